@@ -107,12 +107,27 @@ class Direct(TiledTemplate):
     def emit(self, e: Emitter, config: Config, inputs: Sequence[Pointer], finish: Finisher) -> None:
         source, weights = inputs
         tiling = self.tiling(config)
+        left = self.left(e, config["staged"], source, zeros=weights + tiling.packed_size)
+        product.multiply(
+            e,
+            tiling,
+            left,
+            weights,
+            lambda group, row, column, value, lanes: finish(
+                row, group * self.filters + column, value, lanes
+            ),
+            lambda group, row, column, count: finish.prefetch(
+                row, group * self.filters + column, count
+            ),
+        )
+
+    def left(self, e: Emitter, staged: int, source: Pointer, zeros: Pointer) -> product.Left:
+        """The input as the product's left matrix."""
         image, pads, padded = self.image, self.pads, self.is_padded
-        if config["staged"]:
+        if staged:
             source, image = self._stage(e, source)
             pads, padded = (0, 0), False
-        taps_in_row = tiling.problem.taps // self.window[0]
-        zeros = weights + tiling.packed_size
+        taps_in_row = self.problem({"staged": staged}).taps // self.window[0]
         pointwise = self.window == [1, 1] and self.strides == (1, 1) and not padded
 
         def left(group: Index, row: Index) -> Callable[[Index], Pointer]:
@@ -135,18 +150,7 @@ class Direct(TiledTemplate):
 
             return at
 
-        product.multiply(
-            e,
-            tiling,
-            left,
-            weights,
-            lambda group, row, column, value, lanes: finish(
-                row, group * self.filters + column, value, lanes
-            ),
-            lambda group, row, column, count: finish.prefetch(
-                row, group * self.filters + column, count
-            ),
-        )
+        return left
 
     def _stage(self, e: Emitter, source: Pointer) -> tuple[Pointer, Operand]:
         batches, height, width, channels = self.image.shape

@@ -134,7 +134,11 @@ class Emitter:
         return Pointer(self, buffer)
 
     def prefetch(self, pointer: Pointer) -> None:
-        """Asks for a cache line to be brought into L2. It may lie past the buffer's end."""
+        """Asks for a cache line to be brought into L2.
+
+        Keep it inside a buffer. On a page that isn't mapped it can't fault, but it walks the page
+        tables every time, which has made a kernel 2.4 times slower.
+        """
         read, second_level, data = map(_index, (0, 2, 1))
         call = tirx.call_llvm_intrin(
             "void", "llvm.prefetch", pointer.address(), read, second_level, data

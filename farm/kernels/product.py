@@ -118,6 +118,11 @@ class Tiling:
         return self.problem.batches * self.panels * self.chunks * self.chunk_size
 
     @property
+    def prefetch_pace(self) -> int:
+        """Floats for each turn of the inner loop."""
+        return ceil_div(self.unroll * self.width, self.block_tiles)
+
+    @property
     def by_lane(self) -> bool:
         contiguous = self.problem.depth_stride == 1
         return self.machine.by_lane and contiguous and self.unroll == self.machine.lanes
@@ -150,7 +155,9 @@ def multiply(
     right: Pointer,
     write: Write,
     announce: Announce | None = None,
+    following: Index = 0,
 ) -> None:
+    """`following` counts the weights behind `right`'s that a later product will use."""
     problem = tiling.problem
     # A block of rows stays in L2 while the panels pass it, and a panel's chunk stays in the
     # nearest cache while the block's tiles pass that.
@@ -164,8 +171,9 @@ def multiply(
         for widths in _panel_widths(e, tiling, panel):
             for chunk in e.loop(tiling.chunks):
                 number = (batch * tiling.panels + panel) * tiling.chunks + chunk
-                weights = right + e.let(number * tiling.chunk_size)
+                start = e.let(number * tiling.chunk_size)
                 for tile in e.loop(count):
+                    ahead = right + _prefetch_start(e, tiling, start, tile, following)
                     for row, height in _tile_rows(e, tiling, first + tile):
                         sums = _Tile(e, tiling, height, widths)
                         if partial:
@@ -175,12 +183,27 @@ def multiply(
                             if announce:
                                 announce(batch, row + offset, panel * tiling.width, sum(widths))
                         rows = [left(batch, row + offset) for offset in range(height)]
-                        sums.accumulate(rows, chunk * tiling.chunk_depth, weights, tile)
+                        sums.accumulate(rows, chunk * tiling.chunk_depth, right + start, ahead)
                         for done in e.branch(chunk >= tiling.chunks - 1):
                             if done:
                                 sums.finish(write, batch, row, panel * tiling.width)
                             elif partial:
                                 sums.store(partial + tile * tile_size)
+
+
+def _prefetch_start(
+    e: Emitter, tiling: Tiling, chunk_start: Index, tile: Index, following: Index
+) -> Index:
+    """Where this tile's share of the next chunk begins.
+
+    Weights come from memory. Spreading the next chunk's loads over all of this chunk's tiles
+    hides them behind arithmetic; otherwise the first tile waits for every one.
+    """
+    if not tiling.prefetch:
+        return 0
+    share = tiling.problem.taps * (tiling.chunk_depth // tiling.unroll) * tiling.prefetch_pace
+    last = following + tiling.packed_size - share
+    return e.smaller(chunk_start + tiling.chunk_size + tile * share, last)
 
 
 def _panel_widths(e: Emitter, tiling: Tiling, panel: Index) -> Iterator[list[int]]:
@@ -216,7 +239,7 @@ class _Tile:
         rows: Sequence[Callable[[Index], Pointer]],
         first: Index,
         weights: Pointer,
-        tile: Index,
+        ahead: Pointer,
     ) -> None:
         e, tiling = self.e, self.tiling
         depth, stride = tiling.chunk_depth, tiling.problem.depth_stride
@@ -225,19 +248,11 @@ class _Tile:
             starts = [row(tap) + first * stride for row in rows]
             panel = weights + tap * (depth * tiling.width)
             for step in e.loop(steps):
-                if tiling.prefetch:
-                    self._prefetch(weights, (tile * tiling.problem.taps + tap) * steps + step)
+                for line in range(0, tiling.prefetch * tiling.prefetch_pace, CACHE_LINE):
+                    e.prefetch(ahead + ((tap * steps + step) * tiling.prefetch_pace + line))
                 self._multiply(starts, panel, step * tiling.unroll, tiling.unroll)
             for last in e.loop(rest, depth - rest):
                 self._multiply(starts, panel, last, 1)
-
-    def _prefetch(self, weights: Pointer, step: Index) -> None:
-        # Weights come from memory. Spreading the next chunk's loads over all of this chunk's
-        # tiles hides them behind arithmetic; otherwise the first tile waits for every one.
-        tiling = self.tiling
-        pace = ceil_div(tiling.unroll * tiling.width, tiling.block_tiles)
-        for line in range(0, pace, CACHE_LINE):
-            self.e.prefetch(weights + (step * pace + (tiling.chunk_size + line)))
 
     def _multiply(self, starts: Sequence[Pointer], panel: Pointer, at: Index, count: int) -> None:
         e, lanes, tiling = self.e, self.lanes, self.tiling

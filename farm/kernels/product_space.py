@@ -29,6 +29,13 @@ def tilings(problem: Problem, machine: Machine) -> Iterator[Tiling]:
                         yield tiling
 
 
+def uncut_tilings(problem: Problem, machine: Machine) -> Iterator[Tiling]:
+    """Those with one block and one chunk."""
+    for tile in _tiles(problem, machine):
+        for prefetch in KNOBS["prefetch"]:
+            yield replace(tile, prefetch=prefetch)
+
+
 def knobs_of(tiling: Tiling) -> dict[str, int]:
     return {name: getattr(tiling, name) for name in KNOBS}
 

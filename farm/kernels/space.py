@@ -3,7 +3,17 @@
 from collections.abc import Mapping
 from functools import lru_cache
 
-from farm.kernels import conv, copies, deconv, matmul, reductions, resize, window, winograd
+from farm.kernels import (
+    conv,
+    copies,
+    deconv,
+    matmul,
+    reductions,
+    resize,
+    strassen,
+    window,
+    winograd,
+)
 from farm.kernels.config import METASCHEDULE, Config
 from farm.kernels.machine import Machine
 from farm.kernels.task import Task
@@ -22,6 +32,7 @@ TEMPLATES: Mapping[str, type[Template]] = {
     for template in (
         conv.Direct,
         winograd.Winograd,
+        strassen.Strassen,
         deconv.Transposed,
         matmul.Matmul,
         window.Depthwise,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
@@ -26,7 +27,7 @@ _STEPS: dict[str, Callable[..., Expr]] = {
     "erf": elementary.erf,
     "tanh": elementary.tanh,
 }
-_FEWEST_WORTH_PREFETCHING = 256 * 1024  # floats
+_FEWEST_WORTH_PREFETCHING = 64 * 1024  # floats
 _LONG_STEPS = {"sigmoid", "erf", "tanh"}
 
 
@@ -55,12 +56,16 @@ class Finisher:
         self._outputs = outputs
 
     def prefetch(self, row: Index, column: Index, count: int) -> None:
-        """Starts fetching these results' part of a residual that is too large to be in L2."""
-        place = row * self._task.shape[-1] + column
-        for operand, start in zip(self._task.tail.operands, self._operands, strict=True):
-            if operand.size >= _FEWEST_WORTH_PREFETCHING and is_dense(operand):
-                for line in range(0, count, CACHE_LINE):
-                    self._e.prefetch(start + (place + line))
+        """Starts fetching these results' places and residuals, if they are too many to be in L2."""
+        size = math.prod(self._task.shape)
+        if size < _FEWEST_WORTH_PREFETCHING:
+            return
+        operands = zip(self._task.tail.operands, self._operands, strict=True)
+        residuals = [start for operand, start in operands if is_dense(operand)]
+        place = self._e.let(row * self._task.shape[-1] + column)
+        for start in (*residuals, *self._outputs):
+            for line in range(0, count, CACHE_LINE):
+                self._e.prefetch(start + (place + line))
 
     def __call__(self, row: Index, column: Index, value: Expr, lanes: int) -> None:
         e, tail = self._e, self._task.tail

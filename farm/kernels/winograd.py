@@ -8,17 +8,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from farm.kernels import product, product_space, tail, toom
+from farm.kernels import planes, toom
 from farm.kernels.config import Config
 from farm.kernels.conv import pixel, with_zeros
-from farm.kernels.product import Problem, Tiling
+from farm.kernels.planes import PlanarTemplate, Planes
+from farm.kernels.product import Problem
 from farm.kernels.strides import Array, ceil_div
-from farm.kernels.tiled import TiledTemplate
 
 if TYPE_CHECKING:
     from farm.kernels.emitter import Emitter, Index, Pointer
@@ -28,38 +27,13 @@ _FEWEST_CHANNELS = 8
 # Larger patches round five times worse, and over more channels they near the error limit.
 _LARGEST_PRECISE_SIZE = 4
 _MOST_CHANNELS_FOR_LARGE_SIZES = 256
-_LARGEST_WORKSPACE = 4 * 2**20  # floats, for each thread
 
 
-@dataclass(frozen=True)
-class _Planes:
-    """A (patches, channels) matrix for each position in a patch."""
-
-    start: Pointer
-    channels: int
-    plane: int
-
-    @staticmethod
-    def allocate(e: Emitter, problem: Problem, channels: int) -> _Planes:
-        # An odd number of cache lines, or the positions would all fall in a few cache sets.
-        plane = (ceil_div(problem.rows * channels, 16) | 1) * 16
-        return _Planes(e.workspace(problem.batches * plane, "planes"), channels, plane)
-
-    def at(self, position: Index, patch: Index) -> Pointer:
-        offset: int = position * self.plane + patch * self.channels
-        return self.start + offset
-
-
-class Winograd(TiledTemplate):
-    """The patches are worked through in `passes`, each small enough to stay in cache."""
-
+class Winograd(PlanarTemplate):
     name = "winograd"
     ops = ("conv",)
-    knobs: ClassVar[Mapping[str, range]] = {
-        **product.KNOBS,
-        "size": toom.SIZES,
-        "passes": range(1, 2**20),
-    }
+    knobs: ClassVar[Mapping[str, range]] = {**planes.KNOBS, "size": toom.SIZES}
+    patches_in_a_pass = (12, 18, 30, 60)
 
     def applies(self) -> bool:
         task = self.task
@@ -75,24 +49,10 @@ class Winograd(TiledTemplate):
     def variants(self) -> Iterable[Mapping[str, int]]:
         if not self.applies():
             return
-        threads = self.machine.threads
         narrow = self.task.inputs[0].shape[3] <= _MOST_CHANNELS_FOR_LARGE_SIZES
         for size in toom.SIZES if narrow else range(toom.SIZES.start, _LARGEST_PRECISE_SIZE + 1):
-            patches = math.prod(self.patch_grid(size))
-            counts = {ceil_div(patches, rows * threads) * threads for rows in (12, 18, 30, 60)}
-            for passes in sorted({1, *counts}):
-                variant = {"size": size, "passes": passes}
-                if passes == 1 or patches >= 6 * passes:
-                    yield variant
-
-    def choices(self) -> Iterable[Mapping[str, int]]:
-        # The passes already are the blocks.
-        return (
-            knobs
-            for knobs in super().choices()
-            if knobs["blocks"] == knobs["chunks"] == 1
-            and self._workspace(self.problem(knobs)) <= _LARGEST_WORKSPACE
-        )
+            for passes in self.pass_counts(math.prod(self.patch_grid(size))):
+                yield {"size": size, "passes": passes}
 
     def problem(self, knobs: Mapping[str, int]) -> Problem:
         filters, channels, _, _ = self.task.inputs[1].shape
@@ -105,25 +65,8 @@ class Winograd(TiledTemplate):
     def is_precise(self, config: Config) -> bool:
         return config["size"] <= _LARGEST_PRECISE_SIZE
 
-    def features(self, config: Config) -> dict[str, float]:
-        size, passes, threads = config["size"], config["passes"], self.machine.threads
-        tiling = self.tiling(config)
-        alone = Tiling.of(tiling.problem, replace(self.machine, threads=1), config)
-        features = product_space.features(alone)
-        workspace, weights = self._workspace(tiling.problem), tiling.packed_size
-        cold = features["cold_share"] / (1 + features["cold_share"]) * features["estimate"]
-        spilled = workspace * min(1, workspace / (8 * product_space.L2_SIZE))
-        transforms = workspace * (3 + 0.5 * size) / self.machine.lanes
-        one_pass = features["estimate"] - cold + transforms + spilled / product_space.L3_RATE
-        again = weights / product_space.L3_RATE * min(1, weights / (16 * product_space.L2_SIZE))
-        if passes == 1:
-            estimate = (one_pass + cold) / threads + 0.3 * workspace * (threads > 1)
-        else:
-            turns = ceil_div(passes, threads)
-            estimate = turns * one_pass + cold + (turns - 1) * again
-        finishing = math.prod(self.task.shape) * tail.instructions(self.task.tail)
-        estimate += finishing / self.machine.lanes / threads
-        return {**features, "estimate": estimate, "workspace_size": math.log2(workspace)}
+    def transform_cycles(self, config: Config) -> float:
+        return 3 + 0.5 * config["size"]
 
     def packed_size(self, config: Config) -> int:
         tiling = self.tiling(config)
@@ -144,34 +87,14 @@ class Winograd(TiledTemplate):
         source, weights = inputs
         tiling, size = self.tiling(config), config["size"]
         problem = tiling.problem
-        patches = math.prod(self.patch_grid(size))
-        for (number,) in e.grid(ceil_div(patches, problem.rows)):
-            first = e.smaller(number * problem.rows, patches - problem.rows)
-            data = _Planes.allocate(e, problem, problem.depth)
-            sums = _Planes.allocate(e, problem, problem.columns)
+        for first in planes.passes(e, math.prod(self.patch_grid(size)), problem):
+            data = Planes.allocate(e, problem, problem.depth)
+            sums = Planes.allocate(e, problem, problem.columns)
             for (patch,) in e.grid(problem.rows):
                 self._load_patch(e, size, source, weights + tiling.packed_size, data, first, patch)
-            self._multiply(e, tiling, data, weights, sums)
+            planes.multiply(e, tiling, data, weights, sums)
             for (patch,) in e.grid(problem.rows):
                 self._store_patch(e, size, sums, finish, first, patch)
-
-    @staticmethod
-    def _workspace(problem: Problem) -> int:
-        return problem.batches * problem.rows * (problem.depth + problem.columns)
-
-    @staticmethod
-    def _multiply(
-        e: Emitter, tiling: Tiling, data: _Planes, weights: Pointer, sums: _Planes
-    ) -> None:
-        product.multiply(
-            e,
-            tiling,
-            lambda position, patch: lambda tap: data.at(position, patch),
-            weights,
-            lambda position, patch, column, value, lanes: (sums.at(position, patch) + column).store(
-                value, lanes
-            ),
-        )
 
     def _load_patch(
         self,
@@ -179,7 +102,7 @@ class Winograd(TiledTemplate):
         size: int,
         source: Pointer,
         zeros: Pointer,
-        data: _Planes,
+        data: Planes,
         first: Index,
         patch: Index,
     ) -> None:
@@ -204,7 +127,7 @@ class Winograd(TiledTemplate):
             _transform(e, toom.transform_data, size, places, places, data.channels)
 
     def _store_patch(
-        self, e: Emitter, size: int, sums: _Planes, finish: Finisher, first: Index, patch: Index
+        self, e: Emitter, size: int, sums: Planes, finish: Finisher, first: Index, patch: Index
     ) -> None:
         _, height, width, _ = self.task.shape
         side = size + 2

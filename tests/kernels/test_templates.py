@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from farm.compiler.accuracy import KERNEL_LIMIT
 from farm.kernels import space, strides
 from farm.kernels.config import Config
+from farm.kernels.emitter import Emitter
 from farm.kernels.machine import AVX2, AVX512, NARROW, NEON
 from farm.kernels.task import Operand, Step, Tail, Task
 from tests.support.kernels import kernel_error
@@ -77,6 +78,16 @@ def conv(draw):
 def winograd(draw):
     channels = pair(draw, *CHANNELS[4:])
     return convolution(draw, "conv", (3, 3), *channels, 1, steps=(1,), dilations=(1,))
+
+
+def strassen(draw):
+    """Large enough to be offered."""
+    window = draw.choice([(1, 1), (1, 1), (2, 3)])
+    channels, filters = draw.choice((128, 134, 256, 260)), draw.choice((64, 70, 128, 148))
+    while True:
+        chosen = convolution(draw, "conv", window, channels, filters, 1)
+        if any(config.template == "strassen" for config in space.configs(chosen, AVX2)):
+            return chosen
 
 
 def depthwise(draw):
@@ -156,6 +167,7 @@ def resize(draw):
 TASKS = {
     "conv": conv,
     "winograd": winograd,
+    "strassen": strassen,
     "deconv": deconv,
     "matmul": matmul,
     "depthwise": depthwise,
@@ -198,6 +210,24 @@ def test_agrees_with_numpy(name):
         assert kernel_error(chosen, config, machine) < KERNEL_LIMIT, (chosen, config, machine)
 
     check()
+
+
+@pytest.mark.parametrize("name", ["conv", "winograd", "strassen", "deconv", "matmul"])
+def test_prefetches_stay_inside_their_buffers(name, monkeypatch):
+    prefetched = []
+
+    def check_instead(e, pointer):
+        prefetched.append(pointer)
+        e.require(e.within((pointer.offset, int(pointer.buffer.shape[0]))), "a stray prefetch")
+
+    monkeypatch.setattr(Emitter, "prefetch", check_instead)
+    monkeypatch.setattr("farm.kernels.tail._FEWEST_WORTH_PREFETCHING", 0)
+    for seed in range(4):
+        draw = random.Random(seed)
+        chosen = TASKS[name](draw)
+        offered = [c for c in space.configs(chosen, AVX2) if c.template == name and c["prefetch"]]
+        assert kernel_error(chosen, draw.choice(offered), AVX2) < KERNEL_LIMIT
+    assert prefetched
 
 
 @pytest.mark.parametrize("op", ["erf", "tanh", "sigmoid"])

@@ -1,5 +1,7 @@
 """Runs kernels and whole programs in this process."""
 
+import math
+
 import numpy as np
 import tvm
 import tvm.relax
@@ -27,7 +29,12 @@ def kernel_error(task, config, machine):
         if operand.dtype != "float32":
             buffers[number] = random.integers(next(limits), size=operand.size).astype(operand.dtype)
     expected = reference.evaluate(task, buffers)
+    outputs = run_kernel(task, config, machine, buffers)
+    return max(map(relative_error, outputs, expected))
 
+
+def run_kernel(task, config, machine, buffers):
+    buffers = list(buffers)
     template = space.template_for(task, config, machine)
     if size := template.packed_size(config):
         buffers[1] = template.pack(config, buffers[1].reshape(task.inputs[1].shape))
@@ -36,11 +43,12 @@ def kernel_error(task, config, machine):
     module = codegen.compile_templates({"kernel": function}, local_class().target, machine.threads)
 
     # NaNs surround every buffer: a stray read spoils the result, and a stray write shows.
-    fenced = [_fenced(array) for array in (*buffers, *(np.full_like(e, np.nan) for e in expected))]
+    unwritten = [np.full(math.prod(task.shape), np.nan, np.float32)] * len(task.tail.outputs)
+    fenced = [_fenced(array) for array in (*buffers, *unwritten)]
     module["kernel"](*(tvm.runtime.from_dlpack(array[GUARD:-GUARD]) for array in fenced))
     outputs = fenced[len(buffers) :]
     assert all(np.isnan(o[:GUARD]).all() and np.isnan(o[-GUARD:]).all() for o in outputs)
-    return max(relative_error(o[GUARD:-GUARD], e) for o, e in zip(outputs, expected, strict=True))
+    return [output[GUARD:-GUARD] for output in outputs]
 
 
 def _fenced(array):

@@ -1,0 +1,116 @@
+"""What the templates that transform patches, multiply them and transform back have in common."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, ClassVar
+
+from farm.kernels import product, product_space, tail
+from farm.kernels.config import Config
+from farm.kernels.machine import CACHE_LINE
+from farm.kernels.product import Problem, Tiling
+from farm.kernels.strides import ceil_div
+from farm.kernels.tiled import TiledTemplate
+
+if TYPE_CHECKING:
+    from farm.kernels.emitter import Emitter, Index, Pointer
+
+KNOBS = {**product.KNOBS, "passes": range(1, 2**20)}
+_LARGEST_WORKSPACE = 4 * 2**20  # floats, for each thread
+_FEWEST_PATCHES_IN_A_PASS = 6
+
+
+@dataclass(frozen=True)
+class Planes:
+    """A (patches, channels) matrix for each position in a transformed patch."""
+
+    start: Pointer
+    channels: int
+    plane: int
+
+    @staticmethod
+    def allocate(e: Emitter, problem: Problem, channels: int) -> Planes:
+        # An odd number of cache lines, or the positions would all fall in a few cache sets.
+        plane = (ceil_div(problem.rows * channels, CACHE_LINE) | 1) * CACHE_LINE
+        return Planes(e.workspace(problem.batches * plane, "planes"), channels, plane)
+
+    def at(self, position: Index, patch: Index) -> Pointer:
+        offset: int = position * self.plane + patch * self.channels
+        return self.start + offset
+
+
+def multiply(
+    e: Emitter,
+    tiling: Tiling,
+    data: Planes,
+    weights: Pointer,
+    sums: Planes,
+    announce: product.Announce | None = None,
+    following: Index = 0,
+) -> None:
+    """One product for each position."""
+    product.multiply(
+        e,
+        tiling,
+        lambda position, patch: lambda tap: data.at(position, patch),
+        weights,
+        lambda position, patch, column, value, lanes: (sums.at(position, patch) + column).store(
+            value, lanes
+        ),
+        announce,
+        following,
+    )
+
+
+def passes(e: Emitter, patches: int, problem: Problem) -> Iterator[Index]:
+    """The first patch of each pass. The last pass overlaps the one before it."""
+    for (number,) in e.grid(ceil_div(patches, problem.rows)):
+        yield e.smaller(number * problem.rows, patches - problem.rows)
+
+
+class PlanarTemplate(TiledTemplate):
+    """The patches are worked through in `passes`, each small enough to stay in cache."""
+
+    patches_in_a_pass: ClassVar[tuple[int, ...]]
+
+    def transform_cycles(self, config: Config) -> float:
+        """For each vector of the planes."""
+        raise NotImplementedError
+
+    def workspace(self, tiling: Tiling) -> int:
+        problem = tiling.problem
+        return problem.batches * problem.rows * (problem.depth + problem.columns)
+
+    def pass_counts(self, patches: int) -> list[int]:
+        threads = self.machine.threads
+        counts = {ceil_div(patches, rows * threads) * threads for rows in self.patches_in_a_pass}
+        return sorted({1, *(n for n in counts if patches >= _FEWEST_PATCHES_IN_A_PASS * n)})
+
+    def choices(self) -> Iterable[Mapping[str, int]]:
+        for variant in self.variants():
+            # The passes already are the blocks.
+            for tiling in product_space.uncut_tilings(self.problem(variant), self.machine):
+                if self.workspace(tiling) <= _LARGEST_WORKSPACE:
+                    yield {**product_space.knobs_of(tiling), **variant}
+
+    def features(self, config: Config) -> dict[str, float]:
+        threads, lanes = self.machine.threads, self.machine.lanes
+        tiling = self.tiling(config)
+        features = product_space.features(replace(tiling, machine=replace(self.machine, threads=1)))
+        transformed = PlanarTemplate.workspace(self, tiling)
+        workspace, weights = self.workspace(tiling), tiling.packed_size
+        cold = features["cold_share"] / (1 + features["cold_share"]) * features["estimate"]
+        spilled = workspace * min(1, workspace / (8 * product_space.L2_SIZE))
+        transforms = transformed * self.transform_cycles(config) / lanes
+        one_pass = features["estimate"] - cold + transforms + spilled / product_space.L3_RATE
+        again = weights / product_space.L3_RATE * min(1, weights / (16 * product_space.L2_SIZE))
+        if config["passes"] == 1:
+            estimate = (one_pass + cold) / threads + 0.3 * workspace * (threads > 1)
+        else:
+            turns = ceil_div(config["passes"], threads)
+            estimate = turns * one_pass + cold + (turns - 1) * again
+        finishing = math.prod(self.task.shape) * tail.instructions(self.task.tail)
+        estimate += finishing / lanes / threads
+        return {**features, "estimate": estimate, "workspace_size": math.log2(workspace)}

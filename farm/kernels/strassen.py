@@ -1,0 +1,220 @@
+"""Strassen's product, for convolutions: seven half-sized products in place of eight.
+
+A patch is two neighbouring pixels, and the channels and the filters are each cut in two. With two
+`levels` it is four of each, and 49 products in place of 64.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from farm.kernels import planes
+from farm.kernels.config import Config
+from farm.kernels.conv import Direct
+from farm.kernels.machine import Machine
+from farm.kernels.planes import PlanarTemplate, Planes
+from farm.kernels.product import Problem, Tiling
+from farm.kernels.strides import Array, ceil_div
+from farm.kernels.task import Task
+from farm.kernels.winograd import Winograd
+
+if TYPE_CHECKING:
+    from farm.kernels import product
+    from farm.kernels.emitter import Emitter, Expr, Index, Pointer
+    from farm.kernels.tail import Finisher
+
+# Smaller products save less than the sums around them, and the larger weights, cost.
+_SMALLEST_PRODUCT = {"patches": 20, "columns": 32, "depth": 64}
+
+
+class Strassen(PlanarTemplate):
+    name = "strassen"
+    ops = ("conv",)
+    knobs: ClassVar[Mapping[str, range]] = {**planes.KNOBS, "levels": range(1, 3)}
+    patches_in_a_pass = (25, 50, 100)
+
+    def __init__(self, task: Task, machine: Machine) -> None:
+        super().__init__(task, machine)
+        self.direct = Direct(task, machine)
+        self.whole = self.direct.problem({"staged": 0})
+
+    def applies(self, levels: int) -> bool:
+        whole, side = self.whole, 2**levels
+        # Pixels of different images never share a patch, so one image's NaN stays its own.
+        images_apart = self.task.shape[0] == 1 or math.prod(self.task.shape[1:3]) % side == 0
+        divides = whole.depth % side == whole.columns % side == 0
+        return whole.batches == self.direct.image.strides[3] == 1 and divides and images_apart
+
+    def variants(self) -> Iterable[Mapping[str, int]]:
+        if Winograd(self.task, self.machine).applies():
+            return
+        for levels in filter(self.applies, self.knobs["levels"]):
+            part = self.problem({"levels": levels, "passes": 1})
+            sizes = {"patches": part.rows, "columns": part.columns, "depth": part.depth}
+            if all(sizes[name] >= least for name, least in _SMALLEST_PRODUCT.items()):
+                yield from ({"levels": levels, "passes": n} for n in self.pass_counts(part.rows))
+
+    def problem(self, knobs: Mapping[str, int]) -> Problem:
+        whole, side = self.whole, 2 ** knobs["levels"]
+        rows = ceil_div(ceil_div(whole.rows, side), knobs["passes"])
+        depth = whole.taps * whole.depth // side
+        return Problem(7 ** knobs["levels"], rows, whole.columns // side, taps=1, depth=depth)
+
+    def accepts(self, config: Config) -> bool:
+        return self.applies(config["levels"]) and super().accepts(config)
+
+    def is_precise(self, config: Config) -> bool:
+        return False
+
+    def transform_cycles(self, config: Config) -> float:
+        return 4
+
+    def workspace(self, tiling: Tiling) -> int:
+        problem = tiling.problem
+        return problem.batches * problem.rows * (problem.depth + tiling.width)
+
+    def packed_size(self, config: Config) -> int:
+        return self.tiling(config).packed_size + 2 * self.whole.depth + self.whole.columns
+
+    def pack(self, config: Config, weights: Array) -> Array:
+        """Panel by panel, then zeros for the padding, the channels' scales and the filters'."""
+        tiling, side, whole = self.tiling(config), 2 ** config["levels"], self.whole
+        right, scales = _balanced(weights.reshape(whole.columns, whole.depth, whole.taps).T)
+        blocks = right.reshape(whole.taps, side, -1, side, tiling.problem.columns)
+        factors = np.stack(_split(_right_terms, blocks.transpose(1, 3, 0, 2, 4)))
+        packed = tiling.pack(factors.reshape(len(factors), 1, -1, tiling.problem.columns))
+        by_panel = packed.reshape(len(factors), tiling.panels, -1).swapaxes(0, 1)
+        return np.concatenate([by_panel.ravel(), np.zeros(whole.depth, np.float32), *scales])
+
+    def emit(self, e: Emitter, config: Config, inputs: Sequence[Pointer], finish: Finisher) -> None:
+        source, weights = inputs
+        tiling, side, whole = self.tiling(config), 2 ** config["levels"], self.whole
+        problem, zeros = tiling.problem, weights + tiling.packed_size
+        left = self.direct.left(e, 0, source, zeros)
+        whole_panels, rest = divmod(problem.columns, tiling.width)
+        for first in planes.passes(e, ceil_div(whole.rows, side), problem):
+            work = _Pass(e, whole, side, first, finish)
+            data = Planes.allocate(e, problem, problem.depth)
+            for (patch,) in e.grid(problem.rows):
+                work.load(left, zeros + whole.depth, data, patch)
+            # A panel at a time, so that its sums never leave the cache.
+            for (panel,) in e.grid(tiling.panels):
+                for is_whole in e.branch(panel < whole_panels if rest else True):
+                    columns = tiling.width if is_whole else rest
+                    strip = replace(tiling, problem=replace(problem, columns=columns))
+                    sums = work.multiply(strip, data, weights, panel, tiling.panels)
+                    column = e.let(panel * tiling.width)
+                    for patch in e.loop(problem.rows):
+                        work.store(sums, strip.problem, zeros + 2 * whole.depth, patch, column)
+
+
+@dataclass(frozen=True)
+class _Pass:
+    e: Emitter
+    whole: Problem
+    side: int
+    first: Index
+    finish: Finisher
+
+    def load(self, left: product.Left, scales: Pointer, data: Planes, patch: Index) -> None:
+        e, part = self.e, self.whole.depth // self.side
+        rows = [left(0, pixel) for pixel in self._pixels(patch)]
+        for tap in e.loop(self.whole.taps):
+            starts = [row(tap) for row in rows]
+            for channel, lanes in e.vectors(part):
+                offsets = [channel + block * part for block in range(self.side)]
+                blocks = [
+                    [e.let((start + at).load(lanes) * (scales + at).load(lanes)) for at in offsets]
+                    for start in starts
+                ]
+                for position, value in enumerate(_split(_left_terms, _square(blocks))):
+                    (data.at(position, patch) + (tap * part + channel)).store(value, lanes)
+
+    def multiply(
+        self, strip: Tiling, data: Planes, weights: Pointer, panel: Index, panels: int
+    ) -> Planes:
+        e, side = self.e, self.side
+
+        def announce(position: Index, patch: Index, _: Index, count: int) -> None:
+            # The last products each fetch one block of the results, which are then stored at once.
+            number = position - (strip.problem.batches - side * side)
+            with e.when(number >= 0):
+                row, block = e.divide(number, side)
+                pixel = e.smaller((self.first + patch) * side + row, self.whole.rows - 1)
+                column = panel * strip.width + block * (self.whole.columns // side)
+                self.finish.prefetch(pixel, column, count)
+
+        sums = Planes.allocate(e, strip.problem, strip.problem.columns)
+        own, following = panel * strip.packed_size, (panels - 1 - panel) * strip.packed_size
+        planes.multiply(e, strip, data, weights + own, sums, announce, following)
+        return sums
+
+    def store(
+        self, sums: Planes, strip: Problem, scales: Pointer, patch: Index, first_column: Index
+    ) -> None:
+        e, pixels = self.e, self._pixels(patch)
+        for start, lanes in e.vectors(strip.columns):
+            places = [sums.at(position, patch) + start for position in range(strip.batches)]
+            results = _join([e.let(place.load(lanes)) for place in places])
+            for (row, block), value in np.ndenumerate(results):
+                column = first_column + start + block * (self.whole.columns // self.side)
+                self.finish(pixels[row], column, value * (scales + column).load(lanes), lanes)
+
+    def _pixels(self, patch: Index) -> list[Index]:
+        """A short last patch repeats its last pixel."""
+        e, rows = self.e, self.whole.rows
+        pixels = [e.let((self.first + patch) * self.side + row) for row in range(self.side)]
+        return [e.smaller(pixel, rows - 1) for pixel in pixels] if rows % self.side else pixels
+
+
+def _balanced(right: Array) -> tuple[Array, list[Array]]:
+    """(taps, channels, filters) with each channel's and filter's largest weight made 1.
+
+    The products mix channels and filters. Unscaled, a faint channel's large weights would meet a
+    loud one's large values, and the rounding error of that would be left when it cancels.
+    """
+    scales = []
+    for axes in ((0, 2), (0, 1)):
+        scale = np.abs(right).max(axes, keepdims=True)
+        right = right / np.where(scale > 0, scale, np.float32(1))
+        scales.append(scale.ravel())
+    return right, scales
+
+
+def _left_terms(a: Any, b: Any, c: Any, d: Any) -> list[Any]:
+    return [a + d, c + d, a, d, a + b, c - a, b - d]
+
+
+def _right_terms(a: Any, b: Any, c: Any, d: Any) -> list[Any]:
+    return [a + d, a, b - d, c - a, d, a + b, c + d]
+
+
+def _split(terms: Callable[..., list[Any]], blocks: Array) -> list[Any]:
+    """From a square of blocks to one factor of each product."""
+    if len(blocks) == 1:
+        return [blocks[0, 0]]
+    quarters = [quarter for half in np.vsplit(blocks, 2) for quarter in np.hsplit(half, 2)]
+    return [factor for term in terms(*quarters) for factor in _split(terms, term)]
+
+
+def _join(products: Sequence[Expr]) -> Array:
+    """From the products to the square of results."""
+    if len(products) == 1:
+        return _square([products])
+    count = len(products) // 7
+    m = [_join(products[start : start + count]) for start in range(0, len(products), count)]
+    return np.block(
+        [[m[0] + m[3] - m[4] + m[6], m[2] + m[4]], [m[1] + m[3], m[0] - m[1] + m[2] + m[5]]]
+    )
+
+
+def _square(values: Sequence[Sequence[Expr]]) -> Array:
+    square = np.empty((len(values), len(values)), object)
+    for row, column in np.ndindex(square.shape):
+        square[row, column] = values[row][column]
+    return square
