@@ -22,7 +22,10 @@ class Candidate:
 def build_candidate(kernel: Kernel, config: Config, target: Target, threads: int) -> Candidate:
     arguments = arguments_of(kernel, config, machine_for(target, threads))
     ring = next((argument.shape[0] for argument in arguments if argument.role == "ring"), 0)
-    module = codegen.compile_kernels({ENTRY: (kernel, config)}, target, threads, ring)
+    # Checks of the arguments lie outside the loops, and would take a third of the time to compile.
+    module = codegen.compile_kernels(
+        {ENTRY: (kernel, config)}, target, threads, ring, checked=False
+    )
     with tempfile.TemporaryDirectory(prefix="farm-") as folder:
         path = Path(folder, "kernel.o")
         module.write_to_file(str(path))

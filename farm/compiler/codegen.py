@@ -18,9 +18,13 @@ from farm.target import Target
 
 
 def compile_kernels(
-    kernels: Mapping[str, tuple[Kernel, Config]], target: Target, threads: int, ring: int = 0
+    kernels: Mapping[str, tuple[Kernel, Config]],
+    target: Target,
+    threads: int,
+    ring: int = 0,
+    checked: bool = True,
 ) -> Any:
-    """A module with a function of each name."""
+    """A module with a function of each name. Unless `checked`, templates trust their arguments."""
     machine = machine_for(target, threads)
     templates, imported = {}, {}
     for name, (kernel, config) in kernels.items():
@@ -31,7 +35,9 @@ def compile_kernels(
         else:
             templates[name] = kernel_function(kernel.task, config, machine, ring)
 
-    modules = [compile_templates(templates, target, threads)] if templates or not imported else []
+    modules = []
+    if templates or not imported:
+        modules.append(compile_templates(templates, target, threads, checked))
     if imported:
         modules.append(tirx.build(_module(imported), tvm.target.Target(target.for_tvm(threads))))
     for other in modules[1:]:
@@ -39,7 +45,9 @@ def compile_kernels(
     return modules[0]
 
 
-def compile_templates(functions: Mapping[str, Any], target: Target, threads: int) -> Any:
+def compile_templates(
+    functions: Mapping[str, Any], target: Target, threads: int, checked: bool = True
+) -> Any:
     """Templates are already flat and vectorised.
 
     TVM's usual forty passes would take most of a build's time and change nothing, and LLVM's
@@ -53,6 +61,7 @@ def compile_templates(functions: Mapping[str, Any], target: Target, threads: int
     module = tirx.transform.BindTarget(host.with_host(host))(_module(functions))
     for lowering in (
         tirx.transform.MakePackedAPI(),
+        *([] if checked else [tirx.transform.SkipAssert()]),
         tirx.transform.LowerTVMBuiltin(),
         tirx.transform.LowerIntrin(),
     ):

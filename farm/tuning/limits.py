@@ -7,9 +7,13 @@ from dataclasses import dataclass
 from farm.kernels import describe
 from farm.kernels.task import Task
 
-# A kernel this many times slower than its task's best is not worth a careful timing...
-LOSER_FACTOR = 1.5
-# ...and one this many times slower is as good as endless.
+# These compare a kernel's time with that of its task's best checked one. Below the first it is
+# checked at once, lest a wrong one steer the search; a smaller lead can wait for the finals, since
+# a check costs several timings.
+LEADER_FACTOR = 0.9
+# Above this it is not worth a careful timing...
+LOSER_FACTOR = 1.15
+# ...and above this it is as good as endless.
 ENDLESS_FACTOR = 50
 # Until a task has a timing. An emulated board manages several times this.
 SLOWEST_FLOPS = 5e6
@@ -49,6 +53,10 @@ def calls_to_fill(duration: float, seconds: float | None) -> int:
 
 def rounds_to_fill(duration: float, round_seconds: float, least: int, most: int) -> int:
     return max(least, min(most, int(duration / max(round_seconds, 1e-7))))
+
+
+def is_clear_leader(seconds: float, best_seconds: float | None) -> bool:
+    return best_seconds is None or seconds < LEADER_FACTOR * best_seconds
 
 
 def is_clear_loser(seconds: float, best_seconds: float | None) -> bool:

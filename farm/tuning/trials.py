@@ -20,7 +20,7 @@ from farm.tuning.stand import Fault, LoadedKernel, Stand
 from farm.tuning.worker import WorkFailed
 
 # Seconds that one sample lasts, and that all samples of one config may last.
-GLANCE, SAMPLE, SEARCH_TIMING, FINAL_TIMING = 0.0005, 0.003, 0.5, 1.0
+GLANCE, SAMPLE, SEARCH_TIMING, FINAL_TIMING = 0.0005, 0.002, 0.5, 1.0
 SEARCH_SAMPLES, FINAL_ROUNDS = 5, 11
 KEPT_BUILDS = 256
 SMOOTHING = 0.05
@@ -104,19 +104,24 @@ class Trials:
     def _measure(self, stand: Stand, task_id: str, config: Config, built: Built) -> Trial:
         start, best = time.monotonic(), self._logbook.tasks[task_id].best_seconds
         kernel = self._load(stand, task_id, config, built)
-        seconds = self._glance(kernel, task_id)
+        glance = self._glance(kernel, task_id)
+        seconds = limits.typical(glance)
         if not limits.is_clear_loser(seconds, best) and 2 * seconds < SEARCH_TIMING:
-            repeat = limits.rounds_to_fill(SEARCH_TIMING, seconds, 1, SEARCH_SAMPLES)
-            seconds = limits.typical(self._sample(kernel, seconds, repeat))
+            # The glances at a long kernel are samples already.
+            samples = glance if seconds >= SAMPLE else []
+            repeat = limits.rounds_to_fill(SEARCH_TIMING, seconds, 1, SEARCH_SAMPLES - len(samples))
+            seconds = limits.typical(samples + self._sample(kernel, seconds, repeat))
         trial = self._trial(task_id, config, Outcome.OK, seconds, stand.device)
-        if best is None or seconds < best:
+        if limits.is_clear_leader(seconds, best):
             trial = self._checked(kernel, trial)
         self.pace.note(built.build_seconds, time.monotonic() - start)
         return trial
 
     def _race(self, stand: Stand, task_id: str, builds: Mapping[Config, Built]) -> list[Trial]:
         kernels = {config: self._load(stand, task_id, config, builds[config]) for config in builds}
-        guesses = {config: self._glance(kernel, task_id) for config, kernel in kernels.items()}
+        guesses = {
+            c: limits.typical(self._glance(kernel, task_id)) for c, kernel in kernels.items()
+        }
         samples: dict[Config, list[float]] = {config: [] for config in kernels}
         for _ in range(
             limits.rounds_to_fill(FINAL_TIMING, 2 * max(guesses.values()), 1, FINAL_ROUNDS)
@@ -139,12 +144,12 @@ class Trials:
         inputs = self._builder.case(kernel, config) if kernel.source else None
         return stand.load(built, config, inputs)
 
-    def _glance(self, kernel: LoadedKernel, task_id: str) -> float:
+    def _glance(self, kernel: LoadedKernel, task_id: str) -> list[float]:
         best = self._logbook.tasks[task_id].best_seconds
         number = limits.calls_to_fill(GLANCE, best)
         repeat = 2 if best and 2 * best < SEARCH_TIMING else 1
         timeout = self._timeout(task_id, 1 + number * repeat)
-        return limits.typical(kernel.time(number, repeat, timeout))
+        return kernel.time(number, repeat, timeout)
 
     def _sample(self, kernel: LoadedKernel, seconds: float, repeat: int) -> list[float]:
         number = limits.calls_to_fill(SAMPLE, seconds)
