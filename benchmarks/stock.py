@@ -1,39 +1,69 @@
 """Trials a minute against stock MetaSchedule with RPCRunner: same cores, model, tracker and device.
 
-Each side is timed from the start of its search to its last trial, without loading the model or
-MetaSchedule's imports. The stock side runs one batch of its default size, which takes minutes.
+Each side is timed from the start of its search to its last trial: without loading the model, the
+first import of the compiler, or building the whole model.
+
+MetaSchedule's pace depends on its batch, since its builder starts anew for each, so it runs twice.
+With farm's number of trials spread over all tasks, it gives a tuned model as farm does. With its
+default batch it is faster, but those trials reach only a few tasks. Either would take long,
+so each runs on a sample of the tasks, taken evenly from the heaviest to the lightest.
 """
 
 import argparse
 import logging
+import math
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import ClassVar
 from unittest import mock
 
 from benchmarks import searches
 from benchmarks.markdown import print_table
+from farm.compiler.program import Program
 from farm.coordinator.client import Farm
+from farm.kernels.config import Config
 from farm.models.loading import load_model
 from farm.models.model import Model
+from farm.records import ModelIdentity
 from farm.tuning import cores
-from farm.tuning.builds import Builder
+from farm.tuning.builds import Builder, Built
 from farm.tuning.trials import Pace
+
+DEFAULT_BATCH = 64
+Row = tuple[str, int, float]
+
+
+class SearchBuilder(Builder):
+    started: ClassVar[list[float]] = []
+
+    def reference(self) -> Built:
+        """A run's first build, which waits for the workers' imports."""
+        built = super().reference()
+        self.started.append(time.time())
+        return built
+
+    def model(
+        self, program: Program, identity: ModelIdentity, configs: Mapping[str, Config]
+    ) -> Path:
+        return Path("unbuilt.so")
 
 
 def farm_rate(farm: Farm, model: Model, count: int) -> tuple[int, float, float]:
     """Trials, trials a minute, and the build cores that would keep the device busy."""
-    started = time.time()
     with mock.patch.object(Pace, "note", autospec=True) as note:
         trials = searches.search(
-            farm, model, Builder, lambda now: now.trials >= count, compiles=True
+            farm, model, SearchBuilder, lambda now: now.trials >= count, compiles=True
         )
     building, timing = (sum(call.args[side] for call in note.call_args_list) for side in (1, 2))
-    return len(trials), 60 * len(trials) / (trials[-1].created - started), building / timing
+    seconds = trials[-1].created - SearchBuilder.started[-1]
+    return len(trials), 60 * len(trials) / seconds, building / timing
 
 
-def stock_rate(farm: Farm, model: Model, count: int) -> tuple[int, float]:
+def stock_rate(farm: Farm, model: Model, sampled: int, batch: Callable[[int], int]) -> Row:
+    """`batch` gives the trials for each task, from the number of the model's tasks."""
     import onnx
     import tvm
     from tvm import relax
@@ -50,6 +80,10 @@ def stock_rate(farm: Farm, model: Model, count: int) -> tuple[int, float]:
     with target:
         module = relax.get_pipeline("zero")(from_onnx(network))
     tasks = meta_schedule.relax_integration.extract_tasks(module, target)
+    flops = tvm.s_tir.analysis.estimate_tir_flops
+    tasks = sorted(tasks, key=lambda task: -task.weight * flops(task.dispatched[0]))
+    count = batch(len(tasks))
+    tasks = tasks[:: math.ceil(len(tasks) / sampled)]
     host, port = farm.tracker
     logging.disable(logging.INFO)
     with tempfile.TemporaryDirectory() as folder, mock.patch("builtins.print"):
@@ -62,8 +96,9 @@ def stock_rate(farm: Farm, model: Model, count: int) -> tuple[int, float]:
             tasks=contexts,
             task_weights=weights,
             work_dir=folder,
-            max_trials_global=count,
-            num_trials_per_iter=min(count, 64),
+            max_trials_global=count * len(tasks),
+            max_trials_per_task=count,
+            num_trials_per_iter=count,
             builder=meta_schedule.builder.LocalBuilder(
                 max_workers=cores.available(), timeout_sec=300
             ),
@@ -73,24 +108,27 @@ def stock_rate(farm: Farm, model: Model, count: int) -> tuple[int, float]:
         records = database.get_all_tuning_records()
     if not any(float(record.run_secs[0]) < 1e9 for record in records):
         sys.exit("None of MetaSchedule's trials succeeded.")
-    return len(records), 60 * len(records) / seconds
+    return f"MetaSchedule, in batches of {count}", len(records), 60 * len(records) / seconds
 
 
 def main(argv: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(prog="scripts/benchmark stock", description=__doc__)
     parser.add_argument("--model", default="resnet50")
     parser.add_argument("--trials", type=int, default=400)
-    parser.add_argument("--stock-trials", type=int, default=64)
+    parser.add_argument("--stock-tasks", type=int, default=6, help="the size of the sample")
     options = parser.parse_args(argv)
     model = load_model(options.model, random_weights=not options.model.endswith(".onnx"))
     with searches.new_farm({"name": "here", "key": "local", "via": "local", "threads": 1}) as farm:
         trials, ours, build_cores = farm_rate(farm, model, options.trials)
-        stock_trials, theirs = stock_rate(farm, model, options.stock_trials)
+        spread = stock_rate(
+            farm, model, options.stock_tasks, lambda tasks: math.ceil(trials / tasks)
+        )
+        default = stock_rate(farm, model, 1, lambda _: DEFAULT_BATCH)
     print_table(
-        ["Tuner", "Trials", "Trials a minute", "Over stock"],
+        ["Tuner", "Trials", "Trials a minute", "farm over it"],
         [
-            ["MetaSchedule with RPCRunner", stock_trials, f"{theirs:.1f}", "1"],
-            ["farm", trials, f"{ours:.1f}", f"{ours / theirs:.1f}"],
+            [name, count, f"{rate:.1f}", f"{ours / rate:.1f}"]
+            for name, count, rate in (spread, default, ("farm", trials, ours))
         ],
     )
     print(f"Build cores that keep one such device busy: {build_cores:.1f}")

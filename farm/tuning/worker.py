@@ -5,6 +5,7 @@ parent that is killed.
 """
 
 import contextlib
+import gc
 import importlib
 import os
 import pickle
@@ -45,6 +46,7 @@ def main(control: socket.socket, scratch: str, modules: list[str]) -> None:
         for module in modules:
             with contextlib.suppress(ImportError):  # The worker that needs it will say so.
                 importlib.import_module(module)
+        gc.freeze()  # Or each worker's collector walks, and so copies, all that was imported.
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # Leaves no zombies.
         while descriptors := socket.recv_fds(control, 1, 1)[1]:
             with socket.socket(fileno=descriptors[0]) as connection:
