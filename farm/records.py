@@ -137,8 +137,9 @@ class Night:
     """What a nightly job made of one run.
 
     `job` names the model as the settings do, and so follows it across changes of its digest.
-    `second_run_id` is the last timing that was taken because the first looked slow. `latency_ms`
-    is the fastest sample of all. `changes` says what else differed from the night before.
+    `second_run_id` is a timing that was taken because the first looked slow: the best, if any was
+    better. `latency_ms` is the best timing's fastest sample. `changes` says what else differed
+    from the night before.
     """
 
     run_id: str

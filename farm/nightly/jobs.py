@@ -66,14 +66,19 @@ def lanes(jobs: Sequence[Job], last_trials: Callable[[Job], int | None]) -> list
     return list(by_key.values())
 
 
+def share_of_night(remaining: Sequence[Job], seconds_left: float) -> float:
+    """The first job's, in seconds."""
+    usual = fmean([job.settings.time for job in remaining if job.settings.time] or [1.0])
+    weights = [job.settings.time or usual for job in remaining]
+    return seconds_left * weights[0] / sum(weights)
+
+
 def tuning_seconds(remaining: Sequence[Job], seconds_left: float) -> float | None:
     """The first job's time: its own budget, or less if its share of the night is less."""
     own = remaining[0].settings.time
     if math.isinf(seconds_left):
         return own
-    usual = fmean([job.settings.time for job in remaining if job.settings.time] or [1.0])
-    weights = [job.settings.time or usual for job in remaining]
-    share = seconds_left * weights[0] / sum(weights)
+    share = share_of_night(remaining, seconds_left)
     return min(own or math.inf, max(1.0, _TUNING_SHARE * share - _STARTING_SECONDS))
 
 

@@ -1,6 +1,6 @@
 """Holds tonight's run against the stored nights, and adds it to them."""
 
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from farm.errors import FarmError
@@ -10,26 +10,28 @@ from farm.records import Night, Run
 from farm.store.database import Store
 
 
-def judge(store: Store, job: str, run: Run, time_again: Callable[[], str]) -> Night:
-    """`time_again` times the model once more, and gives that run's id."""
+def judge(store: Store, job: str, run: Run, more_runs: Iterable[str]) -> Night:
+    """Each of `more_runs`, as it is drawn, times the model again and gives that run's id."""
     earlier = [
         _night_reading(store, night)
         for night in store.nights(job, run.scope, regression.NIGHTS_READ)
     ]
-    later_runs = []
+    later_runs: list[str] = []
 
-    def read_again() -> Reading:
-        later_runs.append(time_again())
-        return _reading(store, later_runs[-1])
+    def readings() -> Iterator[Reading]:
+        yield _reading(store, run.id)
+        for run_id in more_runs:
+            later_runs.append(run_id)
+            yield _reading(store, run_id)
 
-    tonight = regression.confirm(earlier, _reading(store, run.id), read_again)
+    tonight = regression.confirm(earlier, readings())
     expected = regression.expect(earlier, tonight.device)
     night = Night(
         run.id,
         job,
         tonight.latency_ms,
         expected.baseline_ms if expected else None,
-        later_runs[-1] if later_runs else None,
+        tonight.run_id if tonight.run_id in later_runs else next(iter(later_runs), None),
         tonight.regressed,
         regression.changes(expected, tonight) if expected and tonight.regressed else (),
     )
@@ -39,8 +41,8 @@ def judge(store: Store, job: str, run: Run, time_again: Callable[[], str]) -> Ni
 
 def _night_reading(store: Store, night: Night) -> Reading:
     readings = [_reading(store, run) for run in (night.run_id, night.second_run_id) if run]
-    fastest = min(readings, key=lambda reading: reading.latency_ms)
-    return replace(fastest, latency_ms=night.latency_ms, regressed=night.regressed)
+    kept = next((r for r in readings if r.latency_ms == night.latency_ms), readings[0])
+    return replace(kept, latency_ms=night.latency_ms, regressed=night.regressed)
 
 
 def _reading(store: Store, run_id: str) -> Reading:
@@ -57,4 +59,5 @@ def _reading(store: Store, run_id: str) -> Reading:
         run.farm_version,
         timing.software,
         timing.reference_ms,
+        run_id=run_id,
     )

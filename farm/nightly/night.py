@@ -98,7 +98,8 @@ class _Runner:
                 continue
             self._on_start(job)
             seconds = jobs.tuning_seconds(lane[index:], seconds_left)
-            order = Order(job, seconds, self._config, self._out)
+            share_ends = time.time() + jobs.share_of_night(lane[index:], seconds_left)
+            order = Order(job, seconds, self._config, self._out, share_ends)
             threads = f".{job.settings.threads}" if job.settings.threads else ""
             log = self._logs / f"{job.folder}.{job.key or 'no-key'}{threads}.log"
             try:

@@ -4,6 +4,7 @@ The job ends when its standard input closes, which also happens when `farm night
 """
 
 import contextlib
+import math
 import pickle
 import subprocess
 import sys
@@ -30,6 +31,7 @@ class Order:
     seconds: float | None
     config: Path | None
     out: Path | None
+    share_ends: float = math.inf
 
 
 def run_order(order: Order, log: Path, deadline: float, stop: threading.Event) -> list[JobResult]:

@@ -1,13 +1,15 @@
 """Tells a slowdown from the noise of earlier nights, and names what changed with it."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from statistics import median
 
 NIGHTS_READ = 60
 BASELINE_NIGHTS = 15
+# Disturbances only add time, so the baseline is a low quantile of those nights.
+BASELINE_QUANTILE = 0.3
 # A slowdown must exceed this many deviations of the noise, and a least fraction, which is larger
 # while too few nights have shown what the noise is.
 DEVIATIONS = 3.0
@@ -15,8 +17,13 @@ LEAST_SLOWDOWN, LEAST_SLOWDOWN_AT_FIRST = 0.05, 0.25
 NIGHTS_TO_KNOW_NOISE = 4
 # New configs that gain less than this leave the baseline as it is.
 NEW_LEVEL = 0.02
-# A regression is slow in all of these timings. The pauses let a passing disturbance end.
-TIMINGS, SECONDS_BETWEEN_TIMINGS = 3, 20.0
+# A clock wanders by up to this much, and what the reference kernel shows of that is discounted.
+# More is a slower device, which counts in full.
+CLOCK_WANDER = 0.05
+# A reading this much above the baseline is taken again, with pauses that let a disturbance end.
+# On a shared host those last minutes, but seldom double a latency.
+DOUBTFUL, BEYOND_DOUBT = 0.03, 1.0
+TIMINGS, TIMINGS_BEYOND_DOUBT, SECONDS_BETWEEN_TIMINGS = 12, 3, 20.0
 # The median of |a - b|, for two draws from a normal distribution, in deviations.
 _MEDIAN_STEP = 0.954
 
@@ -38,23 +45,29 @@ class Reading:
     software: str = ""
     reference_ms: float | None = None
     regressed: bool = False
+    run_id: str = ""
 
 
 @dataclass(frozen=True)
 class Expectation:
-    """`nights` are those that the baseline rests on. Slower than `limit_ms` is beyond the noise."""
+    """`nights` are those that the baseline rests on. A slowdown past `margin` is beyond noise."""
 
     baseline_ms: float
-    limit_ms: float
+    margin: float
     nights: Sequence[Reading]
+    reference_ms: float | None
+
+    def slowdown(self, reading: Reading) -> float:
+        return _steadied(reading, self.reference_ms).latency_ms / self.baseline_ms - 1
 
 
 def expect(earlier: Sequence[Reading], device: str) -> Expectation | None:
     """From earlier nights, oldest first. Devices of one class differ, so a device's own count."""
-    own = [night for night in earlier if night.device == device]
     if not earlier:
         return None
-    levels = _levels(own or earlier)
+    own = [night for night in earlier if night.device == device]
+    reference_ms = _usual_reference((own or earlier)[-BASELINE_NIGHTS:])
+    levels = _levels([_steadied(night, reference_ms) for night in own or earlier])
     nights = levels[-1][-BASELINE_NIGHTS:]
     steps = [
         abs(math.log(after.latency_ms / before.latency_ms))
@@ -64,23 +77,30 @@ def expect(earlier: Sequence[Reading], device: str) -> Expectation | None:
     noise = median(steps) / _MEDIAN_STEP if steps else 0.0
     known = own and len(steps) >= NIGHTS_TO_KNOW_NOISE - 1
     margin = max(LEAST_SLOWDOWN if known else LEAST_SLOWDOWN_AT_FIRST, DEVIATIONS * noise)
-    baseline = _latency(nights)
-    return Expectation(baseline, baseline * (1 + margin), nights)
+    return Expectation(_latency(nights), margin, nights, reference_ms)
 
 
 def is_slow(earlier: Sequence[Reading], reading: Reading) -> bool:
     expected = expect(earlier, reading.device)
-    return expected is not None and reading.latency_ms > expected.limit_ms
+    return expected is not None and expected.slowdown(reading) > expected.margin
 
 
-def confirm(
-    earlier: Sequence[Reading], first: Reading, time_again: Callable[[], Reading]
-) -> Reading:
-    """The night's fastest reading, timed again for as long as it looks slow and no longer."""
-    readings = [first]
-    while (slow := is_slow(earlier, readings[-1])) and len(readings) < TIMINGS:
-        readings.append(time_again())
-    return replace(min(readings, key=lambda reading: reading.latency_ms), regressed=slow)
+def confirm(earlier: Sequence[Reading], readings: Iterator[Reading]) -> Reading:
+    """The night's best reading. More are drawn for as long as it is in doubt, and no longer."""
+
+    def slowdown(reading: Reading) -> float:
+        expected = expect(earlier, reading.device)
+        return expected.slowdown(reading) if expected else 0.0
+
+    taken = []
+    for reading in readings:
+        taken.append(reading)
+        least = min(map(slowdown, taken))
+        enough = TIMINGS_BEYOND_DOUBT if least > BEYOND_DOUBT else TIMINGS
+        if least <= DOUBTFUL or len(taken) >= enough:
+            break
+    best = min(taken, key=slowdown)
+    return replace(best, regressed=len(taken) > 1 and is_slow(earlier, best))
 
 
 def changes(expected: Expectation, reading: Reading) -> tuple[str, ...]:
@@ -94,13 +114,26 @@ def changes(expected: Expectation, reading: Reading) -> tuple[str, ...]:
         "the device that was timed": (before.device, reading.device),
     }
     found = [f"{what} ({old} to {new})" for what, (old, new) in facts.items() if old != new]
-    references = [night.reference_ms for night in expected.nights if night.reference_ms]
-    if references and reading.reference_ms:
-        slowdown = reading.reference_ms / median(references) - 1
-        # The kernel uses no memory, so it may show less of a slowdown than the model does.
-        if slowdown > (expected.limit_ms / expected.baseline_ms - 1) / 2:
+    if (usual := _usual_reference(expected.nights)) and reading.reference_ms:
+        slowdown = reading.reference_ms / usual - 1
+        if slowdown > CLOCK_WANDER:
             found.append(f"the device itself (its reference kernel is {slowdown:.0%} slower)")
     return tuple(found)
+
+
+def _usual_reference(nights: Sequence[Reading]) -> float | None:
+    references = [night.reference_ms for night in nights if night.reference_ms]
+    return median(references) if references else None
+
+
+def _steadied(reading: Reading, usual_reference_ms: float | None) -> Reading:
+    """As it would have been at the usual clock."""
+    if not reading.reference_ms or not usual_reference_ms:
+        return reading
+    clock = reading.reference_ms / usual_reference_ms
+    if clock > 1 + CLOCK_WANDER:
+        return reading
+    return replace(reading, latency_ms=reading.latency_ms / max(clock, 1 - CLOCK_WANDER))
 
 
 def _levels(nights: Sequence[Reading]) -> list[list[Reading]]:
@@ -127,4 +160,4 @@ def _gains(night: Reading, level: Sequence[Reading], fraction: float) -> bool:
 
 
 def _latency(nights: Sequence[Reading]) -> float:
-    return median(night.latency_ms for night in nights)
+    return sorted(night.latency_ms for night in nights)[int(BASELINE_QUANTILE * len(nights))]

@@ -74,7 +74,7 @@ class Work:
         try:
             # An emulator's timings say nothing about speed, and so nothing about regressions.
             if not tuned.emulated:
-                night = judge(store, self._job.name, run, lambda: self._time_again(tuned))
+                night = judge(store, self._job.name, run, self._more_timings(tuned))
                 change = night.baseline_ms and night.latency_ms / night.baseline_ms - 1
                 result = replace(result, change=change)
                 if night.regressed and night.baseline_ms:
@@ -86,6 +86,14 @@ class Work:
         except (FarmError, OSError) as error:
             return replace(result, status=RunStatus.FAILED, error=str(error))
         return result
+
+    def _more_timings(self, first: TuneResult) -> Iterator[str]:
+        """One for certain, and others while they leave time to publish the library."""
+        while True:
+            started = time.time()
+            yield self._time_again(first)
+            if time.time() + 2 * (time.time() - started) > self._order.share_ends:
+                return
 
     def _time_again(self, first: TuneResult) -> str:
         time.sleep(SECONDS_BETWEEN_TIMINGS)

@@ -96,7 +96,7 @@ def compare(
         library: Showing(errors[library], tuple(1e3 * seconds for seconds in samples[library]))
         for library in libraries
     }
-    return Comparison(showings, 1e3 * statistics.median(reference_samples), stand.device)
+    return Comparison(showings, 1e3 * min(reference_samples), stand.device)
 
 
 def _error(remote: RemoteModel, model: Model, timeout: float) -> float:

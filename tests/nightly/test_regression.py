@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks import noise
 from farm.nightly.judging import judge
-from farm.nightly.regression import Reading, changes, expect, is_slow
+from farm.nightly.regression import TIMINGS, Reading, changes, confirm, expect, is_slow
 from tests.support.records import NET, add_run
 
 USUAL = Reading(100.0, "pi", "s1", "aaa", "0.27", "0.1", "6.1", reference_ms=2.0)
@@ -20,18 +20,19 @@ def slow(earlier, latency, **fields):
     return is_slow(earlier, replace(USUAL, latency_ms=latency, **fields))
 
 
-# On a busy machine the latency itself drifts by 5% either way, which hides some slowdowns.
-@pytest.mark.parametrize(
-    ("recording", "most_alarms", "fewest_caught"),
-    [("busy-1", 0.015, 0.85), ("busy-2", 0.01, 0.7), ("busy-3", 0.01, 0.8)],
-)
-def test_false_alarms_and_slowdowns_of_a_tenth_on_recorded_noise(
-    recording, most_alarms, fewest_caught
-):
-    alarms, catches = noise.play(noise.read(Path(__file__).parent / f"noise/{recording}.txt"))
-    assert len(alarms) > 200
-    assert fmean(alarms) < most_alarms
-    assert fmean(catches) > fewest_caught
+@pytest.mark.parametrize("recording", sorted((Path(__file__).parent / "noise").iterdir()))
+def test_false_alarms_are_rare_and_a_slowdown_of_a_tenth_is_caught_on_recorded_noise(recording):
+    alarms, catches, _ = noise.play(noise.read(recording))
+    assert len(alarms) >= 250
+    assert fmean(alarms) < 0.01
+    assert fmean(catches) > 0.9
+
+
+def test_a_wandering_clock_is_discounted_but_a_slower_device_is_not():
+    earlier = nights(100, 100, 100, 100)
+    assert not slow(earlier, 107, reference_ms=2.06)
+    assert slow(earlier, 104, reference_ms=1.94)
+    assert slow(earlier, 110, reference_ms=2.2)
 
 
 def test_the_first_nights_flag_only_a_large_slowdown():
@@ -98,17 +99,25 @@ def test_what_changed_is_named(fields, named):
     [
         ([10.1], False, 10.1),
         ([12.0, 10.2], False, 10.2),
-        ([12.0, 12.0, 10.3], False, 10.3),
-        ([12.0, 11.5, 11.8], True, 11.5),
+        ([12.0, 12.0, 10.25], False, 10.25),
+        ([15.0] * (TIMINGS - 1) + [10.0], False, 10.0),
+        ([12.0, 11.5] + [11.8] * (TIMINGS - 2), True, 11.5),
+        ([30.0, 29.0, 31.0], True, 29.0),
     ],
 )
 def test_a_regression_is_slow_each_time_it_is_timed(store, timings, regressed, kept):
     for day in range(5):
-        judge(store, "net", add_run(store, 10.0, day), pytest.fail)
+        judge(store, "net", add_run(store, 10.0, day), iter(pytest.fail, None))
     retrained = replace(NET, digest="b" * 64)
     first, *later = (add_run(store, latency, 5, retrained) for latency in timings)
-    night = judge(store, "net", first, lambda: later.pop(0).id)
+    night = judge(store, "net", first, iter(lambda: later.pop(0).id, None))
     assert (night.regressed, night.latency_ms, night.baseline_ms) == (regressed, kept, 10.0)
     assert night.changes == (("the model (aaaaaaaaaaaa to bbbbbbbbbbbb)",) if regressed else ())
     assert later == []
     assert store.nights("net", first.scope, 1) == [night]
+
+
+@pytest.mark.parametrize(("count", "regressed"), [(1, False), (2, True)])
+def test_where_time_runs_out_a_second_timing_is_enough_but_one_is_not(count, regressed):
+    tonight = confirm(nights(100, 101, 100, 99), iter(nights(*[120] * count)))
+    assert tonight.regressed is regressed
