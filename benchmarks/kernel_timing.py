@@ -40,7 +40,7 @@ class KernelTimer:
     ) -> dict[Config, list[float]]:
         """Each config's seconds per call in each round."""
         self._tensors = {key: t for key, t in self._tensors.items() if key[1].role == "ring"}
-        loaded = {config: self._load(kernel, config) for config in configs}
+        loaded = {config: self.load(kernel, config) for config in configs}
         timings: dict[Config, list[float]] = {config: [] for config in configs}
         calls = math.ceil(SAMPLE_SECONDS / min(timeit.repeat(loaded[configs[0]], number=1)))
         shuffler = random.Random(0)
@@ -50,7 +50,7 @@ class KernelTimer:
                 timings[config].append(min(samples) / calls)
         return timings
 
-    def _load(self, kernel: Kernel, config: Config) -> Callable[[], object]:
+    def load(self, kernel: Kernel, config: Config) -> Callable[[], object]:
         import tvm
 
         built = candidate.build_candidate(kernel, config, self._target, self._threads)

@@ -5,7 +5,6 @@ the tables are printed from what is there.
 """
 
 import argparse
-import math
 import shutil
 import sys
 from collections.abc import Sequence
@@ -23,10 +22,7 @@ LATENCY = (
     *("Network", "Threads", "farm, ms", "ONNX Runtime", "OpenVINO", "MNN"),
     *("Over the fastest peer", "Over ONNX Runtime", "Untuned, over ONNX Runtime", "Error"),
 )
-TUNING = (
-    *("Network", "Threads", "Tasks", "Trials", "Tuning, s", "Peak memory, GB"),
-    *("Share of peak", "Kernels' sum over the model"),
-)
+TUNING = ("Network", "Threads", "Tasks", "Trials", "Tuning, s", "Peak memory, GB", "Share of peak")
 
 
 def run_steps(subject: Subject, threads: int, options: argparse.Namespace) -> None:
@@ -60,16 +56,11 @@ def latency_row(contest: Contest) -> list[object]:
 def tuning_row(home: Home) -> list[object]:
     """All from the run itself, so that only timings of the same few minutes are compared.
 
-    Flops are counted in the direct form, so Winograd can take the share of peak above 100%.
+    Flops are counted in the direct form, so Winograd and Strassen can take the share past 100%.
     """
     tuning, records = home.last_tuning(), home.records()
-    ledgers, chosen = homes.ledgers(records.trials), records.selection.configs
     seconds = records.selection.latency_ms / 1e3
     flops = sum(count * describe.flops(task) for task, count in records.tasks)
-    kernels = sum(
-        count * ledgers[task.id].seconds.get(chosen[task.id], math.nan)
-        for task, count in records.tasks
-    )
     return [
         tuning.result["tasks"],
         tuning.result["trials"],
@@ -78,7 +69,6 @@ def tuning_row(home: Home) -> list[object]:
         f"{flops / seconds / peak:.0%} of {peak / 1e9:.0f} GFLOPS"
         if (peak := records.peak_flops)
         else "unknown",
-        f"{kernels / seconds:.2f}",
     ]
 
 

@@ -114,7 +114,8 @@ def _compile_missing(objects: dict[str, Path], toolchain: Toolchain, report: Pro
             for unit, path in objects.items()
             if not path.exists()
         ]
-        report(f"compiled 0 of {len(jobs)} parts")
+        if jobs:
+            report(f"compiled 0 of {len(jobs)} parts")
         for done, job in enumerate(as_completed(jobs), 1):
             job.result()
             report(f"compiled {done} of {len(jobs)} parts")

@@ -56,8 +56,15 @@ class Strassen(PlanarTemplate):
         for levels in filter(self.applies, self.knobs["levels"]):
             part = self.problem({"levels": levels, "passes": 1})
             sizes = {"patches": part.rows, "columns": part.columns, "depth": part.depth}
-            if all(sizes[name] >= least for name, least in _SMALLEST_PRODUCT.items()):
-                yield from ({"levels": levels, "passes": n} for n in self.pass_counts(part.rows))
+            if any(sizes[name] < least for name, least in _SMALLEST_PRODUCT.items()):
+                continue
+            # In one pass, threads share out the filters and each reads every pixel. That times well
+            # alone, but in a model half of those pixels are in another core's cache.
+            threads = self.machine.threads
+            by_pixels = part.rows >= threads * _SMALLEST_PRODUCT["patches"]
+            for passes in self.pass_counts(part.rows):
+                if passes >= threads or not by_pixels:
+                    yield {"levels": levels, "passes": passes}
 
     def problem(self, knobs: Mapping[str, int]) -> Problem:
         whole, side = self.whole, 2 ** knobs["levels"]
