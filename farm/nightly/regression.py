@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from itertools import pairwise
 from statistics import median
 
@@ -87,9 +88,10 @@ def is_slow(earlier: Sequence[Reading], reading: Reading) -> bool:
 
 def confirm(earlier: Sequence[Reading], readings: Iterator[Reading]) -> Reading:
     """The night's best reading. More are drawn for as long as it is in doubt, and no longer."""
+    expected_of = cache(partial(expect, earlier))
 
     def slowdown(reading: Reading) -> float:
-        expected = expect(earlier, reading.device)
+        expected = expected_of(reading.device)
         return expected.slowdown(reading) if expected else 0.0
 
     taken = []
