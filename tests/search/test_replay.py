@@ -1,6 +1,6 @@
 """The search on real timings.
 
-The estimate is hidden: it is so good on the recorded CPU that little is left to learn.
+The estimate is hidden: on the recorded CPU it would find the best configs by itself.
 """
 
 import statistics
