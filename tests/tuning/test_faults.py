@@ -25,6 +25,7 @@ from farm.store.database import open_store
 from farm.tuning.builds import Builder
 from farm.tuning.limits import Patience
 from farm.tuning.stand import LoadedKernel
+from tests.support import farms
 from tests.support.processes_of_run import assert_none_left, until
 from tests.support.stock_server import stock_server
 from tests.support.tuning import (
@@ -46,7 +47,12 @@ SERVER, BUILD_WORKERS = "farm.devices.python_server", "farm.tuning import worker
 def start(model, *options):
     command = [sys.executable, "-m", "farm", "tune", model, "--json", *map(str, options)]
     return subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, start_new_session=True
+        command,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=farms.allow_ctrl_c,
     )
 
 
