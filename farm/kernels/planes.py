@@ -70,6 +70,11 @@ def passes(e: Emitter, patches: int, problem: Problem) -> Iterator[Index]:
         yield e.smaller(number * problem.rows, patches - problem.rows)
 
 
+def _planes_size(problem: Problem) -> int:
+    """Of one pass's data and sums."""
+    return problem.batches * problem.rows * (problem.depth + problem.columns)
+
+
 class PlanarTemplate(TiledTemplate):
     """The patches are worked through in `passes`, each small enough to stay in cache."""
 
@@ -80,8 +85,7 @@ class PlanarTemplate(TiledTemplate):
         raise NotImplementedError
 
     def workspace(self, tiling: Tiling) -> int:
-        problem = tiling.problem
-        return problem.batches * problem.rows * (problem.depth + problem.columns)
+        return _planes_size(tiling.problem)
 
     def pass_counts(self, patches: int) -> list[int]:
         threads = self.machine.threads
@@ -99,11 +103,10 @@ class PlanarTemplate(TiledTemplate):
         threads, lanes = self.machine.threads, self.machine.lanes
         tiling = self.tiling(config)
         features = product_space.features(replace(tiling, machine=replace(self.machine, threads=1)))
-        transformed = PlanarTemplate.workspace(self, tiling)
         workspace, weights = self.workspace(tiling), tiling.packed_size
         cold = features["cold_share"] / (1 + features["cold_share"]) * features["estimate"]
         spilled = workspace * min(1, workspace / (8 * product_space.L2_SIZE))
-        transforms = transformed * self.transform_cycles(config) / lanes
+        transforms = _planes_size(tiling.problem) * self.transform_cycles(config) / lanes
         one_pass = features["estimate"] - cold + transforms + spilled / product_space.L3_RATE
         again = weights / product_space.L3_RATE * min(1, weights / (16 * product_space.L2_SIZE))
         if config["passes"] == 1:

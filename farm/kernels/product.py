@@ -168,7 +168,7 @@ def multiply(
             count = e.smaller(count, tiling.tiles - first)
         tile_size = tiling.height * tiling.width
         partial = e.stack(tiling.block_tiles * tile_size, "partial") if tiling.chunks > 1 else None
-        for widths in _panel_widths(e, tiling, panel):
+        for widths in panel_widths(e, tiling, panel):
             for chunk in e.loop(tiling.chunks):
                 number = (batch * tiling.panels + panel) * tiling.chunks + chunk
                 start = e.let(number * tiling.chunk_size)
@@ -206,7 +206,7 @@ def _prefetch_start(
     return e.smaller(chunk_start + tiling.chunk_size + tile * share, last)
 
 
-def _panel_widths(e: Emitter, tiling: Tiling, panel: Index) -> Iterator[list[int]]:
+def panel_widths(e: Emitter, tiling: Tiling, panel: Index) -> Iterator[list[int]]:
     """The lanes in use in each of the panel's vectors; the last panel may be narrower."""
     lanes = tiling.machine.lanes
     whole, rest = divmod(tiling.problem.columns, tiling.width)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from farm.kernels import planes
+from farm.kernels import planes, product
 from farm.kernels.config import Config
 from farm.kernels.conv import Direct
 from farm.kernels.machine import Machine
@@ -24,7 +24,6 @@ from farm.kernels.task import Task
 from farm.kernels.winograd import Winograd
 
 if TYPE_CHECKING:
-    from farm.kernels import product
     from farm.kernels.emitter import Emitter, Expr, Index, Pointer
     from farm.kernels.tail import Finisher
 
@@ -103,7 +102,6 @@ class Strassen(PlanarTemplate):
         tiling, side, whole = self.tiling(config), 2 ** config["levels"], self.whole
         problem, zeros = tiling.problem, weights + tiling.packed_size
         left = self.direct.left(e, 0, source, zeros)
-        whole_panels, rest = divmod(problem.columns, tiling.width)
         for first in planes.passes(e, ceil_div(whole.rows, side), problem):
             work = _Pass(e, whole, side, first, finish)
             data = Planes.allocate(e, problem, problem.depth)
@@ -111,9 +109,8 @@ class Strassen(PlanarTemplate):
                 work.load(left, zeros + whole.depth, data, patch)
             # A panel at a time, so that its sums never leave the cache.
             for (panel,) in e.grid(tiling.panels):
-                for is_whole in e.branch(panel < whole_panels if rest else True):
-                    columns = tiling.width if is_whole else rest
-                    strip = replace(tiling, problem=replace(problem, columns=columns))
+                for widths in product.panel_widths(e, tiling, panel):
+                    strip = replace(tiling, problem=replace(problem, columns=sum(widths)))
                     sums = work.multiply(strip, data, weights, panel, tiling.panels)
                     column = e.let(panel * tiling.width)
                     for patch in e.loop(problem.rows):
