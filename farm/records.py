@@ -137,9 +137,9 @@ class Night:
     """What a nightly job made of one run.
 
     `job` names the model as the settings do, and so follows it across changes of its digest.
-    `second_run_id` is a timing that was taken because the first looked slow: the best, if any was
-    better. `latency_ms` is the best timing's fastest sample. `changes` says what else differed
-    from the night before.
+    `later_run_ids` timed the model again because it looked slow, and `second_run_id` is one of
+    them: the best, if any was better than the first. `latency_ms` is the best timing's fastest
+    sample. `changes` says what else differed from the night before.
     """
 
     run_id: str
@@ -150,3 +150,4 @@ class Night:
     regressed: bool = False
     changes: tuple[str, ...] = ()
     created: float = field(default_factory=time.time)
+    later_run_ids: tuple[str, ...] = ()

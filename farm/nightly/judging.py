@@ -34,6 +34,7 @@ def judge(store: Store, job: str, run: Run, more_runs: Iterable[str]) -> Night:
         tonight.run_id if tonight.run_id in later_runs else next(iter(later_runs), None),
         tonight.regressed,
         regression.changes(expected, tonight) if expected and tonight.regressed else (),
+        later_run_ids=tuple(later_runs),
     )
     store.add_night(night)
     return night

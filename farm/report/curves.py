@@ -77,13 +77,11 @@ def estimates(tasks: Sequence[tuple[int, Sequence[Point]]]) -> list[Point]:
 
 
 def history_curve(series: Series, regressions: Mapping[str, Regression]) -> dict[str, Any]:
-    # A regression has two timings, and is marked on the first.
-    found_at = ((regressions.get(t.run or ""), t) for t in reversed(series.timings))
-    marked = {found: timing for found, timing in found_at if found}
+    marked = [timing for timing in series.nights if timing.run in regressions]
     return {
-        **_columns([(round(t.created), t.latency_ms) for t in series.timings]),
-        "default": [_rounded(timing.default_latency_ms) for timing in series.timings],
-        "regressions": _columns([(round(t.created), t.latency_ms) for t in marked.values()]),
+        **_columns([(round(t.created), t.latency_ms) for t in series.nights]),
+        "default": [_rounded(timing.default_latency_ms) for timing in series.nights],
+        "regressions": _columns([(round(t.created), t.latency_ms) for t in marked]),
     }
 
 

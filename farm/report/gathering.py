@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import takewhile
 
 from farm.records import Outcome, RunStatus
 from farm.report.results import AutoTvmResult, DeviceResult, Regression, Report, Result
@@ -56,11 +55,8 @@ def _result(
 
     runs = [run for run in series.runs if not run.imported] or series.runs
     run = runs[-1] if runs else None
-    timing = series.timings[-1] if series.timings else None
-    latest_run = timing.run if timing else None
-    # A night that timed the model again, because it looked slow, is still one night.
-    first_run = history.run_confirmed_by(store.db, latest_run) or latest_run
-    earlier = list(takewhile(lambda t: t.run != first_run, series.timings[:-1]))
+    timing = series.nights[-1] if series.nights else None
+    earlier = series.nights[:-1]
     return Result(
         model=series.model.name,
         key=series.key,
@@ -86,7 +82,7 @@ def _result(
         runs=len(series.runs),
         updated=_moment(max(timing.created if timing else 0, run.started if run else 0)),
         error=run.error if run else None,
-        regression=regressions.get(latest_run or ""),
+        regression=regressions.get(timing.run or "") if timing else None,
         task_results=task_results(store, series, counts, best.configs) if with_tasks else None,
     )
 

@@ -41,6 +41,8 @@ class Series:
     key: str
     runs: list[RunRow]
     timings: list[TimingRow]
+    # The timings again, but only one of those that a nightly job took in one night.
+    nights: list[TimingRow]
     tallies: list[TallyRow] = field(default_factory=list)
 
 
@@ -50,6 +52,7 @@ def find_series(store: Store, chosen: Filter, tallies: list[TallyRow]) -> list[S
         raise InputError(f"--since {chosen.since} is after --until {chosen.until}. Swap them.")
     models, scopes, class_keys = history.models(db), history.scopes(db), history.class_keys(db)
     runs, timings = history.runs(db, *chosen.period), history.timings(db, *chosen.period)
+    first_runs = history.first_runs(db)
 
     # A model that is retrained between nights changes its digest, but remains one nightly job.
     jobs = history.jobs(db)
@@ -80,7 +83,10 @@ def find_series(store: Store, chosen: Filter, tallies: list[TallyRow]) -> list[S
             continue
         model = replace(models[lead.model], name=lead.name)
         key = chosen.key or next(iter(keys), "")
-        found.append(Series(model, lead.model, scope, lead.scope, key, its_runs, its_timings))
+        nights = _one_a_night(its_timings, first_runs)
+        found.append(
+            Series(model, lead.model, scope, lead.scope, key, its_runs, its_timings, nights)
+        )
 
     series_of_run = {run.id: series for series in found for run in series.runs}
     for tally in tallies:
@@ -89,6 +95,17 @@ def find_series(store: Store, chosen: Filter, tallies: list[TallyRow]) -> list[S
     if not found:
         _refuse_unknown_names(store, chosen)
     return sorted(found, key=_order)
+
+
+def _one_a_night(timings: list[TimingRow], first_runs: dict[str, str]) -> list[TimingRow]:
+    """A night that timed its model again keeps the fastest timing, under its first run."""
+    kept: dict[object, TimingRow] = {}
+    for number, timing in enumerate(timings):
+        run = first_runs.get(timing.run or "", timing.run)
+        night = run or number
+        if night not in kept or timing.latency_ms < kept[night].latency_ms:
+            kept[night] = timing._replace(run=run)
+    return list(kept.values())
 
 
 def _refuse_unknown_names(store: Store, chosen: Filter) -> None:

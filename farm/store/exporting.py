@@ -9,7 +9,7 @@ from farm.records import Selection, Trial
 from farm.store import autotvm, best, reading
 from farm.store.connection import Connection
 
-EXPORT_FORMAT = 1
+EXPORT_FORMAT = 2
 Line = dict[str, Any]
 
 

@@ -142,18 +142,20 @@ def last_night_trials(db: Connection, job: str, key: str) -> int | None:
     return trials
 
 
-def run_confirmed_by(db: Connection, second_run: str | None) -> str | None:
-    """The run that looked slow, if `second_run` was a night's second timing."""
-    run: str | None = db.value("SELECT run FROM nights WHERE second_run = ?", second_run)
-    return run
+def first_runs(db: Connection) -> dict[str, str]:
+    """For each run that timed a night's model again, the run that began that night."""
+    return dict(
+        db.rows(
+            """SELECT later.value, run FROM nights, json_each(later_runs) later
+            UNION SELECT second_run, run FROM nights WHERE second_run IS NOT NULL"""
+        )
+    )
 
 
 def regressions(db: Connection) -> dict[str, tuple[float, float, list[str]]]:
-    """By run, both the first and the confirming one: latency, baseline and what changed."""
-    rows = db.rows(
-        "SELECT run, second_run, latency_ms, baseline_ms, changes FROM nights WHERE regressed"
-    )
-    return {run: (*row[2:4], json.loads(row[4])) for row in rows for run in row[:2] if run}
+    """By the night's first run: latency, baseline and what changed."""
+    rows = db.rows("SELECT run, latency_ms, baseline_ms, changes FROM nights WHERE regressed")
+    return {run: (latency, usual, json.loads(changes)) for run, latency, usual, changes in rows}
 
 
 def task_counts(db: Connection, model: int) -> list[tuple[str, int]]:

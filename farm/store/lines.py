@@ -265,6 +265,7 @@ class NightLine(Line):
     regressed: StrictBool
     changes: tuple[Text, ...]
     created: Moment
+    later_run_ids: tuple[Id, ...] = ()
 
     @model_validator(mode="after")
     def _regression_has_a_baseline(self) -> Self:

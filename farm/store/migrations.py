@@ -6,7 +6,7 @@ from pathlib import Path
 
 from farm.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
 FORMATS = Path(__file__).with_name("formats")
 APPLICATION_ID = int.from_bytes(b"farm")
 

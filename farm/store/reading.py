@@ -39,7 +39,8 @@ MODEL_TIMINGS = """SELECT run, selection, device, samples_ms, latency_ms, defaul
         reference_ms, software, temperature, id, created
     FROM model_timings"""
 
-NIGHTS = """SELECT nights.run, job, latency_ms, baseline_ms, second_run, regressed, changes, created
+NIGHTS = """SELECT nights.run, job, latency_ms, baseline_ms, second_run, regressed, changes,
+        created, later_runs
     FROM nights"""
 
 # Whether the config of the trial `t` has never given a wrong answer for its task in its scope.
@@ -114,9 +115,9 @@ def model_timing(row: Any) -> ModelTiming:
 
 
 def night(row: Any) -> Night:
-    run_id, job, latency, baseline, second, regressed, changes, created = row
-    changes = tuple(json.loads(changes))
-    return Night(run_id, job, latency, baseline, second, bool(regressed), changes, created)
+    run_id, job, latency, baseline, second, regressed, changes, created, later = row
+    changes, later = tuple(json.loads(changes)), tuple(json.loads(later))
+    return Night(run_id, job, latency, baseline, second, bool(regressed), changes, created, later)
 
 
 def device_class(body: str) -> DeviceClass:

@@ -158,7 +158,7 @@ def put_model_timing(db: Connection, timing: ModelTiming, imported: bool) -> boo
 
 def put_night(db: Connection, night: Night, imported: bool) -> bool:
     return db.change(
-        "INSERT INTO nights VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (run) DO NOTHING",
+        "INSERT INTO nights VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (run) DO NOTHING",
         (
             night.run_id,
             night.job,
@@ -169,6 +169,7 @@ def put_night(db: Connection, night: Night, imported: bool) -> bool:
             to_text(night.changes),
             night.created,
             imported,
+            to_text(night.later_run_ids),
         ),
     )
 

@@ -5,12 +5,14 @@ import subprocess
 import sys
 from dataclasses import replace
 from datetime import datetime
+from itertools import permutations
 
 import pytest
 from rich.console import Console, Group
 
 from farm.api.results import results
 from farm.errors import InputError
+from farm.nightly.judging import judge
 from farm.records import Night, Run
 from farm.report import curves, spreadsheet, terminal
 from farm.report.gathering import gather
@@ -125,6 +127,24 @@ def test_a_regression_is_shown_until_the_next_night(store):
     assert "What changed with it: TVM (0.27 to 0.28)." in text
     add_run(store, 12.0, 2)
     assert results().results[0].regression is None
+
+
+@pytest.mark.parametrize("latencies", list(permutations([12.0, 13.0, 14.0])))
+def test_a_night_shows_its_best_timing_once_whenever_that_was_taken(store, latencies):
+    for number in range(5):
+        judge(store, "net", add_run(store, 10.0, number), [])
+    first, *later = (add_run(store, ms, 5 + n / 100) for n, ms in enumerate(latencies))
+    judge(store, "net", first, [run.id for run in later])
+
+    gathered = gather(store, Filter())
+    (result,), (series,) = gathered.report.results, gathered.series
+    assert (result.latency_ms, result.previous_latency_ms) == (12.0, 10.0)
+    assert result.regression.latency_ms == 12.0
+    curve = curves.history_curve(series, gathered.regressions)
+    assert (curve["y"], curve["regressions"]["y"]) == ([10.0] * 5 + [12.0], [12.0])
+
+    add_run(store, 12.5, 6)
+    assert results().results[0].previous_latency_ms == 12.0
 
 
 def test_a_failed_run_keeps_the_earlier_latency_and_gives_its_reason(store):

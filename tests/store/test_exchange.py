@@ -38,11 +38,12 @@ def fresh():
 def three_exports():
     """Of one farm during a run and after it, and of another that describes the class anew."""
     with fresh() as first, fresh() as second:
-        add_run(first)
+        again = add_run(first)
         first.start_run(run := Run(NET, "rpi5", SCOPE, "0.1.0", {}))
         during = exported(first)
         first.finish_run(run.id, RunStatus.DONE)
-        first.add_night(Night(run.id, "net", 12.0, 10.0, None, True, ("TVM",)))
+        night = Night(run.id, "net", 12.0, 10.0, None, True, ("TVM",), later_run_ids=(again.id,))
+        first.add_night(night)
         add_run(second, 9.0, 1, replace(NET, name="mine"), replace(PI, description="Pi 5"), "pi")
         return during, exported(first), exported(second)
 
@@ -173,7 +174,7 @@ def test_a_file_as_windows_saves_it_reads_the_same(store, three_exports):
 @pytest.mark.parametrize(
     ("content", "refusal"),
     [
-        (b'{"type":"farm","format":2}\n{"type":"novel"}\n', "newer farm"),
+        (b'{"type":"farm","format":999}\n{"type":"novel"}\n', "newer farm"),
         (b"", "holds no records"),
         (b"name,seconds\n" * 5000, "holds no records"),
         (b"[" * 100_000, "holds no records"),

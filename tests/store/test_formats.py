@@ -1,4 +1,4 @@
-"""The files in formats/ were written by the first release. They are never edited."""
+"""The files in formats/ are as each format wrote them. They are never edited."""
 
 import contextlib
 import shutil
@@ -13,6 +13,7 @@ from farm.api.results import results
 from farm.errors import FarmError, InputError
 from farm.store import migrations
 from farm.store.database import open_store
+from farm.store.exporting import EXPORT_FORMAT
 from tests.support.records import BIG, SCOPE, add_run
 
 FROZEN = Path(__file__).with_name("formats")
@@ -33,13 +34,15 @@ def assert_holds_the_frozen_records(checked):
     assert check_database() == []
 
 
-def test_a_database_of_format_1_opens():
-    run_sql((FROZEN / "1.sql").read_text())
+@pytest.mark.parametrize("number", range(1, migrations.FORMAT + 1))
+def test_a_database_of_every_format_opens(number):
+    run_sql((FROZEN / f"{number}.sql").read_text())
     assert_holds_the_frozen_records(checked=True)
 
 
-def test_an_export_of_format_1_is_read():
-    (result,) = import_records([FROZEN / "1.jsonl"])
+@pytest.mark.parametrize("number", range(1, EXPORT_FORMAT + 1))
+def test_an_export_of_every_format_is_read(number):
+    (result,) = import_records([FROZEN / f"{number}.jsonl"])
     assert (result.problems, result.refusal) == ([], None)
     assert_holds_the_frozen_records(checked=False)
 
