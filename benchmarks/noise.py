@@ -92,8 +92,7 @@ def record(count: int) -> Iterator[Reading]:
         library = tvm.runtime.load_module(str(built.library))
     target = local_class().target
     machine = machines.machine_for(target, 1)
-    function = reference.function(machine).with_attr("global_symbol", "kernel")
-    yardstick = tvm.tirx.build(function, tvm.target.Target(target.for_tvm(1)))["kernel"]
+    yardstick = reference.module(target, 1)["kernel"]
     ones = [tvm.runtime.tensor(np.ones(reference.size(machine), np.float32)) for _ in range(2)]
     for _ in range(count):
         run = relax.VirtualMachine(library, tvm.cpu())["main"]

@@ -3,6 +3,7 @@
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from farm.compiler import codegen, schedules
 from farm.compiler.cases import ENTRY, Argument, arguments_of
@@ -26,10 +27,14 @@ def build_candidate(kernel: Kernel, config: Config, target: Target, threads: int
     module = codegen.compile_kernels(
         {ENTRY: (kernel, config)}, target, threads, ring, checked=False
     )
+    return Candidate(object_code_of(module), arguments)
+
+
+def object_code_of(module: Any) -> bytes:
     with tempfile.TemporaryDirectory(prefix="farm-") as folder:
         path = Path(folder, "kernel.o")
         module.write_to_file(str(path))
-        return Candidate(path.read_bytes(), arguments)
+        return path.read_bytes()
 
 
 def sample_config(kernel: Kernel, target: Target, threads: int, seed: int) -> Config:

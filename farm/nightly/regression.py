@@ -61,6 +61,9 @@ class Expectation:
     def slowdown(self, reading: Reading) -> float:
         return _steadied(reading, self.reference_ms).latency_ms / self.baseline_ms - 1
 
+    def is_slow(self, reading: Reading) -> bool:
+        return self.slowdown(reading) > self.margin
+
 
 def expect(earlier: Sequence[Reading], device: str) -> Expectation | None:
     """From earlier nights, oldest first. Devices of one class differ, so a device's own count."""
@@ -81,11 +84,6 @@ def expect(earlier: Sequence[Reading], device: str) -> Expectation | None:
     return Expectation(_latency(nights), margin, nights, reference_ms)
 
 
-def is_slow(earlier: Sequence[Reading], reading: Reading) -> bool:
-    expected = expect(earlier, reading.device)
-    return expected is not None and expected.slowdown(reading) > expected.margin
-
-
 def confirm(earlier: Sequence[Reading], readings: Iterator[Reading]) -> Reading:
     """The night's best reading. More are drawn for as long as it is in doubt, and no longer."""
     expected_of = cache(partial(expect, earlier))
@@ -102,7 +100,8 @@ def confirm(earlier: Sequence[Reading], readings: Iterator[Reading]) -> Reading:
         if least <= DOUBTFUL or len(taken) >= enough:
             break
     best = min(taken, key=slowdown)
-    return replace(best, regressed=len(taken) > 1 and is_slow(earlier, best))
+    expected = expected_of(best.device)
+    return replace(best, regressed=bool(len(taken) > 1 and expected and expected.is_slow(best)))
 
 
 def changes(expected: Expectation, reading: Reading) -> tuple[str, ...]:

@@ -1,9 +1,7 @@
 """What build workers run. Naming one of these doesn't import TVM; calling it does."""
 
-import tempfile
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from farm.compiler import machines
@@ -35,15 +33,10 @@ def sample(kernel: Kernel, target: Target, threads: int, seed: int) -> Config:
 
 
 def reference_kernel(target: Target, threads: int) -> Compiled:
-    import tvm
+    from farm.compiler import candidate
 
-    machine = machines.machine_for(target, threads)
-    function = reference.function(machine).with_attr("global_symbol", "kernel")
-    module = tvm.tirx.build(function, tvm.target.Target(target.for_tvm(threads)))
-    with tempfile.TemporaryDirectory(prefix="farm-") as scratch:
-        module.write_to_file(f"{scratch}/kernel.o")
-        object_code = Path(scratch, "kernel.o").read_bytes()
-    shape = (reference.size(machine),)
+    object_code = candidate.object_code_of(reference.module(target, threads))
+    shape = (reference.size(machines.machine_for(target, threads)),)
     return object_code, (Argument(shape, "float32", "input"), Argument(shape, "float32", "output"))
 
 

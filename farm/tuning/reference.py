@@ -7,7 +7,10 @@ must not change.
 
 from typing import Any
 
+from farm.compiler.cases import ENTRY
+from farm.compiler.machines import machine_for
 from farm.kernels.machine import Machine
+from farm.target import Target
 
 STEPS = 250_000
 GROWTH = 1e-7
@@ -22,7 +25,14 @@ def flops(machine: Machine) -> int:
     return 2 * STEPS * size(machine)
 
 
-def function(machine: Machine) -> Any:
+def module(target: Target, threads: int) -> Any:
+    import tvm
+
+    function = _function(machine_for(target, threads)).with_attr("global_symbol", ENTRY)
+    return tvm.tirx.build(function, tvm.target.Target(target.for_tvm(threads)))
+
+
+def _function(machine: Machine) -> Any:
     from farm.kernels.emitter import Emitter
 
     emitter, lanes, chains = Emitter(machine), machine.lanes, _chains(machine)

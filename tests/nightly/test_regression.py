@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks import noise
 from farm.nightly.judging import judge
-from farm.nightly.regression import TIMINGS, Reading, changes, confirm, expect, is_slow
+from farm.nightly.regression import TIMINGS, Reading, changes, confirm, expect
 from tests.support.records import NET, add_run
 
 USUAL = Reading(100.0, "pi", "s1", "aaa", "0.27", "0.1", "6.1", reference_ms=2.0)
@@ -17,7 +17,7 @@ def nights(*latencies, **fields):
 
 
 def slow(earlier, latency, **fields):
-    return is_slow(earlier, replace(USUAL, latency_ms=latency, **fields))
+    return confirm(earlier, iter(nights(latency, latency, **fields))).regressed
 
 
 @pytest.mark.parametrize("recording", sorted((Path(__file__).parent / "noise").iterdir()))
