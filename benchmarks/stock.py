@@ -123,7 +123,7 @@ def main(argv: Sequence[str]) -> None:
         spread = stock_rate(
             farm, model, options.stock_tasks, lambda tasks: math.ceil(trials / tasks)
         )
-        default = stock_rate(farm, model, 1, lambda _: DEFAULT_BATCH)
+        default = stock_rate(farm, model, options.stock_tasks, lambda _: DEFAULT_BATCH)
     print_table(
         ["Tuner", "Trials", "Trials a minute", "farm over it"],
         [

@@ -103,13 +103,26 @@ def _serve(connection: socket.socket, folder: Path) -> None:
     files = utils.tempdir(custom_path=str(folder / "session"))
     os.chdir(files.path)
 
-    def append_file(name: str, data: bytes) -> None:
-        with Path(files.relpath(name)).open("ab") as file:
-            file.write(data)
+    # TVM unpacks a packet one byte at a time, but never reads past its end. So bulk data comes
+    # behind the packet, straight from the socket.
+    @tvm.register_global_func("farm.receive_memory")
+    def receive_memory(address: ctypes.c_void_p, offset: int, size: int) -> None:
+        _receive(connection, (ctypes.c_char * size).from_address((address.value or 0) + offset))
 
-    tvm.register_global_func("farm.append_file", append_file)
+    @tvm.register_global_func("farm.receive_file")
+    def receive_file(name: str, size: int) -> None:
+        # Before the file is touched, so that a full disk leaves nothing unread.
+        _receive(connection, piece := bytearray(size))
+        with Path(files.relpath(name)).open("ab") as file:
+            file.write(piece)
+
     connection.sendall(b"\1")
     server._serve_loop(connection, None, files)
+
+
+def _receive(connection: socket.socket, place: bytearray | ctypes.Array[ctypes.c_char]) -> None:
+    if connection.recv_into(place, 0, socket.MSG_WAITALL) < len(place):
+        os._exit(0)  # The client has gone.
 
 
 if __name__ == "__main__":

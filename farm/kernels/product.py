@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -71,16 +70,16 @@ class Tiling:
         knobs = {name: value for name, value in config.knobs if name in KNOBS}
         return Tiling(problem, machine, **knobs)
 
-    @cached_property
+    @property
     def tiles(self) -> int:
         return ceil_div(self.problem.rows, self.rows)
 
-    @cached_property
+    @property
     def height(self) -> int:
         """Tiles share the rows evenly: 49 rows are 4 of 6 and 5 of 5, not 8 of 6 and a slow 1."""
         return ceil_div(self.problem.rows, self.tiles)
 
-    @cached_property
+    @property
     def tall_tiles(self) -> int:
         """How many have the full height; the others are a row shorter.
 
@@ -89,7 +88,7 @@ class Tiling:
         spare = self.tiles * self.height - self.problem.rows
         return self.tiles if spare * 100 < self.problem.rows else self.tiles - spare
 
-    @cached_property
+    @property
     def block_tiles(self) -> int:
         return ceil_div(self.tiles, self.blocks)
 
@@ -97,11 +96,11 @@ class Tiling:
     def block_count(self) -> int:
         return ceil_div(self.tiles, self.block_tiles)
 
-    @cached_property
+    @property
     def width(self) -> int:
         return self.vectors * self.machine.lanes
 
-    @cached_property
+    @property
     def panels(self) -> int:
         return ceil_div(self.problem.columns, self.width)
 
@@ -109,7 +108,7 @@ class Tiling:
     def chunk_depth(self) -> int:
         return self.problem.depth // self.chunks
 
-    @cached_property
+    @property
     def chunk_size(self) -> int:
         return self.problem.taps * self.chunk_depth * self.width
 

@@ -62,7 +62,10 @@ class Channel:
         stream: Iterable[bytes] = (),
         stream_size: int = 0,
     ) -> bytes:
-        """Sends a packet, `stream` being its tail, and waits `timeout` for the reply's payload."""
+        """Sends a packet, then `stream`, and waits `timeout` for the reply's payload.
+
+        The first `stream_size` bytes of the stream count as part of the packet.
+        """
         timeout = timeout or self._timeout
         with self._talking(timeout):
             self._send(struct.pack("<Qi", 4 + len(payload) + stream_size, code) + payload)

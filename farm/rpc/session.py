@@ -40,6 +40,8 @@ ALIGNMENT = 64
 SLOWEST_TRANSFER = 1e6
 # farm's own servers take a file in pieces. A stock one holds three copies of it in memory.
 APPEND = "farm.append_file"
+# farm's Python server takes the data behind the call's packet, which is many times faster.
+RECEIVE_FILE, RECEIVE_MEMORY = "farm.receive_file", "farm.receive_memory"
 
 
 def connect(
@@ -116,7 +118,11 @@ class Session:
         upload = self.function("tvm.rpc.server.upload")
         with io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as file:
             chunks = iter(lambda: file.read(CHUNK), b"")
-            if size > CHUNK and (append := self._find(APPEND)):
+            if size > CHUNK and (receive := self._find(RECEIVE_FILE)):
+                upload(name, next(chunks))
+                for chunk in chunks:
+                    self._call_with_data(receive, name, data=chunk)
+            elif size > CHUNK and (append := self._find(APPEND)):
                 upload(name, next(chunks))
                 for chunk in chunks:
                     append(name, chunk)
@@ -158,8 +164,11 @@ class Session:
         data = array.astype(tensor.dtype, copy=False).tobytes()
         if len(data) > tensor.nbytes:
             raise ValueError(f"{len(data)} bytes don't fit a tensor of {tensor.nbytes}")
-        payload = wire.encode_tensor(tensor) + wire.sized(data)
-        self._channel.exchange(Code.COPY_TO_REMOTE, payload, self._allowing_for(len(data)))
+        if receive := self._find(RECEIVE_MEMORY):
+            self._call_with_data(receive, Handle(tensor.address), tensor.offset, data=data)
+        else:
+            payload = wire.encode_tensor(tensor) + wire.sized(data)
+            self._channel.exchange(Code.COPY_TO_REMOTE, payload, self._allowing_for(len(data)))
 
     def fill(self, tensor: Tensor, pattern: NDArray[Any]) -> None:
         """Repeats `pattern` over `tensor`, doubling it on the device so that it is sent once."""
@@ -190,6 +199,10 @@ class Session:
         if kind == Kind.MODULE:
             return Module(self, Handle(value.address, kind))
         return value
+
+    def _call_with_data(self, function: "Function", *arguments: Value, data: bytes) -> None:
+        head = _call_payload(function.handle, *arguments, len(data))
+        self._channel.exchange(Code.CALL, head, self._allowing_for(len(data)), [data])
 
     def _find(self, name: str) -> "Function | None":
         if name not in self._globals:

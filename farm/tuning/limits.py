@@ -11,10 +11,10 @@ from farm.kernels.task import Task
 # checked at once, lest a wrong one steer the search; a smaller lead can wait for the finals, since
 # a check costs several timings.
 LEADER_FACTOR = 0.9
-# Above this it is not worth a careful timing...
-LOSER_FACTOR = 1.15
-# ...and above this it is as good as endless.
+# Above this it is as good as endless.
 ENDLESS_FACTOR = 50
+# A kernel this much slower than the fastest on its device is not worth a careful timing.
+LOSER_FACTOR = 1.05
 # Until a task has a timing. An emulated board manages several times this.
 SLOWEST_FLOPS = 5e6
 
@@ -59,8 +59,8 @@ def is_clear_leader(seconds: float, best_seconds: float | None) -> bool:
     return best_seconds is None or seconds < LEADER_FACTOR * best_seconds
 
 
-def is_clear_loser(seconds: float, best_seconds: float | None) -> bool:
-    return best_seconds is not None and seconds > LOSER_FACTOR * best_seconds
+def is_clear_loser(seconds: float, fastest: float | None) -> bool:
+    return fastest is not None and seconds > LOSER_FACTOR * fastest
 
 
 def typical(samples: Sequence[float]) -> float:

@@ -22,7 +22,7 @@ from farm.tuning.worker import WorkFailed
 # Seconds that one sample lasts, and that all samples of one config may last.
 GLANCE, SAMPLE, SEARCH_TIMING, FINAL_TIMING = 0.0005, 0.002, 0.5, 1.0
 SEARCH_SAMPLES, FINAL_ROUNDS = 5, 11
-KEPT_BUILDS = 256
+KEPT_BUILDS = 1024
 SMOOTHING = 0.05
 UNSAMPLED = Config.of_trace([[], []])
 
@@ -76,8 +76,7 @@ class Trials:
             )
         except Fault as fault:
             trial = self._faulted(task_id, config, fault)
-        best = self._logbook.tasks[task_id].best_seconds
-        if trial.seconds and not limits.is_clear_loser(trial.seconds, best):
+        if trial.seconds:
             self._keep(task_id, config, built)
         return self._logbook.record(trial)
 
@@ -102,17 +101,18 @@ class Trials:
         return [self._logbook.record(replace(trial, final=True)) for trial in trials]
 
     def _measure(self, stand: Stand, task_id: str, config: Config, built: Built) -> Trial:
-        start, best = time.monotonic(), self._logbook.tasks[task_id].best_seconds
+        start, notes = time.monotonic(), self._logbook.tasks[task_id]
+        fastest, _ = notes.device_bests.get(stand.device.name, (None, None))
         kernel = self._load(stand, task_id, config, built)
         glance = self._glance(kernel, task_id)
         seconds = limits.typical(glance)
-        if not limits.is_clear_loser(seconds, best) and 2 * seconds < SEARCH_TIMING:
+        if not limits.is_clear_loser(seconds, fastest) and 2 * seconds < SEARCH_TIMING:
             # The glances at a long kernel are samples already.
             samples = glance if seconds >= SAMPLE else []
             repeat = limits.rounds_to_fill(SEARCH_TIMING, seconds, 1, SEARCH_SAMPLES - len(samples))
             seconds = limits.typical(samples + self._sample(kernel, seconds, repeat))
         trial = self._trial(task_id, config, Outcome.OK, seconds, stand.device)
-        if limits.is_clear_leader(seconds, best):
+        if limits.is_clear_leader(seconds, notes.best_seconds):
             trial = self._checked(kernel, trial)
         self.pace.note(built.build_seconds, time.monotonic() - start)
         return trial
@@ -178,7 +178,7 @@ class Trials:
         return built or self._builder.kernel(self._kernels[task_id], config)
 
     def _keep(self, task_id: str, config: Config, built: Built) -> None:
-        """Saves a likely finalist from being compiled again."""
+        """Saves a finalist from being compiled again."""
         with self._kept_lock:
             self._kept[task_id, config] = built
             if len(self._kept) > KEPT_BUILDS:

@@ -4,7 +4,9 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
+import numpy as np
 import psutil
 import pytest
 
@@ -79,6 +81,22 @@ def test_this_machine_serves_and_outlives_what_clients_do_to_it(tmp_path, farm_h
         open_session(farm, "local").close()
     assert_nothing_left()
     assert sorted(path.name for path in farm_home.iterdir() if path.suffix != ".lock") == ["logs"]
+
+
+def test_bulk_data_arrives_whole_and_a_failed_upload_leaves_the_session_usable():
+    content = np.random.default_rng(0).bytes(3_500_001)
+    values = np.frombuffer(content, np.uint8)
+    with connect(Settings()) as farm, open_session(farm, "local") as opened:
+        for size in (len(content), 2_000_000):
+            opened.upload("file", content[:size])
+            assert opened.function("tvm.rpc.server.download")("file") == content[:size]
+        with pytest.raises(session.RemoteError, match="No space left"):
+            opened.upload("/dev/full", content)
+
+        tensor = opened.tensor(values)
+        opened.write(replace(tensor, offset=7), values[:100])
+        opened.write(tensor, values[:0])
+        assert opened.read(tensor).tobytes() == content[:7] + content[:100] + content[107:]
 
 
 @pytest.mark.slow
