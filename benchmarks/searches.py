@@ -5,7 +5,7 @@ import json
 import os
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,9 +14,11 @@ import numpy as np
 import onnx
 
 from farm.compiler import install, program
+from farm.compiler.program import Program
 from farm.coordinator.client import Farm, connect
+from farm.kernels.config import Config
 from farm.models.model import Model
-from farm.records import Scope, Trial
+from farm.records import ModelIdentity, Scope, Trial
 from farm.settings import load_settings
 from farm.store.database import open_store
 from farm.target import Target
@@ -35,6 +37,15 @@ small (float[1,32,12,12] data) => (float[1,64,6,6] result) {
     second = Conv <pads = [1,1,1,1], strides = [2,2]> (first, w2)
     result = Conv (second, w3)
 }"""
+
+
+class SearchBuilder(Builder):
+    """Leaves the whole model unbuilt, since `search` stops before it is needed."""
+
+    def model(
+        self, program: Program, identity: ModelIdentity, configs: Mapping[str, Config]
+    ) -> Path:
+        return Path("unbuilt.so")
 
 
 class _Enough(Exception):

@@ -11,21 +11,19 @@ import struct
 import threading
 import time
 import zlib
-from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from benchmarks.searches import SearchBuilder
 from farm.compiler import cases, machines
-from farm.compiler.program import Kernel, Program
+from farm.compiler.program import Kernel
 from farm.devices import health
 from farm.kernels.config import Config
-from farm.records import ModelIdentity
 from farm.rpc import tracker, wire
 from farm.rpc.tracker import receive_exactly
 from farm.rpc.wire import Code, Handle, Kind
-from farm.tuning.builds import Builder, Built
+from farm.tuning.builds import Built
 
 CANDIDATE = b"simulated candidate "
 LIBRARY_BYTES = 16_000
@@ -38,7 +36,7 @@ def entry(name: str, key: str = "simulated", mcpu: str = "x86-64-v3") -> dict[st
     return {"name": name, "key": key, "via": "external", "threads": 1, "target": target}
 
 
-class SimulatedBuilder(Builder):
+class SimulatedBuilder(SearchBuilder):
     """Takes compiling out of the way. There is no output to check."""
 
     def kernel(self, kernel: Kernel, config: Config) -> Built:
@@ -54,11 +52,6 @@ class SimulatedBuilder(Builder):
         machine = machines.machine_for(self.target, self.threads)
         nothing = (None,) * len(cases.arguments_of(kernel, config, machine))
         return cases.Case(nothing, nothing)
-
-    def model(
-        self, program: Program, identity: ModelIdentity, configs: Mapping[str, Config]
-    ) -> Path:
-        return Path("simulated.so")
 
 
 class SimulatedDevice:
@@ -118,7 +111,9 @@ class _Session:
         address = int.from_bytes(payload[:8], "little")
         match code:
             case Code.GET_GLOBAL_FUNCTION:
-                return wire.encode(self._keep(wire.decode(payload)[0]))
+                (name,) = wire.decode(payload)
+                # Like a stock server, it has none of farm's own functions.
+                return wire.encode(Handle(0) if name.startswith("farm.") else self._keep(name))
             case Code.ALLOCATE:
                 return wire.encode(self._keep(None))
             case Code.COPY_TO_REMOTE:

@@ -6,7 +6,7 @@ first import of the compiler, or building the whole model.
 MetaSchedule's pace depends on its batch, since its builder starts anew for each, so it runs twice.
 With farm's number of trials spread over all tasks, it gives a tuned model as farm does. With its
 default batch it is faster, but those trials reach only a few tasks. Either would take long,
-so each runs on a sample of the tasks, taken evenly from the heaviest to the lightest.
+so both run on one sample of the tasks, taken evenly from the heaviest to the lightest.
 """
 
 import argparse
@@ -15,28 +15,24 @@ import math
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 from unittest import mock
 
 from benchmarks import searches
 from benchmarks.markdown import print_table
-from farm.compiler.program import Program
 from farm.coordinator.client import Farm
-from farm.kernels.config import Config
 from farm.models.loading import load_model
 from farm.models.model import Model
-from farm.records import ModelIdentity
 from farm.tuning import cores
-from farm.tuning.builds import Builder, Built
+from farm.tuning.builds import Built
 from farm.tuning.trials import Pace
 
 DEFAULT_BATCH = 64
 Row = tuple[str, int, float]
 
 
-class SearchBuilder(Builder):
+class ClockedBuilder(searches.SearchBuilder):
     started: ClassVar[list[float]] = []
 
     def reference(self) -> Built:
@@ -45,20 +41,15 @@ class SearchBuilder(Builder):
         self.started.append(time.time())
         return built
 
-    def model(
-        self, program: Program, identity: ModelIdentity, configs: Mapping[str, Config]
-    ) -> Path:
-        return Path("unbuilt.so")
-
 
 def farm_rate(farm: Farm, model: Model, count: int) -> tuple[int, float, float]:
     """Trials, trials a minute, and the build cores that would keep the device busy."""
     with mock.patch.object(Pace, "note", autospec=True) as note:
         trials = searches.search(
-            farm, model, SearchBuilder, lambda now: now.trials >= count, compiles=True
+            farm, model, ClockedBuilder, lambda now: now.trials >= count, compiles=True
         )
     building, timing = (sum(call.args[side] for call in note.call_args_list) for side in (1, 2))
-    seconds = trials[-1].created - SearchBuilder.started[-1]
+    seconds = trials[-1].created - ClockedBuilder.started[-1]
     return len(trials), 60 * len(trials) / seconds, building / timing
 
 

@@ -17,6 +17,7 @@ import struct
 import sys
 import traceback
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -102,25 +103,30 @@ def _serve(connection: socket.socket, folder: Path) -> None:
 
     files = utils.tempdir(custom_path=str(folder / "session"))
     os.chdir(files.path)
-
-    # TVM unpacks a packet one byte at a time, but never reads past its end. So bulk data comes
-    # behind the packet, straight from the socket.
-    @tvm.register_global_func("farm.receive_memory")
-    def receive_memory(address: ctypes.c_void_p, offset: int, size: int) -> None:
-        _receive(connection, (ctypes.c_char * size).from_address((address.value or 0) + offset))
-
-    @tvm.register_global_func("farm.receive_file")
-    def receive_file(name: str, size: int) -> None:
-        # Before the file is touched, so that a full disk leaves nothing unread.
-        _receive(connection, piece := bytearray(size))
-        with Path(files.relpath(name)).open("ab") as file:
-            file.write(piece)
-
+    tvm.register_global_func("farm.receive_memory", partial(_receive_memory, connection))
+    tvm.register_global_func("farm.receive_file", partial(_receive_file, connection))
     connection.sendall(b"\1")
     server._serve_loop(connection, None, files)
 
 
+def _receive_memory(
+    connection: socket.socket, address: ctypes.c_void_p, offset: int, size: int
+) -> None:
+    _receive(connection, (ctypes.c_char * size).from_address((address.value or 0) + offset))
+
+
+def _receive_file(connection: socket.socket, name: str, size: int) -> None:
+    """Appends to it, and only after reading, so that a full disk leaves the stream in step."""
+    _receive(connection, piece := bytearray(size))
+    with Path(name).open("ab") as file:
+        file.write(piece)
+
+
 def _receive(connection: socket.socket, place: bytearray | ctypes.Array[ctypes.c_char]) -> None:
+    """The data behind a call's packet.
+
+    TVM unpacks a packet one byte at a time, which is slow, but it never reads past the end.
+    """
     if connection.recv_into(place, 0, socket.MSG_WAITALL) < len(place):
         os._exit(0)  # The client has gone.
 
