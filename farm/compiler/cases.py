@@ -39,17 +39,23 @@ class Case:
     expected: tuple[Array | None, ...]
 
 
-def arguments_of(kernel: Kernel, config: Config, machine: Machine) -> tuple[Argument, ...]:
+def plain_arguments(kernel: Kernel) -> list[Argument]:
+    """Before any weights are packed."""
     task = kernel.task
     if kernel.source:
-        return tuple(
+        return [
             Argument(shape, dtype, "input" if number < len(task.inputs) else "output")
             for number, (shape, dtype) in enumerate(Source.from_bytes(kernel.source).parameters)
-        )
+        ]
     operands = (*task.inputs, *task.tail.operands)
-    arguments = [Argument((operand.size,), operand.dtype, "input") for operand in operands]
-    arguments += [Argument((math.prod(task.shape),), "float32", "output")] * len(task.tail.outputs)
-    if packed := space.template_for(task, config, machine).packed_size(config):
+    inputs = [Argument((operand.size,), operand.dtype, "input") for operand in operands]
+    output = Argument((math.prod(task.shape),), "float32", "output")
+    return inputs + [output] * len(task.tail.outputs)
+
+
+def arguments_of(kernel: Kernel, config: Config, machine: Machine) -> tuple[Argument, ...]:
+    arguments = plain_arguments(kernel)
+    if packed := space.template_for(kernel.task, config, machine).packed_size(config):
         arguments[1] = Argument((max(RING_SIZE, packed),), "float32", "ring")
         arguments.append(Argument((1,), "int64", "cursor"))
     return tuple(arguments)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,10 +10,9 @@ from typing import TYPE_CHECKING, Any
 import tvm
 from tvm import relax
 
-from farm.compiler import codegen
+from farm.compiler import cases, codegen
 from farm.compiler.machines import machine_for
 from farm.compiler.program import Call, Program
-from farm.compiler.source import Source
 from farm.kernels import space
 from farm.kernels.config import Config
 from farm.kernels.machine import Machine
@@ -99,12 +97,7 @@ class _Main:
 
     def _emit(self, call: Call) -> None:
         task, config = call.task, self._configs[call.task.id]
-        if source := self._program.kernels[task.id].source:
-            parameters = list(Source.from_bytes(source).parameters)
-        else:
-            parameters = [((o.size,), o.dtype) for o in (*task.inputs, *task.tail.operands)]
-            parameters += [((math.prod(task.shape),), "float32")] * len(call.outputs)
-
+        parameters = cases.plain_arguments(self._program.kernels[task.id])
         template = space.template_for(task, config, self._machine)
         arguments = []
         for number, buffer in enumerate(call.inputs):
@@ -112,8 +105,8 @@ class _Main:
                 weights = self._program.constants[buffer].reshape(task.inputs[1].shape)
                 arguments.append(relax.const(template.pack(config, weights), "float32"))
             else:
-                arguments.append(self._tensor(buffer, parameters[number][0]))
-        types = [relax.TensorType(*parameter) for parameter in parameters[len(arguments) :]]
+                arguments.append(self._tensor(buffer, parameters[number].shape))
+        types = [relax.TensorType(each.shape, each.dtype) for each in parameters[len(arguments) :]]
         result = self._builder.emit(relax.call_dps_packed(function_name(task), arguments, types))
         for number, buffer in enumerate(call.outputs):
             self._tensors[buffer] = self._builder.emit(result[number]) if types[1:] else result
