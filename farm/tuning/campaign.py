@@ -10,6 +10,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import asdict
 
+from threadpoolctl import threadpool_limits
+
 from farm.coordinator.client import Farm
 from farm.devices.status import DeviceStatus
 from farm.errors import FarmError
@@ -49,6 +51,9 @@ class Campaign:
 
     def conduct(self, on_progress: Callable[[Progress], None]) -> list[TuneResult]:
         usual_interval = sys.getswitchinterval()
+        # After NumPy has worked out a kernel's expected output, idle BLAS threads would spin on
+        # a local device's cores through its next timings.
+        blas_limit = threadpool_limits(1, "blas")
         try:
             sys.setswitchinterval(SWITCH_INTERVAL)
             roster = Roster(self._farm, self._stop)
@@ -73,6 +78,7 @@ class Campaign:
         finally:
             self._stop.set()
             sys.setswitchinterval(usual_interval)
+            blas_limit.restore_original_limits()
             for run, _ in self._runs.values():
                 run.interrupt()
 

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
+from threadpoolctl import ThreadpoolController
 
 from farm.api import tuning as api
 from farm.api.tuning import tune
@@ -22,7 +23,7 @@ from farm.tuning.limits import Patience
 from farm.tuning.worker import WorkFailed
 from tests.support import networks
 from tests.support.processes_of_run import assert_none_left
-from tests.support.tuning import HERE, running_farm, stored_trials, write_settings
+from tests.support.tuning import HERE, before_call, running_farm, stored_trials, write_settings
 
 BODIES = {
     Outcome.CRASHED: "*(volatile int *)8 = 0;",
@@ -215,3 +216,16 @@ def test_an_operator_without_a_template_is_searched_in_metaschedules_space(tmp_p
     (result,) = tune(model, trials=4)
     assert (result.status, result.trials) == ("done", 4)
     assert any(t.config.template == METASCHEDULE and t.seconds for t in stored_trials(model))
+
+
+def test_numpy_keeps_no_threads_spinning_during_a_run_and_gets_them_back(model, monkeypatch):
+    blas, during = ThreadpoolController().select(user_api="blas"), []
+
+    def threads():
+        return {library["num_threads"] for library in blas.info()}
+
+    before_call(monkeypatch, Builder, "case", {1: lambda: during.append(threads())})
+    write_settings(HERE)
+    with blas.limit(limits=2):
+        tune(model, trials=1)
+        assert (during, threads()) == ([{1}], {2})
