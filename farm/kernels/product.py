@@ -178,8 +178,8 @@ def multiply(
                         if partial:
                             with e.when(chunk > 0):
                                 sums.load(partial + tile * tile_size)
-                        for offset in range(height):
-                            if announce:
+                        if announce:
+                            for offset in e.loop(height):
                                 announce(batch, row + offset, panel * tiling.width, sum(widths))
                         rows = [left(batch, row + offset) for offset in range(height)]
                         sums.accumulate(rows, chunk * tiling.chunk_depth, right + start, ahead)

@@ -44,7 +44,9 @@ def _tiles(problem: Problem, machine: Machine) -> list[Tiling]:
     """The tiles that come close to filling the registers, or to covering a small problem."""
     widest = min(KNOBS["vectors"][-1], ceil_div(problem.columns, machine.lanes))
     heights = {ceil_div(problem.rows, ceil_div(problem.rows, rows)) for rows in range(1, 15)}
-    unrolls = [unroll for unroll in (1, 2, 4) if unroll <= problem.depth][-2:]
+    # AVX-512's tiles have twice the accumulators, so four steps would only be slower to compile.
+    longest = min(problem.depth, 2 if machine.lanes == AVX512.lanes else 4)
+    unrolls = [unroll for unroll in (1, 2, 4) if unroll <= longest][-2:]
     if machine.by_lane and problem.depth_stride == 1:
         unrolls = unrolls[-1:]
     tiles = [
