@@ -80,7 +80,11 @@ class _Window(Template):
                     x = lefts[0] + number * pixels
                     edge = x * self.strides[1] - self.pads[1]
                     corner = pixel(inputs[0], self.image, batch, top, edge)
+                    start, count = e.let((batch * height + y) * width + x), len(strip.taps)
+                    ahead = e.smaller(start + width, batches * height * width - count)
                     for channel, lanes in e.vectors(channels):
+                        # A strip is stored in an order that the CPU's own prefetcher can't follow.
+                        finish.prefetch(ahead, channel * count, lanes * count)
                         sums = [
                             e.register(e.constant(self.start, lanes), lanes) for _ in strip.taps
                         ]
@@ -95,7 +99,7 @@ class _Window(Template):
                                     total.set(self._combine(e, total.value, value, weights, tap))
                         for output, total in enumerate(sums):
                             value = self._result(e, total.value, top, rows, strip, output, lanes)
-                            finish((batch * height + y) * width + x + output, channel, value, lanes)
+                            finish(start + output, channel, value, lanes)
 
     def _rows_above(self, e: Emitter, top: Index, limit: int) -> Index:
         """How many of the window's rows lie above an input row."""
