@@ -45,13 +45,13 @@ class InnerLoop:
         return int(cycles) / int(turns)
 
 
-def layer(window: int, stride: int) -> Task:
-    """192 channels in and out, with bias and ReLU."""
-    shape = (1, 30 // stride, 30 // stride, 192)
-    image = Operand.dense((1, 30, 30, 192))
-    weights = Operand.dense((192, 192, window, window), constant=True)
+def layer(window: int, stride: int, channels: int = 192, size: int = 30) -> Task:
+    """As many channels out as in, with bias and ReLU."""
+    shape = (1, size // stride, size // stride, channels)
+    image = Operand.dense((1, size, size, channels))
+    weights = Operand.dense((channels, channels, window, window), constant=True)
     geometry = {"dilations": (1, 1), "pads": (window // 2,) * 2, "strides": (stride, stride)}
-    bias = Operand(shape, (0, 0, 0, 1), 192, constant=True)
+    bias = Operand(shape, (0, 0, 0, 1), channels, constant=True)
     tail = Tail((bias,), (Step("add", ("x", "e0")), Step("max", (0.0, "s0"))), ("s1",))
     attributes = tuple(sorted({**geometry, "groups": 1}.items()))
     return Task("conv", (image, weights), shape, attributes, tail)

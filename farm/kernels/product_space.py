@@ -110,7 +110,9 @@ def features(tiling: Tiling) -> dict[str, float]:
     # What is read again, from the cache that holds it. Most of that overlaps with arithmetic.
     again = left * (tiling.panels - 1) * _miss_cost(block)
     again += weights * (tiling.block_count - 1) * _miss_cost(weights / problem.batches)
-    again += weights * (tiling.tiles - tiling.block_count) * _miss_cost(tiling.chunk_size) / 4
+    # A chunk streams from L2 almost for free. One that L2 can't hold also evicts the prefetched.
+    streaming = _miss_cost(tiling.chunk_size) / (4 if tiling.chunk_size <= L2_SIZE else 1)
+    again += weights * (tiling.tiles - tiling.block_count) * streaming
     scattered = result / L3_RATE if tiling.block_tiles * tiling.height > 64 else 0
     cold = weights / MEMORY_RATE
     if tiling.prefetch:

@@ -36,3 +36,8 @@ def test_a_config_that_cannot_be_built_does_not_fit(change):
 
 def test_winograd_does_not_fit_a_strided_layer():
     assert not space.fits(layer(3, 2), space.default_config(layer(3, 1), AVX2), AVX2)
+
+
+@pytest.mark.parametrize("size", [10, 14, 20])
+def test_the_default_cuts_a_reduction_whose_weights_overflow_l2(size):
+    assert space.default_config(layer(3, 2, channels=512, size=size), AVX512)["chunks"] > 1
