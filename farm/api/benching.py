@@ -14,6 +14,7 @@ from farm.errors import InputError
 from farm.kernels import describe, space
 from farm.kernels.config import Config
 from farm.models.model import Array
+from farm.models.sources import ModelSource
 from farm.rpc.vm import RemoteModel
 from farm.settings import Settings
 from farm.shipping import timing
@@ -66,7 +67,7 @@ class BenchResult:
 
 
 def bench(
-    model: str | Path,
+    model: ModelSource,
     *,
     key: str | None = None,
     device_class: str | None = None,

@@ -9,6 +9,7 @@ from farm.agent.runtime import build_runtime
 from farm.api.classes import current_settings, known_class
 from farm.api.plan import Progress, Shapes, builder_for, make_plan, off_device_cores, prepare
 from farm.models.model import Array
+from farm.models.sources import ModelSource
 from farm.shipping import files
 from farm.shipping.bundle import write_bundle
 from farm.shipping.manifest import write_manifest
@@ -34,7 +35,7 @@ class BuildResult:
 
 
 def build(
-    model: str | Path,
+    model: ModelSource,
     output: str | Path,
     *,
     key: str | None = None,

@@ -4,7 +4,6 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 from farm.compiler import accuracy, install, interpret, machines
 from farm.compiler.program import Program, lower
@@ -13,6 +12,7 @@ from farm.kernels import space
 from farm.kernels.config import Config
 from farm.models.loading import load_model, model_file
 from farm.models.model import Array, Model
+from farm.models.sources import ModelSource
 from farm.records import Scope
 from farm.rpc.session import RpcError
 from farm.rpc.vm import RemoteModel
@@ -49,7 +49,7 @@ class Plan:
 
 
 def prepare(
-    source: str | Path,
+    source: ModelSource,
     shapes: Shapes | None,
     inputs: Mapping[str, Array] | None,
     random_weights: bool,
@@ -57,9 +57,9 @@ def prepare(
 ) -> tuple[Model, Program]:
     """With `check`, also compares the imported model with ONNX Runtime, on the host."""
     install.check_install()
-    model_file(str(source), random_weights)  # A download needn't keep a local device waiting.
+    model_file(source, random_weights)  # A download needn't keep a local device waiting.
     with cores.working():
-        model = load_model(str(source), shapes, inputs, random_weights)
+        model = load_model(source, shapes, inputs, random_weights)
         program = lower(model)
         if check:
             interpret.check_import(model, program)
@@ -129,7 +129,7 @@ def builder_for(plan: Plan, settings: Settings) -> Iterator[Builder]:
         except WorkFailed as failure:
             raise FarmError(
                 f"Can't compile {plan.model.identity.name} for {target.mtriple}, {target.mcpu}: "
-                f"{failure}. Check the device's target in the settings."
+                f"{failure}"
             ) from None
 
 
@@ -145,11 +145,10 @@ def device_errors(device: str) -> Iterator[None]:
 
 def verify(remote: RemoteModel, model: Model, device: str) -> tuple[tuple[Array, ...], float]:
     """The outputs for the sample inputs and their error, unless they are wrong."""
-    outputs = remote.run(model.sample_inputs)
-    error = max(map(accuracy.relative_error, outputs, model.reference_outputs))
-    if not error <= accuracy.MODEL_LIMIT:
+    agreement = accuracy.check_model(model, remote.run)
+    if agreement.problem:
         raise FarmError(
-            f"On {device}, the output differs from ONNX Runtime's by {error:.2g} of its range, and "
-            f"the limit is {accuracy.MODEL_LIMIT:g}. `farm tune` checks each kernel on the device."
+            f"On {device}, the model {agreement.problem}. "
+            "`farm tune` checks each kernel on the device."
         )
-    return outputs, error
+    return remote.run(model.sample_inputs), agreement.error

@@ -10,6 +10,7 @@ from farm.api.plan import Shapes
 from farm.coordinator.client import connect
 from farm.errors import InputError
 from farm.models.model import Array, Model
+from farm.models.sources import ModelSource
 from farm.rpc.vm import RemoteModel
 from farm.shipping import files
 from farm.shipping.images import Preprocessing
@@ -41,7 +42,7 @@ class RunResult:
 
 
 def run(
-    model: str | Path,
+    model: ModelSource,
     *,
     key: str | None = None,
     device_class: str | None = None,

@@ -10,6 +10,7 @@ from farm.api.plan import Plan, Shapes, make_plan, off_device_cores, prepare
 from farm.compiler.program import Kernel
 from farm.kernels import describe
 from farm.models.model import Array
+from farm.models.sources import ModelSource
 from farm.store.database import Store, open_store
 
 
@@ -41,7 +42,7 @@ class TaskList:
 
 
 def tasks(
-    model: str | Path,
+    model: ModelSource,
     *,
     key: str | None = None,
     device_class: str | None = None,

@@ -1,7 +1,6 @@
 """Tuning a model on the farm."""
 
 import contextlib
-import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from time import monotonic
@@ -13,12 +12,13 @@ from farm.tuning.progress import Phase, Progress, TuneResult
 
 if TYPE_CHECKING:
     from farm.models.model import Array
+    from farm.models.sources import ModelSource
 
 __all__ = ["Progress", "TuneResult", "tune"]
 
 
 def tune(
-    model: str | Path,
+    model: "ModelSource",
     *,
     keys: Sequence[str] = (),
     trials: int | None = None,
@@ -83,7 +83,7 @@ def tune(
         from farm.tuning.searching import Budget
 
         with cores.working():
-            loaded = load_model(os.fspath(model), shapes or {}, inputs or {}, random_weights)
+            loaded = load_model(model, shapes or {}, inputs or {}, random_weights)
             report(Progress(loaded.identity.name, Phase.PREPARING, notices=loaded.notices))
             lowered = program.lower(loaded)
             interpret.check_import(loaded, lowered)

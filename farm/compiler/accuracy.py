@@ -1,14 +1,40 @@
 """How close an answer must be."""
 
+from __future__ import annotations
+
 import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from farm.kernels.strides import Array
 
+if TYPE_CHECKING:
+    from farm.models.model import Model
+
 MODEL_LIMIT = 1e-4
 # Tighter, since the errors of a model's kernels add up.
 KERNEL_LIMIT = 4e-5
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """How an answer compares with the right one. A `problem` reads on from "the model"."""
+
+    error: float
+    problem: str | None = None
+
+
+def check_model(model: Model, run: Callable[[Sequence[Array]], Sequence[Array]]) -> Agreement:
+    """Judges what `run` makes of the model's samples."""
+    return compare(run(model.sample_inputs), model.reference_outputs, MODEL_LIMIT)
+
+
+def compare(actual: Sequence[Array], expected: Sequence[Array], limit: float) -> Agreement:
+    error = max(map(relative_error, actual, expected)) if len(actual) == len(expected) else math.inf
+    return Agreement(error, None if error <= limit else f"is off by {error:.2g} of its range")
 
 
 def relative_error(actual: Array, expected: Array) -> float:

@@ -1,12 +1,14 @@
 """A candidate's arguments, and data to check it with."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
 
 import numpy as np
 
+from farm.compiler import accuracy
 from farm.compiler.program import Kernel
 from farm.compiler.source import Source
 from farm.kernels import reference, space
@@ -37,6 +39,10 @@ class Case:
 
     contents: tuple[Array | None, ...]
     expected: tuple[Array | None, ...]
+
+    def check(self, outputs: Sequence[Array]) -> accuracy.Agreement:
+        expected = [array for array in self.expected if array is not None]
+        return accuracy.compare(outputs, expected, accuracy.KERNEL_LIMIT)
 
 
 def plain_arguments(kernel: Kernel) -> list[Argument]:

@@ -12,16 +12,17 @@ from farm.models import shapes as shaping
 from farm.models.model import Array, Model, TensorSpec
 from farm.models.network import Network
 from farm.models.shapes import DeclaredInput, Shape
+from farm.models.sources import ModelSource
 from farm.records import ModelIdentity
 
 
-def model_file(source: str, random_weights: bool = False) -> Path:
+def model_file(source: ModelSource, random_weights: bool = False) -> Path:
     """The ONNX file, fetched or generated into the cache if need be."""
     return sources.locate(source, random_weights).path
 
 
 def load_model(
-    source: str,
+    source: ModelSource,
     shapes: Mapping[str, Shape] | None = None,
     inputs: Mapping[str, Array] | None = None,
     random_weights: bool = False,

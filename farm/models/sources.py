@@ -1,6 +1,7 @@
 """Finds the file that a model argument means."""
 
 import difflib
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -9,6 +10,8 @@ from urllib.parse import unquote, urlsplit
 from farm.errors import InputError
 from farm.models import downloads, reading
 from farm.models.builtin import BUILT_INS, built_in_file
+
+ModelSource = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -25,8 +28,14 @@ class Source:
     default_sizes: Mapping[str, int] = field(default_factory=dict)
 
 
-def locate(source: str, random_weights: bool = False) -> Source:
+def locate(source: ModelSource, random_weights: bool = False) -> Source:
     """Downloads or generates the file if it isn't in the cache."""
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(
+            f"A model is given by its name, file or address, not as a {type(source).__name__}. "
+            "Save it with onnx.save, and give the path."
+        )
+    source = os.fspath(source)
     name = source.strip().lower()
     if built_in := BUILT_INS.get(name):
         random_weights = random_weights or built_in.pretrained is None

@@ -1,11 +1,9 @@
 """Chooses the selection that a run leaves, and records the whole model's timing."""
 
 import functools
-import math
 from collections.abc import Mapping
 from pathlib import Path
 
-from farm.compiler import accuracy
 from farm.compiler.program import Program
 from farm.errors import FarmError
 from farm.kernels.config import Config
@@ -87,14 +85,14 @@ class Closing:
         showings = {name: comparison.showings[path] for name, path in self._libraries.items()}
         for name, showing in showings.items():
             if not showing.is_right:
-                self.notices.append(f"With the {name} configs the model {_wrong(showing.error)}.")
+                self.notices.append(f"With the {name} configs the model {showing.problem}.")
         spared = keep and INCUMBENT in showings and showings[INCUMBENT].is_right
         winner = INCUMBENT if spared else verdict.champion(showings)
         if winner is None:
-            error = min(showing.error for showing in showings.values())
+            closest = min(showings.values(), key=lambda showing: showing.error)
             raise FarmError(
-                f"on {comparison.device.name} the model {_wrong(error)}, with any configs. "
-                "If random inputs don't suit it, give real ones with --input."
+                f"on {comparison.device.name}, with any configs, the model {closest.problem}. "
+                "That is a fault in farm or in the device, not in the model."
             )
         best, device = showings[winner], comparison.device
         default_ms = showings[DEFAULT].latency_ms
@@ -130,12 +128,3 @@ class Closing:
             raise FarmError(f"with its default configs the model {what}. The trials are kept.")
         self._libraries.pop(name, None)
         self.notices.append(f"With the {name} configs the model {what}.")
-
-
-def _wrong(error: float) -> str:
-    if math.isinf(error):
-        return "gives other shapes or NaNs than ONNX Runtime"
-    return (
-        f"differs from ONNX Runtime by {error:.2g} of its output's range, "
-        f"more than the {accuracy.MODEL_LIMIT:g} allowed"
-    )

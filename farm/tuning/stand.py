@@ -98,16 +98,14 @@ class LoadedKernel:
                 session.fill(buffer, _poison(buffer.dtype))
         return buffers
 
-    def error(self, case: Case, timeout: float) -> float:
-        """The largest error of the outputs, relative to their range."""
+    def check(self, case: Case, timeout: float) -> accuracy.Agreement:
         session, buffers = self.stand.session, self.prepare(case)
         with self.stand.running(self.subject):
             self.module.function(ENTRY)(*buffers, timeout=timeout)
-        errors = [0.0]
+        outputs = []
         for buffer, content, expected in zip(buffers, case.contents, case.expected, strict=True):
             if expected is not None:
-                actual = session.read(buffer).reshape(expected.shape)
-                errors.append(accuracy.relative_error(actual, expected))
+                outputs.append(session.read(buffer).reshape(expected.shape))
             elif (
                 content is not None
                 and not self.has_own_inputs
@@ -115,7 +113,7 @@ class LoadedKernel:
             ):
                 # An index that suits this kernel may be out of the next one's range.
                 session.fill(buffer, _ordinary_values(buffer.dtype))
-        return max(errors)
+        return case.check(outputs)
 
 
 @contextlib.contextmanager

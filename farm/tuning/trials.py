@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from farm.compiler import accuracy
 from farm.compiler.program import Kernel
 from farm.devices.status import DeviceStatus
 from farm.kernels.config import Config
@@ -159,10 +158,10 @@ class Trials:
     def _checked(self, kernel: LoadedKernel, trial: Trial) -> Trial:
         if trial.config not in self._logbook.tasks[trial.task_id].verified:
             case = self._builder.case(self._kernels[trial.task_id], trial.config)
-            error = kernel.error(case, self._builder.patience.for_kernel(1, trial.seconds, 0))
-            if not error <= accuracy.KERNEL_LIMIT:
+            timeout = self._builder.patience.for_kernel(1, trial.seconds, 0)
+            if problem := kernel.check(case, timeout).problem:
                 kernel.stand.spoilt = True
-                text = f"wrong output: off by {error:.2g} of its range"
+                text = f"wrong output: the kernel {problem}"
                 return replace(trial, outcome=Outcome.WRONG, seconds=None, checked=True, error=text)
         return replace(trial, checked=True)
 

@@ -1,6 +1,6 @@
 """The whole model has the last word: selections are checked and timed in turn on one device."""
 
-import math
+import functools
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -28,6 +28,7 @@ class Showing:
 
     error: float
     samples_ms: tuple[float, ...]
+    problem: str | None = None
 
     @property
     def latency_ms(self) -> float:
@@ -35,7 +36,7 @@ class Showing:
 
     @property
     def is_right(self) -> bool:
-        return self.error <= accuracy.MODEL_LIMIT
+        return self.problem is None
 
     def beats(self, other: "Showing") -> bool:
         ratios = [
@@ -71,13 +72,14 @@ def compare(
     session = stand.session
     stand.spoilt = True  # Only the session's end frees the weights.
     names = {library: session.upload_library(library) for library in libraries}
-    remote, errors, guesses = {}, {}, {}
+    remote, checks, guesses = {}, {}, {}
     for library, name in names.items():
         with stand.running(library):
             remote[library] = RemoteModel(
                 session, session.load_library(name, library.stat().st_size)
             )
-            errors[library] = _error(remote[library], model, pass_timeout)
+            run = functools.partial(remote[library].run, timeout=pass_timeout)
+            checks[library] = accuracy.check_model(model, run)
             (guesses[library],) = remote[library].time(timeout=2 * pass_timeout)
     yardstick = stand.load(reference)
 
@@ -93,14 +95,7 @@ def compare(
             with stand.running(library):
                 samples[library] += remote[library].time(number=number, timeout=timeout)
     showings = {
-        library: Showing(errors[library], tuple(1e3 * seconds for seconds in samples[library]))
-        for library in libraries
+        library: Showing(check.error, tuple(1e3 * s for s in samples[library]), check.problem)
+        for library, check in checks.items()
     }
     return Comparison(showings, 1e3 * min(reference_samples), stand.device)
-
-
-def _error(remote: RemoteModel, model: Model, timeout: float) -> float:
-    outputs = remote.run(model.sample_inputs, timeout)
-    if len(outputs) != len(model.reference_outputs):
-        return math.inf
-    return max(map(accuracy.relative_error, outputs, model.reference_outputs))

@@ -1,6 +1,5 @@
 """`run` and `bench`, on real devices behind the real tracker."""
 
-import dataclasses
 import json
 from pathlib import Path
 
@@ -9,8 +8,8 @@ import pytest
 from PIL import Image
 
 import farm
-from farm.api import plan
 from farm.coordinator.client import connect
+from farm.rpc.vm import RemoteModel
 from farm.settings import load_settings
 from tests.support import farms, networks
 
@@ -85,15 +84,9 @@ def test_arrays_go_in_and_out_by_name_on_the_running_coordinators_devices(cli):
 
 
 def test_an_answer_that_differs_from_onnx_runtimes_is_not_given(monkeypatch):
-    prepare = plan.prepare
-
-    def with_another_reference(*arguments):
-        model, program = prepare(*arguments)
-        shifted = (model.reference_outputs[0] + 0.01,)
-        return dataclasses.replace(model, reference_outputs=shifted), program
-
-    monkeypatch.setattr(plan, "prepare", with_another_reference)
-    with pytest.raises(farm.FarmError, match="On here, the output differs"):
+    run = RemoteModel.run
+    monkeypatch.setattr(RemoteModel, "run", lambda *given: (run(*given)[0] + 0.01,))
+    with pytest.raises(farm.FarmError, match="On here, the model is off by"):
         farm.run(networks.save("m.onnx", CLASSIFIER), output="y.npy")
     assert not Path("y.npy").exists()
 

@@ -71,8 +71,8 @@ def test_finals_are_not_repeated_without_a_newcomer():
         (Showing(0, (10, 10, 10)), "old"),
         (Showing(0, (9.99, 9.99, 9.99)), "old"),
         (Showing(0, (1, 11, 11)), "old"),
-        (Showing(2e-4, (1, 1, 1)), "old"),
-        (Showing(math.nan, (1, 1, 1)), "old"),
+        (Showing(2e-4, (1, 1, 1), "is off"), "old"),
+        (Showing(math.nan, (1, 1, 1), "gives NaN"), "old"),
     ],
 )
 def test_old_configs_stay_unless_the_new_are_right_and_faster(new, expected):
@@ -80,7 +80,7 @@ def test_old_configs_stay_unless_the_new_are_right_and_faster(new, expected):
 
 
 def test_a_wrong_incumbent_yields_to_a_slower_selection():
-    wrong, slow = Showing(1.0, (1,)), Showing(0, (5,))
+    wrong, slow = Showing(1.0, (1,), "is off"), Showing(0, (5,))
     assert verdict.champion({"old": wrong, "new": slow}) == "new"
     assert verdict.champion({"old": wrong}) is None
 

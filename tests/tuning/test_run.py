@@ -162,7 +162,7 @@ def test_the_whole_model_has_the_last_word(model, monkeypatch):
 
     with running_farm(HERE):
         first = judged_as(verdict.Showing(0.0, (3.0, 3.0, 3.0)))
-        assert judged_as(verdict.Showing(0.1, (1.0, 1.0, 1.0))).id == first.id
+        assert judged_as(verdict.Showing(0.1, (1.0, 1.0, 1.0), "is off")).id == first.id
 
 
 @pytest.mark.slow
