@@ -11,3 +11,7 @@ class InputError(FarmError):
     """A model, file, flag or setting can't be used."""
 
     exit_status = 2
+
+
+class DiskFull(FarmError):
+    """A folder on this machine has no room. No model, config or device is to blame."""

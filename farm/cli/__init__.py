@@ -5,6 +5,7 @@ import sys
 
 import typer
 
+from farm import disk
 from farm.errors import FarmError
 
 # Each is a module here with a function `command`, or a Typer `app` of subcommands. They import
@@ -49,5 +50,5 @@ def main() -> None:
         print(f"farm: {error}", file=sys.stderr)
         sys.exit(error.exit_status)
     except OSError as error:
-        print(f"farm: {error}", file=sys.stderr)
+        print(f"farm: {disk.explain(error)}", file=sys.stderr)
         sys.exit(1)

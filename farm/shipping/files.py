@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import tempfile
 import zipfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from farm import disk
 from farm.errors import InputError
 from farm.models.model import Array
 
@@ -49,10 +49,9 @@ def check_folder(folder: Path) -> None:
 @contextlib.contextmanager
 def staged(folder: Path) -> Iterator[Path]:
     """A scratch folder whose files move to the same places under `folder` once all are written."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".farm-") as scratch:
-        yield Path(scratch)
-        for file in [path for path in Path(scratch).rglob("*") if path.is_file()]:
+    with disk.scratch(folder, ".farm-") as scratch:
+        yield scratch
+        for file in [path for path in scratch.rglob("*") if path.is_file()]:
             place = folder / file.relative_to(scratch)
             place.parent.mkdir(parents=True, exist_ok=True)
             file.replace(place)

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
+from farm import disk
 from farm.errors import FarmError, InputError
 from farm.tuning import cores
 from farm.tuning.pool import Pool
@@ -117,7 +118,7 @@ class _Work:
             if found != self.versions[package]:
                 return _mismatch("a build worker", package, found, self.versions[package])
         try:
-            with cores.working():
+            with disk.writing_to(disk.temporary_folder()), cores.working():
                 return self.function(*self.arguments)
         except (FarmError, OSError, MemoryError, ImportError):
             raise

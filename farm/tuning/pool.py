@@ -1,8 +1,10 @@
 """Long-lived build workers on this machine."""
 
 import contextlib
+import io
 import os
 import pickle
+import re
 import shutil
 import signal
 import socket
@@ -13,6 +15,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, Self, TypeVar
 
+from farm import disk
 from farm.errors import FarmError
 from farm.tuning import cores
 from farm.tuning.background import Stopped
@@ -61,7 +64,7 @@ class LocalPool:
         self, function: Callable[..., T], *arguments: Any, timeout: float, retire: bool = False
     ) -> T:
         """`retire` ends the worker afterwards, which returns its memory."""
-        with self._slots, cores.working(self._closed):
+        with self._slots, disk.writing_to(disk.temporary_folder()), cores.working(self._closed):
             for _ in range(ATTEMPTS):
                 worker = self._take_worker()
                 try:
@@ -70,6 +73,7 @@ class LocalPool:
                     worker.kill()
                     raise WorkFailed(f"compiling took more than {timeout:.0f} s") from None
                 except _LOST:
+                    last_words = worker.last_words()
                     worker.close()
                     self._dismiss_idle()  # They may have died with it.
                     continue
@@ -81,9 +85,10 @@ class LocalPool:
                 if isinstance(reply, Exception):
                     raise reply
                 return reply
-        if self._closed.is_set():
-            raise Stopped
-        raise WorkFailed(f"the compiler crashed or ran out of memory, {ATTEMPTS} times")
+            if self._closed.is_set():
+                raise Stopped
+            crash = f"the compiler crashed or ran out of memory, {ATTEMPTS} times"
+            raise WorkFailed(f"{crash}: {last_words}" if last_words else crash)
 
     def close(self) -> None:
         with self._lock:
@@ -106,12 +111,15 @@ class LocalPool:
                     return self._idle.pop()
                 parent = self._parent
                 ours, theirs = socket.socketpair()
+                # The worker's standard error. In memory, so that it can tell of a full disk.
+                log = io.FileIO(os.memfd_create("farm-worker"), "r+")
                 with theirs, contextlib.suppress(OSError):
-                    socket.send_fds(self._control, [b"+"], [theirs.fileno()])
+                    socket.send_fds(self._control, [b"+"], [theirs.fileno(), log.fileno()])
             try:
-                return _Worker(ours)
+                return _Worker(ours, log)
             except _LOST:
                 ours.close()
+                log.close()
                 with self._lock:
                     if parent is self._parent and not self._closed.is_set():
                         self._end_parent()
@@ -120,7 +128,8 @@ class LocalPool:
 
     def _start_parent(self) -> None:
         # Killed workers can't remove their files, and a model's are as large as its weights.
-        self._scratch = tempfile.mkdtemp(prefix="farm-workers-")
+        with disk.writing_to(disk.temporary_folder()):
+            self._scratch = tempfile.mkdtemp(prefix="farm-workers-")
         # Threads don't survive a fork, and each worker is to fill one core.
         settings = {"OPENBLAS_NUM_THREADS": "1", "TVM_NUM_THREADS": "1", "TMPDIR": self._scratch}
         self._control, theirs = socket.socketpair()
@@ -142,23 +151,34 @@ class LocalPool:
         shutil.rmtree(self._scratch, ignore_errors=True)
 
 
+_ERROR = re.compile(r"error|fatal|what\(\)|assert|segfault", re.IGNORECASE)
 _LOST = (OSError, EOFError, pickle.UnpicklingError)
 
 
 class _Worker:
-    def __init__(self, connection: socket.socket) -> None:
-        self._connection = connection
+    def __init__(self, connection: socket.socket, log: io.FileIO) -> None:
+        self._connection, self._log = connection, log
         self._stream = connection.makefile("rwb")
         connection.settimeout(START_TIMEOUT)
         self._pid: int = pickle.load(self._stream)
 
     def call(self, function: Callable[..., Any], arguments: Sequence[Any], timeout: float) -> Any:
+        self._log.seek(0)
+        self._log.truncate()
         self._connection.settimeout(timeout)
         pickle.dump((function, arguments), self._stream, pickle.HIGHEST_PROTOCOL)
         self._stream.flush()
         return pickle.load(self._stream)
 
+    def last_words(self) -> str:
+        """The last error that this call printed, which is all that LLVM leaves when it aborts."""
+        self._log.seek(0)
+        lines = self._log.readall().decode(errors="replace").splitlines()
+        errors = [line for line in lines if _ERROR.search(line) and "Warning:" not in line]
+        return errors[-1].strip()[:300] if errors else ""
+
     def close(self) -> None:
+        self._log.close()
         with contextlib.suppress(OSError):
             self._stream.close()
         self._connection.close()

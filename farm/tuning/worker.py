@@ -7,13 +7,15 @@ parent that is killed.
 import contextlib
 import gc
 import importlib
+import io
 import os
 import pickle
 import shutil
 import signal
 import socket
+import tempfile
 
-from farm.errors import FarmError
+from farm.errors import DiskFull, FarmError
 
 
 class WorkFailed(Exception):
@@ -34,6 +36,8 @@ def serve(connection: socket.socket) -> None:
             function, arguments = pickle.load(stream)
             try:
                 reply = function(*arguments)
+            except DiskFull as error:
+                reply = error
             except (FarmError, OSError, MemoryError, ImportError) as error:
                 # The host's trouble, which says nothing of what was being built.
                 reply = FarmError(str(error) or describe(error))
@@ -42,19 +46,24 @@ def serve(connection: socket.socket) -> None:
 
 
 def main(control: socket.socket, scratch: str, modules: list[str]) -> None:
+    tempfile.tempdir = scratch  # If that is full, Python would pick a folder that nobody cleans.
     try:
         for module in modules:
             with contextlib.suppress(ImportError):  # The worker that needs it will say so.
                 importlib.import_module(module)
         gc.freeze()  # Or each worker's collector walks, and so copies, all that was imported.
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # Leaves no zombies.
-        while descriptors := socket.recv_fds(control, 1, 1)[1]:
-            with socket.socket(fileno=descriptors[0]) as connection:
+        while descriptors := socket.recv_fds(control, 1, 2)[1]:
+            with (
+                socket.socket(fileno=descriptors[0]) as connection,
+                io.FileIO(descriptors[1], "w") as log,
+            ):
                 if os.fork():
                     continue
                 try:
                     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                     control.close()
+                    os.dup2(log.fileno(), 2)
                     serve(connection)
                 finally:
                     os._exit(0)

@@ -69,3 +69,18 @@ def test_busy_workers_die_with_their_killed_owner(tmp_path):
         owner.kill()
     assert_none_left()
     assert not list(Path(os.environ["TMPDIR"]).glob("farm-workers-*"))
+
+
+def test_a_crash_is_told_by_its_error_and_warnings_go_nowhere(pool, capfd):
+    warning = b"[12:00:00] llvm_instance.cc:1: Warning: some error may follow\n"
+    assert pool.call(os.write, 2, warning, timeout=60) == len(warning)
+    words = b"LLVM ERROR: Cannot select\n" + warning
+    with pytest.raises(WorkFailed, match=r"crashed.*: LLVM ERROR: Cannot select$"):
+        pool.call(exec, f"import os; os.write(2, {words!r}); os._exit(1)", timeout=60)
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_crash_for_want_of_room_is_the_hosts_fault(pool):
+    words = b"LLVM ERROR: IO failure on output stream: No space left on device\n"
+    with pytest.raises(FarmError, match="is full"):
+        pool.call(exec, f"import os; os.write(2, {words!r}); os._exit(1)", timeout=60)
