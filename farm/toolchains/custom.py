@@ -5,7 +5,7 @@ from pathlib import Path
 
 from farm.errors import FarmError
 from farm.target import Target
-from farm.toolchains.toolchain import Toolchain
+from farm.toolchains.toolchain import ANDROID_PAGES, Toolchain
 
 
 def custom_toolchain(target: Target, command: tuple[str, ...]) -> Toolchain:
@@ -14,11 +14,12 @@ def custom_toolchain(target: Target, command: tuple[str, ...]) -> Toolchain:
         raise FarmError(f"The toolchain {command[0]} was not found. Install it or give its path.")
     program = Path(found).absolute()
     cxx = (str(program), *command[1:])
+    pages = (ANDROID_PAGES,) if target.is_android else ()
     return Toolchain(
         name=f"{program.name} (changed at {program.stat().st_mtime:.0f})",
         target=target,
         cxx=cxx,
-        linker=(*cxx, "-shared", "-static-libstdc++"),
+        linker=(*cxx, "-shared", "-static-libstdc++", *pages),
         libraries=("-lm",),
-        program_flags=("-static-libstdc++",) + (() if target.is_android else ("-pthread",)),
+        program_flags=("-static-libstdc++", ANDROID_PAGES if target.is_android else "-pthread"),
     )

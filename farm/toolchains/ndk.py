@@ -8,7 +8,7 @@ from pathlib import Path
 from farm.errors import FarmError
 from farm.target import Target
 from farm.toolchains.elf import cpu_family
-from farm.toolchains.toolchain import Toolchain
+from farm.toolchains.toolchain import ANDROID_PAGES, Toolchain
 
 # The first release whose libc++ is as new as its Clang; TVM's runtime is C++20.
 OLDEST_RELEASE = 26
@@ -36,15 +36,14 @@ def ndk_toolchain(target: Target, configured: Path | None) -> Toolchain:
     if cpu_family(target) not in _CLANG_TARGETS:
         raise FarmError(f"farm can't build for {target.mtriple}. Check the device's `target`.")
     cxx = (str(compilers[0]), f"--target={_CLANG_TARGETS[cpu_family(target)]}{API_LEVEL}")
-    pages = "-Wl,-z,max-page-size=16384"  # Phones with 16 KB pages load nothing less aligned.
     return Toolchain(
         name=f"NDK {'.'.join(map(str, version))}",
         target=target,
         cxx=cxx,
         # Kernels use no C++ library, and a phone has no libc++_shared.so outside an app.
-        linker=(*cxx, "-shared", "-nostdlib++", pages),
+        linker=(*cxx, "-shared", "-nostdlib++", ANDROID_PAGES),
         libraries=("-lm",),
-        program_flags=("-static-libstdc++", pages),
+        program_flags=("-static-libstdc++", ANDROID_PAGES),
     )
 
 

@@ -3,13 +3,17 @@
 import os
 import subprocess
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
+from farm import disk
 from farm.errors import FarmError
 from farm.target import Target
 from farm.toolchains.elf import check_machine
 
+# Phones with 16 KB pages load nothing that is less aligned.
+ANDROID_PAGES = "-Wl,-z,max-page-size=16384"
 _LINK_SECONDS = 600
 
 
@@ -33,10 +37,16 @@ class Toolchain:
         # Android's loader tells libraries apart by SONAME.
         soname = [f"-Wl,-soname,{output.name}"] if self.target.is_android else []
         inputs = [str(Path(path).absolute()) for path in objects]
-        self.run(
-            [*self.linker, *soname, "-o", str(output), *inputs, *self.libraries], _LINK_SECONDS
-        )
-        check_machine(output, self.target)
+        command = [*self.linker, *soname, "-o", str(output), *inputs, *self.libraries]
+        # A linker that runs out of room dies of SIGBUS, and may take its output with it.
+        size = sum(path.stat().st_size for path in objects if path.exists())
+        with disk.writing_to(output.parent, size):
+            self.run(command, _LINK_SECONDS)
+            check_machine(output, self.target)
+
+    def compiling(self) -> AbstractContextManager["Toolchain"]:
+        """Gives the toolchain to compile C++ with. Zig's first verifies its own cache."""
+        return nullcontext(self)
 
     def run(self, command: Sequence[str], seconds: float) -> None:
         try:
@@ -47,7 +57,11 @@ class Toolchain:
                 text=True,
                 errors="replace",
                 timeout=seconds,
-                env={**dict(self.environment), **os.environ},
+                env={
+                    **os.environ,
+                    **dict(self.environment),
+                    "TMPDIR": str(disk.temporary_folder()),
+                },
             )
         except OSError as error:
             raise FarmError(f"Can't run {command[0]}: {error.strerror}.") from None
