@@ -8,9 +8,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
-from farm import paths
+from farm import cache, disk, paths
 from farm.errors import FarmError
 from farm.toolchains import Toolchain
 from farm.toolchains.elf import check_machine
@@ -23,6 +21,8 @@ _EXPORTS = _SOURCE / "runtime.map"
 _RUNTIME_UNITS = ("ffi.cc", "runtime.cc")
 _AGENT_UNITS = (*_RUNTIME_UNITS, "rpc.cc", "session.cc", "main.cc")
 _STEP_SECONDS = 3600
+# More than any one step writes.
+_ROOM_BYTES = 16 << 20
 
 # What any C++ that includes the runtime's headers needs.
 HEADER_FLAGS = ("-std=c++20", "-DTVM_FFI_CMAKE_LITTLE_ENDIAN=1")
@@ -80,7 +80,7 @@ def _build(
         / _digest(*(path.name for path in objects.values()), *flags, _EXPORTS.read_text())
         / name
     )
-    if output.exists():
+    if cache.is_intact(output):
         return output
 
     def report(step: str) -> None:
@@ -88,18 +88,14 @@ def _build(
             what = "the agent" if name == "agent" else "TVM's runtime"
             progress(f"building {what} for {toolchain.target.mtriple}, once: {step}")
 
-    output.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        report("starting")
-        with FileLock(folder / "lock", timeout=2 * _STEP_SECONDS):
-            if not output.exists():
-                for abandoned in list(folder.rglob("partial-*")):
-                    abandoned.unlink(missing_ok=True)
-                _compile_missing(objects, toolchain, report)
+    report("starting")
+    with cache.locked(folder):
+        if not cache.is_intact(output):
+            cache.remove_abandoned(folder, cache.BUILDING)
+            with toolchain.compiling() as compiler:
+                _compile_missing(objects, compiler, report)
                 report("linking")
-                _produce(output, [*map(str, objects.values()), *flags], toolchain)
-    except Timeout:
-        raise FarmError(f"Another build has held {folder / 'lock'} for hours. End it.") from None
+                _produce(output, [*map(str, objects.values()), *flags], compiler)
     return output
 
 
@@ -112,7 +108,7 @@ def _compile_missing(objects: dict[str, Path], toolchain: Toolchain, report: Pro
         jobs = [
             pool.submit(_produce, path, [*flags, str(_SOURCE / unit)], toolchain)
             for unit, path in objects.items()
-            if not path.exists()
+            if not cache.is_intact(path)
         ]
         if jobs:
             report(f"compiled 0 of {len(jobs)} parts")
@@ -122,13 +118,12 @@ def _compile_missing(objects: dict[str, Path], toolchain: Toolchain, report: Pro
 
 
 def _produce(output: Path, arguments: Sequence[str], toolchain: Toolchain) -> None:
-    partial = output.with_name(f"partial-{os.getpid()}-{output.name}")
-    try:
-        toolchain.run([*toolchain.cxx, *arguments, "-o", str(partial)], _STEP_SECONDS)
-        check_machine(partial, toolchain.target)
-        partial.replace(output)
-    finally:
-        partial.unlink(missing_ok=True)
+    def make(path: Path) -> None:
+        with disk.writing_to(path.parent, _ROOM_BYTES):
+            toolchain.run([*toolchain.cxx, *arguments, "-o", str(path)], _STEP_SECONDS)
+            check_machine(path, toolchain.target)
+
+    cache.cached_file(output, make)
 
 
 def _package(name: str) -> Path:

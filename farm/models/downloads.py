@@ -2,25 +2,23 @@
 
 import hashlib
 import http.client
+import json
 import re
-import shutil
-import tempfile
 import urllib.error
 import urllib.request
 from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import quote, urljoin, urlsplit
 
-from filelock import FileLock
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
+from safetensors import safe_open
 
-from farm import paths
+from farm import cache, disk, paths
 from farm.errors import FarmError, InputError
 from farm.models import reading
 
 _SILENCE_SECONDS = 30
-_OTHER_PROCESS_SECONDS = 3600
 _HUB_ADDRESS = re.compile(r"hf://([\w.-]+/[\w.-]+)(?:@([^/]+))?/(.+)", re.IGNORECASE)
 
 
@@ -33,34 +31,44 @@ def fetch_model(address: str) -> Path:
         for location in reading.external_locations(proto, _label(address)):
             _download(_beside(address, location), folder / location, reading.MAX_EXTERNAL_BYTES)
 
-    return cached_folder(_cache_folder(address), fill) / "model.onnx"
+    return fetched(_cache_folder(address) / "model.onnx", fill, reading.read_network)
 
 
 def fetch_file(address: str) -> Path:
-    """The cached copy of any other file."""
+    """The cached copy of a JSON or safetensors file."""
 
     def fill(folder: Path) -> None:
         _download(address, folder / "file", reading.MAX_FILE_BYTES)
 
-    return cached_folder(_cache_folder(address), fill) / "file"
+    def read(path: Path) -> object:
+        is_json = address.endswith(".json")
+        return json.loads(path.read_bytes()) if is_json else safe_open(path, "numpy")
+
+    return fetched(_cache_folder(address) / "file", fill, read)
 
 
-def cached_folder(folder: Path, fill: Callable[[Path], object]) -> Path:
-    """The folder exists only once `fill` has succeeded, in this process or another."""
-    if folder.exists():
-        return folder
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    staging = folder.with_suffix(".partial")
-    with FileLock(folder.with_suffix(".lock"), timeout=_OTHER_PROCESS_SECONDS):
-        if not folder.exists():
-            shutil.rmtree(staging, ignore_errors=True)  # left by a process that was killed
-            try:
-                staging.mkdir()
-                fill(staging)
-                staging.rename(folder)
-            finally:
-                shutil.rmtree(staging, ignore_errors=True)
-    return folder
+def fetched(path: Path, fill: Callable[[Path], object], read: Callable[[Path], object]) -> Path:
+    """`path`, in a cached folder that `fill` needs the network for.
+
+    Earlier releases kept no checksum. Their copy serves while no other can be had, provided that
+    `read` accepts it.
+    """
+    try:
+        cache.cached_folder(path.parent, fill)
+    except FarmError as error:
+        if not path.parent.exists():
+            raise
+        if cache.checksum_file(path.parent).exists() or not _is_readable(path, read):
+            raise type(error)(f"The cached copy in {path.parent} is damaged. {error}") from None
+    return path
+
+
+def _is_readable(path: Path, read: Callable[[Path], object]) -> bool:
+    try:
+        read(path)
+    except Exception:  # each format's reader has errors of its own
+        return False
+    return True
 
 
 def _cache_folder(address: str) -> Path:
@@ -131,10 +139,11 @@ def _download_from_hub(address: str, path: Path, limit: int) -> None:
     try:
         # One request with no retries, so that a hub that is out of reach is reported at once.
         url = hub.hf_hub_url(repository, file, revision=revision)
-        _check_size(
-            address, hub.get_hf_file_metadata(url, timeout=_SILENCE_SECONDS).size or 0, limit
-        )
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        size = hub.get_hf_file_metadata(url, timeout=_SILENCE_SECONDS).size or 0
+        _check_size(address, size, limit)
+        if not disk.has_room(path.parent, size):  # The hub's client would only warn.
+            raise disk.full(path.parent)
+        with disk.scratch(path.parent) as scratch:
             Path(
                 hub.hf_hub_download(repository, file, revision=revision, local_dir=scratch)
             ).rename(path)

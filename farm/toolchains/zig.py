@@ -1,10 +1,13 @@
 """Zig, the cross compiler for Linux that pip can install."""
 
+import contextlib
 import importlib.metadata
 import importlib.util
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from farm import paths
+from farm import cache, paths
 from farm.errors import FarmError
 from farm.target import Target
 from farm.toolchains.elf import cpu_family
@@ -15,6 +18,34 @@ _GLIBC = "2.17"
 # Without these, Zig spends minutes on debug builds of its libraries and on a sanitizer.
 _LEAN = ("-s", "-fno-sanitize=undefined")
 _ARCHITECTURES = {"x86_64": "x86_64", "aarch64": "aarch64", "armv7": "arm", "i686": "x86"}
+_HELPERS_SECONDS = 600
+
+
+class _Zig(Toolchain):
+    """Zig never verifies its own cache, so linking does without it and compiling checks it."""
+
+    def link(self, objects: Sequence[Path], output: Path) -> None:
+        if cpu_family(self.target) in ("armv7", "i686"):
+            helpers = self._cache_folder().with_name(f"{self._cache_folder().name}.a")
+            objects = [*objects, cache.cached_file(helpers, self._build_helpers)]
+        super().link(objects, output)
+
+    @contextlib.contextmanager
+    def compiling(self) -> Iterator[Toolchain]:
+        with cache.tool_folder(self._cache_folder()):
+            yield replace(self, environment=_caching_in(self._cache_folder()))
+
+    def _cache_folder(self) -> Path:
+        return paths.cache() / "zig" / f"{_version()}-{_zig_target(self.target)}"
+
+    def _build_helpers(self, archive: Path) -> None:
+        """What 32-bit code calls to divide. Zig's driver builds it on the way to any library."""
+        source, own_cache = archive.with_name("empty.c"), archive.with_name("cache")
+        source.touch()
+        driver = (self.cxx[0], "cc", *self.cxx[2:], *_LEAN)
+        command = [*driver, "-shared", str(source), "-o", str(source.with_suffix(".so"))]
+        replace(self, environment=_caching_in(own_cache)).run(command, _HELPERS_SECONDS)
+        next(own_cache.rglob("libcompiler_rt.a")).rename(archive)
 
 
 def zig_toolchain(target: Target) -> Toolchain:
@@ -28,19 +59,22 @@ def zig_toolchain(target: Target) -> Toolchain:
     if package is None or package.origin is None:
         raise FarmError("Zig is missing. Install farm again, with its dependencies.")
     zig = str(Path(package.origin).with_name("zig"))
-    flags = ("-target", _zig_target(target))
-    cache = str(paths.cache() / "zig")
-    # The linker alone takes milliseconds. 32-bit code needs the driver, for its division helpers.
-    is_64_bit = family in ("x86_64", "aarch64")
-    linker = (zig, "ld.lld", "--threads=1") if is_64_bit else (zig, "cc", *flags, *_LEAN)
-    return Toolchain(
-        name=f"Zig {importlib.metadata.version('ziglang')}",
+    return _Zig(
+        name=f"Zig {_version()}",
         target=target,
-        cxx=(zig, "c++", *flags),
-        linker=(*linker, "-shared"),
+        cxx=(zig, "c++", "-target", _zig_target(target)),
+        linker=(zig, "ld.lld", "--threads=1", "-shared"),
         program_flags=(*_LEAN, "-dynamic") if "musl" in target.mtriple else _LEAN,
-        environment=(("ZIG_GLOBAL_CACHE_DIR", cache), ("ZIG_LOCAL_CACHE_DIR", cache)),
+        environment=_caching_in(paths.cache() / "zig"),
     )
+
+
+def _version() -> str:
+    return importlib.metadata.version("ziglang")
+
+
+def _caching_in(folder: Path) -> tuple[tuple[str, str], ...]:
+    return ("ZIG_GLOBAL_CACHE_DIR", str(folder)), ("ZIG_LOCAL_CACHE_DIR", str(folder))
 
 
 def _zig_target(target: Target) -> str:

@@ -3,14 +3,14 @@
 import contextlib
 import functools
 import hashlib
+import os
 import shutil
-import tempfile
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from farm import paths
+from farm import cache, paths
 from farm.compiler import install, machines
 from farm.kernels import space
 from farm.kernels.config import Config
@@ -46,16 +46,16 @@ def cached_library(
 ) -> Path:
     """The model.so with these configs. Copy it to keep it. A task left out takes its default."""
     path = library_path(program, identity, configs, target, threads, toolchain)
-    if path.exists():
-        path.touch()
-        return path
-    path.parent.mkdir(parents=True, exist_ok=True)
-    trim(path.parent)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix="building-") as scratch:
-        built = Path(scratch, "model.so")
+
+    def make(library: Path) -> None:
+        trim(path.parent)
+        built = library.with_name("model.so")  # On Android, the name is linked into the file.
         build(program, dict(configs), target, threads, toolchain, built)
-        built.replace(path)
-    return path
+        built.rename(library)
+
+    with contextlib.suppress(OSError):
+        os.utime(path)  # Before it is read, so that another run doesn't trim it meanwhile.
+    return cache.cached_file(path, make)
 
 
 def library_path(
@@ -88,7 +88,8 @@ def trim(folder: Path, limit: int = CACHE_BYTES) -> None:
             if age > ABANDONED_SECONDS:
                 shutil.rmtree(path, ignore_errors=True)
         elif (kept := kept + size) > limit and age > IN_USE_SECONDS:
-            path.unlink(missing_ok=True)
+            cache.remove(path)
+            cache.remove(cache.checksum_file(path))
 
 
 @functools.cache

@@ -5,8 +5,9 @@ import onnx
 import pytest
 
 from farm.errors import FarmError, InputError
-from farm.models.loading import load_model
+from farm.models.loading import load_model, model_file
 from tests.support import networks, web
+from tests.support.disks import DAMAGES
 
 
 @pytest.fixture(autouse=True)
@@ -96,3 +97,41 @@ def test_without_the_hub_a_built_in_model_needs_random_weights(cli):
         assert "--random-weights" in refused.stderr
         listed = cli("tasks", "resnet18", "--random-weights", env=offline)
     assert "resnet18 has random weights" in listed.stderr
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+@pytest.mark.parametrize("victim", ["model.onnx", "weights 1.data"])
+def test_a_damaged_download_is_fetched_again(server, tmp_path, victim, damage):
+    url = f"{server.url}/nets/model.onnx"
+    right = load_model(url).identity
+    DAMAGES[damage](next(tmp_path.glob(f"cache/downloads/*/{victim}")))
+    assert load_model(url).identity == right
+
+
+def test_a_damaged_download_is_not_used_when_there_is_no_other(server, tmp_path):
+    url = f"{server.url}/nets/model.onnx"
+    load_model(url)
+    server.files.clear()
+    DAMAGES["altered"](next(tmp_path.glob("cache/downloads/*/*.data")))
+    with pytest.raises(FarmError, match=r"cached copy .* is damaged.* answered 404"):
+        load_model(url)
+
+
+def test_a_download_without_a_checksum_serves_only_until_it_can_be_fetched(server, tmp_path):
+    url = f"{server.url}/nets/model.onnx"
+    right = load_model(url).identity
+    next(tmp_path.glob("cache/downloads/*.sha256")).unlink()
+    files, server.files = server.files, {}
+    assert load_model(url).identity == right
+    DAMAGES["truncated"](next(tmp_path.glob("cache/downloads/*/*.data")))
+    with pytest.raises(FarmError, match="is damaged"):
+        load_model(url)
+    server.files = files
+    assert load_model(url).identity == right
+
+
+def test_a_damaged_built_in_model_is_generated_again():
+    path = model_file("mobilenetv2")
+    right = path.read_bytes()
+    DAMAGES["altered"](path)
+    assert model_file("mobilenetv2").read_bytes() == right

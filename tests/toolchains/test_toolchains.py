@@ -1,5 +1,8 @@
+import os
 import pickle
+import re
 import struct
+import subprocess
 
 import pytest
 
@@ -7,9 +10,11 @@ from farm.errors import FarmError
 from farm.settings import DeviceSettings, Settings
 from farm.target import Target
 from farm.toolchains import toolchain_for
+from farm.toolchains.custom import custom_toolchain
 from farm.toolchains.elf import check_machine
 from farm.toolchains.ndk import find_ndk
 from tests.support import ndk
+from tests.support.disks import DAMAGES
 from tests.support.tools import require
 
 PHONE = Target("aarch64-unknown-linux-android")
@@ -100,3 +105,36 @@ def test_an_android_library_has_a_soname_libm_and_16_kb_pages(tmp_path):
     arguments = ndk.calls(root)[-1]
     assert {"-shared", "-Wl,-soname,model.so", "-Wl,-z,max-page-size=16384"} <= set(arguments)
     assert arguments[-1] == "-lm"
+
+
+@pytest.mark.parametrize(("system", "least"), [("android", 16384), ("gnu", 4096)])
+def test_a_devices_own_compiler_aligns_for_16_kb_pages_on_android(tmp_path, system, least):
+    target = Target(f"{os.uname().machine}-unknown-linux-{system}")
+    toolchain = custom_toolchain(target, (require("c++"), "-Wl,-z,max-page-size=4096"))
+    code = object_file(toolchain, tmp_path)
+    toolchain.link([code], tmp_path / "k.so")
+    toolchain.run([*toolchain.cxx, "-shared", "k.o", *toolchain.program_flags, "-o", "r.so"], 300)
+    for name in ("k.so", "r.so"):
+        headers = subprocess.check_output([require("readelf"), "-lW", name], text=True)
+        assert set(re.findall(r"LOAD .* (0x\w+)\n", headers)) == {hex(least)}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("triple", ["armv7-unknown-linux-gnueabihf", "i686-unknown-linux-gnu"])
+def test_zig_uses_nothing_damaged_from_its_cache(tmp_path, monkeypatch, triple):
+    monkeypatch.setenv("FARM_CACHE", str(tmp_path / "cache"))
+    toolchain = toolchain_for(Target(triple), Settings())
+    (tmp_path / "k.cc").write_text("long long ratio(long long a, long long b) { return a / b; }")
+
+    def build():
+        with toolchain.compiling() as compiler:
+            compiler.run([*compiler.cxx, "-O1", "-fPIC", "-c", "k.cc", "-o", "k.o"], 300)
+        toolchain.link([tmp_path / "k.o"], tmp_path / "k.so")
+        return subprocess.check_output([require("readelf"), "-W", "--dyn-syms", "k.so"], text=True)
+
+    symbols = build()
+    assert "ratio" in symbols
+    assert "div" not in symbols  # The helper is linked in, not left for the device to supply.
+    for path in list(tmp_path.glob("cache/zig/**/*.[oa]")):
+        DAMAGES["truncated"](path)
+    assert build() == symbols

@@ -8,8 +8,8 @@ import onnx
 from safetensors.numpy import load_file
 
 from farm import paths
-from farm.errors import FarmError
-from farm.models import downloads
+from farm.errors import DiskFull, FarmError
+from farm.models import downloads, reading
 from farm.models.builtin import minilm, mobilenet, resnet
 from farm.models.builtin.builder import Builder
 
@@ -54,11 +54,13 @@ def built_in_file(name: str, random_weights: bool) -> Path:
         (folder / f"{name}.onnx").write_bytes(model.SerializeToString(deterministic=True))
 
     folder = paths.cache() / "models" / f"{name}-{_REVISION}{'' if pretrained else '-random'}"
-    return downloads.cached_folder(folder, fill) / f"{name}.onnx"
+    return downloads.fetched(folder / f"{name}.onnx", fill, reading.read_network)
 
 
 def _fetch(fetch: Callable[[str], Path], address: str) -> Path:
     try:
         return fetch(address)
+    except DiskFull:
+        raise
     except FarmError as error:
         raise FarmError(f"{error} To work offline, add --random-weights.") from None
