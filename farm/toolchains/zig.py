@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from farm import cache, paths
+from farm import cache, disk, paths
 from farm.errors import FarmError
 from farm.target import Target
 from farm.toolchains.elf import cpu_family
@@ -18,16 +18,20 @@ _GLIBC = "2.17"
 # Without these, Zig spends minutes on debug builds of its libraries and on a sanitizer.
 _LEAN = ("-s", "-fno-sanitize=undefined")
 _ARCHITECTURES = {"x86_64": "x86_64", "aarch64": "aarch64", "armv7": "arm", "i686": "x86"}
-_HELPERS_SECONDS = 600
+# 32-bit code calls helpers to divide. It is linked as Zig's driver would, with these in this order.
+_32_BIT_LIBRARIES = ("libm.so*", "libc.so*", "libcompiler_rt.a")
+_32_BIT_FLAGS = ("-s", "-znow", "--as-needed", "--eh-frame-hdr")
+_LIBRARIES_SECONDS = 600
 
 
 class _Zig(Toolchain):
     """Zig never verifies its own cache, so linking does without it and compiling checks it."""
 
     def link(self, objects: Sequence[Path], output: Path) -> None:
-        if cpu_family(self.target) in ("armv7", "i686"):
-            helpers = self._cache_folder().with_name(f"{self._cache_folder().name}.a")
-            objects = [*objects, cache.cached_file(helpers, self._build_helpers)]
+        if _is_32_bit(self.target):
+            place = self._cache_folder().with_name(f"{self._cache_folder().name}-libraries")
+            folder = cache.cached_folder(place, self._build_libraries)
+            objects = [*objects, *_libraries_in(folder)]
         super().link(objects, output)
 
     @contextlib.contextmanager
@@ -38,14 +42,16 @@ class _Zig(Toolchain):
     def _cache_folder(self) -> Path:
         return paths.cache() / "zig" / f"{_version()}-{_zig_target(self.target)}"
 
-    def _build_helpers(self, archive: Path) -> None:
-        """What 32-bit code calls to divide. Zig's driver builds it on the way to any library."""
-        source, own_cache = archive.with_name("empty.c"), archive.with_name("cache")
-        source.touch()
-        driver = (self.cxx[0], "cc", *self.cxx[2:], *_LEAN)
-        command = [*driver, "-shared", str(source), "-o", str(source.with_suffix(".so"))]
-        replace(self, environment=_caching_in(own_cache)).run(command, _HELPERS_SECONDS)
-        next(own_cache.rglob("libcompiler_rt.a")).rename(archive)
+    def _build_libraries(self, folder: Path) -> None:
+        """Zig's driver builds them in its cache on the way to any shared library."""
+        with disk.scratch(folder) as scratch:
+            source = scratch / "empty.c"
+            source.touch()
+            driver = (self.cxx[0], "cc", *self.cxx[2:], *_LEAN)
+            command = [*driver, "-shared", str(source), "-o", str(scratch / "empty.so")]
+            replace(self, environment=_caching_in(scratch)).run(command, _LIBRARIES_SECONDS)
+            for library in _libraries_in(scratch):
+                library.rename(folder / library.name)
 
 
 def zig_toolchain(target: Target) -> Toolchain:
@@ -63,10 +69,24 @@ def zig_toolchain(target: Target) -> Toolchain:
         name=f"Zig {_version()}",
         target=target,
         cxx=(zig, "c++", "-target", _zig_target(target)),
-        linker=(zig, "ld.lld", "--threads=1", "-shared"),
+        linker=(
+            zig,
+            "ld.lld",
+            "--threads=1",
+            "-shared",
+            *(_32_BIT_FLAGS if _is_32_bit(target) else ()),
+        ),
         program_flags=(*_LEAN, "-dynamic") if "musl" in target.mtriple else _LEAN,
         environment=_caching_in(paths.cache() / "zig"),
     )
+
+
+def _is_32_bit(target: Target) -> bool:
+    return cpu_family(target) in ("armv7", "i686")
+
+
+def _libraries_in(folder: Path) -> list[Path]:
+    return [path for pattern in _32_BIT_LIBRARIES for path in folder.rglob(pattern)]
 
 
 def _version() -> str:

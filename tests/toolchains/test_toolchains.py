@@ -124,7 +124,10 @@ def test_a_devices_own_compiler_aligns_for_16_kb_pages_on_android(tmp_path, syst
 def test_zig_uses_nothing_damaged_from_its_cache(tmp_path, monkeypatch, triple):
     monkeypatch.setenv("FARM_CACHE", str(tmp_path / "cache"))
     toolchain = toolchain_for(Target(triple), Settings())
-    (tmp_path / "k.cc").write_text("long long ratio(long long a, long long b) { return a / b; }")
+    (tmp_path / "k.cc").write_text(
+        "long long ratio(long long a, long long b) { return a / b; }"
+        "float squash(float x) { return __builtin_tanhf(x); }"
+    )
 
     def build():
         with toolchain.compiling() as compiler:
@@ -133,8 +136,9 @@ def test_zig_uses_nothing_damaged_from_its_cache(tmp_path, monkeypatch, triple):
         return subprocess.check_output([require("readelf"), "-W", "--dyn-syms", "k.so"], text=True)
 
     symbols = build()
-    assert "ratio" in symbols
-    assert "div" not in symbols  # The helper is linked in, not left for the device to supply.
+    assert "tanhf@GLIBC" in symbols
+    # The helper that divides is linked in, unless the device's C library has it.
+    assert all("@GLIBC" in name for name in re.findall(r"UND (\S+)", symbols))
     for path in list(tmp_path.glob("cache/zig/**/*.[oa]")):
         DAMAGES["truncated"](path)
     assert build() == symbols
