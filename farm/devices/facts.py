@@ -10,6 +10,8 @@ CPU_FOLDER = "/sys/devices/system/cpu"
 EFFICIENCY_CORES = "/sys/devices/cpu_atom/cpus"
 SYSFS_FILES = (
     f"{CPU_FOLDER}/online",
+    f"{CPU_FOLDER}/present",
+    f"{CPU_FOLDER}/cpu[0-9]*/cpufreq/related_cpus",
     f"{CPU_FOLDER}/cpu[0-9]*/cpufreq/cpuinfo_max_freq",
     f"{CPU_FOLDER}/cpu[0-9]*/topology/thread_siblings_list",
     EFFICIENCY_CORES,
@@ -18,7 +20,10 @@ SYSFS_FILES = (
 
 @dataclass(frozen=True)
 class Facts:
-    """`machine` is `uname -m`. `bits` is the userland's, which may be 32 on a 64-bit kernel."""
+    """`machine` is `uname -m`. `bits` is the userland's, which may be 32 on a 64-bit kernel.
+
+    `cpuinfo_by_core` is the file as read on each core, for kernels that describe only the reader's.
+    """
 
     cpuinfo: str
     sysfs: Mapping[str, str] = field(default_factory=dict)
@@ -27,6 +32,7 @@ class Facts:
     bits: int | None = None
     musl: bool = False
     release: str = ""
+    cpuinfo_by_core: Mapping[int, str] = field(default_factory=dict)
 
 
 def print_files(patterns: Iterable[str]) -> str:
@@ -49,8 +55,9 @@ def parse_sections(output: str) -> dict[str, str]:
 
 
 def parse_files(text: str) -> dict[str, str]:
-    pairs = (line.partition(":") for line in text.splitlines())
-    return {path: value.strip() for path, _, value in pairs}
+    """Folders and values may hold colons (`soc:firmware`), but the files' own names don't."""
+    pairs = re.findall(r"^(/.*/[^/:\n]+):(.*)$", text, re.MULTILINE)
+    return {path: value.strip() for path, value in pairs}
 
 
 def parse_properties(text: str) -> dict[str, str]:

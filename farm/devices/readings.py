@@ -11,12 +11,15 @@ ARM_CPU_CELSIUS = (80, 75)
 BATTERY_CELSIUS = (45, 42)
 BATTERY_PERCENT = (25, 30)
 
-_RASPBERRY_PI_FLAGS = "/sys/devices/platform/soc*/soc*firmware/get_throttled"
 LINUX_FILES = (
     "/sys/class/thermal/thermal_zone*/temp",
     "/sys/class/thermal/cooling_device*/type",
     "/sys/class/thermal/cooling_device*/cur_state",
-    _RASPBERRY_PI_FLAGS,
+    # A Raspberry Pi's firmware. Newer kernels drop these flags, and keep only the voltage alarm.
+    "/sys/devices/platform/soc*/*firmware/get_throttled",
+    "/sys/devices/platform/*firmware/get_throttled",
+    "/sys/class/hwmon/hwmon*/name",
+    "/sys/class/hwmon/hwmon*/in0_lcrit_alarm",
 )
 ANDROID_SCRIPT = sections_script({"heat": "dumpsys thermalservice", "battery": "dumpsys battery"})
 _CPU_SENSOR, _SKIN_SENSOR = 0, 3
@@ -84,9 +87,13 @@ def parse_linux(files: Mapping[str, str]) -> Readings:
         elif name == "cur_state" and value != "0" and "cpufreq" in files.get(f"{folder}/type", ""):
             throttling = "the kernel has lowered the clock"
         # The low bits are about now, the high ones about any time since boot.
-        elif name == "get_throttled" and re.fullmatch("[0-9a-f]+", value) and int(value, 16) & 0xE:
+        elif name == "get_throttled" and re.fullmatch("[0-9a-f]+", value) and int(value, 16) & 0xF:
             cause = "a weak power supply" if int(value, 16) & 1 else "heat"
             throttling = f"the firmware has lowered the clock because of {cause}"
+        elif (
+            name == "in0_lcrit_alarm" and value == "1" and files.get(f"{folder}/name") == "rpi_volt"
+        ):
+            throttling = "the firmware has lowered the clock because of a weak power supply"
     return Readings(max(temperatures, default=None), throttling)
 
 

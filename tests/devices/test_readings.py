@@ -1,6 +1,9 @@
+import subprocess
+
 import pytest
 
-from farm.devices.readings import Readings, need_for_rest, parse_android, parse_linux
+from farm.devices.facts import parse_files, print_files
+from farm.devices.readings import LINUX_FILES, Readings, need_for_rest, parse_android, parse_linux
 
 HEAT = """IsStatusOverride: false
 Thermal Status: {status}
@@ -32,16 +35,58 @@ def test_an_old_phone_and_a_box_without_a_battery():
     assert android("", "  present: false\n  level: 0\n") == Readings()
 
 
-def test_a_board():
+PI_4 = "devices/platform/soc/soc:firmware/get_throttled"
+PI_5 = "devices/platform/soc@107c000000/soc@107c000000:firmware/get_throttled"
+HWMON, COOLER = "class/hwmon/hwmon1/", "class/thermal/cooling_device0/"
+
+
+@pytest.fixture
+def read_board(tmp_path):
+    """Reads a /sys with these files by the command that runs over ssh."""
+
+    def read(files):
+        for name, text in files.items():
+            (tmp_path / "sys" / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / "sys" / name).write_text(text + "\n")
+        command = print_files(f".{pattern}" for pattern in LINUX_FILES)
+        output = subprocess.run(["sh", "-c", command], capture_output=True, text=True).stdout
+        return parse_linux(parse_files(output.replace("./sys/", "/sys/")))
+
+    return read
+
+
+def test_a_board_that_throttled_only_in_the_past(read_board):
     files = {
-        "/z0/temp": "61000",
-        "/z1/temp": "-273000",
-        "/fan/type": "pwm-fan",
-        "/fan/cur_state": "3",
+        "class/thermal/thermal_zone0/temp": "61000",
+        "class/thermal/thermal_zone1/temp": "-273000",
+        COOLER + "type": "pwm-fan",
+        COOLER + "cur_state": "3",
+        HWMON + "name": "rpi_volt",
+        HWMON + "in0_lcrit_alarm": "0",
+        "class/hwmon/hwmon2/name": "ina238",
+        "class/hwmon/hwmon2/in0_lcrit_alarm": "1",
+        PI_4: "e0000",
     }
-    assert parse_linux({**files, "/pi/get_throttled": "e0000"}) == Readings(61.0)
-    assert "power supply" in parse_linux({"/pi/get_throttled": "50005"}).throttling
-    assert parse_linux({"/c/type": "cpufreq-cpu4", "/c/cur_state": "1"}).throttling
+    assert read_board(files) == Readings(61.0)
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        ({PI_4: "50005"}, "power supply"),
+        ({PI_4: "80008"}, "heat"),
+        ({PI_5: "60006"}, "heat"),
+        ({HWMON + "name": "rpi_volt", HWMON + "in0_lcrit_alarm": "1"}, "power supply"),
+        ({COOLER + "type": "cpufreq-cpu4", COOLER + "cur_state": "1"}, "kernel"),
+    ],
+)
+def test_a_board_that_throttles(read_board, files, cause):
+    assert cause in read_board(files).throttling
+
+
+def test_colons_in_folders_and_in_values():
+    files = {f"/sys/{PI_4}": "0", f"/sys/{COOLER}type": "PCIe_Port_Link_Speed_0000:00:00.0"}
+    assert parse_files("".join(f"{path}:{text}\n" for path, text in files.items())) == files
 
 
 @pytest.mark.parametrize(
