@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 from farm.agent.runtime import Progress, build_agent
-from farm.devices import facts, readings, scripts
+from farm.devices import readings, scripts, waking
 from farm.devices.adb_server import adb_program, attached_phones, explain
 from farm.devices.probe import Probe, probe
 from farm.devices.transport import (
@@ -25,8 +25,9 @@ _FOLDER = "/data/local/tmp/tvm-farm"
 _STAY_ON = "global stay_on_while_plugged_in"
 # The phone keeps the user's own value, so that it is restored even after a crash or a reboot.
 _STEADY = (
-    f'test -s "$root/stay-on" || settings get {_STAY_ON} > "$root/stay-on"; svc power stayon usb; '
-    "cmd power set-fixed-performance-mode-enabled true"
+    f'test -s "$root/stay-on" || settings get {_STAY_ON} > "$root/stay-on"; '
+    # Not `usb`: Android counts USB-C, CDP and PD ports as mains power.
+    "svc power stayon true; cmd power set-fixed-performance-mode-enabled true"
 )
 _RESTORE = (
     f'test -s "$root/stay-on" && settings put {_STAY_ON} "$(cat "$root/stay-on")"; '
@@ -57,10 +58,12 @@ class AdbTransport:
                 raise FarmError(f"adb {said}. Check its address and wireless debugging.")
         if reason := explain(state):
             raise FarmError(reason)
-        found = facts.parse_facts(self._run(facts.FACTS_SCRIPT))
+        found = waking.read_facts(self._run)
         level = found.properties.get("ro.build.version.sdk", "")
         if level.isdigit() and int(level) < API_LEVEL:
             raise FarmError(f"Its Android (API {level}) is too old. Use Android 6 or later.")
+        if not self._device.cpus:
+            waking.require_fast_cores(found)
         return probe(found, self._device)
 
     def prepare(self, toolchain: Toolchain, progress: Progress) -> list[str]:

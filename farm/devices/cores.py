@@ -28,9 +28,14 @@ class Core:
 
 
 def online_cores(facts: Facts) -> list[Core]:
-    listed, shared = _parse_cpuinfo(facts.cpuinfo)
-    online = _cpu_list(facts, f"{CPU_FOLDER}/online") or tuple(listed) or (0,)
-    return [_core(index, {**shared, **listed.get(index, {})}, facts) for index in online]
+    listed, _ = _parse_cpuinfo(facts.cpuinfo)
+    return _cores(facts, cpu_list(facts, f"{CPU_FOLDER}/online") or tuple(listed) or (0,))
+
+
+def described_cores(facts: Facts) -> list[Core]:
+    """The Arm cores, online or not, that cpuinfo gives a part of their own."""
+    listed, _ = _parse_cpuinfo(facts.cpuinfo)
+    return _cores(facts, [index for index, fields in listed.items() if "CPU part" in fields])
 
 
 def fastest_first(cores: Sequence[Core]) -> list[Core]:
@@ -47,6 +52,14 @@ def fast_cores(cores: Sequence[Core]) -> list[Core]:
     return fast or ordered
 
 
+def cpu_list(facts: Facts, path: str) -> tuple[int, ...]:
+    """The cores that a sysfs file names, as `0-2,4` or as `0 1 2 4`."""
+    try:
+        return parse_cpus(",".join(facts.sysfs.get(path, "").split()))
+    except ValueError:
+        return ()
+
+
 def _parse_cpuinfo(text: str) -> tuple[dict[int, dict[str, str]], dict[str, str]]:
     """Each core's fields, and each field's last value: old kernels print most only once."""
     cores: dict[int, dict[str, str]] = {}
@@ -61,12 +74,21 @@ def _parse_cpuinfo(text: str) -> tuple[dict[int, dict[str, str]], dict[str, str]
     return cores, shared
 
 
+def _cores(facts: Facts, indices: Sequence[int]) -> list[Core]:
+    listed, shared = _parse_cpuinfo(facts.cpuinfo)
+    own = {index: _parse_cpuinfo(text)[1] for index, text in facts.cpuinfo_by_core.items()}
+    return [
+        _core(index, {**shared, **listed.get(index, {}), **own.get(index, {})}, facts)
+        for index in indices
+    ]
+
+
 def _core(index: int, fields: Mapping[str, str], facts: Facts) -> Core:
     folder = f"{CPU_FOLDER}/cpu{index}"
-    is_sibling = index in _cpu_list(facts, f"{folder}/topology/thread_siblings_list")[1:]
+    is_sibling = index in cpu_list(facts, f"{folder}/topology/thread_siblings_list")[1:]
     if "vendor_id" in fields:
         # x86 cores of one kind differ in their top clocks, so clocks don't mark clusters.
-        is_small = index in _cpu_list(facts, EFFICIENCY_CORES)
+        is_small = index in cpu_list(facts, EFFICIENCY_CORES)
         part = ":".join(fields.get(name, "") for name in ("vendor_id", "cpu family", "model"))
         kind = CoreType("generic", Size.LITTLE if is_small else Size.BIG, 0)
         name = " ".join(re.sub(r"\((R|TM)\)", "", fields.get("model name", "x86")).split())
@@ -79,13 +101,6 @@ def _core(index: int, fields: Mapping[str, str], facts: Facts) -> Core:
     name = f"CPU {part}" if kind.mcpu == "generic" else kind.mcpu
     features = frozenset(fields.get("Features", "").split())
     return Core(index, part, name, kind, features, int(clock) if clock.isdigit() else 0, is_sibling)
-
-
-def _cpu_list(facts: Facts, path: str) -> tuple[int, ...]:
-    try:
-        return parse_cpus(facts.sysfs.get(path, ""))
-    except ValueError:
-        return ()
 
 
 def _hexadecimal(text: str | None) -> int:

@@ -42,8 +42,8 @@ def sweep(place: str) -> str:
     """Ends this device's earlier agents, which may be frozen, and removes their files."""
     return (
         f'for old in "$root"/work-{place}-*; do pid=$(cat "$old/pid" 2>/dev/null) && '
-        # The number may belong to another process by now.
-        'grep -qF "$old" "/proc/$pid/cmdline" 2>/dev/null && kill -9 "$pid"; '
+        # The number may belong to another process by now. Some toybox greps stop at a NUL.
+        r'tr "\0" " " 2>/dev/null < "/proc/$pid/cmdline" | grep -qF "$old" && kill -9 "$pid"; '
         f'rm -rf "$old"; done; rm -f /tmp/tvm-farm-{place}-*'
     )
 

@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 
 from farm.agent.runtime import Progress, build_agent
-from farm.devices import facts, readings, scripts
+from farm.devices import facts, readings, scripts, waking
 from farm.devices.probe import Probe, probe
 from farm.devices.transport import (
     COMMAND_SECONDS,
@@ -39,7 +39,7 @@ class SshTransport:
         self._control = place.socket.with_suffix(".ssh")
 
     def probe(self) -> Probe:
-        return probe(facts.parse_facts(self._run(facts.FACTS_SCRIPT)), self._device)
+        return probe(waking.read_facts(self._run), self._device)
 
     def prepare(self, toolchain: Toolchain, progress: Progress) -> list[str]:
         place = self._place

@@ -27,7 +27,7 @@ from tests.support.phones import Lab
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(2 * COLD_BUILD_SECONDS)]
 
 EVERY_PHONE = {"name": "phones", "key": "android", "via": "adb", "threads": 1}
-AS_FOUND, STEADIED = ("4", "false"), ("2", "true")
+AS_FOUND, STEADIED = ("4", "false"), ("7", "true")
 
 
 @pytest.fixture

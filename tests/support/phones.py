@@ -51,7 +51,9 @@ COMMANDS = {
     "getprop": 'cat "$PHONE/properties"',
     "dumpsys": 'cat "$PHONE/$1"',
     "settings": 'if [ "$1" = get ]; then cat "$PHONE/$3"; else echo "$4" > "$PHONE/$3"; fi',
-    "svc": '[ "$*" = "power stayon usb" ] && echo 2 > "$PHONE/stay_on_while_plugged_in"',
+    # The setting is a mask of power sources: mains 1, USB 2, wireless 4.
+    "svc": "case $3 in true) mask=7;; usb) mask=2;; esac; settings put global "
+    "stay_on_while_plugged_in $mask",
     "cmd": 'echo "$3" > "$PHONE/$2"',
 }
 
