@@ -65,6 +65,7 @@ class Gate:
         on_failure: Callable[[], None],
     ) -> None:
         self.failure: str | None = None
+        self.has_served = False
         self._key, self._tracker, self._upstream = key, tracker, upstream
         self._layout, self._on_failure = layout, on_failure
         self._listener = listen(Address(tracker.host, 0))
@@ -127,6 +128,7 @@ class Gate:
                 receive_exactly(device, 1)
             except OSError as error:
                 raise ConnectionError(f"its server starts no session ({error})") from None
+            self.has_served = True
             key = f"server:{self._key}".encode()
             with contextlib.suppress(OSError):
                 client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

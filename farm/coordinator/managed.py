@@ -14,6 +14,7 @@ from farm.devices.health import health_library
 from farm.devices.local import shared_cpus
 from farm.devices.probe import Probe
 from farm.devices.readings import need_for_rest
+from farm.devices.refusals import explain_refusal
 from farm.devices.server import ServerProcess
 from farm.devices.transports import place_for, transport_for
 from farm.errors import FarmError
@@ -21,6 +22,8 @@ from farm.toolchains.choice import toolchain_of
 
 _SECONDS_BETWEEN_READINGS = 5
 _STOP_SECONDS = 10
+# What a server says of a refusal comes by another channel than the refusal itself.
+_REASON_SECONDS = 1
 # A device that stays up this long has its back-off forgotten.
 _STEADY_SECONDS = 60
 
@@ -77,7 +80,17 @@ class ManagedSupervisor:
                 if not self._wait(server):
                     return
             with self._gate(probe, shares) as gate:
-                self._watch(server, gate, probe, library.result())
+                try:
+                    self._watch(server, gate, probe, library.result())
+                except FarmError:
+                    if not (gate.has_served or server.failure):
+                        self._raise_refusal(server)
+                    raise
+
+    def _raise_refusal(self, server: ServerProcess) -> None:
+        self._site.stopping.wait(_REASON_SECONDS)
+        if reason := explain_refusal(server.said.copy(), self._device.settings.via):
+            raise FarmError(reason)
 
     def _watch(self, server: ServerProcess, gate: Gate, probe: Probe, library: bytes) -> None:
         device = self._device

@@ -1,5 +1,6 @@
 """A device's running server, seen from the host: a process that answers heartbeats."""
 
+import collections
 import contextlib
 import logging
 import os
@@ -18,11 +19,15 @@ _log = logging.getLogger(__name__)
 
 
 class ServerProcess:
-    """Calls `on_change` when the server first answers, and when it dies or freezes."""
+    """Calls `on_change` when the server first answers, and when it dies or freezes.
+
+    `said` has its latest lines other than heartbeats.
+    """
 
     def __init__(self, name: str, command: Sequence[str], on_change: Callable[[], None]) -> None:
         self.has_answered = False
         self.failure: str | None = None
+        self.said: collections.deque[str] = collections.deque(maxlen=20)
         self._name, self._on_change = name, on_change
         self._last_words = ""
         # In a session of its own, it outlives a killed coordinator just long enough to tidy up.
@@ -81,6 +86,7 @@ class ServerProcess:
         if text:
             _log.info("%s says: %s", self._name, text)
             self._last_words = f": {text}"
+            self.said.append(text)
         return False
 
     def _beat(self) -> None:

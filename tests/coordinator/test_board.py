@@ -1,6 +1,7 @@
 """A board: a real sshd, with the aarch64 agent under qemu."""
 
 import json
+import os
 import shutil
 
 import pytest
@@ -23,7 +24,7 @@ from tests.support.farms import (
     wait_for_state,
     write_settings,
 )
-from tests.support.tools import require
+from tests.support.tools import require, unavailable
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(2 * COLD_BUILD_SECONDS)]
 
@@ -103,6 +104,29 @@ def test_a_probed_board_returns_after_freezing_and_after_a_reboot(board):
         state.read().process().kill()
     assert_nothing_left()
     assert_board_is_clean(board)
+
+
+def test_a_server_that_forwards_as_root_is_refused_and_explained(board, tmp_path):
+    if os.geteuid() != 0:
+        unavailable("needs root, to act as another user")
+    # sshd forwards as root, who logs in, and the agent is another user's: as under Dropbear.
+    keep_files = "--inh-caps=+dac_override --ambient-caps=+dac_override"
+    as_nobody = f"{require('setpriv')} --reuid=65534 {keep_files}"
+    target = {"mtriple": local_class().target.mtriple}
+    entry = {**board.entry, "key": "x", "emulator": as_nobody, "target": target}
+    with connect(load_settings(write_settings(entry))) as farm:
+        reason = wait_for_state(farm, entry["name"], "offline", COLD_BUILD_SECONDS).reason
+    assert "reached as root" in reason and "Upgrade it to 2025.89" in reason
+
+
+def test_a_server_that_forwards_no_sockets_is_explained(board, tmp_path):
+    board.power_off()
+    with (tmp_path / "board/sshd_config").open("a") as config:
+        config.write("AllowStreamLocalForwarding no\n")
+    board.start()
+    with connect(load_settings(write_settings({**board.entry, "key": "x"}))) as farm:
+        reason = wait_for_state(farm, board.entry["name"], "offline", COLD_BUILD_SECONDS).reason
+    assert "AllowStreamLocalForwarding" in reason
 
 
 def test_an_unknown_host_key_is_refused_and_explained(cli, board):

@@ -66,8 +66,11 @@ int Listen(const std::string& name) {
 bool IsOwnUser(int connection) {
   ucred peer;
   socklen_t size = sizeof(peer);
-  return getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
-         peer.uid == geteuid();
+  if (getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &size)) return false;
+  if (peer.uid == geteuid()) return true;
+  // The coordinator reads this line, to say why no session starts.
+  std::fprintf(stderr, "The agent refused user %u: it serves only user %u\n", peer.uid, geteuid());
+  return false;
 }
 
 class Session {
