@@ -21,9 +21,11 @@ from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
+from farm.devices.pinning import Pins
+
 _PR_SET_PDEATHSIG = 1
-# TVM's affinity modes.
-_ONE_CORE_PER_THREAD, _SHARE_ALL_CORES = -2, -3
+# One of TVM's affinity modes.
+_SHARE_ALL_CORES = -3
 
 
 def main(socket_path: str, folder: Path) -> None:
@@ -97,9 +99,13 @@ def _serve(connection: socket.socket, folder: Path) -> None:
 
     threads, count = struct.unpack("<2I", connection.recv(8, socket.MSG_WAITALL))
     cpus = struct.unpack(f"<{count}I", connection.recv(4 * count, socket.MSG_WAITALL))
-    os.sched_setaffinity(0, cpus)
-    mode = _ONE_CORE_PER_THREAD if count == threads else _SHARE_ALL_CORES
-    tvm.get_global_func("runtime.config_threadpool")(mode, threads, list(map(str, cpus)))
+    tvm.get_global_func("runtime.config_threadpool")(
+        _SHARE_ALL_CORES, threads, list(map(str, cpus))
+    )
+    runtime = ctypes.CDLL(str(Path(tvm.__file__).with_name("lib") / "libtvm_runtime.so"))
+    pins = Pins(runtime, threads, cpus)
+    pins.pin()  # A miss matters only to timings, which pin again.
+    tvm.register_global_func("farm.call_pinned", pins.call)
 
     files = utils.tempdir(custom_path=str(folder / "session"))
     os.chdir(files.path)

@@ -17,11 +17,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from farm.errors import FarmError
 from farm.rpc import wire
 from farm.rpc.channel import CHUNK, Channel, RemoteError, RpcError, SessionLost, SessionTimeout
 from farm.rpc.wire import Code, Handle, Kind, Tensor, Value
 
 __all__ = [
+    "Disturbed",
     "Function",
     "Module",
     "RemoteError",
@@ -42,6 +44,11 @@ SLOWEST_TRANSFER = 1e6
 APPEND = "farm.append_file"
 # farm's Python server takes the data behind the call's packet, which is many times faster.
 RECEIVE_FILE, RECEIVE_MEMORY = "farm.receive_file", "farm.receive_memory"
+# farm's own servers pin their threads before a timing and check them after it, in the same call.
+CALL_PINNED = "farm.call_pinned"
+TIMING_ATTEMPTS = 4
+# The longest that a server spends on waking its cores.
+WAKE_SECONDS = 2.0
 
 
 def connect(
@@ -200,6 +207,25 @@ class Session:
             return Module(self, Handle(value.address, kind))
         return value
 
+    def call_timer(
+        self, timer: "Function", arguments: Sequence[Value], timeout: float | None
+    ) -> bytes:
+        """Takes a timing again if threads weren't on their cores. Stock servers can't tell."""
+        pinned = self._find(CALL_PINNED)
+        for _ in range(TIMING_ATTEMPTS):
+            if pinned:
+                allowed = (timeout or self.timeout) + WAKE_SECONDS
+                answer = pinned(timer.handle, *arguments, timeout=allowed)
+            else:
+                answer = timer(*arguments, timeout=timeout)
+            if isinstance(answer, bytes):
+                return answer
+        raise Disturbed(
+            f"the device's threads did not stay on their cores in {TIMING_ATTEMPTS} timings in a "
+            f"row ({answer}). Let it cool and end other work on it, or name other cores in its "
+            "`cpus` setting."
+        )
+
     def _call_with_data(self, function: "Function", *arguments: Value, data: bytes) -> None:
         head = _call_payload(function.handle, *arguments, len(data))
         self._channel.exchange(Code.CALL, head, self._allowing_for(len(data)), [data])
@@ -222,6 +248,10 @@ class Session:
 
 class ThreadMismatch(RpcError):
     """A stock server takes its thread count from its environment, not from the session."""
+
+
+class Disturbed(FarmError):
+    """No timing could be trusted. It is no RpcError, so that the code that ran is never blamed."""
 
 
 @dataclass(frozen=True)
@@ -259,7 +289,9 @@ class Module:
         timer = self.session.function("runtime.RPCTimeEvaluator")(
             self.handle, name, wire.CPU_TYPE, 0, number, repeat, 0, 1, 0, 1, 0, ""
         )
-        return list(struct.unpack(f"<{repeat}d", timer(*arguments, timeout=timeout)))
+        return list(
+            struct.unpack(f"<{repeat}d", self.session.call_timer(timer, arguments, timeout))
+        )
 
 
 def _call_payload(function: Handle, *arguments: Value) -> bytes:

@@ -6,13 +6,18 @@
 #include <sys/socket.h>
 #include <tvm/ffi/extra/module.h>
 #include <tvm/ffi/reflection/registry.h>
+#include <tvm/runtime/c_backend_api.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <atomic>
 #include <cerrno>
+#include <chrono>
 #include <climits>
 #include <cstring>
 #include <fstream>
 #include <string>
+#include <thread>
 #include <vector>
 
 namespace {
@@ -41,21 +46,128 @@ uint32_t ReceiveNumber(int connection) {
   return number;
 }
 
+// Keeps every core busy while it lives. Phones halt idle fast cores or take them offline,
+// and load is the only way to bring them back without root.
+class Load {
+ public:
+  Load() {
+    // One more than there are cores, since governors add a core only when work queues.
+    const long count = std::clamp(sysconf(_SC_NPROCESSORS_CONF), 1L, 16L) + 1;
+    for (long i = 0; i < count; ++i) threads_.emplace_back([this] { Spin(); });
+  }
+  ~Load() {
+    is_over_ = true;
+    for (std::thread& thread : threads_) thread.join();
+  }
+
+ private:
+  void Spin() const {
+    cpu_set_t anywhere;
+    std::memset(&anywhere, 0xff, sizeof(anywhere));
+    sched_setaffinity(0, sizeof(anywhere), &anywhere);
+    while (!is_over_) {
+    }
+  }
+  std::atomic<bool> is_over_{false};
+  std::vector<std::thread> threads_;
+};
+
+// The cores of TVM's threads: one each or, where there are more cores than threads, all for each.
+// farm/devices/pinning.py does the same for the Python server.
+class Pins {
+ public:
+  Pins(unsigned threads, std::vector<unsigned> cpus) : threads_(threads), cpus_(std::move(cpus)) {}
+
+  // Both give an empty text if every thread runs on its own cores, and otherwise what is amiss.
+  std::string Check() const { return OnEachThread(&Pins::CheckThisThread); }
+  std::string Pin() const {
+    std::string miss = OnEachThread(&Pins::PinThisThread);
+    if (miss.empty()) return miss;
+    const Load load;
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(2);
+    while (!miss.empty() && std::chrono::steady_clock::now() < deadline) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(5));
+      miss = OnEachThread(&Pins::PinThisThread);
+    }
+    return miss;
+  }
+
+ private:
+  using Step = std::string (Pins::*)(int) const;
+
+  std::string OnEachThread(Step step) const {
+    std::vector<std::string> misses(threads_);
+    auto task = [&](int thread) { misses[thread] = (this->*step)(thread); };
+    auto call = [](int thread, TVMParallelGroupEnv*, void* closure) {
+      (*static_cast<decltype(task)*>(closure))(thread);
+      return 0;
+    };
+    TVMBackendParallelLaunch(call, &task, threads_);
+    for (const std::string& miss : misses) {
+      if (!miss.empty()) return miss;
+    }
+    return "";
+  }
+
+  bool HasOneCoreEach() const { return cpus_.size() == threads_; }
+
+  cpu_set_t CoresOf(int thread) const {
+    cpu_set_t cores;
+    CPU_ZERO(&cores);
+    for (unsigned cpu : HasOneCoreEach() ? std::vector{cpus_[thread]} : cpus_) CPU_SET(cpu, &cores);
+    return cores;
+  }
+
+  std::string NameOfCores(int thread) const {
+    return HasOneCoreEach() ? "core " + std::to_string(cpus_[thread]) : "its cores";
+  }
+
+  std::string PinThisThread(int thread) const {
+    const cpu_set_t cores = CoresOf(thread);
+    if (sched_setaffinity(0, sizeof(cores), &cores) == 0) return CheckThisThread(thread);
+    const std::string cause = std::strerror(errno);
+    return "a thread can't be pinned to " + NameOfCores(thread) + ": " + cause;
+  }
+
+  std::string CheckThisThread(int thread) const {
+    cpu_set_t cores = CoresOf(thread), allowed, both;
+    const int cpu = sched_getcpu();
+    if (cpu >= 0 && !CPU_ISSET(cpu, &cores)) {
+      return "a thread ran on core " + std::to_string(cpu) + ", not on " + NameOfCores(thread);
+    }
+    if (sched_getaffinity(0, sizeof(allowed), &allowed)) return "";
+    CPU_AND(&both, &allowed, &cores);
+    return CPU_EQUAL(&both, &allowed) ? "" : "a thread lost its pin to " + NameOfCores(thread);
+  }
+
+  unsigned threads_;
+  std::vector<unsigned> cpus_;
+};
+
 // A session opens with its number of threads, its number of cores and those cores.
-void PinThreads(int connection) {
+Pins StartThreads(int connection) {
   namespace threading = tvm::runtime::threading;
   const uint32_t threads = ReceiveNumber(connection);
   std::vector<unsigned> cpus(ReceiveNumber(connection));
-  cpu_set_t allowed;
-  CPU_ZERO(&allowed);
-  for (unsigned& cpu : cpus) {
-    cpu = ReceiveNumber(connection);
-    CPU_SET(cpu, &allowed);
-  }
-  sched_setaffinity(0, sizeof(allowed), &allowed);
-  threading::Configure(cpus.size() == threads ? threading::ThreadGroup::kSpecifyOneCorePerThread
-                                              : threading::ThreadGroup::kSpecifyThreadShareAllCore,
-                       threads, cpus);
+  for (unsigned& cpu : cpus) cpu = ReceiveNumber(connection);
+  // TVM doesn't tell when its own pinning fails, and lets the first thread roam.
+  threading::Configure(threading::ThreadGroup::kSpecifyThreadShareAllCore, threads, cpus);
+  const Pins pins(threads, cpus);
+  pins.Pin();  // A miss matters only to timings, which pin again.
+  return pins;
+}
+
+// Calls its first argument with the others. Gives the result or, as text, how a pin was missed.
+void RegisterPinnedCall(const Pins& pins) {
+  tvm::ffi::reflection::GlobalDef().def_packed(
+      "farm.call_pinned", [pins](tvm::ffi::PackedArgs arguments, tvm::ffi::Any* result) {
+        std::string miss = pins.Pin();
+        if (miss.empty()) {
+          arguments[0].cast<tvm::ffi::Function>().CallPacked(arguments.Slice(1), result);
+          miss = pins.Check();
+        }
+        if (!miss.empty()) *result = tvm::ffi::String(miss);
+      });
 }
 
 void RegisterFileFunctions() {
@@ -82,7 +194,7 @@ void RegisterFileFunctions() {
 }  // namespace
 
 void ServeSession(int connection) {
-  PinThreads(connection);
+  RegisterPinnedCall(StartThreads(connection));
   RegisterFileFunctions();
   const char started = 1;
   if (send(connection, &started, 1, MSG_NOSIGNAL) != 1) return;
