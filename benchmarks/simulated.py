@@ -21,6 +21,7 @@ from farm.compiler.program import Kernel
 from farm.devices import health
 from farm.kernels.config import Config
 from farm.rpc import tracker, wire
+from farm.rpc.session import CALL_PINNED
 from farm.rpc.tracker import receive_exactly
 from farm.rpc.wire import Code, Handle, Kind
 from farm.tuning.builds import Built
@@ -55,10 +56,14 @@ class SimulatedBuilder(SearchBuilder):
 
 
 class SimulatedDevice:
-    """Waits `delay` seconds for each candidate. While `broken`, it hangs up on their uploads."""
+    """Waits `delay` seconds for each candidate. While `broken`, it hangs up on their uploads.
+
+    With `misses` it checks its pins as farm's own servers do, and misses them that many times.
+    """
 
     def __init__(self, address: tuple[str, int], delay: float, key: str = "simulated") -> None:
         self.delay, self.broken = delay, False
+        self.misses: float | None = None
         self._listener = socket.create_server(("127.0.0.1", 0))
         threading.Thread(target=self._run, args=(address, key), daemon=True).start()
 
@@ -112,7 +117,9 @@ class _Session:
         match code:
             case Code.GET_GLOBAL_FUNCTION:
                 (name,) = wire.decode(payload)
-                # Like a stock server, it has none of farm's own functions.
+                if name == CALL_PINNED and self._device.misses is not None:
+                    return wire.encode(self._keep(name))
+                # Like a stock server, it has none of farm's other functions.
                 return wire.encode(Handle(0) if name.startswith("farm.") else self._keep(name))
             case Code.ALLOCATE:
                 return wire.encode(self._keep(None))
@@ -141,6 +148,11 @@ class _Session:
             case "runtime.RPCTimeEvaluator":
                 seconds, repeat = self._objects[arguments[0].address], arguments[5]
                 return Kind.FUNCTION, self._keep(struct.pack("<d", seconds) * repeat)
+            case str() if function == CALL_PINNED:
+                if not self._device.misses:
+                    return self._call(self._objects[arguments[0].address], arguments[1:])
+                self._device.misses -= 1
+                return Kind.STRING, "a thread ran on core 0, not on core 7"
             case bytes():
                 return Kind.BYTE_ARRAY, function
             case health.ENTRY:

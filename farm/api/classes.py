@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from farm import waiting
 from farm.coordinator import state
 from farm.coordinator.client import Farm, connect
 from farm.devices.local import local_class
@@ -59,7 +60,7 @@ def attached_class(
     farm: Farm, store: Store, key: str, class_id: str | None, needs_device: bool = True
 ) -> DeviceClass:
     """Waits for the key's devices to be probed and, with `needs_device`, for one to start."""
-    start = time.monotonic()
+    start, mentioned = time.monotonic(), None
     while True:
         devices = [device for device in farm.devices() if device.key == key]
         starting = [device for device in devices if device.state == State.STARTING]
@@ -76,8 +77,12 @@ def attached_class(
             return pick_class(classes, class_id)
         # A stock server may be about to register, but a device with a fault has said so.
         is_hopeless = devices and not starting and all(device.reason for device in devices)
-        if is_hopeless or waited > (_START_SECONDS if starting else Patience.device):
+        allowed = _START_SECONDS if starting else Patience.device
+        if is_hopeless or waited > allowed:
             raise leases.no_device(key, devices, waited)
+        subject = leases.wanted_text(key, devices)
+        if waited > waiting.NOTICE_OF_START_AFTER and subject != mentioned:
+            waiting.mention(mentioned := subject, allowed)
         time.sleep(_POLL_SECONDS)
 
 

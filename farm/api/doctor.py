@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from farm.api.fleet import status
+from farm.api.fleet import FleetStatus, status
 from farm.compiler.install import check_install
 from farm.devices.adb_server import NO_PHONE, attached_phones, stop_own_server
 from farm.devices.health import health_library
@@ -34,7 +34,11 @@ class Finding:
 def doctor(config: Path | None = None) -> list[Finding]:
     settings = load_settings(config)
     findings = [_finding("TVM", check_install)]
-    fleet = status(config)
+    try:
+        fleet = status(config)
+    except FarmError as error:
+        findings.append(Finding("coordinator", False, str(error)))
+        fleet = FleetStatus(None, None, [])
     try:
         with ThreadPoolExecutor(16) as pool:
             for found in pool.map(lambda entry: _check_entry(entry, settings), settings.devices):

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from farm import waiting
 from farm.coordinator import link
 from farm.devices.status import DeviceStatus, State
 from farm.errors import FarmError
@@ -17,6 +18,8 @@ __all__ = ["DeviceStatus", "Farm", "State", "connect"]
 
 _STATUSES = TypeAdapter(list[DeviceStatus])
 _ATTEMPTS = 3
+# Replies take milliseconds.
+_SILENT_SECONDS = 1.0
 
 _log = logging.getLogger(__name__)
 
@@ -80,6 +83,16 @@ class Farm:
         self._ask("ping")
         return self._link.tracker.dialable
 
+    @property
+    def is_silent(self) -> bool:
+        """Whether the coordinator leaves some thread's request unanswered. Never blocks."""
+        return self._link.silence >= _SILENT_SECONDS
+
+    def raise_if_given_up(self) -> None:
+        """Raises once the coordinator has been silent for `waiting.limit`. Never blocks."""
+        if self._link.silence >= waiting.limit():
+            raise link.Silent(waiting.limit())
+
     def devices(self) -> list[DeviceStatus]:
         return _STATUSES.validate_python(self._ask("devices"))
 
@@ -104,9 +117,12 @@ class Farm:
                 self._lock.release()
 
     def _reach(self) -> link.Link:
-        with link.sole_starter():
-            found = link.find()
-            reached = found or link.start(self.settings, is_up=False)
+        # First without the lock, or a silent coordinator would make other commands wait for that.
+        reached = found = link.find()
+        if reached is None:
+            with link.sole_starter():
+                found = link.find()
+                reached = found or link.start(self.settings, is_up=False)
         for warning in [] if found else exposure_warnings(reached.tracker, None):
             _log.warning("%s", warning)
         with contextlib.suppress(ConnectionError):  # The next request notices.

@@ -9,36 +9,51 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
 from typing import Any
 
 import psutil
 from filelock import FileLock, Timeout
 
-from farm import paths
+from farm import paths, waiting
 from farm.coordinator import state
 from farm.errors import FarmError
 from farm.settings import Settings
 from farm.settings.values import parse_address
 from farm.version import __version__
 
-_REPLY_SECONDS = 30
+_TICK = 0.25
 _START_SECONDS = 180
 _STOP_SECONDS = 40
 # Ctrl-C must end a command within 5 s; a slower coordinator finishes stopping by itself.
 _LEAVE_SECONDS = 3
 
 
-class Link:
-    """`ask` raises ConnectionError when the coordinator is gone. One thread at a time."""
+class Silent(FarmError):
+    """The coordinator is there, and doesn't answer."""
 
-    def __init__(self, connection: socket.socket, patience: float = _REPLY_SECONDS) -> None:
-        self._socket, self._replies = connection, connection.makefile("rb")
-        self._is_in_step = True
+    def __init__(self, seconds: float) -> None:
+        process = _coordinator()
+        remedy = f"{process.remedy}, or run" if process and process.is_suspended else "Run"
+        super().__init__(
+            f"The coordinator{f' ({process})' if process else ''} doesn't answer"
+            f"{f' after {seconds:.0f} s' if seconds else ''}. {remedy} `farm down`."
+        )
+
+
+class Link:
+    """`ask` raises ConnectionError when the coordinator is gone. One thread at a time.
+
+    `silence` is the seconds for which it has owed a reply, and any thread may read it.
+    """
+
+    def __init__(self, connection: socket.socket, is_starting: bool = False) -> None:
+        self.silence = 0.0
+        self._socket, self._received = connection, bytearray()
+        self._is_reply_owed = False
+        self._is_starting = is_starting
         try:
-            connection.settimeout(patience)
             description = self.ask("describe")
-            connection.settimeout(_REPLY_SECONDS)
+            self._is_starting = False
             if "error" in description:
                 raise FarmError(description["error"])
             if description["version"] != __version__:
@@ -56,27 +71,13 @@ class Link:
         self._published = state.read()
 
     def ask(self, action: str, **arguments: object) -> Any:
-        if not self._is_in_step:
-            raise ConnectionError("an earlier request was interrupted")
-        request = json.dumps({"do": action, **arguments}).encode() + b"\n"
-        self._is_in_step = False
-        try:
-            with contextlib.suppress(BrokenPipeError):  # Its last words may still be unread.
-                self._socket.sendall(request)
-            reply = self._replies.readline()
-        except TimeoutError:
-            raise FarmError("The coordinator doesn't answer. Run `farm down`.") from None
-        if not reply.endswith(b"\n"):
-            raise ConnectionError("the coordinator has gone")
-        self._is_in_step = True
-        return json.loads(reply)
+        return self._exchange({"do": action, **arguments}, None)
 
     def leave(self, seconds: float = _LEAVE_SECONDS) -> None:
         """Closes the link. If the coordinator ends with it, waits for that."""
         is_ending = False
         with contextlib.suppress(OSError, FarmError):
-            self._socket.settimeout(seconds)
-            is_ending = self.ask("leave")
+            is_ending = not self.silence and self._exchange({"do": "leave"}, seconds)
         self.close()
         if is_ending and self._published:
             _await_end(self._published, seconds)
@@ -88,8 +89,41 @@ class Link:
         return state.read() != self._published
 
     def close(self) -> None:
-        self._replies.close()
         self._socket.close()
+
+    def _exchange(self, request: object, seconds: float | None) -> Any:
+        if self._is_reply_owed:  # To a request that was given up or interrupted.
+            self._read_reply(seconds)
+        self._is_reply_owed = True
+        self._socket.settimeout(waiting.USUAL_LIMIT)
+        with contextlib.suppress(BrokenPipeError):  # Its last words may still be unread.
+            self._socket.sendall(json.dumps(request).encode() + b"\n")
+        return json.loads(self._read_reply(seconds))
+
+    def _read_reply(self, seconds: float | None) -> bytearray:
+        self._socket.settimeout(_TICK)
+        while b"\n" not in self._received:
+            try:
+                if not (piece := self._socket.recv(1 << 16)):
+                    raise ConnectionError("the coordinator has gone")
+                self._received += piece
+            except TimeoutError:
+                self._note_silence(seconds)
+        reply, _, self._received = self._received.partition(b"\n")
+        self._is_reply_owed, self.silence = False, 0.0
+        return reply
+
+    def _note_silence(self, seconds: float | None) -> None:
+        # Counting ticks, not seconds, leaves out the time for which this process was suspended.
+        self.silence += _TICK
+        allowed = seconds or (_START_SECONDS if self._is_starting else waiting.limit())
+        if self.silence >= allowed:
+            raise Silent(allowed)
+        if self._is_starting:
+            if self.silence == waiting.NOTICE_OF_START_AFTER:
+                waiting.mention("the coordinator to start", allowed)
+        elif self.silence == waiting.NOTICE_AFTER:
+            waiting.mention(f"an answer from the coordinator ({_coordinator() or 'gone'})", allowed)
 
 
 def find() -> Link | None:
@@ -97,23 +131,22 @@ def find() -> Link | None:
         return None
     connection = socket.socket(socket.AF_UNIX)
     try:
-        connection.settimeout(_REPLY_SECONDS)
+        connection.settimeout(_TICK)
         connection.connect(published.control_socket)
         return Link(connection)
     except (ConnectionError, FileNotFoundError):
         connection.close()
         return None
+    except BlockingIOError:  # Its queue of connections has filled up.
+        connection.close()
+        raise Silent(0) from None
 
 
-@contextlib.contextmanager
-def sole_starter() -> Iterator[None]:
+def sole_starter() -> contextlib.AbstractContextManager[None]:
     """Held from finding no coordinator to having started one."""
     state.log_file().parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with FileLock(paths.home() / "starting.lock", timeout=_START_SECONDS):
-            yield
-    except Timeout:
-        raise FarmError("Another farm command is stuck starting the coordinator. End it.") from None
+    subject = "the right to start the coordinator"
+    return waiting.file_lock(paths.home() / "starting.lock", subject, _START_SECONDS)
 
 
 def start(settings: Settings, is_up: bool) -> Link:
@@ -133,7 +166,7 @@ def start(settings: Settings, is_up: bool) -> Link:
     order = {"settings": settings.model_dump(mode="json", exclude_unset=True), "is_up": is_up}
     try:
         ours.sendall(json.dumps(order).encode() + b"\n")
-        return Link(ours, _START_SECONDS)
+        return Link(ours, is_starting=True)
     except ConnectionError:
         raise FarmError(f"The coordinator ended as it started. See {errors}.") from None
 
@@ -157,6 +190,14 @@ def stop() -> bool:
 
 def _await_end(published: state.Published, seconds: float) -> bool:
     deadline = time.monotonic() + seconds
-    while published.process() and time.monotonic() < deadline:
-        time.sleep(0.03)
+    with waiting.mentioning(
+        lambda: "the coordinator to stop its devices", seconds, waiting.NOTICE_OF_START_AFTER
+    ):
+        while published.process() and time.monotonic() < deadline:
+            time.sleep(0.03)
     return published.process() is None
+
+
+def _coordinator() -> waiting.Process | None:
+    published = state.read()
+    return waiting.find_process(published.pid) if published else None

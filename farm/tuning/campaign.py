@@ -12,6 +12,7 @@ from dataclasses import asdict
 
 from threadpoolctl import threadpool_limits
 
+from farm import waiting
 from farm.coordinator.client import Farm
 from farm.devices.status import DeviceStatus
 from farm.errors import FarmError
@@ -50,6 +51,10 @@ class Campaign:
         self._started = time.monotonic()
 
     def conduct(self, on_progress: Callable[[Progress], None]) -> list[TuneResult]:
+        with waiting.limited_to(self._wait):
+            return self._follow_runs(on_progress)
+
+    def _follow_runs(self, on_progress: Callable[[Progress], None]) -> list[TuneResult]:
         usual_interval = sys.getswitchinterval()
         # After NumPy has worked out a kernel's expected output, idle BLAS threads would spin on
         # a local device's cores through its next timings.
@@ -114,6 +119,13 @@ class Campaign:
             self._assignment.budget.deadline or math.inf
         )
         if not overdue and (waited < self._wait or (newcomer and waited < STARTING_PATIENCE)):
+            return True
+        try:
+            self._farm.raise_if_given_up()
+        except FarmError as silence:
+            self._fail(key, None, silence)
+            return False
+        if self._farm.is_silent and not overdue:
             return True
         self._fail(key, None, leases.no_device(key, devices, waited))
         return False

@@ -11,11 +11,12 @@ import os
 import tempfile
 import threading
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 import psutil
 
+from farm import waiting
 from farm.errors import FarmError
 from farm.tuning.background import Stopped
 
@@ -27,13 +28,7 @@ _this_thread = threading.local()
 # Wakes this process's own waiters at once. Other processes find out by polling.
 _released = threading.Condition()
 
-
-class CoresBusy(FarmError):
-    def __init__(self) -> None:
-        super().__init__(
-            "another farm process has kept this machine's cores to itself for "
-            f"{PATIENCE / 60:.0f} minutes. If it is suspended, resume it or end it."
-        )
+CoresBusy = waiting.LockBusy
 
 
 @contextlib.contextmanager
@@ -55,20 +50,30 @@ def timing(
 
 @contextlib.contextmanager
 def _turn(mode: int, stop: threading.Event | None, until: float) -> Iterator[None]:
-    until = min(until, time.monotonic() + PATIENCE)
+    # Folders, since every user can lock one and none has to write to it.
+    turn, gate = (Path(tempfile.gettempdir(), f"farm-cores-{name}") for name in ("turn", "gate"))
+    wait = waiting.LockWait("this machine's cores", [turn, gate], PATIENCE)
+
+    def pause() -> None:
+        if time.monotonic() > until:
+            raise wait.busy()
+        if stop and stop.is_set():
+            raise Stopped
+        wait.go_on()
+        with _released:
+            _released.wait(POLL)
+
     with contextlib.ExitStack() as held:
         # Whoever waits holds the gate, so that a stream of builds can't starve a device.
-        with _locked("gate", mode, stop, until):
-            held.enter_context(_locked("turn", mode, stop, until))
+        with _locked(gate, mode, pause):
+            held.enter_context(_locked(turn, mode, pause))
         _this_thread.has_turn = True
         held.callback(setattr, _this_thread, "has_turn", False)
         yield
 
 
 @contextlib.contextmanager
-def _locked(name: str, mode: int, stop: threading.Event | None, until: float) -> Iterator[None]:
-    # A folder, since every user can lock one and none has to write to it.
-    folder = Path(tempfile.gettempdir(), f"farm-cores-{name}")
+def _locked(folder: Path, mode: int, pause: Callable[[], None]) -> Iterator[None]:
     folder.mkdir(exist_ok=True)
     try:
         descriptor = os.open(folder, os.O_RDONLY)
@@ -76,12 +81,7 @@ def _locked(name: str, mode: int, stop: threading.Event | None, until: float) ->
         raise FarmError(f"cannot lock {folder}. Have its owner make it readable.") from None
     try:
         while not _try_lock(descriptor, mode):
-            if time.monotonic() > until:
-                raise CoresBusy
-            if stop and stop.is_set():
-                raise Stopped
-            with _released:
-                _released.wait(POLL)
+            pause()
         yield
     finally:
         os.close(descriptor)

@@ -110,6 +110,10 @@ class Crew:
             if len(self._jobs) and not self._sessions:
                 self.unserved += TICK
             if self.unserved > self.wait_allowed:
+                self._roster.refresh()  # The coordinator may be the cause, and then this waits.
+            if len(self._jobs) or self._sessions:
+                self._farm.raise_if_given_up()
+            if self.unserved > self.wait_allowed and not self._farm.is_silent:
                 devices = self._roster.of_key(self._order.key)
                 raise leases.no_device(self._order.key, devices, self.unserved, self._first_trouble)
 
@@ -176,9 +180,10 @@ class Crew:
                 with cores.timing(self._stop, until):
                     self._locked_out = 0.0
                     self._drain(stand, 0, until, session_ends)
-            except cores.CoresBusy:
+            except cores.CoresBusy as busy:
                 self._locked_out += self._patience.lease
-                if self._locked_out > cores.PATIENCE:
+                allowed = self._patience.device if busy.is_suspended else cores.PATIENCE
+                if self._locked_out >= allowed:
                     raise
 
     def _drain(self, stand: Stand, idle: float, until: float, session_ends: float) -> None:
@@ -197,17 +202,21 @@ class Crew:
             result = job.work(stand)
         except Fault as fault:
             stand.spoilt, self.unserved = True, 0.0
-            if fault.subject in job.suspects and not self._stop.is_set():
+            if self._farm.is_silent:  # The session goes through it, so the code is not suspect.
+                self._jobs.put(job)
+            elif fault.subject in job.suspects and not self._stop.is_set():
                 job.result.set_exception(fault)
             else:
                 job.suspects.add(fault.subject)
                 job.due = time.monotonic() + self._patience.retry
                 self._jobs.put(job)
-        except rpc.RpcError as error:
+        except (rpc.RpcError, rpc.Disturbed) as error:
             stand.spoilt = True
             job.losses += 1
             if job.losses < MAX_LOSSES:
                 self._jobs.put(job)
+            elif isinstance(error, rpc.Disturbed):
+                job.result.set_exception(FarmError(f"{name}: {error}"))
             else:
                 job.result.set_exception(
                     FarmError(
@@ -234,7 +243,7 @@ class Crew:
         return bool(device and (device.state == "cooling" or (device.throttled_at or 0) > since))
 
     def _blame_device(self, name: str, error: Exception) -> None:
-        if not self._stop.is_set():
+        if not (self._stop.is_set() or self._farm.is_silent):
             self._first_trouble = self._first_trouble or f"{name}: {error}"
             self._tell(self._farm.report_fault, name, str(error))
 

@@ -1,10 +1,13 @@
 """Getting a session on one of the farm's devices."""
 
 import contextlib
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from farm import waiting
+from farm.coordinator import link
 from farm.coordinator.client import Farm
 from farm.devices.status import DeviceStatus
 from farm.errors import FarmError, InputError
@@ -12,9 +15,11 @@ from farm.rpc import session as rpc
 from farm.rpc import tracker
 from farm.settings import Settings
 from farm.tuning import cores
+from farm.tuning.background import spawn
 from farm.tuning.limits import Patience
 
 RETRY_PAUSE = 0.5
+WATCH_INTERVAL = 2.0
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,22 @@ def lease(
     On a device that shares this machine's cores nothing of farm's compiles meanwhile, so build
     first.
     """
+    with waiting.mentioning(lambda: wanted_text(key, _of_key(farm, key)), wait):
+        held = _acquire(farm, key, device_class, threads, priority, wait, lifetime)
+    turn = cores.timing() if held.device.shares_host_cores else contextlib.nullcontext()
+    with held.session, turn, _watching_coordinator(farm, held.session):
+        yield held
+
+
+def _acquire(
+    farm: Farm,
+    key: str,
+    device_class: str | None,
+    threads: int,
+    priority: int,
+    wait: float,
+    lifetime: float,
+) -> Lease:
     deadline, trouble = time.monotonic() + wait, None
     while (remaining := deadline - time.monotonic()) > 0:
         try:
@@ -68,10 +89,40 @@ def lease(
             trouble = str(error)
             time.sleep(RETRY_PAUSE)
             continue
-        with session, cores.timing() if device.shares_host_cores else contextlib.nullcontext():
-            yield Lease(session, device)
-        return
-    raise no_device(key, [status for status in farm.devices() if status.key == key], wait, trouble)
+        return Lease(session, device)
+    raise no_device(key, _of_key(farm, key), wait, trouble)
+
+
+@contextlib.contextmanager
+def _watching_coordinator(farm: Farm, session: rpc.Session) -> Iterator[None]:
+    """The session goes through the coordinator, whose silence would pass for the model's."""
+    is_over = threading.Event()
+
+    def watch() -> None:
+        try:
+            while not is_over.wait(WATCH_INTERVAL):
+                farm.devices()
+        except link.Silent:
+            session.abort()
+
+    spawn(watch)
+    try:
+        yield
+    except FarmError:
+        if farm.is_silent:
+            raise link.Silent(0) from None
+        raise
+    finally:
+        is_over.set()
+
+
+def _of_key(farm: Farm, key: str) -> list[DeviceStatus]:
+    return [device for device in farm.devices() if device.key == key]
+
+
+def wanted_text(key: str, devices: Sequence[DeviceStatus]) -> str:
+    states = "; ".join(map(state_text, devices))
+    return f"a device of the key {key!r} ({states or 'none is attached'})"
 
 
 def no_device(

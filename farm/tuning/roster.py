@@ -2,9 +2,10 @@
 
 import contextlib
 import threading
+from dataclasses import replace
 
 from farm.coordinator.client import Farm
-from farm.devices.status import DeviceStatus
+from farm.devices.status import DeviceStatus, State
 from farm.errors import FarmError
 from farm.tuning.background import spawn
 
@@ -14,14 +15,22 @@ INTERVAL = 1.0
 class Roster:
     def __init__(self, farm: Farm, stop: threading.Event) -> None:
         self._farm = farm
-        self.devices = farm.devices()
+        self._last_seen = farm.devices()
         spawn(self._follow, stop)
+
+    @property
+    def devices(self) -> list[DeviceStatus]:
+        if not self._farm.is_silent:
+            return self._last_seen
+        # Sessions go through the coordinator, so none can be reached, whatever it was doing.
+        reason = "the coordinator doesn't answer"
+        return [replace(each, state=State.OFFLINE, reason=reason) for each in self._last_seen]
 
     def refresh(self) -> None:
         # A coordinator that died is replaced meanwhile. If that fails, no device is granted,
         # and the run says so.
         with contextlib.suppress(FarmError, OSError):
-            self.devices = self._farm.devices()
+            self._last_seen = self._farm.devices()
 
     def find(self, name: str) -> DeviceStatus | None:
         """None also while the device has not been probed."""

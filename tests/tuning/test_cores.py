@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -6,8 +7,10 @@ import time
 
 import pytest
 
+from farm import waiting
 from farm.tuning import cores
 from farm.tuning.background import Stopped, spawn
+from tests.support.processes_of_run import until
 
 HOLD = "from farm.tuning import cores\nwith cores.{}():\n print(flush=True)\n input()"
 
@@ -40,6 +43,26 @@ def test_compiling_waits_for_another_process_to_time():
         with pytest.raises(Stopped):
             enter(cores.working(stop))
         process.kill()
+
+
+@pytest.mark.parametrize(("held", "wanted"), [("timing", "working"), ("working", "timing")])
+def test_a_suspended_holder_is_named_and_given_up_on(held, wanted, caplog):
+    with holder(held) as process, waiting.limited_to(0):
+        try:
+            process.send_signal(signal.SIGSTOP)
+            with pytest.raises(cores.CoresBusy, match=f"kill -CONT {process.pid}"):
+                enter(getattr(cores, wanted)())
+        finally:
+            process.kill()
+    assert f"cores, held by farm process {process.pid}, which is suspended" in caplog.text
+
+
+def test_a_holder_at_work_is_named_and_waited_for(caplog):
+    with holder("timing") as process, waiting.limited_to(0):
+        build = spawn(enter, cores.working())
+        until(lambda: f"held by farm process {process.pid}." in caplog.text)
+        process.kill()
+        assert build.result(60)
 
 
 def test_a_waiting_device_goes_before_later_builds():

@@ -11,21 +11,27 @@ import socket
 import sqlite3
 import subprocess
 import sys
+import threading
 import time
 
 import psutil
 import pytest
 
-from farm import paths
+from farm import paths, waiting
 from farm.api import tuning as api
+from farm.api.benching import bench
 from farm.api.tuning import tune
 from farm.coordinator import state
+from farm.errors import FarmError
 from farm.rpc.channel import Channel
+from farm.rpc.vm import RemoteModel
 from farm.store.database import open_store
+from farm.tuning import roster
 from farm.tuning.builds import Builder
 from farm.tuning.limits import Patience
 from farm.tuning.stand import LoadedKernel
 from tests.support import farms
+from tests.support.pins import unpinned_library
 from tests.support.processes_of_run import assert_none_left, until
 from tests.support.stock_server import stock_server
 from tests.support.tuning import (
@@ -141,6 +147,60 @@ def test_the_coordinator_and_its_tracker_are_killed(model, monkeypatch):
     assert_unharmed(tune(model, trials=10), model, 10)
     assert not pending
     assert_none_left()
+
+
+def test_a_frozen_coordinator_is_named_and_gets_the_plain_wait(model, monkeypatch):
+    notes = []
+
+    def freeze():
+        until(lambda: farm.devices()[0].state == "busy")
+        time.sleep(2 * roster.INTERVAL)  # So that the run has last seen its device busy.
+        state.read().process().suspend()
+
+    with running_farm(HERE) as farm:
+        before_call(monkeypatch, LoadedKernel, "time", {6: freeze})
+        try:
+            (result,) = tune(model, trials=50, wait=4, on_progress=lambda p: notes.append(p.note))
+        finally:
+            state.read().process().resume()
+    assert "which is suspended) doesn't answer after 4 s" in result.error
+    assert "is busy" not in "".join(filter(None, notes))
+    assert not [trial for trial in stored_trials(model) if trial.error]
+
+
+def test_a_run_outlasts_a_coordinator_that_is_frozen_for_a_while(model, monkeypatch):
+    def freeze():
+        state.read().process().suspend()
+        threading.Timer(6, state.read().process().resume).start()
+
+    pending = before_call(monkeypatch, LoadedKernel, "time", {6: freeze})
+    monkeypatch.setattr(api, "Patience", functools.partial(Patience, answer=4))
+    write_settings(HERE)
+    assert_unharmed(tune(model, trials=8), model, 8)
+    assert not pending
+    assert_none_left()
+
+
+def test_a_bench_does_not_blame_the_model_for_a_frozen_coordinator(model, monkeypatch):
+    with running_farm(HERE), waiting.limited_to(0):
+        before_call(monkeypatch, RemoteModel, "time", {1: state.read().process().suspend})
+        try:
+            with pytest.raises(FarmError, match=r"^The coordinator .* doesn't answer"):
+                bench(model, runs=5)
+        finally:
+            state.read().process().resume()
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+def test_a_device_that_never_keeps_its_pin_gives_no_timing(model, tmp_path, monkeypatch):
+    cpu = min(os.sched_getaffinity(0))
+    monkeypatch.setenv("LD_PRELOAD", str(unpinned_library(tmp_path)))
+    with running_farm(HERE | {"cpus": [cpu]}):
+        with pytest.raises(FarmError, match=r"^the device's threads did not stay on their cores"):
+            bench(model, runs=5)
+        (result,) = tune(model, trials=5, wait=3)
+    assert "here: the device's threads did not stay on their cores" in result.error
+    assert not committed()
 
 
 def test_the_build_workers_are_killed(model, monkeypatch):

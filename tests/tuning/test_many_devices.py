@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import math
 import time
 
 import pytest
@@ -82,6 +83,36 @@ def test_a_failing_device_is_quarantined_and_no_config_is_blamed(network):
 
         trials = searches.search(farm, network, SimulatedBuilder, enough)
     assert {(trial.device, trial.outcome) for trial in trials} == {("sim", Outcome.OK)}
+
+
+def test_disturbed_timings_are_taken_again_and_no_config_is_blamed(network):
+    with running_farm(entry("sim")) as farm:
+        (device,) = join(farm, 1, delay=0)
+        device.misses = 0
+        disturbances = [session.TIMING_ATTEMPTS + 1]  # More than one session takes again.
+
+        def enough(progress):
+            if progress.trials and disturbances:
+                device.misses = disturbances.pop()
+            return not disturbances and not device.misses
+
+        trials = searches.search(farm, network, SimulatedBuilder, enough)
+    assert {trial.outcome for trial in trials} == {Outcome.OK}
+
+
+def test_a_device_that_never_keeps_its_pins_is_left_to_the_others(network):
+    with running_farm(entry("sim")) as farm:
+        join(farm, 1)
+        join(farm, 1)[0].misses = math.inf
+        reasons = []
+
+        def enough(progress):
+            reasons.extend(d.reason for d in farm.devices() if d.state == "quarantined")
+            return progress.trials and reasons
+
+        trials = searches.search(farm, network, SimulatedBuilder, enough)
+    assert {(trial.device, trial.outcome) for trial in trials} == {("sim", Outcome.OK)}
+    assert "ran on core 0, not on core 7" in reasons[0]
 
 
 def test_another_user_gets_the_only_device_during_a_run(network):
