@@ -11,12 +11,13 @@ import struct
 import threading
 import time
 import zlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from benchmarks.searches import SearchBuilder
-from farm.compiler import cases, machines
+from farm.compiler import accuracy, cases, machines
 from farm.compiler.program import Kernel
 from farm.devices import health
 from farm.kernels.config import Config
@@ -52,7 +53,12 @@ class SimulatedBuilder(SearchBuilder):
     def case(self, kernel: Kernel, config: Config) -> cases.Case:
         machine = machines.machine_for(self.target, self.threads)
         nothing = (None,) * len(cases.arguments_of(kernel, config, machine))
-        return cases.Case(nothing, nothing)
+        return _EmptyCase(nothing, nothing)
+
+
+class _EmptyCase(cases.Case):
+    def check(self, outputs: Sequence[Any]) -> accuracy.Agreement:
+        return accuracy.Agreement(0.0, None)
 
 
 class SimulatedDevice:
