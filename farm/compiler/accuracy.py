@@ -1,10 +1,9 @@
-"""How close an answer must be."""
+"""Whether an answer is right: close to ONNX Runtime's, or else close enough to the exact one."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,47 +11,145 @@ import numpy as np
 from farm.kernels.strides import Array
 
 if TYPE_CHECKING:
+    from farm.models.exact import Exact
     from farm.models.model import Model
+    from farm.models.samples import Sample
 
-MODEL_LIMIT = 1e-4
-# Tighter, since the errors of a model's kernels add up.
-KERNEL_LIMIT = 4e-5
+# Of an output's range. A kernel's is tighter, since the errors of a model's kernels add up.
+MODEL_LIMIT, KERNEL_LIMIT = 1e-4, 4e-5
+# An answer may be this many times as far from the exact one as ONNX Runtime's, or a disturbed one.
+_RUNTIME_MARGIN, _NOISE_MARGIN = 2, 4
 
 
 @dataclass(frozen=True)
 class Agreement:
-    """How an answer compares with the right one. A `problem` reads on from "the model"."""
+    """How an answer compares with the right one. A `problem` reads on from "the model".
+
+    `error` is the largest difference, over the range of the right values.
+    """
 
     error: float
     problem: str | None = None
 
 
+@dataclass(frozen=True)
+class Expected:
+    """The right `values` of a tensor, and how far from each an answer may be."""
+
+    values: Array
+    slack: Array
+
+    @staticmethod
+    def near(values: Array, limit: float) -> Expected:
+        """Within `limit` of the range, or the last place of a coarser type. Integers are equal."""
+        if values.dtype.kind != "f":
+            return Expected(values, np.zeros(()))
+        slack, precision = np.asarray(limit * _range(values)), np.finfo(values.dtype)
+        if precision.eps > limit:
+            places = precision.eps * _finite(values, np.abs(values))
+            slack = np.maximum(slack, np.maximum(places, precision.smallest_subnormal))
+        return Expected(values, slack)
+
+    @staticmethod
+    def around(exact: Exact | None, runtime: Array, limit: float) -> Expected:
+        """Also allows for ONNX Runtime's own error, and for what rounding does to the value.
+
+        The margins are for each value, so that a tie in one place excuses nothing in another.
+        """
+        near = Expected.near(runtime, limit)
+        if exact is None or exact.values.shape != runtime.shape:
+            return near
+        noises = [_distance(other, exact.values) for other in exact.disturbed]
+        noise, drift = np.maximum(*noises), _distance(runtime, exact.values)
+        for_noise = _NOISE_MARGIN * (noise + max(map(_typical, noises)))
+        for_drift = _RUNTIME_MARGIN * np.maximum(drift, _typical(drift))
+        return Expected(exact.values, np.maximum(near.slack, np.maximum(for_noise, for_drift)))
+
+    def slack_around(self, other: Array) -> Array:
+        """How far from another answer a right one may be."""
+        return np.asarray(self.slack + _distance(other, self.values))
+
+    def check(self, actual: Array) -> Agreement:
+        if actual.shape != self.values.shape:
+            return Agreement(1.0, f"gives the shape {actual.shape} and not {self.values.shape}")
+        distance = _distance(actual, self.values)
+        error = float(_finite(distance, distance).max(initial=0)) / _range(self.values)
+        wrong = np.where(distance > self.slack, distance, 0)
+        if not wrong.any():
+            return Agreement(error)
+        worst = np.unravel_index(wrong.argmax(), wrong.shape)
+        example = f"{actual[worst]:.7g} where {self.values[worst]:.7g} is right"
+        count = f"{np.count_nonzero(wrong):,} of {wrong.size:,} values are wrong"
+        if np.isinf(wrong[worst]):
+            return Agreement(max(error, 1.0), f"gives {example} ({count})")
+        share = wrong[worst] / _range(self.values)
+        return Agreement(
+            error, f"is off by {share:.2g} of its output's range: it gives {example} ({count})"
+        )
+
+
+def check_outputs(actual: Sequence[Array], expected: Sequence[Expected]) -> Agreement:
+    if len(actual) != len(expected):
+        return Agreement(1.0, f"gives {len(actual)} outputs and not {len(expected)}")
+    return _worst([right.check(array) for array, right in zip(actual, expected, strict=True)])
+
+
+def check_sample(sample: Sample, outputs: Sequence[Array], limit: float) -> Agreement:
+    """The exact answer is slow to work out, so only a doubtful one is compared with it."""
+    agreement = check_outputs(outputs, [Expected.near(array, limit) for array in sample.outputs])
+    return check_outputs(outputs, expected_of(sample, limit)) if agreement.problem else agreement
+
+
+def expected_of(sample: Sample, limit: float) -> list[Expected]:
+    pairs = zip(sample.exact_outputs, sample.outputs, strict=True)
+    return [Expected.around(exact, runtime, limit) for exact, runtime in pairs]
+
+
 def check_model(model: Model, run: Callable[[Sequence[Array]], Sequence[Array]]) -> Agreement:
-    """Judges what `run` makes of the model's samples."""
-    return compare(run(model.sample_inputs), model.reference_outputs, MODEL_LIMIT)
+    """Judges what `run` makes of each of the model's samples. A right model's error is its first's.
 
-
-def compare(actual: Sequence[Array], expected: Sequence[Array], limit: float) -> Agreement:
-    error = max(map(relative_error, actual, expected)) if len(actual) == len(expected) else math.inf
-    return Agreement(error, None if error <= limit else f"is off by {error:.2g} of its range")
+    The others may be inputs on which it is unstable, so that their errors mean little.
+    """
+    agreements = []
+    for sample in model.samples:
+        agreement = check_sample(sample, run(sample.inputs), MODEL_LIMIT)
+        if agreement.problem:
+            return replace(agreement, problem=f"{agreement.problem}, on {sample.kind} input")
+        agreements.append(agreement)
+    return agreements[0]
 
 
 def relative_error(actual: Array, expected: Array) -> float:
-    """The largest difference, over the range of what was expected.
-
-    The range is taken to include zero, so that a single value has one. Integers must be equal,
-    and infinities and NaNs must lie where they are expected.
-    """
+    """The largest difference, over the range of what was expected; infinite for a stray NaN."""
     if actual.shape != expected.shape:
-        return math.inf
-    if expected.dtype.kind != "f":
-        return 0.0 if np.array_equal(actual, expected) else math.inf
-    finite = np.isfinite(expected)
-    if not finite.all():
-        if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True):
-            return math.inf
-        actual, expected = actual[finite], expected[finite]
-    difference = float(np.abs(actual - expected).max(initial=0))
-    if math.isnan(difference):
-        return math.inf
-    return difference / (float(expected.max(initial=0)) - float(expected.min(initial=0)) or 1.0)
+        return np.inf
+    return float(_distance(actual, expected).max(initial=0)) / _range(expected)
+
+
+def _worst(agreements: Sequence[Agreement]) -> Agreement:
+    return max(agreements, key=lambda each: (each.problem is not None, each.error))
+
+
+def _distance(actual: Array, expected: Array) -> Array:
+    """0 between equal infinities and between NaNs, and infinite between those and anything else."""
+    with np.errstate(all="ignore"):
+        gap = np.abs(np.subtract(actual, expected, dtype=np.float64))
+    if expected.dtype.kind != "f":  # Large integers can differ by less than float64 resolves.
+        return np.asarray(np.maximum(gap, actual != expected))
+    same = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
+    return np.where(same, 0, np.where(np.isnan(gap), np.inf, gap))
+
+
+def _typical(distance: Array) -> float:
+    """The root mean square of the finite ones."""
+    return float(np.linalg.norm(_finite(distance, distance).ravel()) / max(distance.size, 1) ** 0.5)
+
+
+def _range(values: Array) -> float:
+    """It is taken to include zero, so that a single value has one."""
+    finite = _finite(values, values)
+    return float(finite.max(initial=0)) - float(finite.min(initial=0)) or 1.0
+
+
+def _finite(values: Array, kept: Array) -> Array:
+    return np.where(np.isfinite(values), kept, 0)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from farm.kernels.config import Config
 from farm.kernels.machine import Machine
 from farm.kernels.strides import Array
 from farm.kernels.task import Operand, Shape, Task
+
+if TYPE_CHECKING:
+    from farm.models.samples import Sample
 
 ENTRY = "kernel"  # a candidate's function
 RING_SIZE = 16 * 2**20  # floats; more than the last cache of a phone or a board
@@ -35,14 +38,22 @@ class Argument:
 
 @dataclass(frozen=True)
 class Case:
-    """For each argument, what to write at its start, and what it must hold after one call."""
+    """For each argument, what to write at its start, and what it must hold after one call.
+
+    An imported node's `sample` lets a doubtful answer be compared with the exact one.
+    """
 
     contents: tuple[Array | None, ...]
     expected: tuple[Array | None, ...]
+    sample: "Sample | None" = None
 
     def check(self, outputs: Sequence[Array]) -> accuracy.Agreement:
-        expected = [array for array in self.expected if array is not None]
-        return accuracy.compare(outputs, expected, accuracy.KERNEL_LIMIT)
+        limit = accuracy.KERNEL_LIMIT
+        if self.sample:
+            shaped = [a.reshape(e.shape) for a, e in zip(outputs, self.sample.outputs, strict=True)]
+            return accuracy.check_sample(self.sample, shaped, limit)
+        expected = [accuracy.Expected.near(a, limit) for a in self.expected if a is not None]
+        return accuracy.check_outputs(outputs, expected)
 
 
 def plain_arguments(kernel: Kernel) -> list[Argument]:
@@ -108,14 +119,11 @@ def _positive(random: np.random.Generator, operand: Operand) -> Array:
 
 
 def _imported_case(task: Task, source: Source) -> Case:
-    import onnxruntime
-
-    from farm.models.reference import plain_options
+    from farm.models.samples import node_sample  # loads onnx, which build workers don't need
 
     random = np.random.default_rng(0)
-    session = onnxruntime.InferenceSession(source.onnx_model, plain_options())
-    feed = {}
-    for described, operand in zip(session.get_inputs(), task.inputs, strict=False):
+    feed = []
+    for operand in task.inputs[: len(task.inputs) - len(source.constants)]:
         if operand.dtype.startswith("float"):
             values = _positive(random, operand)
         elif task["operator"] in ("Div", "Mod"):
@@ -123,8 +131,9 @@ def _imported_case(task: Task, source: Source) -> Case:
         else:
             # The only integers that are sure to be valid indices are -1 and 0.
             values = random.integers(operand.dtype.startswith("int") * -1, 1, operand.size)
-        feed[described.name] = values.astype(operand.dtype).reshape(operand.shape)
-    inputs = (*feed.values(), *source.constants)
+        feed.append(values.astype(operand.dtype).reshape(operand.shape))
+    sample = node_sample(source.onnx_model, feed)
+    inputs = (*feed, *source.constants)
     shapes = [shape for shape, _ in source.parameters[len(inputs) :]]
-    outputs = [a.reshape(s) for a, s in zip(session.run(None, feed), shapes, strict=True)]
-    return Case((*inputs, *[None] * len(outputs)), (*[None] * len(inputs), *outputs))
+    outputs = [a.reshape(s) for a, s in zip(sample.outputs, shapes, strict=True)]
+    return Case((*inputs, *[None] * len(outputs)), (*[None] * len(inputs), *outputs), sample)

@@ -1,5 +1,6 @@
 """Kernels to LLVM modules. Candidates and libraries both come through here."""
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import tvm
 from tvm import tirx
 
+from farm.compiler import faults
 from farm.compiler.machines import machine_for
 from farm.compiler.program import Kernel
 from farm.compiler.schedules import scheduled_function
@@ -17,6 +19,10 @@ from farm.kernels.function import kernel_function
 from farm.target import Target
 
 
+class CompileError(Exception):
+    """Says whose fault it is. It counts against the config, unlike the host's errors."""
+
+
 def compile_kernels(
     kernels: Mapping[str, tuple[Kernel, Config]],
     target: Target,
@@ -25,11 +31,44 @@ def compile_kernels(
     checked: bool = True,
 ) -> Any:
     """A module with a function of each name. Unless `checked`, templates trust their arguments."""
+    for kernel, config in kernels.values():
+        if not space.fits(kernel.task, config, machine_for(target, threads)):
+            raise ValueError(f"the config {config} doesn't suit {kernel.task.id}")
+    try:
+        return _compile(kernels, target, threads, ring, checked)
+    except faults.HOST_ERRORS:
+        raise
+    except Exception as error:
+        raise CompileError(_blame(kernels, target, threads, error)) from error
+
+
+def _blame(
+    kernels: Mapping[str, tuple[Kernel, Config]], target: Target, threads: int, error: Exception
+) -> str:
+    """The target is at fault if nothing at all compiles for it."""
+
+    def fails(some: Mapping[str, tuple[Kernel, Config]]) -> bool:
+        with contextlib.suppress(Exception):
+            _compile(some, target, threads, 0, False)
+            return False
+        return True
+
+    if fails({}):
+        return f"{faults.last_line(error)}. Check the device's target in the settings."
+    suspects = (k for name, (k, c) in kernels.items() if len(kernels) == 1 or fails({name: (k, c)}))
+    return faults.own_fault(next((kernel.nodes for kernel in suspects), ["unknown"]), error)
+
+
+def _compile(
+    kernels: Mapping[str, tuple[Kernel, Config]],
+    target: Target,
+    threads: int,
+    ring: int,
+    checked: bool,
+) -> Any:
     machine = machine_for(target, threads)
     templates, imported = {}, {}
     for name, (kernel, config) in kernels.items():
-        if not space.fits(kernel.task, config, machine):
-            raise ValueError(f"the config {config} doesn't suit {kernel.task.id}")
         if kernel.source:
             imported[name] = scheduled_function(Source.from_bytes(kernel.source), config, machine)
         else:

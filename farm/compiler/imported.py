@@ -1,9 +1,6 @@
 """Nodes that no template covers: TVM's importer lowers each, alone, to one TIR function."""
 
-import contextlib
-import io
 import math
-import warnings
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -11,15 +8,24 @@ from typing import Any
 import numpy as np
 import onnx
 import tvm
-from tvm import relax, tirx
+from onnx import TensorProto as Proto
+from tvm import relax, s_tir, tirx
 from tvm.relax.frontend.onnx import from_onnx, onnx_frontend
 
+from farm.compiler.faults import HOST_ERRORS, last_line
+from farm.compiler.quiet import quietly
 from farm.compiler.source import Source
 from farm.kernels.strides import Array
 from farm.kernels.task import Operand
+from farm.models import spellings
 from farm.models.model import TensorSpec
+from farm.models.network import Network, copy_of, network_of
 
 UNKNOWN = "TVM doesn't implement this operator"
+# A float32 sum of more terms drifts. Products have the templates' limit: float64 costs them most.
+_LONGEST_SUM, _LONGEST_PRODUCT = 512, 5120
+_PRODUCTS = ("Conv", "ConvTranspose", "Einsum", "MatMul", "Gemm")
+_SELECTIONS = ("ArgMax", "ArgMin", "Hardmax", "MaxPool", "ReduceMax", "ReduceMin")
 
 
 class ImportFailure(Exception):
@@ -67,23 +73,76 @@ def import_node(alone: bytes) -> Source:
         raise ImportFailure(UNKNOWN)
     if any(a.HasField("g") for a in node.attribute):
         raise ImportFailure("control flow isn't supported")
-    try:
-        # The importer prints what it fails on; standard output may be carrying JSON.
-        with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
-            module = relax.transform.DecomposeOpsForInference()(from_onnx(model))
-            function, constants = _fuse(relax.transform.LegalizeOps()(module))
-    except ImportFailure:
-        raise
-    except Exception as error:  # the importer raises anything, from KeyError to AssertionError
-        last_line = (str(error).strip().splitlines() or [type(error).__name__])[-1]
-        raise ImportFailure(f"TVM can't import it: {last_line[:200]}") from None
+    with quietly():  # TVM also warns when a failure's traceback is freed.
+        try:
+            return _source_of(model, alone)
+        except HOST_ERRORS:
+            raise
+        except ImportFailure as failure:
+            reason = str(failure)
+        except Exception as error:  # the importer raises anything, from KeyError to AssertionError
+            reason = f"TVM can't import it: {last_line(error)}"
+    raise ImportFailure(reason)
 
-    parameters = [_spec(parameter.ty) for parameter in function.params]
+
+def _source_of(model: onnx.ModelProto, alone: bytes) -> Source:
+    network = spellings.respell(plain := network_of(model), spellings.BEFORE_TVM)
+    function, constants = _import(network)
+    if _needs_float64(model.graph.node[0], model.graph.output[0], function):
+        network = _in_float64(network)
+        function, constants = _import(network)
+    parameters = tuple(_spec(parameter.ty) for parameter in function.params)
     first_output = len(model.graph.input) + len(constants)
     wanted = [_onnx_spec(output) for output in model.graph.output]
     if [(math.prod(shape), dtype) for shape, dtype in parameters[first_output:]] != wanted:
         raise ImportFailure("TVM gives its result another shape or type than ONNX Runtime does")
-    return Source(alone, tvm.ir.save_json(function), tuple(parameters), tuple(constants))
+    text = tvm.ir.save_json(function)
+    return Source(alone, text, parameters, tuple(constants), is_mended=network is not plain)
+
+
+def _import(network: Network) -> tuple[Any, list[Array]]:
+    module = relax.transform.DecomposeOpsForInference()(from_onnx(network.whole()))
+    return _fuse(relax.transform.LegalizeOps()(module))
+
+
+def _needs_float64(node: onnx.NodeProto, result: onnx.ValueInfoProto, function: Any) -> bool:
+    """Whether it keeps a sum that would drift."""
+    _, dtype = _onnx_spec(result)
+    if not dtype.startswith(("float16", "float32")) or node.op_type in _SELECTIONS:
+        return False
+    lengths = [1]
+    schedule = s_tir.Schedule(function)
+    for block in map(schedule.get, schedule.get_child_blocks(schedule.get_sblock("root"))):
+        summed = (axis for axis in block.iter_vars if axis.iter_type == tirx.IterVar.CommReduce)
+        lengths.append(math.prod(int(axis.dom.extent) for axis in summed))
+    if dtype == "float16":
+        return max(lengths) > 1
+    return max(lengths) > (_LONGEST_PRODUCT if node.op_type in _PRODUCTS else _LONGEST_SUM)
+
+
+def _in_float64(network: Network) -> Network:
+    """The same between casts, with its constants widened."""
+    proto = copy_of(network.proto)
+    graph, make = proto.graph, onnx.helper.make_node
+    types = {v.name: v.type.tensor_type.elem_type for v in (*graph.input, *graph.output)}
+    narrow = {name for name, kind in types.items() if kind in (Proto.FLOAT, Proto.FLOAT16)}
+    for node in graph.node:
+        for names in (node.input, node.output):
+            names[:] = [f"{name}w" if name in narrow else name for name in names]
+    inputs, outputs = (
+        [v.name for v in vs if v.name in narrow] for vs in (graph.input, graph.output)
+    )
+    nodes = [
+        *(make("Cast", [name], [f"{name}w"], to=Proto.DOUBLE) for name in inputs),
+        *graph.node,
+        *(make("Cast", [f"{name}w"], [name], to=types[name]) for name in outputs),
+    ]
+    del graph.node[:]
+    graph.node.extend(nodes)
+    weights = network.weights.items()
+    return Network(
+        proto, {n: a.astype(np.float64) if a.dtype.kind == "f" else a for n, a in weights}
+    )
 
 
 @relax.expr_functor.mutator

@@ -5,28 +5,35 @@ from typing import Any
 
 import numpy as np
 
-from farm.compiler.accuracy import MODEL_LIMIT, relative_error
+from farm.compiler import accuracy, faults
 from farm.compiler.lowering import Lowerer
 from farm.compiler.program import Call, Program, assemble
+from farm.compiler.quiet import quietly
 from farm.compiler.source import Source
-from farm.errors import InputError
+from farm.errors import FarmError, InputError
 from farm.kernels import reference, strides
 from farm.kernels.strides import Array
 from farm.models.model import Model
-from farm.models.reference import run_graph
+from farm.models.reference import run_tensors
+from farm.models.samples import Sample
 
 
 def check_import(model: Model, program: Program) -> float:
-    """The largest error against ONNX Runtime. Past the limit, names the first node that differs."""
-    outputs = run_program(program, model.sample_inputs)
-    error = max(map(relative_error, outputs, model.reference_outputs))
-    if error <= MODEL_LIMIT:
-        return error
-    where = next(_differing_nodes(model), "its outputs")
+    """The error on the first sample. If any is wrong, names the first node that differs."""
+    tried: list[Sequence[Array]] = []
+
+    def run(inputs: Sequence[Array]) -> list[Array]:
+        tried.append(inputs)
+        return run_program(program, inputs)
+
+    agreement = accuracy.check_model(model, run)
+    if agreement.problem is None:
+        return agreement.error
+    where = next(_differing_nodes(model, model.samples[len(tried) - 1]), "its outputs")
     raise InputError(
-        f"{model.identity.name} would not give ONNX Runtime's answer: it is off by {error:.2g} of "
-        f"the output's range, and the limit is {MODEL_LIMIT:g}. "
-        f"The first difference is in {where}. Export the model with another form of that operator."
+        f"{model.identity.name} is refused: as farm computes it, it {agreement.problem}. "
+        f"The first difference is in {where}. That is a fault in farm; exporting the model with "
+        "another form of that operator may get around it."
     )
 
 
@@ -42,10 +49,16 @@ def run_program(program: Program, inputs: Sequence[Array]) -> list[Array]:
     compiled: dict[str, Any] = {}
     for call in program.calls:
         arrays = [buffers[buffer] for buffer in call.inputs]
-        if source := program.kernels[call.task.id].source:
-            results = _run_imported(call, Source.from_bytes(source), arrays, compiled)
-        else:
-            results = reference.evaluate(call.task, arrays)
+        kernel = program.kernels[call.task.id]
+        try:
+            if kernel.source:
+                results = _run_imported(call, Source.from_bytes(kernel.source), arrays, compiled)
+            else:
+                results = reference.evaluate(call.task, arrays)
+        except faults.HOST_ERRORS:
+            raise
+        except Exception as error:
+            raise FarmError(faults.own_fault(kernel.nodes, error)) from error
         buffers.update(zip(call.outputs, results, strict=True))
         for buffer in set(call.inputs):
             if last_use.get(buffer) is call:
@@ -60,7 +73,8 @@ def _run_imported(
 
     if call.task.id not in compiled:
         function = tvm.ir.load_json(source.function).with_attr("global_symbol", "node")
-        compiled[call.task.id] = tvm.tirx.build(function, "llvm")
+        with quietly():
+            compiled[call.task.id] = tvm.tirx.build(function, "llvm")
     outputs = [np.zeros(shape, dtype) for shape, dtype in source.parameters[len(arrays) :]]
     tensors = [
         tvm.runtime.tensor(array.reshape(shape))
@@ -70,15 +84,18 @@ def _run_imported(
     return [tensor.numpy().ravel() for tensor in tensors[len(arrays) :]]
 
 
-def _differing_nodes(model: Model) -> Iterator[str]:
-    """Lowers the model again with every node's result as an output."""
+def _differing_nodes(model: Model, sample: Sample) -> Iterator[str]:
+    """Lowers the model again, with each result of the user's own nodes as an output."""
     lowerer = Lowerer(model)
-    nodes = {name: n for n in model.graph.graph.node for name in n.output if name in lowerer.values}
+    original = sample.network.proto.graph.node
+    nodes = {name: node for node in original for name in node.output if name in lowerer.values}
     values = [lowerer.values[name] for name in nodes]
     program = assemble(lowerer.graph.drafts, lowerer.graph.constants, lowerer.inputs, values)
-    expected = run_graph(model, list(nodes))
-    for (name, node), actual in zip(
-        nodes.items(), run_program(program, model.sample_inputs), strict=True
-    ):
-        if relative_error(actual, expected[name]) > MODEL_LIMIT:
-            yield f"node {node.name} ({node.op_type})"
+    actual = dict(zip(nodes, run_program(program, sample.inputs), strict=True))
+    runtime = run_tensors(sample.network, sample.feed, list(nodes))
+    names = {name: node.name for node in model.graph.graph.node for name in node.output}
+    for name, exact in sample.exact_tensors():
+        if name in nodes:
+            expected = accuracy.Expected.around(exact, runtime[name], accuracy.MODEL_LIMIT)
+            if expected.check(actual[name]).problem:
+                yield f"node {names[name]} ({nodes[name].op_type})"

@@ -112,6 +112,11 @@ class _Main:
             self._tensors[buffer] = self._builder.emit(result[number]) if types[1:] else result
 
     def _tensor(self, buffer: int, shape: Shape) -> Any:
+        if 0 in shape and buffer not in self._tensors:  # TVM can't load an empty constant.
+            dtype = self._program.constants[buffer].dtype.name
+            return self._builder.emit(
+                relax.op.builtin.alloc_tensor(relax.ShapeExpr(shape), dtype, 0)
+            )
         if buffer not in self._tensors:
             array = self._program.constants[buffer]
             self._tensors[buffer] = relax.const(array.reshape(shape), array.dtype.name)

@@ -6,17 +6,22 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import onnx
 
+from farm.compiler import faults
 from farm.compiler.graph import Draft, Graph, NotNative, Value
 from farm.compiler.operators import LOWERINGS
 from farm.compiler.operators.node import Node
-from farm.errors import InputError
+from farm.errors import FarmError, InputError
 from farm.kernels import strides
+from farm.models import jumps
 from farm.models.model import Model, TensorSpec
+from farm.models.samples import node_sample
 
 MOST_ELEMENTS = 2**30  # kernels index with 32 bits
 _MOST_LISTED_NODES = 5
+_SHAPELESS = "the shape of its result depends on the data"
 # These treat every element alike, so they can run on a value in whatever order it has in memory.
 _ORDER_BLIND = {
     *("Exp", "Log", "Softplus", "Softsign", "Elu", "Selu", "Celu", "Mish", "ThresholdedRelu"),
@@ -35,7 +40,11 @@ class Lowerer:
         self.inputs = {
             spec.name: self.graph.buffer(spec.shape, spec.dtype) for spec in model.inputs
         }
-        self.values = dict(self.inputs)
+        self.values = {
+            spec.name: self.inputs[spec.name] if math.prod(spec.shape) else self._empty(spec)
+            for spec in model.inputs
+        }
+        self._before_jumps = jumps.tensors_before_jumps(model.graph.graph)
         refused: dict[tuple[str, str], list[str]] = {}
         for node in model.graph.graph.node:
             self.graph.node = node.name
@@ -44,9 +53,19 @@ class Lowerer:
             except _Unsupported as reason:
                 refused.setdefault((node.op_type, str(reason)), []).append(node.name)
                 self._stand_in_for(node)
+            except faults.HOST_ERRORS:
+                raise
+            except Exception as error:
+                raise FarmError(faults.own_fault([node.name], error)) from error
         if refused:
             raise InputError(_refusal(model, refused))
-        self.graph.node = "output"
+
+    def output(self, name: str) -> Value:
+        """In a buffer of its own shape. A copy that this takes counts as its node's work."""
+        self.graph.node = next(
+            (n.name for n in self.model.graph.graph.node if name in n.output), ""
+        )
+        return self.graph.dense(self.value(name))
 
     def value(self, name: str) -> Value:
         if name not in self.values:
@@ -61,34 +80,52 @@ class Lowerer:
                 raise _Unsupported(_importer().UNKNOWN)
             return
         outputs = [name for name in node.output if name]
-        if node.op_type == "Dropout":
-            outputs = outputs[:1]
         specs = [self.model.tensors[name] for name in outputs if name in self.model.tensors]
         if len(specs) < len(outputs):
-            shapeless = "the shape of its result depends on the data"
-            raise _Unsupported(shapeless if _importer().knows(node) else _importer().UNKNOWN)
+            raise _Unsupported(_SHAPELESS if _importer().knows(node) else _importer().UNKNOWN)
         if any(math.prod(spec.shape) > MOST_ELEMENTS for spec in specs):
             raise _Unsupported(f"its result has more than {MOST_ELEMENTS} elements")
-        try:
-            results = self._native(node, specs)
-        except NotNative:
-            results = self._imported(node, specs)
-        self.values.update(zip(outputs, results, strict=True))
+        self.values.update(zip(outputs, self._results(node, specs), strict=True))
 
-    def _native(self, node: onnx.NodeProto, specs: Sequence[TensorSpec]) -> Sequence[Value]:
+    def _results(self, node: onnx.NodeProto, specs: Sequence[TensorSpec]) -> Sequence[Value]:
+        given = [self.value(name) if name else None for name in node.input]
+        if not any(math.prod(spec.shape) for spec in specs):
+            return list(map(self._empty, specs))
+        if given and all(value is None or value.view.constant for value in given):
+            return self._folded(node, given, specs)
+        try:
+            return self._native(node, given, specs)
+        except NotNative:
+            return self._imported(node, given, specs)
+
+    def _empty(self, spec: TensorSpec) -> Value:
+        return self.graph.constant(np.zeros(spec.shape, spec.dtype))
+
+    def _folded(
+        self, node: onnx.NodeProto, given: Sequence[Value | None], specs: Sequence[TensorSpec]
+    ) -> list[Value]:
+        """What ONNX Runtime has left to fold, such as the sum of an empty tensor."""
+        arrays = [value and np.array(self.graph.array(value)) for value in given]
+        alone = _importer().node_model(self.model.graph, node, arrays, specs)
+        return list(map(self.graph.constant, node_sample(alone, []).outputs))
+
+    def _native(
+        self, node: onnx.NodeProto, given: Sequence[Value | None], specs: Sequence[TensorSpec]
+    ) -> Sequence[Value]:
         shapes = [spec.shape for spec in specs]
         if node.domain or node.op_type not in LOWERINGS or not all(map(math.prod, shapes)):
             raise NotNative
-        inputs = [self.value(name) if name else None for name in node.input]
         attributes = {attribute.name: _plain(attribute) for attribute in node.attribute}
-        lowered = LOWERINGS[node.op_type](Node(self.graph, inputs, shapes, attributes))
+        feeds_a_jump = node.output[0] in self._before_jumps
+        lowered = LOWERINGS[node.op_type](Node(self.graph, given, shapes, attributes, feeds_a_jump))
         results = [lowered] if isinstance(lowered, Value) else lowered
         if [result.shape for result in results] != shapes:
             raise NotNative
         return results
 
-    def _imported(self, node: onnx.NodeProto, specs: Sequence[TensorSpec]) -> Sequence[Value]:
-        given = [self.value(name) if name else None for name in node.input]
+    def _imported(
+        self, node: onnx.NodeProto, given: Sequence[Value | None], specs: Sequence[TensorSpec]
+    ) -> Sequence[Value]:
         if node.op_type in _ORDER_BLIND and given[0]:
             order = strides.memory_order(given[0].view)
             source = given[0].permute(order)
@@ -112,6 +149,8 @@ class Lowerer:
         inputs += map(graph.constant, imported.constants)
         results = [graph.buffer(spec.shape, spec.dtype, len(graph.drafts)) for spec in specs]
         attributes = {"operator": node.op_type, "node": hashlib.sha256(alone).hexdigest()[:16]}
+        if imported.is_mended:  # Another task, since traces name the function's blocks.
+            attributes["form"] = "mended"
         draft = Draft("onnx", inputs, specs[0].shape, dict(attributes), [node.name])
         draft.results = {result.buffer: "x" for result in results}
         draft.source = imported.to_bytes()
@@ -146,8 +185,11 @@ def _plain(attribute: onnx.AttributeProto) -> Any:
 def _refusal(model: Model, refused: dict[tuple[str, str], list[str]]) -> str:
     lines = [f"{model.identity.name} has nodes that can't be compiled:"]
     for (op, reason), names in refused.items():
+        names = list(dict.fromkeys(names))
         more = len(names) - _MOST_LISTED_NODES
         listed = ", ".join(names[:_MOST_LISTED_NODES]) + (f" and {more} more" if more > 0 else "")
         lines.append(f"  {op} ({listed}): {reason}")
-    lines.append("Export the model without them, as a float32 network with fixed shapes.")
+    lines.append("Export the model without them.")
+    if any(op.startswith(("QLinear", "QGemm")) or op.endswith("Integer") for op, _ in refused):
+        lines.append("Those that are quantised aren't in the float model: give that instead.")
     return "\n".join(lines)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import cache
 
+from farm.compiler.quiet import quietly
 from farm.kernels.machine import AVX2, AVX512, NARROW, NEON, Machine
 from farm.target import Target
 
@@ -30,5 +31,6 @@ def _has(target: Target, feature: str) -> bool:
     # spare this slow import.
     import tvm
 
-    described = tvm.target.Target(target.for_tvm(1))
-    return bool(tvm.target.codegen.target_has_features(feature, described))
+    with quietly():
+        described = tvm.target.Target(target.for_tvm(1))
+        return bool(tvm.target.codegen.target_has_features(feature, described))

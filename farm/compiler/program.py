@@ -50,7 +50,7 @@ def lower(model: Model) -> Program:
     from farm.compiler.lowering import Lowerer  # loads onnx, which build workers don't need
 
     lowerer = Lowerer(model)
-    outputs = [lowerer.graph.dense(lowerer.value(spec.name)) for spec in model.outputs]
+    outputs = [lowerer.output(spec.name) for spec in model.outputs]
     return assemble(lowerer.graph.drafts, lowerer.graph.constants, lowerer.inputs, outputs)
 
 
@@ -72,7 +72,9 @@ def assemble(
 
     kernels: dict[str, Kernel] = {}
     for call, draft in kept:
-        kernel = kernels.get(call.task.id) or Kernel(call.task, 0, tuple(draft.nodes), draft.source)
+        kernel = kernels.get(call.task.id) or Kernel(
+            call.task, 0, tuple(filter(None, draft.nodes)), draft.source
+        )
         kernels[call.task.id] = replace(kernel, count=kernel.count + 1)
     used = {buffer: array for buffer, array in constants.items() if buffer in needed}
     return Program(kernels, tuple(call for call, _ in kept), used, inputs, tuple(outputs))

@@ -11,6 +11,7 @@ from farm.kernels.task import Shape
 class Source:
     """The function's `parameters` are the node's inputs, then `constants`, then the outputs.
 
+    `is_mended` says that farm has replaced TVM's own form of the operator.
     It is never stored: TVM's serialised functions don't survive from one release to the next.
     """
 
@@ -18,6 +19,7 @@ class Source:
     function: str
     parameters: tuple[tuple[Shape, str], ...]
     constants: tuple[Array, ...]
+    is_mended: bool = False
 
     def to_bytes(self) -> bytes:
         return pickle.dumps(self)

@@ -35,9 +35,11 @@ class Transposed(TiledTemplate):
         self.image, weights = task.inputs
         self.groups: int = task["groups"]
         self.strides, self.pads = task["strides"], task["pads"]
-        channels, self.filters, *window = weights.shape
+        channels, self.filters, *self.window = weights.shape
+        # The weights are already spread out by these, with zeros between.
+        self.dilations = task.get("dilations", (1, 1))
         self.channels: int = channels // self.groups
-        self.taps = tuple(map(ceil_div, window, self.strides))
+        self.taps = tuple(map(ceil_div, self.window, self.strides))
         self.phases = (*self.strides, self.groups)
         self.cells = (task.shape[0], *map(ceil_div, task.shape[1:3], self.strides))
 
@@ -75,14 +77,19 @@ class Transposed(TiledTemplate):
         def left(phase: Index, row: Index) -> Callable[[Index], Pointer]:
             phase_y, phase_x, group = e.unravel(phase, self.phases)
             batch, cell_y, cell_x = e.unravel(row, self.cells)
-            last_y = cell_y + e.divide(phase_y + self.pads[0], self.strides[0])[0]
-            last_x = cell_x + e.divide(phase_x + self.pads[1], self.strides[1])[0]
+            ahead_y, first_y = e.divide(phase_y + self.pads[0], self.strides[0])
+            ahead_x, first_x = e.divide(phase_x + self.pads[1], self.strides[1])
 
             def at(tap: Index) -> Pointer:
                 up, back = e.unravel(tap, self.taps)
-                y, x = last_y - up, last_x - back
+                y, x = cell_y + ahead_y - up, cell_x + ahead_x - back
                 place = pixel(source + group * self.channels, image, batch, y, x)
-                inside = e.within((y, image.shape[1]), (x, image.shape[2]))
+                inside = e.within(
+                    (y, image.shape[1]),
+                    (x, image.shape[2]),
+                    *self._real_tap(e, 0, first_y + up * self.strides[0]),
+                    *self._real_tap(e, 1, first_x + back * self.strides[1]),
+                )
                 return e.either(inside, place, weights + tiling.packed_size)
 
             return at
@@ -96,3 +103,8 @@ class Transposed(TiledTemplate):
                 finish(place, group * self.filters + column, value, lanes)
 
         product.multiply(e, tiling, left, weights, write)
+
+    def _real_tap(self, e: Emitter, axis: int, place: Index) -> list[tuple[Index, int]]:
+        """Bounds that hold unless the weight there only fills a gap, and would spread a NaN."""
+        bounds = [(place, self.window[axis])] if self.window[axis] % self.strides[axis] else []
+        return [*bounds, (e.divide(place, self.dilations[axis])[1], 1)]

@@ -10,28 +10,29 @@ if TYPE_CHECKING:
     from farm.kernels.emitter import Emitter, Expr
 
 # Minimax fits of f(x) = x P(x^2) / Q(x^2), lowest power first, each good to 4e-7 of the value in
-# float32. Beyond the limit, f is 1 to that precision.
+# float32. Just before the limit the fit passes 1, where it is cut off.
 _ERF = (
-    3.9,
+    4.2,
     (1.12837915, 0.189665348, 0.0526678912, 0.00373828295, 0.000285060808, 2.06648551e-06),
     (1.0, 0.501419321, 0.113818351, 0.0149141519, 0.00115736084, 3.82700738e-05),
 )
 _TANH = (
-    9.0,
+    10.0,
     (0.99999998, 0.13381037, 0.00349560125, 2.0609282e-05, 1.33549085e-08),
     (1.0, 0.467143527, 0.0258770332, 0.000328565557, 7.77666566e-07),
 )
-# exp stops well short of the denormal numbers, which are slow to multiply.
-EXP_LIMIT = 80.0
+# Beyond this on either side, a softmax's or a sigmoid's value is 0 in float32.
+EXP_LIMIT = 110.0
+# exp's results are scaled by 2 to this power, or its opposite, to keep them normal and finite.
+EXP_SHIFT = 32
 # Adding this rounds to a whole number, and leaves that number's biased exponent in the low bits.
 _ROUNDER = 1.5 * 2**23 + 127
 _LN2_HIGH = 355 / 512
 
 
-def exp(e: Emitter, x: Expr, lanes: int) -> Expr:
-    """Saturates beyond EXP_LIMIT on either side."""
-    x = _clamp(e, x, EXP_LIMIT, lanes)
-    rounder = e.constant(_ROUNDER, lanes)
+def scaled_exp(e: Emitter, x: Expr, shift: int, lanes: int) -> Expr:
+    """exp(x) * 2**shift, which the caller keeps within the normal numbers."""
+    rounder = e.constant(_ROUNDER + shift, lanes)
     rounded = e.let(e.fma(x, e.constant(1 / math.log(2), lanes), rounder))
     power = e.let(rounded - rounder)
     rest = e.fma(power, e.constant(-_LN2_HIGH, lanes), x)
@@ -41,8 +42,15 @@ def exp(e: Emitter, x: Expr, lanes: int) -> Expr:
 
 
 def sigmoid(e: Emitter, x: Expr, lanes: int) -> Expr:
-    one = e.constant(1, lanes)
-    return one / (one + exp(e, e.constant(0, lanes) - x, lanes))
+    one = e.constant(2.0**-EXP_SHIFT, lanes)
+    negated = _clamp(e, e.constant(0, lanes) - x, -EXP_LIMIT / 2, EXP_LIMIT, lanes)
+    return one / (one + scaled_exp(e, negated, -EXP_SHIFT, lanes))
+
+
+def half_power(e: Emitter, x: Expr, lanes: int) -> Expr:
+    """pow(x, 0.5), which unlike a root is positive at -0 and at minus infinity."""
+    finite = x > e.constant(-math.inf, lanes)
+    return e.absolute(e.sqrt(e.select(finite, x, e.absolute(x))))
 
 
 def erf(e: Emitter, x: Expr, lanes: int) -> Expr:
@@ -56,14 +64,15 @@ def tanh(e: Emitter, x: Expr, lanes: int) -> Expr:
 def _odd_rational(
     e: Emitter, x: Expr, limit: float, above: Sequence[float], below: Sequence[float], lanes: int
 ) -> Expr:
-    x = _clamp(e, x, limit, lanes)
+    x = _clamp(e, x, -limit, limit, lanes)
     square = e.let(x * x)
-    return x * _polynomial(e, square, above, lanes) / _polynomial(e, square, below, lanes)
+    fit = x * _polynomial(e, square, above, lanes) / _polynomial(e, square, below, lanes)
+    return _clamp(e, fit, -1, 1, lanes)
 
 
-def _clamp(e: Emitter, x: Expr, limit: float, lanes: int) -> Expr:
-    low = e.let(e.maximum(e.constant(-limit, lanes), x))
-    return e.let(e.minimum(e.constant(limit, lanes), low))
+def _clamp(e: Emitter, x: Expr, low: float, high: float, lanes: int) -> Expr:
+    raised = e.let(e.maximum(e.constant(low, lanes), x))
+    return e.let(e.minimum(e.constant(high, lanes), raised))
 
 
 def _polynomial(e: Emitter, x: Expr, coefficients: Sequence[float], lanes: int) -> Expr:

@@ -33,6 +33,11 @@ def _vector_type(dtype: str, lanes: int) -> str:
     return dtype if lanes == 1 else f"{dtype}x{lanes}"
 
 
+def _element_type(value: Expr) -> tuple[str, int]:
+    dtype, _, lanes = str(value.ty.dtype).partition("x")
+    return dtype, int(lanes or 1)
+
+
 def _buffer(size: int, dtype: str, name: str, scope: str = "global") -> Any:
     return tirx.decl_buffer((size,), dtype, name, scope=scope, layout=None)
 
@@ -65,8 +70,9 @@ class Pointer:
 class Register:
     """A vector variable. LLVM keeps it in a register if one is free."""
 
-    def __init__(self, emitter: "Emitter", lanes: int) -> None:
-        buffer = _buffer(1, _vector_type("float32", lanes), "register", "local")
+    def __init__(self, emitter: "Emitter", dtype: str, lanes: int) -> None:
+        self.lanes = lanes
+        buffer = _buffer(1, _vector_type(dtype, lanes), "register", "local")
         emitter.add(tirx.AllocBuffer(buffer, _ON_STACK))
         self._slot = Pointer(emitter, buffer)
         self.value = self._slot.load()
@@ -107,7 +113,7 @@ class Emitter:
         return Pointer(self, buffer)
 
     def register(self, initial: Expr, lanes: int) -> Register:
-        register = Register(self, lanes)
+        register = Register(self, _element_type(initial)[0], lanes)
         register.set(initial)
         return register
 
@@ -248,8 +254,9 @@ class Emitter:
         """Whether each (index, extent) has 0 <= index < extent."""
         if any(isinstance(index, int) and not 0 <= index < extent for index, extent in bounds):
             return False
+        # Not a cast, which TVM refuses if the index turns out to be a negative constant.
         tests = [
-            tirx.Cast("uint32", index) < tirx.IntImm("uint32", extent)
+            tirx.reinterpret("uint32", index) < tirx.IntImm("uint32", extent)
             for index, extent in bounds
             if not isinstance(index, int)
         ]
@@ -259,6 +266,13 @@ class Emitter:
 
     def constant(self, value: float, lanes: int = 1) -> Expr:
         return self.broadcast(tirx.FloatImm("float32", value), lanes)
+
+    def opaque(self, value: Expr) -> Expr:
+        """Hides a value from TVM, which reasons about floats as it does about integers.
+
+        It folds NaN * 0 to 0, and crashes on dividing by x - x or on multiplying a choice.
+        """
+        return self.register(value, _element_type(value)[1]).value
 
     def broadcast(self, scalar: Expr, lanes: int) -> Expr:
         return scalar if lanes == 1 else tirx.Broadcast(scalar, lanes)
@@ -277,8 +291,16 @@ class Emitter:
         """Gives `second` if either is NaN."""
         return tirx.Min(first, second)
 
+    def keeping_nan(self, first: Expr, otherwise: Expr) -> Expr:
+        """`first` where it is NaN. Around `maximum`, it makes either operand's NaN the result."""
+        return self.select(tirx.isnan(first), first, otherwise)
+
+    def absolute(self, value: Expr) -> Expr:
+        return tirx.call_llvm_pure_intrin(value.ty, "llvm.fabs", value)
+
     def select(self, condition: Expr, first: Expr, second: Expr) -> Expr:
-        return tirx.Select(condition, first, second)
+        chosen = tirx.Select(condition, first, second)
+        return self.opaque(chosen) if _element_type(chosen)[0].startswith("float") else chosen
 
     def sqrt(self, value: Expr) -> Expr:
         return tirx.sqrt(value)
@@ -289,8 +311,9 @@ class Emitter:
         bits = tirx.reinterpret(integers, value) << self.broadcast(_index(23), lanes)
         return tirx.reinterpret(_vector_type("float32", lanes), bits)
 
-    def cast(self, value: Index, dtype: str) -> Expr:
-        return tirx.Cast(dtype, _index(value))
+    def cast(self, value: Expr, dtype: str) -> Expr:
+        value = _index(value)
+        return tirx.Cast(_vector_type(dtype, _element_type(value)[1]), value)
 
     def _nest(self, extents: Sequence[int]) -> Iterator[tuple[Index, ...]]:
         if not extents:

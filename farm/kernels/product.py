@@ -16,6 +16,7 @@ import numpy as np
 from farm.kernels.config import Config
 from farm.kernels.machine import CACHE_LINE, Machine
 from farm.kernels.strides import Array, ceil_div
+from farm.kernels.sums import Runs
 
 if TYPE_CHECKING:
     from farm.kernels.emitter import Emitter, Expr, Index, Pointer, Register
@@ -36,6 +37,8 @@ KNOBS = {
     "prefetch": range(2),  # fetch the next panel while this one is in use
 }
 _MOST_PARTIAL_SUMS = 16384  # they live on a thread's stack
+# A reduction of more steps than the first is cut into runs of the second.
+_LONGEST_REDUCTION, _RUN = 5120, 256
 _LONGEST_UNROLLED_TAIL = 12  # instructions
 
 
@@ -243,15 +246,20 @@ class _Tile:
         e, tiling = self.e, self.tiling
         depth, stride = tiling.chunk_depth, tiling.problem.depth_stride
         steps, rest = divmod(depth, tiling.unroll)
+        is_long = tiling.problem.taps * tiling.problem.depth > _LONGEST_REDUCTION
+        runs = Runs(e, [total for _, total in self._places()], is_long)
         for tap in e.loop(tiling.problem.taps):
             starts = [row(tap) + first * stride for row in rows]
             panel = weights + tap * (depth * tiling.width)
-            for step in e.loop(steps):
+            for step in runs.loop(steps, _RUN // tiling.unroll):
                 for line in range(0, tiling.prefetch * tiling.prefetch_pace, CACHE_LINE):
                     e.prefetch(ahead + ((tap * steps + step) * tiling.prefetch_pace + line))
                 self._multiply(starts, panel, step * tiling.unroll, tiling.unroll)
             for last in e.loop(rest, depth - rest):
                 self._multiply(starts, panel, last, 1)
+            if not steps:
+                runs.end_run()
+        runs.finish()
 
     def _multiply(self, starts: Sequence[Pointer], panel: Pointer, at: Index, count: int) -> None:
         e, lanes, tiling = self.e, self.lanes, self.tiling

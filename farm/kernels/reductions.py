@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from farm.kernels import elementary
 from farm.kernels.config import Config
+from farm.kernels.sums import Runs
 from farm.kernels.tail import offset_of
 from farm.kernels.task import Operand
 from farm.kernels.template import Template
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 
 # Independent totals hide the latency of an addition, and round less than one long sum.
 _CHAINS = 4
+# A chain of more terms than the first is cut into runs of the second.
+_LONGEST_CHAIN, _RUN = 64, 16
 
 
 def _add(first: Expr, second: Expr) -> Expr:
@@ -39,12 +42,14 @@ def _fold(
     lanes = e.machine.lanes
     chains = [e.register(e.constant(start, lanes), lanes) for _ in range(_CHAINS)]
     rounds, rest = divmod(count, _CHAINS * lanes)
-    for number in e.loop(rounds):
+    runs = Runs(e, chains, combine is _add and rounds > _LONGEST_CHAIN)
+    for number in runs.loop(rounds, _RUN):
         for chain, total in enumerate(chains):
             value = e.let(element((number * _CHAINS + chain) * lanes, lanes))
             total.set(combine(total.value, value))
     for vector in e.loop(rest // lanes, rounds * _CHAINS):
         chains[0].set(combine(chains[0].value, e.let(element(vector * lanes, lanes))))
+    runs.finish()
     merged = e.let(functools.reduce(combine, [total.value for total in chains]))
     parts = [e.lane(merged, lane) for lane in range(lanes)]
     if ragged := count % lanes:
@@ -65,7 +70,11 @@ class Reduce(Template):
         (operand,) = self.task.inputs
         outer, count, inner = operand.shape
         apart, down, across = operand.strides
-        combine, start = (_add, 0.0) if self.task.op == "sum" else (e.maximum, -math.inf)
+
+        def larger(total: Expr, value: Expr) -> Expr:
+            return e.keeping_nan(total, e.maximum(total, value))
+
+        combine, start = (_add, 0.0) if self.task.op == "sum" else (larger, -math.inf)
 
         def along(line: Pointer) -> Expr:
             return _fold(e, count, lambda k, n: (line + k * down).load(n, down), combine, start)
@@ -85,10 +94,12 @@ class Reduce(Template):
                     for offset in range(0, width, lanes)
                 ]
                 totals = [e.register(e.constant(start, used), used) for _, used in vectors]
-                for k in e.loop(count):
+                runs = Runs(e, totals, combine is _add and count > _LONGEST_CHAIN)
+                for k in runs.loop(count, _RUN):
                     for total, (column, used) in zip(totals, vectors, strict=True):
                         place = inputs[0] + (row * apart + k * down + column * across)
                         total.set(combine(total.value, e.let(place.load(used, across))))
+                runs.finish()
                 for total, (column, used) in zip(totals, vectors, strict=True):
                     finish(row, column, total.value, used)
 
@@ -109,9 +120,12 @@ class Softmax(Template):
         top = _fold(e, count, lambda k, lanes: (line + k).load(lanes), e.maximum, -math.inf)
         for column, lanes in e.vectors(count):
             gap = e.let((line + column).load(lanes) - e.broadcast(top, lanes))
-            # Masked scores become true zeros, never denormals that slow the next product.
-            masked = gap < e.constant(-elementary.EXP_LIMIT / 2, lanes)
-            power = e.select(masked, e.constant(0, lanes), elementary.exp(e, gap, lanes))
+            # Masked scores become zeros here, since some CPUs are slow to underflow.
+            lowest = e.constant(-elementary.EXP_LIMIT, lanes)
+            power = elementary.scaled_exp(
+                e, e.let(e.maximum(lowest, gap)), elementary.EXP_SHIFT, lanes
+            )
+            power = e.select(gap < lowest, e.constant(0, lanes), power)
             (powers + column).store(power, lanes)
         total = _fold(e, count, lambda k, lanes: (powers + k).load(lanes), _add, 0)
         scale = e.let(e.constant(1) / total)
@@ -131,8 +145,13 @@ class LayerNorm(Template):
 
     def _emit_row(self, e: Emitter, row: Index, line: Pointer, finish: Finisher) -> None:
         count = self.task.shape[-1]
-        total = _fold(e, count, lambda k, lanes: (line + k).load(lanes), _add, 0)
-        mean = e.let(total / e.constant(count))
+        first = e.let(line.load())
+
+        def offset(column: Index, lanes: int) -> Expr:
+            return (line + column).load(lanes) - e.broadcast(first, lanes)
+
+        # Taken from the first value, a flat row's mean is exact. Its error would be magnified.
+        mean = e.let(first + _fold(e, count, offset, _add, 0) / e.constant(count))
 
         def centred(column: Index, lanes: int) -> Expr:
             return e.let((line + column).load(lanes) - e.broadcast(mean, lanes))

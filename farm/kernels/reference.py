@@ -76,7 +76,8 @@ def _deconv(task: Task, image: Array, weights: Array) -> Array:
     ]
     total = np.zeros((batches, *room, filters))
     grouped = weights.reshape(task["groups"], -1, *weights.shape[1:])
-    for i, j in itertools.product(*map(range, weights.shape[2:])):
+    taps = map(range, (0, 0), weights.shape[2:], task.get("dilations", (1, 1)))
+    for i, j in itertools.product(*taps):
         spread = total[:, i : i + spans[0] : down, j : j + spans[1] : across]
         spread += _grouped_product(image, grouped[..., i, j])
     return total[:, top : top + height, edge : edge + width]
@@ -117,6 +118,11 @@ def _resize(task: Task, image: Array, *tables: Array) -> Array:
     return np.asarray(np.einsum("nyxtc,xt->nyxc", tall[:, :, columns], column_weights))
 
 
+def _prelu(x: Array, slope: Array | float) -> Array:
+    is_abs = isinstance(slope, float) and slope == -1
+    return np.abs(x) if is_abs else np.where(x < 0, x * slope, x)
+
+
 def _erf(x: Array) -> Array:
     from scipy.special import erf  # slow to import, and few models need it
 
@@ -147,7 +153,8 @@ _STEPS: dict[str, Callable[..., Array]] = {
     "max": np.maximum,
     "min": np.minimum,
     "sqrt": np.sqrt,
-    "prelu": lambda x, slope: np.where(x < 0, x * slope, x),
+    "half_power": lambda x: np.abs(np.sqrt(np.where(x > -np.inf, x, np.abs(x)))),
+    "prelu": _prelu,
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "erf": _erf,
     "tanh": np.tanh,

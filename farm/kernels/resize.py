@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from farm.kernels.config import Config
 from farm.kernels.conv import pixel
+from farm.kernels.sums import Runs
 from farm.kernels.template import Template
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from farm.kernels.tail import Finisher
 
 _MOST_UNROLLED_TAPS = 16
+_RUN = 256  # taps; more are summed in runs
 
 
 class Resize(Template):
@@ -41,8 +43,10 @@ class Resize(Template):
             count = down * across
             known = [tap(batch, y, x, n) for n in range(count) if count <= _MOST_UNROLLED_TAPS]
             for channel, lanes in e.vectors(channels):
-                total = e.register(e.constant(0, lanes), lanes)
-                for place, weight in known or (tap(batch, y, x, n) for n in e.loop(count)):
+                total = e.register(e.constant(-0.0, lanes), lanes)  # -0 changes no value
+                runs = Runs(e, [total], count > _RUN)
+                for place, weight in known or (tap(batch, y, x, n) for n in runs.loop(count, _RUN)):
                     value = (place + channel).load(lanes)
                     total.set(e.fma(value, e.broadcast(weight, lanes), total.value))
+                runs.finish()
                 finish((batch * height + y) * width + x, channel, total.value, lanes)

@@ -69,7 +69,7 @@ def is_dense(operand: Operand) -> bool:
     """Whether it walks its whole buffer from start to end."""
     extents, (strides,) = merge_axes(operand.shape, operand.strides)
     whole = (extents, strides) == ((operand.size,), (1,)) or (operand.size, extents) == (1, ())
-    return whole and operand.offset == 0
+    return (whole or not operand.size) and operand.offset == 0
 
 
 def memory_order(operand: Operand) -> tuple[int, ...]:

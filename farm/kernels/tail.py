@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from farm.kernels import elementary
 from farm.kernels.machine import CACHE_LINE
 from farm.kernels.strides import is_dense, merge_axes
-from farm.kernels.task import Shape, Tail, Task
+from farm.kernels.task import Shape, Step, Tail, Task
 
 if TYPE_CHECKING:
     from farm.kernels.emitter import Emitter, Expr, Index, Pointer
@@ -18,10 +18,11 @@ _STEPS: dict[str, Callable[..., Expr]] = {
     "add": lambda e, a, b, lanes: a + b,
     "sub": lambda e, a, b, lanes: a - b,
     "mul": lambda e, a, b, lanes: a * b,
-    "div": lambda e, a, b, lanes: a / b,
-    "max": lambda e, a, b, lanes: e.maximum(a, b),
-    "min": lambda e, a, b, lanes: e.minimum(a, b),
+    "div": lambda e, a, b, lanes: a / e.opaque(b),
+    "max": lambda e, a, b, lanes: e.keeping_nan(a, e.maximum(a, b)),
+    "min": lambda e, a, b, lanes: e.keeping_nan(a, e.minimum(a, b)),
     "sqrt": lambda e, x, lanes: e.sqrt(x),
+    "half_power": elementary.half_power,
     "prelu": lambda e, x, slope, lanes: e.select(x < e.constant(0, lanes), x * slope, x),
     "sigmoid": elementary.sigmoid,
     "erf": elementary.erf,
@@ -42,6 +43,20 @@ def offset_of(e: Emitter, flat: Index, shape: Shape, strides: Shape) -> Index:
     extents, (steps,) = merge_axes(shape, strides)
     indices = e.unravel(flat, extents)
     return sum(index * step for index, step in zip(indices, steps, strict=True) if step)
+
+
+def _apply(e: Emitter, step: Step, values: Mapping[str, Expr], lanes: int) -> Expr:
+    match step.op, step.arguments:
+        case "max" | "min", (float(bound), str(name)) | (str(name), float(bound)):
+            # With the bound first, a NaN passes through at no cost.
+            extreme = e.maximum if step.op == "max" else e.minimum
+            return extreme(e.constant(bound, lanes), values[name])
+        case "prelu", (str(name), -1.0):
+            return e.absolute(values[name])  # Stored tasks spell Abs so. It must also turn -0.
+    arguments = [values[a] if isinstance(a, str) else e.constant(a, lanes) for a in step.arguments]
+    if 0 in step.arguments:
+        arguments = list(map(e.opaque, arguments))
+    return _STEPS[step.op](e, *arguments, lanes)
 
 
 class Finisher:
@@ -75,10 +90,6 @@ class Finisher:
             offset = offset_of(e, row, operand.shape[:-1], operand.strides[:-1]) + column * stride
             values[f"e{number}"] = e.let((start + offset).load(lanes, stride))
         for number, step in enumerate(tail.steps):
-            arguments = [
-                values[name] if isinstance(name, str) else e.constant(name, lanes)
-                for name in step.arguments
-            ]
-            values[f"s{number}"] = e.let(_STEPS[step.op](e, *arguments, lanes))
+            values[f"s{number}"] = e.let(_apply(e, step, values, lanes))
         for name, output in zip(tail.outputs, self._outputs, strict=True):
             (output + (row * self._task.shape[-1] + column)).store(values[name], lanes)

@@ -70,6 +70,9 @@ class Task:
     def __getitem__(self, attribute: str) -> Any:
         return dict(self.attributes)[attribute]
 
+    def get(self, attribute: str, default: Attribute) -> Any:
+        return dict(self.attributes).get(attribute, default)
+
     def to_json(self) -> dict[str, Any]:
         return {**asdict(self), "attributes": dict(self.attributes)}
 

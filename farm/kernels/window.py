@@ -15,12 +15,15 @@ from farm.kernels.config import Config
 from farm.kernels.conv import pixel
 from farm.kernels.machine import Machine
 from farm.kernels.strides import Array, ceil_div
+from farm.kernels.sums import Runs
 from farm.kernels.task import Task
 from farm.kernels.template import Template
 
 if TYPE_CHECKING:
-    from farm.kernels.emitter import Emitter, Expr, Index, Pointer
+    from farm.kernels.emitter import Emitter, Expr, Index, Pointer, Register
     from farm.kernels.tail import Finisher
+
+_RUN = 256  # taps; a larger window is summed in runs
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class _Window(Template):
 
     knobs: ClassVar[Mapping[str, range]] = {"pixels": range(1, 17)}
     start: float = 0
+    adds: ClassVar[bool] = True
 
     def __init__(self, task: Task, machine: Machine) -> None:
         super().__init__(task, machine)
@@ -85,21 +89,36 @@ class _Window(Template):
                     for channel, lanes in e.vectors(channels):
                         # A strip is stored in an order that the CPU's own prefetcher can't follow.
                         finish.prefetch(ahead, channel * count, lanes * count)
-                        sums = [
-                            e.register(e.constant(self.start, lanes), lanes) for _ in strip.taps
-                        ]
-                        for row in e.loop(rows, first):
-                            line = pixel(corner, self.image, 0, row * self.dilations[0], 0)
-                            weights = self._weights(e, inputs, row, channel, lanes)
-                            for across, uses in self._uses(strip):
-                                place = pixel(line, self.image, 0, 0, across) + channel
-                                value = e.let(place.load(lanes))
-                                for output, tap in uses:
-                                    total = sums[output]
-                                    total.set(self._combine(e, total.value, value, weights, tap))
+                        sums = self._slide(e, inputs, strip, corner, first, rows, channel, lanes)
                         for output, total in enumerate(sums):
                             value = self._result(e, total.value, top, rows, strip, output, lanes)
                             finish(start + output, channel, value, lanes)
+
+    def _slide(
+        self,
+        e: Emitter,
+        inputs: Sequence[Pointer],
+        strip: _Strip,
+        corner: Pointer,
+        first_row: Index,
+        rows: Index,
+        channel: Index,
+        lanes: int,
+    ) -> list[Register]:
+        """Combines the window's taps, for each output of the strip."""
+        sums = [e.register(e.constant(self.start, lanes), lanes) for _ in strip.taps]
+        runs = Runs(e, sums, self.adds and math.prod(self.window) > _RUN)
+        for row in e.loop(rows, first_row):
+            line = pixel(corner, self.image, 0, row * self.dilations[0], 0)
+            weights = self._weights(e, inputs, row, channel, lanes)
+            for number, (across, uses) in enumerate(self._uses(strip)):
+                if number % _RUN == 0:
+                    runs.end_run()
+                value = e.let((pixel(line, self.image, 0, 0, across) + channel).load(lanes))
+                for output, tap in uses:
+                    sums[output].set(self._combine(e, sums[output].value, value, weights, tap))
+        runs.finish()
+        return sums
 
     def _rows_above(self, e: Emitter, top: Index, limit: int) -> Index:
         """How many of the window's rows lie above an input row."""
@@ -174,9 +193,10 @@ class MaxPool(_Window):
     name = "max_pool"
     ops = ("max_pool",)
     start = -math.inf
+    adds = False
 
     def _combine(self, e: Emitter, total: Expr, value: Expr, weights: list[Expr], tap: int) -> Expr:
-        return e.maximum(total, value)
+        return e.keeping_nan(total, e.maximum(total, value))
 
 
 class AveragePool(_Window):
@@ -195,4 +215,4 @@ class AveragePool(_Window):
         if self._counts_padding():
             rows = self._rows_above(e, top, self.image.shape[1] + self.pads[2])
         count = e.cast(e.larger(rows * strip.counted[at], 1), "float32")
-        return total * e.broadcast(e.constant(1) / count, lanes)
+        return total / e.broadcast(count, lanes)

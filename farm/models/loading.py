@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from farm.errors import InputError
-from farm.models import cleaning, opsets, reading, reference, samples, sources
+from farm.models import cleaning, opsets, origins, reading, reference, samples, sources
 from farm.models import shapes as shaping
 from farm.models.model import Array, Model, TensorSpec
 from farm.models.network import Network
@@ -39,24 +39,27 @@ def load_model(
     if found.random_weights:
         notices.append(f"{found.name} has random weights: its speed is real, its answers are not.")
 
-    network = opsets.for_runtime(shaping.with_inputs(network, specs))
-    feed, expected = _reference_answer(network, specs, data)
-    if not _all_finite(expected):
+    original = network.proto.graph
+    sample = samples.first_sample(
+        opsets.for_runtime(shaping.with_inputs(network, specs)), specs, data
+    )
+    if not sample.is_finite:
         notices.append("The model gives NaN or infinity on sample data. --input gives real data.")
-    network = cleaning.clean(network, feed, expected)
+    network = cleaning.clean(sample.network, sample.feed, sample.outputs)
+    tensors = _static_tensors(network, sample.feed)
+    origins.restore_names(network.proto.graph, original)
     shapes_text = ",".join(f"{spec.name}={shaping.format_shape(spec.shape)}" for spec in specs)
     return Model(
         identity=ModelIdentity(found.name, digest, shapes_text, found.random_weights),
         graph=network.proto,
         weights=dict(network.weights),
-        tensors=_static_tensors(network, feed),
+        tensors=tensors,
         inputs=specs,
         outputs=tuple(
             TensorSpec(value.name, array.shape, array.dtype.name)
-            for value, array in zip(network.proto.graph.output, expected, strict=True)
+            for value, array in zip(network.proto.graph.output, sample.outputs, strict=True)
         ),
-        sample_inputs=tuple(feed.values()),
-        reference_outputs=expected,
+        sample=sample,
         notices=tuple(notices),
     )
 
@@ -91,18 +94,6 @@ def _given_shapes(
     return given
 
 
-def _reference_answer(
-    network: Network, specs: Sequence[TensorSpec], data: Mapping[str, Array]
-) -> tuple[dict[str, Array], tuple[Array, ...]]:
-    session = reference.Session(network, reference.plain_options())
-    for positive in (False, True):
-        feed = samples.sample_inputs(network, specs, data, positive)
-        outputs = session.run(feed)
-        if _all_finite(outputs):
-            break
-    return feed, outputs
-
-
 def _static_tensors(network: Network, feed: Mapping[str, Array]) -> dict[str, TensorSpec]:
     """Inference tells which shapes are static, and a run what they are."""
     tensors = shaping.infer_tensors(network)
@@ -113,7 +104,3 @@ def _static_tensors(network: Network, feed: Mapping[str, Array]) -> dict[str, Te
         for name, shape in reference.real_shapes(network, feed, computed).items():
             tensors[name] = dataclasses.replace(tensors[name], shape=shape)
     return tensors
-
-
-def _all_finite(arrays: Sequence[Array]) -> bool:
-    return all(np.isfinite(array).all() for array in arrays)

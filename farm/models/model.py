@@ -1,14 +1,18 @@
 """A model that is ready to compile."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import onnx
-from numpy.typing import NDArray
 
+from farm.models.network import Array as Array
 from farm.records import ModelIdentity
 
-Array = NDArray[Any]
+if TYPE_CHECKING:
+    from farm.models.samples import Sample
 
 
 @dataclass(frozen=True)
@@ -23,8 +27,9 @@ class Model:
     """A cleaned-up graph with static shapes, and the original model's answer to sample inputs.
 
     `graph` is at opset 17 or later and in topological order. Its initializers and Constant nodes
-    have moved to `weights`, every node has a name, and `tensors` describes every value whose
-    shape is static. The inputs and outputs keep the original's order.
+    have moved to `weights`, every node has the name of one in the user's file, and `tensors`
+    describes every value whose shape is static.
+    The inputs and outputs keep the original's order.
     """
 
     identity: ModelIdentity
@@ -33,6 +38,18 @@ class Model:
     tensors: dict[str, TensorSpec]
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
-    sample_inputs: tuple[Array, ...]
-    reference_outputs: tuple[Array, ...]
+    sample: Sample
     notices: tuple[str, ...] = ()
+
+    @cached_property
+    def samples(self) -> tuple[Sample, ...]:
+        """All that it is checked on."""
+        return (self.sample, *self.sample.variations())
+
+    @property
+    def sample_inputs(self) -> tuple[Array, ...]:
+        return self.sample.inputs
+
+    @property
+    def reference_outputs(self) -> tuple[Array, ...]:
+        return self.sample.outputs

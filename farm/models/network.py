@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import onnx
+from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
-from farm.models.model import Array
+Array = NDArray[Any]
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 
@@ -30,15 +32,22 @@ class Network:
         """The weights for which `outline` has only a placeholder."""
         return {
             name: array
-            for name, array in self.weights.items()
+            for name, array in self._used_weights().items()
             if array.size > _LARGEST_INLINE and array.dtype.isbuiltin == 1 and array.dtype != object
         }
+
+    def _used_weights(self) -> dict[str, Array]:
+        """ONNX Runtime drops the others, and then refuses to be given their values."""
+        graph = self.proto.graph
+        used = {name for node in graph.node for name in reads(node)}
+        used.update(value.name for value in graph.output)
+        return {name: array for name, array in self.weights.items() if name in used}
 
     def outline(self) -> onnx.ModelProto:
         """A valid model in which the large weights are marked as external data."""
         proto = copy_of(self.proto)
         large = self.large_weights()
-        for name, array in self.weights.items():
+        for name, array in self._used_weights().items():
             if name in large:
                 tensor = proto.graph.initializer.add(
                     name=name,
@@ -49,6 +58,13 @@ class Network:
                 tensor.external_data.add(key="location", value="held-apart")
             else:
                 proto.graph.initializer.append(numpy_helper.from_array(array, name))
+        return proto
+
+    def whole(self) -> onnx.ModelProto:
+        """A model that holds all its weights."""
+        proto = copy_of(self.proto)
+        for name, array in self.weights.items():
+            proto.graph.initializer.append(numpy_helper.from_array(array, name))
         return proto
 
     def with_outline(self, outline: onnx.ModelProto) -> "Network":
@@ -73,6 +89,11 @@ def split(proto: onnx.ModelProto, weights: Mapping[str, Array]) -> Network:
     return Network(copy_of(proto), weights)
 
 
+def network_of(whole: onnx.ModelProto) -> Network:
+    weights = {tensor.name: numpy_helper.to_array(tensor) for tensor in whole.graph.initializer}
+    return split(copy_of(whole), weights)
+
+
 def copy_of(proto: onnx.ModelProto) -> onnx.ModelProto:
     return onnx.ModelProto.FromString(proto.SerializeToString())
 
@@ -90,3 +111,12 @@ def nested_nodes(graph: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.N
         yield node
         for body in subgraphs(node):
             yield from nested_nodes(body)
+
+
+def reads(node: onnx.NodeProto) -> list[str]:
+    """Its inputs, and those of the nodes in it."""
+    names = list(node.input)
+    for body in subgraphs(node):
+        names += [name for inner in body.node for name in reads(inner)]
+        names += [value.name for value in body.output]
+    return names

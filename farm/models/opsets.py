@@ -8,7 +8,8 @@ from onnx import inliner, version_converter
 
 from farm.errors import InputError
 from farm.models import resizes
-from farm.models.network import STANDARD_DOMAINS, Network, copy_of, nested_nodes, subgraphs
+from farm.models.network import STANDARD_DOMAINS, Network, copy_of, nested_nodes, reads
+from farm.models.origins import node_label
 from farm.models.shapes import forget_shapes
 
 OLDEST_OPSET = 7
@@ -54,7 +55,7 @@ def name_nodes(nodes: Iterable[onnx.NodeProto]) -> None:
     """Gives every node a name of its own. One with none is called after its first output."""
     taken: set[str] = set()
     for index, node in enumerate(nodes):
-        name = node.name or next(iter(node.output), "") or node.op_type
+        name = node_label(node)
         while name in taken:
             name = f"{name}_{index}"
         node.name = name
@@ -121,7 +122,7 @@ def _sort_nodes(graph: onnx.GraphProto) -> None:
     producers = {name: index for index, node in enumerate(graph.node) for name in node.output}
     producers.pop("", None)
     needs = {
-        index: [producers[name] for name in _reads(node) if name in producers]
+        index: [producers[name] for name in reads(node) if name in producers]
         for index, node in enumerate(graph.node)
     }
     if all(earlier < index for index, before in needs.items() for earlier in before):
@@ -133,8 +134,3 @@ def _sort_nodes(graph: onnx.GraphProto) -> None:
         raise InputError(f"The node {name!r} depends on itself. Export the model again.") from None
     del graph.node[:]
     graph.node.extend(nodes)
-
-
-def _reads(node: onnx.NodeProto) -> list[str]:
-    inner = (name for body in subgraphs(node) for n in nested_nodes(body) for name in n.input)
-    return [*node.input, *inner]

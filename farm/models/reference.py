@@ -1,4 +1,4 @@
-"""ONNX Runtime, whose answers are the right ones."""
+"""ONNX Runtime, whose answers are the first that farm's are compared with."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -72,14 +72,15 @@ def fastest_options(threads: int) -> Any:
     return options
 
 
-def run_graph(model: Model, names: Sequence[str]) -> dict[str, Array]:
-    """The values of the named tensors of `model.graph` on the sample inputs."""
-    proto = copy_of(model.graph)
-    unique = list(dict.fromkeys(names))
+def run_tensors(
+    network: Network, inputs: Mapping[str, Array], names: Sequence[str]
+) -> dict[str, Array]:
+    """The values of the named tensors."""
+    proto = copy_of(network.proto)
     del proto.graph.output[:]
-    proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in unique)
-    session = Session(Network(proto, model.weights), plain_options())
-    return dict(zip(unique, session.run(sample_feed(model)), strict=True))
+    proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    values = Session(Network(proto, network.weights), plain_options()).run(inputs)
+    return dict(zip(names, values, strict=True))
 
 
 def real_shapes(

@@ -1,110 +1,80 @@
-"""Inputs on which a model's answer means something."""
+"""Samples: inputs of several kinds, each with the answer of the user's own graph."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import onnx
 
 from farm.errors import InputError
-from farm.models import shapes
-from farm.models.model import Array, TensorSpec
-from farm.models.network import Network
+from farm.models import exact, inputs, reference
+from farm.models.model import TensorSpec
+from farm.models.network import Array, Network, network_of
 
-_LOOKUPS = ("Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND")
-_KEEP_VALUES = (
-    *("Cast", "Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape"),
-    *("Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"),
-)
-_LOSE_VALUES = ("Shape", "Size", "Equal", "Less", "Greater", "ArgMax", "ArgMin", "TopK")
+GIVEN, RANDOM = "the given", "random"
 
 
-def sample_inputs(
-    network: Network, inputs: Sequence[TensorSpec], given: Mapping[str, Array], positive: bool
-) -> dict[str, Array]:
-    """The given data, and seeded random data for the other inputs.
+@dataclass(frozen=True)
+class Sample:
+    """The inputs of `network`, in its order, and ONNX Runtime's outputs for them."""
 
-    `positive` keeps floats between 0 and 1, for models that take their root or logarithm.
-    """
-    random = np.random.RandomState(0)
-    integers = [s.name for s in inputs if s.name not in given and np.dtype(s.dtype).kind in "iu"]
-    limits = _index_limits(network, integers) if integers else {}
-    return {
-        spec.name: conform(given[spec.name], spec)
-        if spec.name in given
-        else np.asarray(_draw(spec, limits.get(spec.name), positive, random), spec.dtype)
-        for spec in inputs
-    }
+    network: Network
+    kind: str
+    inputs: tuple[Array, ...]
+    outputs: tuple[Array, ...]
+
+    @property
+    def feed(self) -> dict[str, Array]:
+        names = (value.name for value in self.network.proto.graph.input)
+        return dict(zip(names, self.inputs, strict=True))
+
+    @property
+    def is_finite(self) -> bool:
+        return all(np.isfinite(array).all() for array in self.outputs)
+
+    def exact_tensors(self) -> Iterator[tuple[str, exact.Exact]]:
+        """Made-up inputs are disturbed too: nobody needs the model to be stable on them."""
+        return exact.evaluate(self.network, self.feed, disturb_inputs=self.kind != GIVEN)
+
+    @cached_property
+    def exact_outputs(self) -> list[exact.Exact | None]:
+        """None for an output that can't be worked out in float64."""
+        names = [value.name for value in self.network.proto.graph.output]
+        found = {name: tensor for name, tensor in self.exact_tensors() if name in names}
+        return [found.get(name) for name in names]
+
+    def variations(self) -> list["Sample"]:
+        """Those of the other kinds of input on which the model gives numbers."""
+        session, found = reference.Session(self.network, reference.plain_options()), []
+        for kind in inputs.VARIATIONS:
+            if kind == self.kind or not (varied := inputs.vary(self.feed, kind)):
+                continue
+            feed = {**self.feed, **varied}
+            with contextlib.suppress(InputError):
+                found.append(Sample(self.network, kind, tuple(feed.values()), session.run(feed)))
+        return [sample for sample in found if sample.is_finite]
 
 
-def conform(data: Array, spec: TensorSpec) -> Array:
-    """The user's data in the input's type, if no value is lost on the way."""
-    if data.dtype.kind in "fiub":
-        with np.errstate(all="ignore"):
-            cast = np.asarray(data, spec.dtype, order="C")
-        if cast.dtype.kind == "f" and not np.isfinite(cast).all():
-            raise InputError(f"The data for {spec.name!r} has NaN or infinite values. Mend them.")
-        if cast.dtype.kind == "f" or np.array_equal(cast, data):
-            return cast
-    raise InputError(
-        f"The input {spec.name!r} is {spec.dtype}, which can't hold the {data.dtype} values given. "
-        f"Save them as {spec.dtype}."
-    )
-
-
-def _draw(
-    spec: TensorSpec, index_limit: int | None, positive: bool, random: np.random.RandomState
-) -> Array:
-    dtype = np.dtype(spec.dtype)
-    is_flag = dtype.kind == "b" or (dtype.kind in "iu" and "mask" in spec.name.lower())
-    if is_flag or "attention_mask" in spec.name.lower():
-        mask = np.ones(spec.shape)
-        if spec.shape:  # as for a sequence that is padded at its end
-            mask[..., spec.shape[-1] - spec.shape[-1] // 8 :] = 0
-        return mask
-    if dtype.kind not in "iu":
-        return (
-            random.uniform(0.05, 0.95, spec.shape) if positive else random.normal(size=spec.shape)
+def first_sample(
+    network: Network, specs: Sequence[TensorSpec], given: Mapping[str, Array]
+) -> Sample:
+    """The given data, and random data for the other inputs."""
+    session = reference.Session(network, reference.plain_options())
+    for positive in (False, True):
+        feed = inputs.sample_inputs(network, specs, given, positive)
+        sample = Sample(
+            network, GIVEN if given else RANDOM, tuple(feed.values()), session.run(feed)
         )
-    largest = np.iinfo(dtype).max
-    if index_limit is not None:
-        return random.randint(0, min(index_limit, largest + 1), spec.shape)
-    # Bytes are pixels. Other integers may be divisors or lengths, so they stay small and above 0.
-    return random.randint(1, largest + 1 if dtype.itemsize == 1 else 5, spec.shape)
+        if sample.is_finite:
+            break
+    return sample
 
 
-def _index_limits(network: Network, names: Sequence[str]) -> dict[str, int]:
-    """For each input that ends up as an index, a bound below which its values are in range."""
-    tensors = shapes.infer_tensors(network)
-    readers: defaultdict[str, list[tuple[onnx.NodeProto, int]]] = defaultdict(list)
-    for node in network.proto.graph.node:
-        for position, name in enumerate(node.input):
-            readers[name].append((node, position))
-    limits = {}
-    for name in names:
-        bounds, pending = [], [(name, True)]
-        seen = set(pending)
-        while pending:
-            value, unchanged = pending.pop()
-            for node, position in readers[value]:
-                if node.op_type in _LOOKUPS and position == 1:
-                    size = _lookup_size(node, tensors.get(node.input[0]))
-                    # After arithmetic, such as an offset, only small values are safe.
-                    bounds.append(size if unchanged else min(size, 2))
-                elif node.op_type not in _LOSE_VALUES:
-                    kept = unchanged and node.op_type in _KEEP_VALUES
-                    reached = {(output, kept) for output in node.output if output} - seen
-                    seen |= reached
-                    pending += reached
-        if bounds:
-            limits[name] = max(min(bounds), 1)
-    return limits
-
-
-def _lookup_size(node: onnx.NodeProto, table: TensorSpec | None) -> int:
-    if table is None or not table.shape:
-        return 1
-    if node.op_type.endswith("ND"):
-        return min(table.shape)
-    axis = next((attribute.i for attribute in node.attribute if attribute.name == "axis"), 0)
-    return int(table.shape[axis % len(table.shape)])
+def node_sample(serialised: bytes, arrays: Sequence[Array]) -> Sample:
+    """For a small model that farm has made itself, and made-up inputs."""
+    network = network_of(onnx.load_from_string(serialised))
+    feed = dict(zip((value.name for value in network.proto.graph.input), arrays, strict=True))
+    outputs = reference.Session(network, reference.plain_options()).run(feed)
+    return Sample(network, RANDOM, tuple(arrays), outputs)

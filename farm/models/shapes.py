@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import onnx
 from onnx import helper
 
@@ -114,6 +115,14 @@ def infer_tensors(network: Network) -> dict[str, TensorSpec]:
         if dtype and axes is not None and all(isinstance(axis, int) for axis in axes):
             tensors[value.name] = TensorSpec(value.name, tuple(map(int, axes)), dtype)
     return tensors
+
+
+def infer_dtypes(network: Network) -> dict[str, np.dtype]:
+    """Every tensor's type, whether or not its shape is static."""
+    graph = onnx.shape_inference.infer_shapes(network.outline()).graph
+    values = (*graph.input, *graph.value_info, *graph.output)
+    inferred = {value.name: np.dtype(dtype) for value in values if (dtype := _dtype(value))}
+    return {**inferred, **{name: array.dtype for name, array in network.weights.items()}}
 
 
 def format_shape(axes: Iterable[int | str]) -> str:

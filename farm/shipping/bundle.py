@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from farm.agent.runtime import include_dirs
+from farm.compiler import accuracy
 from farm.errors import InputError
 from farm.models.model import Model, TensorSpec
 from farm.target import Target
@@ -39,8 +40,10 @@ def write_bundle(library: Path, runtime: Path, model: Model, target: Target, thr
     (example / "data").mkdir()
     for index, array in enumerate(model.sample_inputs):
         array.tofile(example / "data" / f"input{index}.bin")
-    for index, array in enumerate(model.reference_outputs):
+    limits = accuracy.expected_of(model.sample, accuracy.MODEL_LIMIT)
+    for index, (array, right) in enumerate(zip(model.reference_outputs, limits, strict=True)):
         array.tofile(example / "data" / f"expected{index}.bin")
+        right.slack_around(array).astype(np.float32).tofile(example / "data" / f"slack{index}.bin")
 
 
 def _copy_headers(destination: Path) -> None:

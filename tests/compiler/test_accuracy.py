@@ -20,7 +20,7 @@ from farm.errors import FarmError
         ([-math.inf, 1.0], [-math.inf, 2.0], 0.5),
         ([0.0, 1.0], [math.nan, 1.0], math.inf),
         ([1.0], [1.0, 1.0], math.inf),
-        ([10**9, 0], [10**9 + 1, 0], math.inf),
+        ([10**9, 0], [10**9 + 1, 0], 1 / (10**9 + 1)),
         ([True], [True], 0),
     ],
 )

@@ -8,6 +8,7 @@ import pytest
 from farm.errors import FarmError, InputError
 from farm.models import opsets, reference
 from farm.models.loading import load_model
+from farm.models.network import Network
 from tests.support import networks
 
 IMAGE = "g (float[1,2,7,7] x) => (float[] y)"
@@ -25,7 +26,7 @@ def assert_prepared(path):
     original = onnxruntime.InferenceSession(str(path), options)
     expected = original.run(None, reference.sample_feed(model))
     names = [name for node in model.graph.graph.node for name in node.output]
-    values = reference.run_graph(model, names)
+    values = reference.run_tensors(Network(model.graph, model.weights), model.sample.feed, names)
     for spec, array in zip(model.outputs, expected, strict=True):
         np.testing.assert_allclose(values[spec.name], array, atol=3e-5 * np.abs(array).max())
 

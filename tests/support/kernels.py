@@ -1,15 +1,18 @@
 """Runs kernels and whole programs in this process."""
 
 import math
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import tvm
 import tvm.relax
 
 from farm.compiler import codegen
-from farm.compiler.accuracy import relative_error
+from farm.compiler.accuracy import check_model, relative_error
 from farm.compiler.library import build_library
 from farm.compiler.machines import machine_for
+from farm.compiler.program import lower
 from farm.devices.local import local_class
 from farm.kernels import reference, space
 from farm.kernels.function import kernel_function
@@ -72,4 +75,12 @@ def load_library(program, path, threads=1, configs=None):
         result = main(*map(tvm.runtime.tensor, inputs))
         return [result.numpy()] if hasattr(result, "numpy") else [r.numpy() for r in result]
 
+    return run
+
+
+def compiled(model, program=None, threads=1, configs=None):
+    """The model as a function of arrays, whose `agreement()` is farm's check of it."""
+    path = Path(tempfile.mkdtemp(dir="."), "model.so").absolute()
+    run = load_library(program or lower(model), path, threads, configs)
+    run.agreement = lambda: check_model(model, lambda inputs: run(*inputs))
     return run

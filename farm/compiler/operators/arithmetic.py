@@ -34,11 +34,13 @@ def _folded(op: str) -> Lowering:
     return lower
 
 
-def _divide(node: Node) -> Value:
-    divisor = operand(node, 1)
+def divide(node: Node, dividend: Value | float, divisor: Value | float) -> Value:
+    """A reciprocal is faster and as close, but 49 * (1 / 49) is below 1, which Floor can tell."""
     if isinstance(divisor, float) and 1e-30 < abs(divisor) < 1e30:
-        return node.graph.apply("mul", node[0], 1 / divisor)
-    return node.graph.apply("div", operand(node, 0), divisor)
+        is_exact = math.frexp(abs(divisor))[0] == 0.5
+        if is_exact or not node.feeds_a_jump:
+            return node.graph.apply("mul", dividend, 1 / divisor)
+    return node.graph.apply("div", dividend, divisor)
 
 
 def _power(node: Node) -> Value:
@@ -49,7 +51,7 @@ def _power(node: Node) -> Value:
         case [3]:
             return apply("mul", apply("mul", x, x), x)
         case [0.5]:
-            return apply("sqrt", x)
+            return apply("half_power", x)
     raise NotNative
 
 
@@ -57,7 +59,6 @@ def _clip(node: Node) -> Value:
     result = node[0]
     for position, op in ((1, "max"), (2, "min")):
         if node.optional(position):
-            # The bound comes first, so that a NaN passes through.
             result = node.graph.apply(op, operand(node, position), result)
     return result
 
@@ -97,7 +98,7 @@ LOWERINGS: dict[str, Lowering] = {
     "Mul": _folded("mul"),
     "Max": _folded("max"),
     "Min": _folded("min"),
-    "Div": _divide,
+    "Div": lambda n: divide(n, operand(n, 0), operand(n, 1)),
     "Pow": _power,
     "Clip": _clip,
     "Gelu": _gelu,

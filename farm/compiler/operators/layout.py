@@ -18,6 +18,11 @@ def _reshape(node: Node) -> Value:
     return node.graph.reshape(value, node.shape)
 
 
+def _dropout(node: Node) -> list[Value]:
+    """Outside training it keeps everything, and its mask says so."""
+    return [_reshape(node), *(node.graph.constant(np.ones(s, bool)) for s in node.shapes[1:])]
+
+
 def _cut(value: Value, axis: int, start: int, count: int, step: int = 1) -> Value:
     view = value.view
     shape, strides = list(view.shape), list(view.strides)
@@ -103,9 +108,8 @@ def _depth_to_space(node: Node) -> Value:
 
 
 LOWERINGS: dict[str, Lowering] = {
-    **dict.fromkeys(
-        ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout"), _reshape
-    ),
+    **dict.fromkeys(("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity"), _reshape),
+    "Dropout": _dropout,
     "Transpose": lambda n: n[0].permute(n.get("perm") or range(len(n.shape))[::-1]),
     "Expand": lambda n: n[0].broadcast(n.shape),
     "Slice": _slice,

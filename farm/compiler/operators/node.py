@@ -10,12 +10,16 @@ from farm.kernels.task import Shape
 
 @dataclass(frozen=True)
 class Node:
-    """`inputs` holds None for an optional input that is left out; `shapes` are the outputs'."""
+    """`inputs` holds None for an optional input that is left out; `shapes` are the outputs'.
+
+    `feeds_a_jump` says that the result is later rounded, compared or the like.
+    """
 
     graph: Graph
     inputs: Sequence[Value | None]
     shapes: Sequence[Shape]
     attributes: Mapping[str, Any]
+    feeds_a_jump: bool
 
     def __getitem__(self, position: int) -> Value:
         """An input that templates can compute with."""

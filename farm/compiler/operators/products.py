@@ -34,7 +34,7 @@ def _gemm(node: Node) -> Value:
         factor = node.get(attribute, 1.0)
         return value if factor == 1 else graph.apply("mul", value, factor)
 
-    addend = scaled(node[2], "beta") if node.optional(2) else None
+    addend = scaled(node[2], "beta") if node.optional(2) and node.get("beta", 1) else None
     result = scaled(_product(graph, left, right), "alpha")
     return graph.apply("add", result, addend) if addend else result
 

@@ -59,7 +59,17 @@ def _tables(node: Node, old: int, new: int, scale: np.float32) -> tuple[Array, A
         if node.get("exclude_outside"):
             weights = np.where((indices >= 0) & (indices < old), weights, 0)
         weights /= weights.sum(1, keepdims=True)
+        _drop_idle_taps(indices, weights)
     return np.clip(indices, 0, old - 1).astype(np.int32), weights.astype(np.float32)
+
+
+def _drop_idle_taps(indices: Array, weights: Array) -> None:
+    """A weight of 0 would let in a NaN. Such a tap takes over half of the heaviest one instead."""
+    for tap in range(weights.shape[1]):
+        (idle,) = np.nonzero(weights[:, tap] == 0)
+        heaviest = weights[idle].argmax(1)
+        indices[idle, tap] = indices[idle, heaviest]
+        weights[idle, tap] = weights[idle, heaviest] = weights[idle, heaviest] / 2
 
 
 def _coordinates(node: Node, old: int, new: int, scale: np.float32) -> Array:

@@ -99,9 +99,10 @@ def _transposed_conv(node: Node) -> Value:
     ]
     pads = _pads(node, totals if _is_same(node) or node.get("output_shape") else None)
     inputs = [graph.contiguous_rows(image), graph.constant(weights)]
-    return _call(
-        node, "deconv", inputs, groups=node.get("group", 1), strides=strides, pads=pads[:2]
-    )
+    geometry = {"strides": strides, "pads": pads[:2]}
+    if dilations != (1, 1):
+        geometry["dilations"] = dilations
+    return _call(node, "deconv", inputs, groups=node.get("group", 1), **geometry)
 
 
 def _pool(node: Node, op: str, **attributes: Attribute) -> Value:

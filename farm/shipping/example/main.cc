@@ -1,9 +1,11 @@
 // Usage: example LIBRARY DATA
 // Runs the model on DATA/input0.bin, input1.bin and so on, which hold raw values, and writes
-// DATA/output0.bin and so on. Fails if an output differs from its DATA/expected0.bin, if any.
+// DATA/output0.bin and so on. Fails if an output differs from its DATA/expected0.bin, if any,
+// by more than 1e-4 of its range and more than the float32 values in DATA/slack0.bin, if any.
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <cstdint>
 #include <cstdio>
 #include <cstring>
 #include <fstream>
@@ -31,37 +33,60 @@ Bytes Read(const std::string& path, const TensorInfo& info) {
   return bytes;
 }
 
-// The largest difference, relative to the range of the expected values.
-template <typename Float>
-double RelativeError(const Bytes& actual_bytes, const Bytes& expected_bytes) {
-  const Float* actual = reinterpret_cast<const Float*>(actual_bytes.data());
-  const Float* expected = reinterpret_cast<const Float*>(expected_bytes.data());
-  double worst = 0, low = INFINITY, high = -INFINITY;
-  for (size_t i = 0; i < actual_bytes.size() / sizeof(Float); ++i) {
-    if (std::isfinite(expected[i])) {
-      low = std::min<double>(low, expected[i]);
-      high = std::max<double>(high, expected[i]);
-    }
-    if (actual[i] == expected[i] || (std::isnan(actual[i]) && std::isnan(expected[i]))) continue;
-    double difference = std::abs(actual[i] - expected[i]);
-    if (!std::isfinite(difference)) return INFINITY;
-    worst = std::max(worst, difference);
-  }
-  return worst == 0 ? 0 : worst / (high > low ? high - low : std::abs(high));
+size_t Count(const TensorInfo& info) { return info.bytes() / (info.dtype.bits / 8); }
+
+std::vector<float> ReadSlack(const std::string& path, const TensorInfo& info) {
+  std::vector<float> slack(Count(info));
+  std::ifstream file(path, std::ios::binary);
+  file.read(reinterpret_cast<char*>(slack.data()), 4 * slack.size());
+  return slack;
 }
 
-bool Agrees(const TensorInfo& info, const Bytes& actual, const Bytes& expected) {
-  double error = actual == expected ? 0 : INFINITY;
-  if (info.dtype.code == kDLFloat && info.dtype.bits < 32) {
-    std::printf("%s: half precision, not compared\n", info.name);
-    return true;
+template <typename T>
+T At(const Bytes& bytes, size_t index) {
+  T value;
+  std::memcpy(&value, bytes.data() + index * sizeof(T), sizeof(T));
+  return value;
+}
+
+double FromHalf(uint16_t bits) {
+  int exponent = bits >> 10 & 31, fraction = bits & 1023;
+  double size = exponent ? std::ldexp(1024 + fraction, exponent - 25) : std::ldexp(fraction, -24);
+  if (exponent == 31) size = fraction ? NAN : INFINITY;
+  return bits >> 15 ? -size : size;
+}
+
+long double ValueAt(DLDataType dtype, const Bytes& bytes, size_t i) {
+  if (dtype.code == kDLFloat) {
+    if (dtype.bits == 16) return FromHalf(At<uint16_t>(bytes, i));
+    return dtype.bits == 32 ? At<float>(bytes, i) : At<double>(bytes, i);
   }
-  if (info.dtype.code == kDLFloat) {
-    error = info.dtype.bits == 32 ? RelativeError<float>(actual, expected)
-                                  : RelativeError<double>(actual, expected);
+  uint64_t bits = 0;  // Every device is little-endian.
+  std::memcpy(&bits, bytes.data() + i * (dtype.bits / 8), dtype.bits / 8);
+  int unused = 64 - dtype.bits;
+  if (dtype.code == kDLInt) return static_cast<int64_t>(bits << unused) >> unused;
+  return bits;
+}
+
+// The error is the largest difference, over the range of the expected values.
+bool Agrees(const TensorInfo& info, const Bytes& actual, const Bytes& expected,
+            const std::vector<float>& slack) {
+  double low = 0, high = 0, worst = 0, worst_beyond_slack = 0;
+  for (size_t i = 0; i < slack.size(); ++i) {
+    long double got = ValueAt(info.dtype, actual, i), wanted = ValueAt(info.dtype, expected, i);
+    if (std::isfinite(wanted)) {
+      low = std::min<double>(low, wanted);
+      high = std::max<double>(high, wanted);
+    }
+    if (got == wanted || (std::isnan(got) && std::isnan(wanted))) continue;
+    double difference = std::isnan(got - wanted) ? INFINITY : std::abs(got - wanted);
+    worst = std::max(worst, difference);
+    if (difference > slack[i]) worst_beyond_slack = std::max(worst_beyond_slack, difference);
   }
-  std::printf("%s: %s, error %.1e\n", info.name, error <= kErrorLimit ? "right" : "WRONG", error);
-  return error <= kErrorLimit;
+  double range = high > low ? high - low : 1;
+  bool right = worst_beyond_slack <= (info.dtype.code == kDLFloat ? kErrorLimit * range : 0);
+  std::printf("%s: %s, error %.1e\n", info.name, right ? "right" : "WRONG", worst / range);
+  return right;
 }
 
 bool RunAndCheck(const std::string& library, const std::string& data) {
@@ -89,7 +114,8 @@ bool RunAndCheck(const std::string& library, const std::string& data) {
       throw std::runtime_error("Can't write " + path);
     }
     if (std::ifstream(expected)) {
-      right &= Agrees(kOutputs[i], outputs[i], Read(expected, kOutputs[i]));
+      right &= Agrees(kOutputs[i], outputs[i], Read(expected, kOutputs[i]),
+                      ReadSlack(FileName(data, "slack", i), kOutputs[i]));
     }
   }
   return right;

@@ -1,0 +1,158 @@
+"""The check of a whole model: it passes rounding, ties and unstable inputs, and nothing else."""
+
+import numpy as np
+import onnx
+import pytest
+
+import farm
+from farm.compiler import accuracy, codegen, operators
+from farm.compiler.interpret import check_import
+from farm.compiler.program import lower
+from farm.errors import FarmError, InputError
+from farm.kernels import elementary, reductions, tail
+from farm.kernels.copies import Elementwise
+from farm.models.loading import load_model
+from farm.target import Target
+from tests.support.kernels import compiled, host_machine
+from tests.support.networks import save, small_cnn
+
+IMAGE = """image (float[1,3,128,128] x) => (y) {
+    c = Conv <pads = [2,2,2,2]> (x, w) a = Sigmoid (c) b = Mul (a, k) r = Round (b)
+    y = Cast <to = 2> (r) }"""
+NORM = """norm (float[1,3,512,512] x) => (y) {
+    c = Conv (x, w) y = InstanceNormalization (c, s, s) }"""
+HALF = "half (float16[1,16,8,8] x) => (y) { [only] y = Conv <pads = [1,1,1,1]> (x, w) }"
+
+
+def model_of(name):
+    half = np.random.default_rng(0).standard_normal((16, 16, 3, 3)).astype(np.float16)
+    text, weights = {
+        "image": (IMAGE, {"w": (3, 3, 5, 5), "k": np.array(255, "f")}),
+        "norm": (NORM, {"w": (2, 3, 1, 1), "s": (2,)}),
+        "half": (HALF, {"w": half}),
+    }[name]
+    return load_model(save("m.onnx", text, weights))
+
+
+def test_a_model_is_checked_on_several_kinds_of_input():
+    path = small_cnn("small.onnx")
+    assert [s.kind for s in load_model(path).samples] == ["random", "flat", "large", "offset"]
+    own = np.ones((1, 3, 24, 24), "f")
+    first, *others = load_model(path, inputs={"data": own}).samples
+    assert (first.inputs[0] == own).all()
+    assert [s.kind for s in others] == ["random", "flat", "large", "offset"]
+
+
+def test_a_tie_may_go_either_way_and_nothing_else_may():
+    (sample, *_), limit = model_of("image").samples, accuracy.MODEL_LIMIT
+    levels = next(tensor.values for name, tensor in sample.exact_tensors() if name == "b")
+    closeness = np.abs(levels % 1 - 0.5)
+
+    def problem_with_other_rounding(places):
+        other = np.floor(levels) + np.ceil(levels) - np.rint(levels)
+        answer = np.where(places, other, np.rint(levels)).astype(np.uint8)
+        return accuracy.check_sample(sample, [answer], limit).problem
+
+    assert (closeness < 5e-4).sum() > 20
+    assert problem_with_other_rounding(closeness < 5e-4) is None
+    one_clear_case = closeness == closeness[closeness > 0.05].min()
+    assert "is off by 0.0039 of its output's range" in problem_with_other_rounding(one_clear_case)
+
+
+def test_a_near_tie_may_choose_either_class():
+    text = "best (float[2,3] x) => (y) { a = Mul (x, k) y = ArgMax <axis = 1> (a) }"
+    x = np.array([[1, 1.0000001, 0.5], [1, 1.01, 0.5]], "f")
+    model = load_model(save("m.onnx", text, {"k": np.array(0.7, "f")}), inputs={"x": x})
+    assert accuracy.check_sample(model.sample, [np.array([[0], [1]])], 1e-4).problem is None
+    assert accuracy.check_sample(model.sample, [np.array([[1], [0]])], 1e-4).problem
+
+
+def test_a_made_up_input_on_which_the_model_is_unstable_refuses_nothing():
+    """The variance as E[x²] - E[x]² is mostly rounding error where x has an offset."""
+    text = """shaky (float[4,300] x) => (y) {
+        mean = ReduceMean <axes = [1]> (x) square = Mul (x, x)
+        power = ReduceMean <axes = [1]> (square) both = Mul (mean, mean) y = Sub (power, both) }"""
+    model = load_model(save("m.onnx", text))
+    offset = model.samples[-1]
+    run = compiled(model)
+    assert accuracy.relative_error(run(*offset.inputs)[0], offset.outputs[0]) > 1e-4
+    assert run.agreement().problem is None
+
+
+@pytest.mark.parametrize("name", ["image", "norm", "half"])
+def test_good_models_pass(name):
+    model = model_of(name)
+    check_import(model, lower(model))
+    assert compiled(model).agreement().problem is None
+
+
+def skewed(step, factor):
+    return lambda e, *given: step(e, *given) * e.constant(factor, given[-1])
+
+
+@pytest.mark.parametrize(
+    ("name", "sabotage", "said"),
+    [
+        ("image", (tail._STEPS, "mul", skewed(tail._STEPS["mul"], 1.0003)), "off by 0.0039"),
+        ("image", (vars(elementary), "EXP_LIMIT", 5.0), "off by"),
+        ("image", (tail._STEPS, "sigmoid", skewed(tail._STEPS["sigmoid"], 0.99)), "off by 0.012"),
+        ("norm", (vars(reductions), "_LONGEST_CHAIN", 2**30), "on flat input"),
+        ("norm", (tail._STEPS, "sqrt", skewed(tail._STEPS["sqrt"], 1.0005)), "on random input"),
+        ("norm", (tail._STEPS, "sqrt", skewed(tail._STEPS["sqrt"], np.nan)), "gives nan where"),
+    ],
+)
+def test_broken_kernels_fail(name, sabotage, said, monkeypatch):
+    monkeypatch.setitem(*sabotage)
+    agreement = compiled(model_of(name)).agreement()
+    assert said in agreement.problem
+    assert np.isfinite(agreement.error)
+
+
+def test_float16_is_held_to_its_own_precision():
+    sample = model_of("half").sample
+    assert accuracy.check_sample(sample, [sample.outputs[0] * np.float16(1.02)], 1e-4).problem
+
+
+def test_only_the_users_nodes_are_named(monkeypatch):
+    model = model_of("half")
+    assert {name for kernel in lower(model).kernels.values() for name in kernel.nodes} == {"only"}
+    conv = operators.LOWERINGS["Conv"]
+    monkeypatch.setitem(operators.LOWERINGS, "Conv", lambda n: n.graph.apply("mul", conv(n), 1.1))
+    with pytest.raises(InputError, match=r"off by 0\.0\d+ .* in node only \(Conv\)"):
+        check_import(model, lower(model))
+
+
+def test_an_internal_failure_names_the_node_and_blames_farm(monkeypatch):
+    text = "m (float[4,8] x) => (y) { [fine] a = Softmax (x) [here] y = Expand (a, to) }"
+    model = load_model(save("m.onnx", text, {"to": np.array([2, 4, 8])}))
+    said = "farm failed on node here. That is a fault in farm"
+    monkeypatch.setattr(Elementwise, "emit", None)
+    with pytest.raises(codegen.CompileError, match=said):
+        compiled(model)
+    monkeypatch.setitem(operators.LOWERINGS, "Expand", None)
+    with pytest.raises(FarmError, match=said):
+        lower(model)
+
+
+def test_a_target_that_nothing_compiles_for_is_blamed():
+    program, target = lower(load_model(small_cnn("small.onnx"))), Target("nonsense-unknown-linux")
+    kernel = list(program.kernels.values())[3]
+    config = codegen.space.default_config(kernel.task, host_machine())
+    with pytest.raises(codegen.CompileError, match="Check the device's target"):
+        codegen.compile_kernels({"kernel": (kernel, config)}, target, 1)
+
+
+def test_tvm_prints_nothing(capfd):
+    text = """m (int32[4,2] x, int64[3] at, float[2,2] z) => (y, t) {
+        y = Gather (x, at) t = CumSum (z, axis) }"""
+    with pytest.raises(InputError, match="CumSum") as refusal:
+        lower(load_model(save("m.onnx", text, {"axis": np.array(1)})))
+    assert "float32" not in str(refusal.value).splitlines()[-1]
+    assert capfd.readouterr() == ("", "")
+
+
+def test_refusals_exit_with_2(cli):
+    save("m.onnx", "m (float[4] x) => (y) { y = RandomNormalLike (x) }")
+    assert "random numbers" in cli("tasks", "m.onnx", status=2).stderr
+    with pytest.raises(InputError, match="ModelProto"):
+        farm.tasks(onnx.load(small_cnn("small.onnx")))
