@@ -52,18 +52,17 @@ class Expected:
 
     @staticmethod
     def around(exact: Exact | None, runtime: Array, limit: float) -> Expected:
-        """Also allows for ONNX Runtime's own error, and for what rounding does to the value.
-
-        The margins are for each value, so that a tie in one place excuses nothing in another.
-        """
+        """Also allows for ONNX Runtime's own error, and for what rounding does to the value."""
         near = Expected.near(runtime, limit)
         if exact is None or exact.values.shape != runtime.shape:
             return near
         noises = [_distance(other, exact.values) for other in exact.disturbed]
         noise, drift = np.maximum(*noises), _distance(runtime, exact.values)
-        for_noise = _NOISE_MARGIN * (noise + max(map(_typical, noises)))
-        for_drift = _RUNTIME_MARGIN * np.maximum(drift, _typical(drift))
-        return Expected(exact.values, np.maximum(near.slack, np.maximum(for_noise, for_drift)))
+        # A tie in one place excuses nothing in another, unless later nodes have spread it.
+        if exact.ties is not exact.ties.IN_PLACE:
+            noise, drift = noise + max(map(_typical, noises)), np.maximum(drift, _typical(drift))
+        slack = np.maximum(_NOISE_MARGIN * noise, _RUNTIME_MARGIN * drift)
+        return Expected(exact.values, np.maximum(near.slack, slack))
 
     def slack_around(self, other: Array) -> Array:
         """How far from another answer a right one may be."""

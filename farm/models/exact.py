@@ -4,8 +4,9 @@ It follows the user's own graph node by node, and shares no code with the compil
 """
 
 import contextlib
+import enum
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,6 +32,14 @@ _AFTER_16_BITS = 2**37 - 1  # of a float64's significand
 Evaluator = Callable[[Mapping[str, Array]], Sequence[Array]]
 
 
+class Ties(enum.IntEnum):
+    """How near ties in earlier roundings or comparisons can show in a tensor."""
+
+    NONE = 0
+    IN_PLACE = 1  # It holds their whole-numbered results.
+    SPREAD = 2  # It is computed from those, so any value may be a little off.
+
+
 @dataclass(frozen=True)
 class Exact:
     """A tensor's `values`, and the same from two runs with errors as small as rounding's.
@@ -40,6 +49,7 @@ class Exact:
 
     values: Array
     disturbed: tuple[Array, Array]
+    ties: Ties = Ties.NONE
 
 
 def evaluate(
@@ -76,11 +86,17 @@ def evaluate(
                 _noisy(_widened(other), dtype, random) if other.shape == values.shape else values
                 for other in others
             )
-            live[name] = Exact(_widened(values), (up, down))
+            live[name] = Exact(_widened(values), (up, down), _ties(node, given.values(), values))
             yield name, live[name]
         for name in given:
             if last_reader[name] is node:
                 del live[name]
+
+
+def _ties(node: onnx.NodeProto, given: Iterable[Exact], values: Array) -> Ties:
+    ties = max([Ties(jumps.is_jump(node)), *(tensor.ties for tensor in given)])
+    is_whole = values.dtype.kind != "f" or (values == np.rint(values)).all()
+    return Ties.SPREAD if ties and not is_whole else ties
 
 
 def _widened(array: Array) -> Array:

@@ -56,7 +56,7 @@ def test_a_tie_may_go_either_way_and_nothing_else_may():
     assert (closeness < 5e-4).sum() > 20
     assert problem_with_other_rounding(closeness < 5e-4) is None
     one_clear_case = closeness == closeness[closeness > 0.05].min()
-    assert "is off by 0.0039 of its output's range" in problem_with_other_rounding(one_clear_case)
+    assert "is off by 0.004 of its output's range" in problem_with_other_rounding(one_clear_case)
 
 
 def test_a_near_tie_may_choose_either_class():
@@ -93,7 +93,7 @@ def skewed(step, factor):
 @pytest.mark.parametrize(
     ("name", "sabotage", "said"),
     [
-        ("image", (tail._STEPS, "mul", skewed(tail._STEPS["mul"], 1.0003)), "off by 0.0039"),
+        ("image", (tail._STEPS, "mul", skewed(tail._STEPS["mul"], 1.0003)), "off by 0.004"),
         ("image", (vars(elementary), "EXP_LIMIT", 5.0), "off by"),
         ("image", (tail._STEPS, "sigmoid", skewed(tail._STEPS["sigmoid"], 0.99)), "off by 0.012"),
         ("norm", (vars(reductions), "_LONGEST_CHAIN", 2**30), "on flat input"),

@@ -26,7 +26,8 @@ def assert_prepared(path):
     original = onnxruntime.InferenceSession(str(path), options)
     expected = original.run(None, reference.sample_feed(model))
     names = [name for node in model.graph.graph.node for name in node.output]
-    values = reference.run_tensors(Network(model.graph, model.weights), model.sample.feed, names)
+    network = opsets.for_runtime(Network(model.graph, model.weights))  # whose names are unique
+    values = reference.run_tensors(network, model.sample.feed, names)
     for spec, array in zip(model.outputs, expected, strict=True):
         np.testing.assert_allclose(values[spec.name], array, atol=3e-5 * np.abs(array).max())
 
@@ -121,7 +122,7 @@ def test_nodes_may_be_out_of_order_and_share_a_name():
     text = f"{IMAGE} {{ [same] y = Neg (t) [same] t = Relu (x) }}"
     model = load_model(str(networks.save("m.onnx", text, opset=9)))
     assert operators(model) == ["Relu", "Neg"]
-    assert len({node.name for node in model.graph.graph.node}) == 2
+    assert [node.name for node in model.graph.graph.node] == ["same", "same"]
 
 
 def test_a_cycle_is_refused():
