@@ -36,7 +36,8 @@ def assert_prepared(path):
     ]
     assert not model.graph.graph.initializer
     assert not {"Constant", "Shape"} & set(operators(model))
-    assert len({node.name for node in model.graph.graph.node} - {""}) == len(operators(model))
+    own = {node.name or node.output[0] for node in onnx.load(path).graph.node}
+    assert {node.name for node in model.graph.graph.node} <= own
     assert {name: model.tensors[name].shape for name in names} == {
         name: array.shape for name, array in values.items()
     }
