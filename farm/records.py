@@ -60,6 +60,7 @@ class Trial:
 
     `seconds` is per call, and None unless the outcome is OK. `checked` means that the output was
     compared with the reference on the device; `final` marks a finalist's longer timing.
+    `fingerprint` is a digest of the kernel's object code, and None where that is unknown.
     """
 
     task_id: str
@@ -76,11 +77,15 @@ class Trial:
     run_id: str | None = None
     id: str = field(default_factory=new_id)
     created: float = field(default_factory=time.time)
+    fingerprint: str | None = None
 
 
 @dataclass(frozen=True)
 class Selection:
-    """The configs, by task id, that were verified and timed together for one model."""
+    """The configs, by task id, that were verified and timed together for one model.
+
+    `fingerprint` is a digest of the library that they gave, and None where that is unknown.
+    """
 
     model: ModelIdentity
     scope: Scope
@@ -91,6 +96,23 @@ class Selection:
     device: str
     checked: bool = True
     run_id: str | None = None
+    id: str = field(default_factory=new_id)
+    created: float = field(default_factory=time.time)
+    fingerprint: str | None = None
+
+
+@dataclass(frozen=True)
+class Check:
+    """Whether the library with this fingerprint gave the model's right answers on a device.
+
+    `problem` reads on from "the model", and is None if it did.
+    """
+
+    model: ModelIdentity
+    scope: Scope
+    fingerprint: str
+    device: str
+    problem: str | None
     id: str = field(default_factory=new_id)
     created: float = field(default_factory=time.time)
 

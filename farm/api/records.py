@@ -8,17 +8,22 @@ from typing import Literal
 
 from farm import paths
 from farm.errors import FarmError
-from farm.store import autotvm, checking, exporting, importing
-from farm.store.database import open_store
+from farm.report.words import plural
+from farm.store import autotvm, checking, importing
+from farm.store.database import open_store, read_store
+from farm.store.exporting import Export
 from farm.store.files import write_whole
 from farm.store.importing import FileResult
 
 
 @dataclass(frozen=True)
 class ExportResult:
+    """`damaged` counts the records that couldn't be read, and were left out."""
+
     file: str
     records: int
     notices: tuple[str, ...]
+    damaged: int = 0
 
 
 def export_records(
@@ -26,9 +31,10 @@ def export_records(
 ) -> ExportResult:
     """Writes everything, or with `best` only what a build (or `apply_history_best`) would use."""
     notices: tuple[str, ...] = ()
-    with open_store() as store, store.db.reading():
+    with read_store() as store, store.db.reading():
+        export = Export(store.db)
         if format == "farm":
-            lines = (exporting.best_lines if best else exporting.all_lines)(store.db)
+            lines = export.best_lines() if best else export.all_lines()
             header = [next(lines)]
         elif best:
             records = autotvm.best(store.db)
@@ -39,14 +45,21 @@ def export_records(
                     "earlier apply; later versions skip them.",
                 )
         else:
-            header, lines = [], autotvm.lines(store.db)
+            header, lines = [], export.autotvm_lines()
         # An empty file in place of a good one would be a loss.
         first = next(lines, None)
         if first is None:
+            if export.damaged:
+                raise FarmError(f"No record in {store.db.path} is readable. Restore a backup.")
             raise FarmError(_nothing_to_export(format))
         counted = _Counted(chain([first], lines))
         write_whole(Path(output), (f"{line}\n" for line in chain(header, counted)))
-    return ExportResult(str(output), counted.count, notices)
+    if damaged := export.damaged.total():
+        kinds = ", ".join(f"{count:,} {kind}" for kind, count in export.damaged.items())
+        notices += (f"Left out {plural(damaged, 'damaged record')} ({kinds}).",)
+    elif store.db.met_damage:
+        notices += (f"{store.db.path} holds damaged text. Run `farm db check`.",)
+    return ExportResult(str(output), counted.count, notices, damaged)
 
 
 def import_records(files: Sequence[Path]) -> list[FileResult]:
@@ -62,7 +75,7 @@ def check_files(files: Sequence[Path]) -> list[FileResult]:
 
 def check_database() -> list[str]:
     """The database's problems; none if it is sound."""
-    with open_store() as store:
+    with read_store() as store:
         return checking.find_problems(store.db)
 
 

@@ -66,6 +66,7 @@ def check(
     from farm import paths
     from farm.api.records import check_database, check_files
     from farm.errors import FarmError
+    from farm.store.connection import RESCUE
 
     if files:
         _show_files(check_files(files), as_json, imported=False)
@@ -76,8 +77,7 @@ def check(
     elif not problems:
         print(f"{paths.database()} is sound.")
     if problems:
-        advice = "Restore it from a backup, or export it and import that into a new FARM_HOME."
-        raise FarmError("\n".join([f"{paths.database()} is damaged:", *problems, advice]))
+        raise FarmError("\n".join([f"{paths.database()} is damaged:", *problems, RESCUE]))
 
 
 def _show_files(results: "list[FileResult]", as_json: bool, imported: bool) -> None:

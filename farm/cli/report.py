@@ -46,6 +46,8 @@ def command(
     first, last = (day.date() if day else None for day in (since, until))
     gc.disable()  # A year of runs is many small objects, none of them garbage.
     report = results(model, key=key, since=first, until=last, html=html)
+    for notice in report.notices:
+        print(notice, file=sys.stderr)
 
     if as_json:
         print_json(report.to_json())

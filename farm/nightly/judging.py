@@ -1,5 +1,6 @@
 """Holds tonight's run against the stored nights, and adds it to them."""
 
+import contextlib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -10,12 +11,16 @@ from farm.records import Night, Run
 from farm.store.database import Store
 
 
+class _MissingTiming(FarmError):
+    pass
+
+
 def judge(store: Store, job: str, run: Run, more_runs: Iterable[str]) -> Night:
     """Each of `more_runs`, as it is drawn, times the model again and gives that run's id."""
-    earlier = [
-        _night_reading(store, night)
-        for night in store.nights(job, run.scope, regression.NIGHTS_READ)
-    ]
+    earlier = []
+    for night in store.nights(job, run.scope, regression.NIGHTS_READ):
+        with contextlib.suppress(_MissingTiming):  # One damaged night must not fail the next sixty.
+            earlier.append(_night_reading(store, night))
     later_runs: list[str] = []
 
     def readings() -> Iterator[Reading]:
@@ -49,7 +54,7 @@ def _night_reading(store: Store, night: Night) -> Reading:
 def _reading(store: Store, run_id: str) -> Reading:
     run, timings = store.run(run_id), store.model_timings(run_id)
     if run is None or not timings:
-        raise FarmError(f"The timing of run {run_id} is missing. Run `farm db check`.")
+        raise _MissingTiming(f"The timing of run {run_id} is missing. Run `farm db check`.")
     timing = timings[-1]
     return Reading(
         min(timing.samples_ms, default=timing.latency_ms),

@@ -28,7 +28,7 @@ def gather(store: Store, chosen: Filter, with_tasks: bool = False) -> Gathered:
         series = find_series(store, chosen, history.tallies(store.db))
         classes = {device_class.id: device_class for device_class in store.classes()}
         regressions = {
-            run: Regression(latency, baseline, tuple(changes))
+            run: Regression(latency, baseline, changes)
             for run, (latency, baseline, changes) in history.regressions(store.db).items()
         }
         results = tuple(
@@ -36,7 +36,8 @@ def gather(store: Store, chosen: Filter, with_tasks: bool = False) -> Gathered:
             for one in series
         )
         old = _autotvm_results(store) if chosen == Filter() else ()
-    return Gathered(Report(results, _device_results(series), old), series, regressions)
+    report = Report(results, _device_results(series), old, store.notices)
+    return Gathered(report, series, regressions)
 
 
 def _result(
@@ -84,6 +85,7 @@ def _result(
         error=run.error if run else None,
         regression=regressions.get(timing.run or "") if timing else None,
         task_results=task_results(store, series, counts, best.configs) if with_tasks else None,
+        fingerprint=timing.fingerprint if timing else None,
     )
 
 

@@ -35,6 +35,7 @@ class Result:
     The latencies are those of the latest timing, and `previous_latency_ms` is the run's before.
     `checked` is false where only another farm has verified the model. A task is tuned once it
     has a checked config, which may be its default, and searched once a second has been tried.
+    `fingerprint` is that of the library that was timed.
     """
 
     model: str
@@ -63,6 +64,7 @@ class Result:
     error: str | None
     regression: Regression | None
     task_results: tuple[TaskResult, ...] | None = None
+    fingerprint: str | None = None
 
     @property
     def speedup(self) -> float | None:
@@ -104,6 +106,7 @@ class Report:
     results: tuple[Result, ...]
     devices: tuple[DeviceResult, ...]
     autotvm: tuple[AutoTvmResult, ...]
+    notices: tuple[str, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -10,11 +10,11 @@ A result is [seconds of each repeat, error number, seconds spent, time of day].
 
 import hashlib
 import json
-from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+from farm.store import reading
 from farm.store.connection import Connection
 
 NOTICE = (
@@ -76,9 +76,8 @@ def put(db: Connection, record: Record) -> bool:
     )
 
 
-def lines(db: Connection) -> Iterator[str]:
-    query = "SELECT line FROM autotvm_records ORDER BY target, workload, seconds, id"
-    return (line for (line,) in db.stream(query))
+def of_line(line: str) -> Record:
+    return parse(json.loads(line))
 
 
 def best(db: Connection) -> list[Record]:
@@ -89,7 +88,7 @@ def best(db: Connection) -> list[Record]:
             ORDER BY seconds, id LIMIT 1)
         FROM (SELECT DISTINCT target, workload FROM autotvm_records ORDER BY 1, 2) pair"""
     )
-    return [parse(json.loads(line)) for (line,) in rows if line]
+    return reading.sound(db, of_line, (line for (line,) in rows if line))
 
 
 def _result(result: Any) -> tuple[float | None, float]:

@@ -68,3 +68,25 @@ def selection_row(db: Connection, model: int | None, scope: int | None, imported
 def selection_row_to_build(db: Connection, model: int | None, scope: int | None) -> Any:
     """This farm's best selection, else the latest imported one, else None."""
     return selection_row(db, model, scope, False) or selection_row(db, model, scope, True)
+
+
+def check_row(db: Connection, model: int | None, scope: int | None, fingerprint: str) -> Any:
+    """This farm's latest check of a library, else the latest imported one, else None."""
+    rows = db.rows(
+        f"""{reading.CHECKS} WHERE (c.model, c.scope, c.fingerprint) = (?, ?, ?)
+        ORDER BY c.imported, c.created DESC, c.id LIMIT 1""",
+        model,
+        scope,
+        fingerprint,
+    )
+    return rows[0] if rows else None
+
+
+def check_rows_once_failed(db: Connection, scope: int) -> list[Any]:
+    """The `check_row` of each library that has ever been wrong."""
+    libraries = db.rows(
+        """SELECT model, fingerprint FROM checks WHERE scope = ? AND problem IS NOT NULL
+        GROUP BY model, fingerprint ORDER BY fingerprint, min(created)""",
+        scope,
+    )
+    return [check_row(db, model, scope, fingerprint) for model, fingerprint in libraries]

@@ -1,10 +1,12 @@
 """Whether a database is sound: as a SQLite file, and as farm's records."""
 
+import collections
 import json
 
 from farm.records import Outcome
 from farm.store import reading
 from farm.store.connection import Connection
+from farm.store.exporting import Export
 from farm.store.lines import ConfigFields
 
 _TALLIED = "SELECT run, scope, device, outcome, trials, finals FROM tallies"
@@ -29,22 +31,28 @@ def find_problems(db: Connection) -> list[str]:
             if count := db.value(f"SELECT count(*) FROM ({query})"):
                 problems.append(f"{description}: {count}")
         tasks = db.stream("SELECT id, body FROM tasks WHERE body IS NOT NULL")
-        problems += [f"task {id_} doesn't match its id" for id_, body in tasks if _id(body) != id_]
+        problems += [f"task {row[0]!r} doesn't match its id" for row in tasks if not _is_task(*row)]
         if count := sum(not _is_allowed(body) for (body,) in db.stream("SELECT body FROM configs")):
             problems.append(f"configs that are malformed or unknown to this farm: {count}")
+        export = Export(db)
+        collections.deque(export.all_lines(), maxlen=0)
+        problems += [f"damaged {kind} records: {count}" for kind, count in export.damaged.items()]
+        if db.met_damage and not problems:
+            problems.append("some text is not UTF-8")
     return problems
 
 
-def _id(task_body: str) -> str | None:
+def _is_task(task_id: str, body: str) -> bool:
     try:
-        return reading.task(task_body).id
-    except (ValueError, LookupError, TypeError, AttributeError):
-        return None
+        reading.task(task_id, body)
+    except reading.DAMAGE:
+        return False
+    return True
 
 
 def _is_allowed(config_body: str) -> bool:
     try:
         ConfigFields.model_validate(json.loads(config_body)).checked()
-    except ValueError:
+    except reading.DAMAGE:
         return False
     return True

@@ -1,16 +1,29 @@
 """The store as tuning and building see it. Threads may share one; processes open their own."""
 
+import contextlib
+import tempfile
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from farm import paths
+from farm.errors import FarmError
 from farm.kernels.config import Config
 from farm.kernels.task import Task
-from farm.records import ModelIdentity, ModelTiming, Night, Run, RunStatus, Scope, Selection, Trial
-from farm.store import best, experience, reading, writing
+from farm.records import (
+    Check,
+    ModelIdentity,
+    ModelTiming,
+    Night,
+    Run,
+    RunStatus,
+    Scope,
+    Selection,
+    Trial,
+)
+from farm.store import best, copying, experience, history, killed_runs, reading, writing
 from farm.store.connection import Connection
 from farm.target import DeviceClass
 
@@ -32,11 +45,25 @@ def open_store(path: Path | None = None) -> "Store":
     return Store(Connection(path or paths.database()))
 
 
+@contextlib.contextmanager
+def read_store() -> Iterator["Store"]:
+    """The database in FARM_HOME or, if that is read-only, a copy of it that is then discarded."""
+    path = paths.database()
+    with contextlib.ExitStack() as stack:
+        copy = None
+        if not copying.is_writable(path):
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="farm-"))
+            copy = copying.copy_database(path, Path(folder))
+        yield stack.enter_context(Store(Connection(path, copy)))
+
+
 class Store:
-    """Every write is committed before it returns."""
+    """Every write is committed before it returns. Reads pass over damaged records."""
 
     def __init__(self, db: Connection) -> None:
         self.db = db
+        with contextlib.suppress(FarmError):  # A full or damaged database can still be read.
+            killed_runs.mark_interrupted(db)
 
     def __enter__(self) -> Self:
         return self
@@ -46,6 +73,12 @@ class Store:
 
     def close(self) -> None:
         self.db.close()
+
+    @property
+    def notices(self) -> tuple[str, ...]:
+        """About what has been read so far."""
+        damage = f"Damaged records in {self.db.path} were passed over. Run `farm db check`."
+        return (damage,) if self.db.met_damage else ()
 
     def save_class(self, device_class: DeviceClass, key: str) -> None:
         with self.db.writing():
@@ -85,6 +118,16 @@ class Store:
         with self.db.writing():
             writing.put_selection(self.db, selection, imported=False)
 
+    def add_check(self, check: Check) -> None:
+        with self.db.writing():
+            writing.put_check(self.db, check, imported=False)
+
+    def save_compiled(
+        self, scope: Scope, task_id: str, config: Config, compiler: str, fingerprint: str | None
+    ) -> None:
+        with self.db.writing():
+            writing.put_compiled(self.db, scope, task_id, config, compiler, fingerprint)
+
     def add_model_timing(self, timing: ModelTiming) -> None:
         with self.db.writing():
             writing.put_model_timing(self.db, timing, imported=False)
@@ -98,11 +141,11 @@ class Store:
 
     def classes(self, key: str | None = None) -> list[DeviceClass]:
         rows = self.db.rows(
-            """SELECT body FROM classes
+            """SELECT id, body FROM classes
             WHERE ?1 IS NULL OR id IN (SELECT class FROM class_keys WHERE key = ?1) ORDER BY id""",
             key,
         )
-        return [reading.device_class(body) for (body,) in rows]
+        return reading.sound(self.db, lambda row: reading.device_class(*row), rows)
 
     def peak(self, scope: Scope) -> float | None:
         """Floating-point operations a second, as last measured on this farm."""
@@ -118,21 +161,47 @@ class Store:
         number = reading.scope_number(self.db, scope)
         query = f"""{reading.TRIALS}
             WHERE t.scope = ? AND t.task = (SELECT n FROM tasks WHERE id = ?) ORDER BY t.created"""
-        return [
-            reading.trial(row)
+        rows = (
+            row
             for task_id in dict.fromkeys(task_ids)
             for row in self.db.rows(query, number, task_id)
-        ]
+        )
+        return reading.sound(self.db, reading.trial, rows)
+
+    def searched(self, scope: Scope, task_ids: Iterable[str]) -> set[str]:
+        """The tasks for which a second config has been tried."""
+        return history.searched(self.db, reading.scope_number(self.db, scope), task_ids)
+
+    def compiled(self, scope: Scope, task_id: str, compiler: str) -> dict[Config, str | None]:
+        """The fingerprints that this compiler is known to give; None where it fails."""
+        rows = self.db.rows(
+            """SELECT body, fingerprint FROM compiled JOIN configs ON configs.n = config
+            WHERE scope = ? AND task = (SELECT n FROM tasks WHERE id = ?) AND compiler = ?""",
+            reading.scope_number(self.db, scope),
+            task_id,
+            compiler,
+        )
+        return dict(reading.sound(self.db, lambda row: (reading.config(row[0]), row[1]), rows))
+
+    def latest_check(self, model: ModelIdentity, scope: Scope, fingerprint: str) -> Check | None:
+        """Of one library. Another farm's counts only if it failed, and this farm has made none."""
+        numbers = reading.model_number(self.db, model), reading.scope_number(self.db, scope)
+        row = best.check_row(self.db, *numbers, fingerprint)
+        if row is None:
+            return None
+        check = reading.check(row)
+        imported = self.db.value("SELECT imported FROM checks WHERE id = ?", check.id)
+        return None if imported != 0 and check.problem is None else check
 
     def experience(self, scope: Scope, limit: int) -> list[tuple[Task, DeviceClass, Trial]]:
         """At most `limit` successful trials of any task: this scope's, then its neighbours'."""
         return experience.sample(self.db, scope, limit)
 
     def best_trials(self, scope: Scope, task_ids: Iterable[str]) -> dict[str, Trial]:
-        """Checked on this farm, and never with a config that was once wrong."""
+        """Checked on this farm, and never with code that was once wrong."""
         number = reading.scope_number(self.db, scope)
         rows = best.trial_rows(self.db, number, task_ids, or_imported=False)
-        return {trial.task_id: trial for trial in map(reading.trial, rows)}
+        return {trial.task_id: trial for trial in reading.sound(self.db, reading.trial, rows)}
 
     def best_selection(self, model: ModelIdentity, scope: Scope) -> Selection | None:
         """The incumbent: the latest selection that was verified on this farm."""
@@ -157,7 +226,8 @@ class Store:
             unchecked = set(configs) if selection and not selection.checked else set()
             rest = [task_id for task_id in wanted if task_id not in configs]
             number = reading.scope_number(self.db, scope)
-            for trial in map(reading.trial, best.trial_rows(self.db, number, rest, True)):
+            rows = best.trial_rows(self.db, number, rest, or_imported=True)
+            for trial in reading.sound(self.db, reading.trial, rows):
                 configs[trial.task_id] = trial.config
                 if not trial.checked:
                     unchecked.add(trial.task_id)
@@ -174,11 +244,11 @@ class Store:
 
     def run(self, run_id: str) -> Run | None:
         rows = self.db.rows(f"{reading.RUNS} WHERE r.id = ?", run_id)
-        return reading.run(rows[0]) if rows else None
+        return next(iter(reading.sound(self.db, reading.run, rows)), None)
 
     def model_timings(self, run_id: str) -> list[ModelTiming]:
         rows = self.db.rows(f"{reading.MODEL_TIMINGS} WHERE run = ? ORDER BY created", run_id)
-        return [reading.model_timing(row) for row in rows]
+        return reading.sound(self.db, reading.model_timing, rows)
 
     def nights(self, job: str, scope: Scope, limit: int) -> list[Night]:
         """This farm's latest nights of a job, oldest first, under any version of TVM."""
@@ -193,7 +263,7 @@ class Store:
             scope.timing_method,
             limit,
         )
-        return [reading.night(row) for row in reversed(rows)]
+        return reading.sound(self.db, reading.night, reversed(rows))
 
     def _selection(self, model: ModelIdentity, scope: Scope, imported: bool) -> Selection | None:
         numbers = reading.model_number(self.db, model), reading.scope_number(self.db, scope)

@@ -21,26 +21,26 @@ def _nearest_first(
     db: Connection, scope: Scope, limit: int
 ) -> Iterator[tuple[Task, DeviceClass, Trial]]:
     scopes = db.rows(
-        """SELECT n, classes.body FROM scopes JOIN classes ON classes.id = class
+        """SELECT n, class, classes.body FROM scopes JOIN classes ON classes.id = class
         ORDER BY class != ?, threads != ?, tvm_version != ?, timing_method != ?, n DESC""",
         scope.device_class,
         scope.threads,
         scope.tvm_version,
         scope.timing_method,
     )
-    for scope_number, class_body in scopes:
-        device_class = reading.device_class(class_body)
+    classes = reading.sound(db, lambda row: (row[0], reading.device_class(*row[1:])), scopes)
+    for scope_number, device_class in classes:
         if device_class.emulated and device_class.id != scope.device_class:
             continue
         tasks = db.rows(
-            """SELECT n, body FROM tasks WHERE body IS NOT NULL
+            """SELECT n, id, body FROM tasks WHERE body IS NOT NULL
             AND EXISTS (SELECT 1 FROM trials WHERE scope = ? AND task = n) ORDER BY n DESC""",
             scope_number,
         )
-        for task_number, task_body in tasks:
+        for task_number, task in reading.sound(db, lambda r: (r[0], reading.task(*r[1:])), tasks):
             share = max(_FEWEST_PER_TASK, limit // len(tasks))
             for trial in _fast_and_early(db, scope_number, task_number, share):
-                yield reading.task(task_body), device_class, trial
+                yield task, device_class, trial
 
 
 def _fast_and_early(db: Connection, scope: int, task: int, share: int) -> list[Trial]:
@@ -56,4 +56,4 @@ def _fast_and_early(db: Connection, scope: int, task: int, share: int) -> list[T
         task,
         share // 2,
     )
-    return [reading.trial(row) for row in rows]
+    return reading.sound(db, reading.trial, rows)

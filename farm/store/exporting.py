@@ -1,90 +1,154 @@
 """The store as JSON lines. Equal stores give equal text, whatever order they were filled in."""
 
 import json
-from collections.abc import Iterable, Iterator
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
+from functools import lru_cache
 from typing import Any
 
-from farm.records import Selection, Trial
-from farm.store import autotvm, best, reading
-from farm.store.connection import Connection
+from farm.kernels.config import Config
+from farm.store import autotvm, best, reading, rescue
+from farm.store.connection import Connection, DamagedPage
+from farm.store.lines import KEY_PATTERN, LINES, ConfigFields
 
-EXPORT_FORMAT = 2
+EXPORT_FORMAT = 3
 Line = dict[str, Any]
 
-
-def all_lines(db: Connection) -> Iterator[str]:
-    """Call it inside `db.reading()`."""
-    yield from _texts(_descriptions(db))
-    yield from _texts(_measurements(db))
-    yield from autotvm.lines(db)
+_MODELS = """SELECT name, digest, shapes, random_weights, tasks, updated
+    FROM lowerings JOIN models ON n = model"""
+_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
-def best_lines(db: Connection) -> Iterator[str]:
-    """Just what `Store.best_configs` would choose. Call it inside `db.reading()`."""
-    yield from _texts(_descriptions(db))
-    scopes = db.rows(f"SELECT n FROM scopes ORDER BY {reading.SCOPE}")
-    models = db.rows("SELECT n FROM models ORDER BY digest, shapes")
-    task_ids = [task_id for (task_id,) in db.rows("SELECT id FROM tasks ORDER BY id")]
-    for (scope,) in scopes:
-        rows = filter(None, (best.selection_row_to_build(db, model, scope) for (model,) in models))
-        yield from _texts(_selection(reading.selection(db, row, as_claimed=True)) for row in rows)
-        trials = best.trial_rows(db, scope, task_ids, or_imported=True)
-        yield from _texts(_trial(reading.trial(row, as_claimed=True)) for row in trials)
+class Export:
+    """One pass over the store, inside `db.reading()`.
+
+    It gives only lines that an import accepts. `damaged` counts the other records, by kind.
+    """
+
+    def __init__(self, db: Connection) -> None:
+        self._db = db
+        self.damaged: Counter[str] = Counter()
+
+    def all_lines(self) -> Iterator[str]:
+        yield from self._descriptions()
+        yield from self._table("run", "runs r", reading.RUNS, "+r.started, r.id", _run)
+        yield from self._table(
+            "selection", "selections s", reading.SELECTIONS, "+s.created, s.id", self._selection
+        )
+        yield from self._table("check", "checks c", reading.CHECKS, "+c.created, c.id", _check)
+        yield from self._table(
+            "model_timing", "model_timings", reading.MODEL_TIMINGS, "+created, id", _model_timing
+        )
+        yield from self._table("night", "nights", reading.NIGHTS, "+created, run", _night)
+        yield from self._table("trial", "trials t", reading.TRIALS, "+t.created, t.id", _trial)
+        yield from self.autotvm_lines()
+
+    def best_lines(self) -> Iterator[str]:
+        """Just what a build would go by."""
+        db = self._db
+        yield from self._descriptions()
+        scopes = db.rows(f"SELECT n FROM scopes ORDER BY {reading.SCOPE}")
+        models = db.rows("SELECT n FROM models ORDER BY digest, shapes")
+        task_ids = [task_id for (task_id,) in db.rows("SELECT id FROM tasks ORDER BY id")]
+        for (scope,) in scopes:
+            rows = (best.selection_row_to_build(db, model, scope) for (model,) in models)
+            yield from self._lines("selection", filter(None, rows), self._selection)
+            yield from self._lines("check", best.check_rows_once_failed(db, scope), _check)
+            trials = best.trial_rows(db, scope, task_ids, or_imported=True)
+            yield from self._lines("trial", trials, _trial)
+
+    def autotvm_lines(self) -> Iterator[str]:
+        query, order = "SELECT line FROM autotvm_records", "+target, workload, seconds, id"
+        for row in rescue.rows(self._db, "autotvm_records", query, order):
+            try:
+                yield autotvm.of_line(row[0]).line
+            except reading.DAMAGE:
+                self.damaged["autotvm"] += 1
+
+    def _descriptions(self) -> Iterator[str]:
+        yield _encode({"type": "farm", "format": EXPORT_FORMAT})
+        classes = "SELECT id, body, updated FROM classes"
+        yield from self._table("class", "classes", classes, "+id", self._class)
+        yield from self._table("model", "lowerings", _MODELS, "+digest, shapes", _model)
+        yield from self._table("task", "tasks", "SELECT id, body FROM tasks", "+id", _task)
+
+    def _table(
+        self, kind: str, table: str, query: str, order: str, read: Callable[[Any], Line | None]
+    ) -> Iterator[str]:
+        return self._lines(kind, rescue.rows(self._db, table, query, order), read)
+
+    def _lines(
+        self, kind: str, rows: Iterable[Any], read: Callable[[Any], Line | None]
+    ) -> Iterator[str]:
+        for row in rows:
+            try:
+                if (fields := read(row)) is not None:
+                    LINES[kind].model_validate(fields)
+                    yield _encode({"type": kind, **fields})
+            except (*reading.DAMAGE, DamagedPage):
+                self.damaged[kind] += 1
+
+    def _class(self, row: Any) -> Line:
+        class_id, body, updated = row
+        reading.device_class(class_id, body)
+        keys = self._db.rows("SELECT key FROM class_keys WHERE class = ? ORDER BY key", class_id)
+        sound = [key for (key,) in keys if re.fullmatch(KEY_PATTERN, key)]
+        self.damaged += Counter(key=len(keys) - len(sound))
+        return {**json.loads(body), "keys": sound, "updated": updated}
+
+    def _selection(self, row: Any) -> Line:
+        """A damaged config costs only itself: the others still drive a build."""
+        selection = reading.selection(self._db, row, as_claimed=True)
+        configs = {task: c.to_json() for task, c in selection.configs.items() if _is_allowed(c)}
+        stored = "SELECT count(*) FROM selected_configs WHERE selection = ?"
+        self.damaged += Counter(selected_config=self._db.value(stored, selection.id) - len(configs))
+        model, scope = vars(selection.model), vars(selection.scope)
+        return {**vars(selection), "model": model, "scope": scope, "configs": configs}
 
 
-def _descriptions(db: Connection) -> Iterator[Line]:
-    yield {"type": "farm", "format": EXPORT_FORMAT}
-    for class_id, body, updated in db.rows("SELECT id, body, updated FROM classes ORDER BY id"):
-        keys = db.rows("SELECT key FROM class_keys WHERE class = ? ORDER BY key", class_id)
-        yield {
-            "type": "class",
-            **json.loads(body),
-            "keys": [key for (key,) in keys],
-            "updated": updated,
-        }
-    for name, digest, shapes, random_weights, tasks, updated in db.rows(
-        """SELECT name, digest, shapes, random_weights, tasks, updated
-        FROM lowerings JOIN models ON n = model ORDER BY digest, shapes"""
-    ):
-        model = {"name": name, "digest": digest, "shapes": shapes}
-        yield {
-            "type": "model",
-            "model": {**model, "random_weights": bool(random_weights)},
-            "tasks": json.loads(tasks),
-            "updated": updated,
-        }
-    for task_id, body in db.stream("SELECT id, body FROM tasks WHERE body IS NOT NULL ORDER BY id"):
-        yield {"type": "task", "id": task_id, "task": json.loads(body)}
-
-
-def _measurements(db: Connection) -> Iterator[Line]:
-    for row in db.stream(f"{reading.RUNS} ORDER BY r.started, r.id"):
-        yield {"type": "run", **asdict(reading.run(row))}
-    for row in db.stream(f"{reading.SELECTIONS} ORDER BY s.created, s.id"):
-        yield _selection(reading.selection(db, row, as_claimed=True))
-    for row in db.stream(f"{reading.MODEL_TIMINGS} ORDER BY created, id"):
-        yield {"type": "model_timing", **vars(reading.model_timing(row))}
-    for row in db.stream(f"{reading.NIGHTS} ORDER BY created, run"):
-        yield {"type": "night", **vars(reading.night(row))}
-    for row in db.stream(f"{reading.TRIALS} ORDER BY t.created, t.id"):
-        yield _trial(reading.trial(row, as_claimed=True))
-
-
-def _selection(selection: Selection) -> Line:
+def _model(row: Any) -> Line:
+    name, digest, shapes, random_weights, tasks, updated = row
+    model = {"name": name, "digest": digest, "shapes": shapes}
     return {
-        "type": "selection",
-        **vars(selection),
-        "model": vars(selection.model),
-        "scope": vars(selection.scope),
-        "configs": {task_id: config.to_json() for task_id, config in selection.configs.items()},
+        "model": {**model, "random_weights": bool(random_weights)},
+        "tasks": json.loads(tasks),
+        "updated": updated,
     }
 
 
-def _trial(trial: Trial) -> Line:
-    config = trial.config.to_json()
-    return {"type": "trial", **vars(trial), "config": config, "scope": vars(trial.scope)}
+def _task(row: Any) -> Line | None:
+    """None for a task that has been named but not described."""
+    task_id, body = row
+    return None if body is None else {"id": task_id, "task": json.loads(body)}
 
 
-def _texts(lines: Iterable[Line]) -> Iterator[str]:
-    return map(json.JSONEncoder(separators=(",", ":")).encode, lines)
+def _run(row: Any) -> Line:
+    return asdict(reading.run(row))
+
+
+def _check(row: Any) -> Line:
+    return asdict(reading.check(row))
+
+
+def _model_timing(row: Any) -> Line:
+    return vars(reading.model_timing(row))
+
+
+def _night(row: Any) -> Line:
+    return vars(reading.night(row))
+
+
+def _trial(row: Any) -> Line:
+    trial = reading.trial(row, as_claimed=True)
+    return {**vars(trial), "config": trial.config.to_json(), "scope": vars(trial.scope)}
+
+
+@lru_cache(maxsize=4096)
+def _is_allowed(config: Config) -> bool:
+    try:
+        ConfigFields.model_validate(config.to_json()).checked()
+    except reading.DAMAGE:
+        return False
+    return True

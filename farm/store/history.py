@@ -1,6 +1,5 @@
 """The queries behind reports. None reads the trials themselves, but for one task's index."""
 
-import json
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -8,8 +7,7 @@ from farm.kernels.task import Task
 from farm.records import ModelIdentity, RunStatus, Scope
 from farm.store import reading
 from farm.store.connection import Connection
-
-_CLOCK_SLACK_SECONDS = 60
+from farm.store.killed_runs import is_alive
 
 
 class RunRow(NamedTuple):
@@ -39,6 +37,7 @@ class TimingRow(NamedTuple):
     device: str
     temperature: float | None
     imported: bool
+    fingerprint: str | None
 
 
 class TallyRow(NamedTuple):
@@ -59,7 +58,7 @@ def revision(db: Connection) -> object:
     return (
         [db.value(f"SELECT max(rowid) FROM {table}") for table in tables],
         [db.value(f"SELECT total(updated) FROM {table}") for table in ("classes", "lowerings")],
-        [(id_, _is_alive(pid, started)) for id_, pid, started in running],
+        [(id_, is_alive(pid, started)) for id_, pid, started in running],
     )
 
 
@@ -95,7 +94,7 @@ def runs(db: Connection, since: float, until: float) -> list[RunRow]:
     found = []
     for *columns, pid in rows:
         run = RunRow(*columns)
-        if run.status == RunStatus.RUNNING and not _is_alive(pid, run.started):
+        if run.status == RunStatus.RUNNING and not is_alive(pid, run.started):
             run = run._replace(status=RunStatus.INTERRUPTED.value)
         found.append(run)
     return found
@@ -105,13 +104,13 @@ def timings(db: Connection, since: float, until: float) -> list[TimingRow]:
     """Oldest first. A timing is dated, for the filter, by the start of its run."""
     rows = db.rows(
         """SELECT t.run, s.model, s.scope, coalesce(r.name, s.name), t.created, t.latency_ms,
-            t.default_latency_ms, s.max_error, t.device, t.temperature, t.imported
+            t.default_latency_ms, s.max_error, t.device, t.temperature, t.imported, s.fingerprint
         FROM model_timings t JOIN selections s ON s.id = t.selection
             LEFT JOIN runs r ON r.id = t.run
         WHERE coalesce(r.started, t.created) >= ?1 AND coalesce(r.started, t.created) < ?2
         UNION ALL
         SELECT run, model, scope, name, created, latency_ms, default_latency_ms, max_error, device,
-            NULL, imported
+            NULL, imported, fingerprint
         FROM selections
         WHERE created >= ?1 AND created < ?2 AND id NOT IN (SELECT selection FROM model_timings)
         ORDER BY 5, 6""",
@@ -122,7 +121,7 @@ def timings(db: Connection, since: float, until: float) -> list[TimingRow]:
 
 
 def tallies(db: Connection) -> list[TallyRow]:
-    return list(map(TallyRow._make, db.rows("SELECT * FROM tallies")))
+    return list(map(TallyRow._make, db.rows(f"SELECT {', '.join(TallyRow._fields)} FROM tallies")))
 
 
 def jobs(db: Connection) -> dict[str, str]:
@@ -144,34 +143,35 @@ def last_night_trials(db: Connection, job: str, key: str) -> int | None:
 
 def first_runs(db: Connection) -> dict[str, str]:
     """For each run that timed a night's model again, the run that began that night."""
-    return dict(
-        db.rows(
-            """SELECT later.value, run FROM nights, json_each(later_runs) later
-            UNION SELECT second_run, run FROM nights WHERE second_run IS NOT NULL"""
-        )
-    )
+    rows = db.rows(f"{reading.NIGHTS} WHERE second_run IS NOT NULL OR later_runs != '[]'")
+    return {
+        later: night.run_id
+        for night in reading.sound(db, reading.night, rows)
+        for later in (*night.later_run_ids, night.second_run_id)
+        if later
+    }
 
 
-def regressions(db: Connection) -> dict[str, tuple[float, float, list[str]]]:
+def regressions(db: Connection) -> dict[str, tuple[float, float, tuple[str, ...]]]:
     """By the night's first run: latency, baseline and what changed."""
-    rows = db.rows("SELECT run, latency_ms, baseline_ms, changes FROM nights WHERE regressed")
-    return {run: (latency, usual, json.loads(changes)) for run, latency, usual, changes in rows}
+    nights = reading.sound(db, reading.night, db.rows(f"{reading.NIGHTS} WHERE regressed"))
+    return {n.run_id: (n.latency_ms, n.baseline_ms, n.changes) for n in nights if n.baseline_ms}
 
 
 def task_counts(db: Connection, model: int) -> list[tuple[str, int]]:
-    counts = json.loads(db.value("SELECT tasks FROM lowerings WHERE model = ?", model) or "[]")
-    return [(task_id, count) for task_id, count in counts]
+    rows = db.rows("SELECT tasks FROM lowerings WHERE model = ?", model)
+    return next(iter(reading.sound(db, lambda row: reading.task_counts(*row), rows)), [])
 
 
 def task(db: Connection, task_id: str) -> Task | None:
-    body = db.value("SELECT body FROM tasks WHERE id = ?", task_id)
-    return reading.task(body) if body else None
+    rows = db.rows("SELECT id, body FROM tasks WHERE id = ? AND body IS NOT NULL", task_id)
+    return next(iter(reading.sound(db, lambda row: reading.task(*row), rows)), None)
 
 
 _OF_TASK = "t.scope = ?1 AND t.task = (SELECT n FROM tasks WHERE id = ?2)"
 
 
-def searched(db: Connection, scope: int, task_ids: Iterable[str]) -> set[str]:
+def searched(db: Connection, scope: int | None, task_ids: Iterable[str]) -> set[str]:
     """The tasks for which a second config has been tried."""
     query = f"""SELECT 1 FROM trials t WHERE {_OF_TASK}
         AND config != (SELECT config FROM trials t WHERE {_OF_TASK} LIMIT 1) LIMIT 1"""
@@ -216,19 +216,3 @@ def improvement(
         below,
     )
     return rows[0] if rows else None
-
-
-def _is_alive(pid: int | None, started: float) -> bool:
-    if pid is None:
-        return False
-    import psutil
-
-    try:
-        process = psutil.Process(pid)
-        # A process that is younger than the run only inherited its number.
-        return (
-            process.create_time() <= started + _CLOCK_SLACK_SECONDS
-            and process.status() != psutil.STATUS_ZOMBIE
-        )
-    except psutil.Error:
-        return False

@@ -27,10 +27,11 @@ from farm.store import writing
 from farm.store.connection import Connection
 from farm.target import DeviceClass, Target
 
+KEY_PATTERN = r"^\w[\w.+-]{0,63}$"
 Id = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.:+-]{0,199}$")]
 LlvmName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}$")]
 Feature = Annotated[str, Field(pattern=r"^[+-][A-Za-z0-9_.-]{1,99}$")]
-Key = Annotated[str, Field(pattern=r"^\w[\w.+-]{0,63}$")]
+Key = Annotated[str, Field(pattern=KEY_PATTERN)]
 Text = Annotated[str, Field(max_length=20_000)]
 Count = Annotated[StrictInt, Field(ge=1, le=2**20)]
 Index = Annotated[StrictInt, Field(ge=0, lt=2**40)]
@@ -211,6 +212,7 @@ class TrialLine(Line):
     run_id: Id | None
     id: Id
     created: Moment
+    fingerprint: Id | None = None
 
     @model_validator(mode="after")
     def _only_success_has_a_time(self) -> Self:
@@ -228,15 +230,29 @@ class SelectionLine(Line):
     configs: dict[Id, AConfig]
     latency_ms: Duration
     default_latency_ms: Duration
-    max_error: Annotated[StrictFloat, Field(ge=0, le=1)]
+    max_error: Annotated[StrictFloat, Field(ge=0, le=1e12)]
     device: Text
     checked: StrictBool
     run_id: Id | None
     id: Id
     created: Moment
+    fingerprint: Id | None = None
 
     def put(self, db: Connection) -> bool:
         return writing.put_selection(db, records.Selection(**vars(self)), imported=True)
+
+
+class CheckLine(Line):
+    model: AModel
+    scope: AScope
+    fingerprint: Id
+    device: Text
+    problem: Text | None
+    id: Id
+    created: Moment
+
+    def put(self, db: Connection) -> bool:
+        return writing.put_check(db, records.Check(**vars(self)), imported=True)
 
 
 class ModelTimingLine(Line):
@@ -284,6 +300,7 @@ LINES: Mapping[str, type[Line]] = {
     "run": RunLine,
     "trial": TrialLine,
     "selection": SelectionLine,
+    "check": CheckLine,
     "model_timing": ModelTimingLine,
     "night": NightLine,
 }

@@ -1,12 +1,18 @@
-"""Rows to records. Each query here is completed by the caller's WHERE clause."""
+"""Rows to records. Each query here is completed by the caller's WHERE clause.
+
+A function that reads a row raises one of DAMAGE if the row is damaged; `sound` skips such rows.
+"""
 
 import json
+from collections.abc import Callable, Iterable
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 from farm.kernels.config import Config
 from farm.kernels.task import Task
+from farm.kernels.traces import check_trace
 from farm.records import (
+    Check,
     ModelIdentity,
     ModelTiming,
     Night,
@@ -20,16 +26,25 @@ from farm.records import (
 from farm.store.connection import Connection
 from farm.target import DeviceClass, Target
 
+T = TypeVar("T")
+DAMAGE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError)
+
 SCOPE = "scopes.class, scopes.threads, scopes.tvm_version, scopes.timing_method"
 
 TRIALS = f"""SELECT tasks.id, configs.body, {SCOPE}, t.outcome, t.seconds, t.device, t.cpus,
-        t.checked, t.imported, t.final, t.error, t.temperature, t.run, t.id, t.created
+        t.checked, t.imported, t.final, t.error, t.temperature, t.run, t.id, t.created,
+        t.fingerprint
     FROM trials t CROSS JOIN tasks ON tasks.n = t.task CROSS JOIN configs ON configs.n = t.config
     CROSS JOIN scopes ON scopes.n = t.scope"""
 
 SELECTIONS = f"""SELECT s.name, digest, shapes, s.random_weights, {SCOPE}, s.latency_ms,
-        s.default_latency_ms, s.max_error, s.device, s.checked, s.imported, s.run, s.id, s.created
+        s.default_latency_ms, s.max_error, s.device, s.checked, s.imported, s.run, s.id, s.created,
+        s.fingerprint
     FROM selections s JOIN models ON models.n = s.model JOIN scopes ON scopes.n = s.scope"""
+
+CHECKS = f"""SELECT c.name, digest, shapes, c.random_weights, {SCOPE}, c.fingerprint, c.device,
+        c.problem, c.id, c.created
+    FROM checks c JOIN models ON models.n = c.model JOIN scopes ON scopes.n = c.scope"""
 
 RUNS = f"""SELECT r.name, digest, shapes, r.random_weights, {SCOPE}, r.key, r.farm_version,
         r.settings, r.status, r.error, r.finished, r.id, r.started
@@ -43,11 +58,24 @@ NIGHTS = """SELECT nights.run, job, latency_ms, baseline_ms, second_run, regress
         created, later_runs
     FROM nights"""
 
-# Whether the config of the trial `t` has never given a wrong answer for its task in its scope.
+# Whether the config of the trial `t` has never given a wrong answer for its task in its scope,
+# unless that was before `t` and with other code.
 # The test against 'ok' lets SQLite use the small index of failures.
 NEVER_WRONG = """NOT EXISTS (SELECT 1 FROM trials w INDEXED BY failed_trials
     WHERE (w.scope, w.task, w.outcome, w.config) = (t.scope, t.task, 'wrong', t.config)
-    AND w.outcome != 'ok')"""
+    AND w.outcome != 'ok' AND (t.fingerprint IS NULL OR t.fingerprint IS w.fingerprint
+        OR t.created < w.created OR t.imported > w.imported))"""
+
+
+def sound(db: Connection, read: Callable[[Any], T], rows: Iterable[Any]) -> list[T]:
+    """What `read` makes of each row that isn't damaged."""
+    records = []
+    for row in rows:
+        try:
+            records.append(read(row))
+        except DAMAGE:
+            db.met_damage = True
+    return records
 
 
 def scope_number(db: Connection, scope: Scope) -> int | None:
@@ -81,7 +109,8 @@ def trial(row: Any, as_claimed: bool = False) -> Trial:
 
 
 def selection(db: Connection, row: Any, as_claimed: bool = False) -> Selection:
-    latency, default_latency, error, device, checked, imported, run_id, id_, created = row[8:]
+    """A damaged config is left out of it."""
+    latency, default_latency, error, device, checked, imported, run_id, id_, *rest = row[8:]
     configs = db.rows(
         """SELECT tasks.id, configs.body FROM selected_configs
         JOIN tasks ON tasks.n = task JOIN configs ON configs.n = config
@@ -91,7 +120,7 @@ def selection(db: Connection, row: Any, as_claimed: bool = False) -> Selection:
     return Selection(
         _model(*row[:4]),
         _scope(*row[4:8]),
-        {task_id: config(body) for task_id, body in configs},
+        dict(sound(db, lambda pair: (pair[0], config(pair[1])), configs)),
         latency,
         default_latency,
         error,
@@ -99,8 +128,12 @@ def selection(db: Connection, row: Any, as_claimed: bool = False) -> Selection:
         bool(checked) and (as_claimed or not imported),
         run_id,
         id_,
-        created,
+        *rest,
     )
+
+
+def check(row: Any) -> Check:
+    return Check(_model(*row[:4]), _scope(*row[4:8]), *row[8:])
 
 
 def run(row: Any) -> Run:
@@ -111,29 +144,58 @@ def run(row: Any) -> Run:
 
 def model_timing(row: Any) -> ModelTiming:
     run_id, selection_id, device, samples, *rest = row
-    return ModelTiming(run_id, selection_id, device, tuple(json.loads(samples)), *rest)
+    return ModelTiming(run_id, selection_id, device, listed(samples, float), *rest)
 
 
 def night(row: Any) -> Night:
     run_id, job, latency, baseline, second, regressed, changes, created, later = row
-    changes, later = tuple(json.loads(changes)), tuple(json.loads(later))
+    changes, later = listed(changes, str), listed(later, str)
     return Night(run_id, job, latency, baseline, second, bool(regressed), changes, created, later)
 
 
-def device_class(body: str) -> DeviceClass:
+def device_class(class_id: str, body: str) -> DeviceClass:
     data = json.loads(body)
     target = Target(**{**data["target"], "mattr": tuple(data["target"]["mattr"])})
-    return DeviceClass(**{**data, "target": target})
+    found = DeviceClass(**{**data, "target": target})
+    _require(found.id == class_id and found.threads > 0 and type(found.threads) is int)
+    _require(type(found.description) is str)
+    _require(all(name.isascii() for name in (target.mtriple, target.mcpu, *target.mattr)))
+    return found
 
 
 @lru_cache(maxsize=4096)
-def task(body: str) -> Task:
-    return Task.from_json(json.loads(body))
+def task(task_id: str, body: str) -> Task:
+    found = Task.from_json(json.loads(body))
+    _require(found.id == task_id)
+    return found
 
 
 @lru_cache(maxsize=4096)
 def config(body: str) -> Config:
-    return Config.from_json(json.loads(body))
+    found = Config.from_json(json.loads(body))
+    _require(found.text == body and (type(found.template), type(found.version)) == (str, int))
+    _require(all(type(value) is int for _, value in found.knobs))
+    if found.trace is not None:
+        check_trace(json.loads(found.trace))
+    return found
+
+
+def task_counts(text: str) -> list[tuple[str, int]]:
+    counts = [(task_id, count) for task_id, count in listed(text, list)]
+    _require(all((type(task_id), type(n)) == (str, int) and n > 0 for task_id, n in counts))
+    return counts
+
+
+def listed(text: str, kind: type[T]) -> tuple[T, ...]:
+    """The items of a JSON list."""
+    items = json.loads(text)
+    _require(type(items) is list and all(type(item) is kind for item in items))
+    return tuple(items)
+
+
+def _require(condition: bool) -> None:
+    if not condition:
+        raise ValueError("the record is damaged")
 
 
 def _model(name: str, digest: str, shapes: str, random_weights: int) -> ModelIdentity:

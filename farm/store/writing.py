@@ -1,8 +1,8 @@
 """Records to rows. Each function runs inside a transaction and tells whether it changed a row.
 
-Trials, selections and timings never change, so the first copy stays. Classes, lowerings and runs
-do change: this farm's own copy beats an imported one, and among imported copies the later wins,
-which makes a merge independent of its order.
+Trials, selections, checks and timings never change, so the first copy stays. Classes, lowerings and
+runs do change: this farm's own copy beats an imported one, and among imported copies the later
+wins, which makes a merge independent of its order.
 """
 
 import json
@@ -12,7 +12,7 @@ from dataclasses import asdict
 
 from farm.kernels.config import Config
 from farm.kernels.task import Task
-from farm.records import ModelIdentity, ModelTiming, Night, Run, Scope, Selection, Trial
+from farm.records import Check, ModelIdentity, ModelTiming, Night, Run, Scope, Selection, Trial
 from farm.store.connection import Connection
 from farm.target import DeviceClass
 
@@ -37,7 +37,7 @@ def put_key(db: Connection, key: str, class_id: str) -> bool:
 def put_task(db: Connection, task: Task) -> bool:
     return db.change(
         """INSERT INTO tasks (id, body) VALUES (?, ?)
-        ON CONFLICT (id) DO UPDATE SET body = excluded.body WHERE body IS NULL""",
+        ON CONFLICT (id) DO UPDATE SET body = excluded.body WHERE body IS NOT excluded.body""",
         (task.id, to_text(task.to_json())),
     )
 
@@ -86,7 +86,7 @@ def put_run(db: Connection, run: Run, imported: bool) -> bool:
 
 def put_trial(db: Connection, trial: Trial, imported: bool) -> bool:
     return db.change(
-        """INSERT INTO trials VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+        """INSERT INTO trials VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
         ON CONFLICT (id) DO NOTHING""",
         (
             trial.id,
@@ -104,13 +104,14 @@ def put_trial(db: Connection, trial: Trial, imported: bool) -> bool:
             trial.run_id,
             trial.created,
             imported,
+            trial.fingerprint,
         ),
     )
 
 
 def put_selection(db: Connection, selection: Selection, imported: bool) -> bool:
     added = db.change(
-        """INSERT INTO selections VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+        """INSERT INTO selections VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
         ON CONFLICT (id) DO NOTHING""",
         (
             selection.id,
@@ -124,6 +125,7 @@ def put_selection(db: Connection, selection: Selection, imported: bool) -> bool:
             selection.run_id,
             selection.created,
             imported,
+            selection.fingerprint,
         ),
     )
     if added:
@@ -133,6 +135,36 @@ def put_selection(db: Connection, selection: Selection, imported: bool) -> bool:
                 (selection.id, _task_number(db, task_id), _config_number(db, config)),
             )
     return added
+
+
+def put_check(db: Connection, check: Check, imported: bool) -> bool:
+    return db.change(
+        "INSERT INTO checks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO NOTHING",
+        (
+            check.id,
+            *_model_columns(db, check.model),
+            _scope_number(db, check.scope),
+            check.fingerprint,
+            check.device,
+            shortened(check.problem),
+            check.created,
+            imported,
+        ),
+    )
+
+
+def put_compiled(
+    db: Connection,
+    scope: Scope,
+    task_id: str,
+    config: Config,
+    compiler: str,
+    fingerprint: str | None,
+) -> bool:
+    place = _scope_number(db, scope), _task_number(db, task_id), _config_number(db, config)
+    return db.change(
+        "INSERT OR REPLACE INTO compiled VALUES (?, ?, ?, ?, ?)", (*place, compiler, fingerprint)
+    )
 
 
 def put_model_timing(db: Connection, timing: ModelTiming, imported: bool) -> bool:

@@ -20,9 +20,9 @@ from tests.support.records import BIG, NET, PI, SCOPE, SMALL, add_run, config, s
 TASKS = [BIG.id, SMALL.id]
 
 
-def exported(store, lines=exporting.all_lines):
+def exported(store, lines=exporting.Export.all_lines):
     with store.db.reading():
-        return list(lines(store.db))
+        return list(lines(exporting.Export(store.db)))
 
 
 def merge(store, lines, path=Path("merged.jsonl")):
@@ -57,7 +57,9 @@ def test_any_order_and_any_repeats_give_the_same_store(three_exports, random):
     with fresh() as tidy, fresh() as untidy:
         assert merge(tidy, lines).problems == merge(untidy, mixed).problems == []
         assert exported(tidy) == exported(untidy)
-        assert exported(tidy, exporting.best_lines) == exported(untidy, exporting.best_lines)
+        assert exported(tidy, exporting.Export.best_lines) == exported(
+            untidy, exporting.Export.best_lines
+        )
         assert merge(untidy, mixed).added == 0
         assert tidy.classes()[0].description == "Pi 5"
         assert tidy.db.rows("SELECT DISTINCT status FROM runs") == [("done",)]
@@ -94,7 +96,7 @@ def test_best_is_small_and_chooses_the_same_configs_elsewhere(store):
     for rows in range(1, 25):
         store.add_trial(trial(rows, 0.001 * rows, checked=True))
     store.add_selection(selection(9, created=2e9))
-    lines = exported(store, exporting.best_lines)
+    lines = exported(store, exporting.Export.best_lines)
     assert sum('"type":"trial"' in line for line in lines) == 2
     with fresh() as elsewhere:
         merge(elsewhere, lines)
@@ -102,7 +104,7 @@ def test_best_is_small_and_chooses_the_same_configs_elsewhere(store):
         for model, rows in (NET, 9), (unselected, 4):
             theirs, ours = (s.best_configs(model, SCOPE, TASKS) for s in (elsewhere, store))
             assert theirs.configs == ours.configs and ours.configs[BIG.id] == config(rows)
-        assert exported(elsewhere, exporting.best_lines) == lines
+        assert exported(elsewhere, exporting.Export.best_lines) == lines
 
 
 def test_a_config_that_is_wrong_here_unseats_an_imported_selection(store, three_exports):

@@ -1,0 +1,29 @@
+-- A fingerprint is a digest of generated code. Records of earlier formats have none.
+ALTER TABLE trials ADD COLUMN fingerprint TEXT;
+ALTER TABLE selections ADD COLUMN fingerprint TEXT;
+
+-- Each time that a whole model's library was run and judged. `problem` is NULL if it was right.
+CREATE TABLE checks (
+    id TEXT PRIMARY KEY,
+    model INTEGER NOT NULL REFERENCES models,
+    name TEXT NOT NULL,
+    random_weights INTEGER NOT NULL,
+    scope INTEGER NOT NULL REFERENCES scopes,
+    fingerprint TEXT NOT NULL,
+    device TEXT NOT NULL,
+    problem TEXT,
+    created REAL NOT NULL,
+    imported INTEGER NOT NULL
+);
+CREATE INDEX checks_by_library ON checks (model, scope, fingerprint, imported, created);
+
+-- What each config last compiled to, and with which compiler; NULL if it didn't compile. It only
+-- saves compiling, so it is never exported.
+CREATE TABLE compiled (
+    scope INTEGER NOT NULL REFERENCES scopes,
+    task INTEGER NOT NULL REFERENCES tasks,
+    config INTEGER NOT NULL REFERENCES configs,
+    compiler TEXT NOT NULL,
+    fingerprint TEXT,
+    PRIMARY KEY (scope, task, config)
+) WITHOUT ROWID;
