@@ -16,13 +16,15 @@ KEPT_TIMINGS = 5
 class _Timings:
     seconds: tuple[float, ...] = ()
     final: bool = False
+    fingerprint: str | None = None
 
 
 class Ledger:
     """Stored trials, replayed in their order, give the state that the live ones gave.
 
     `steps` counts the search's trials, `stale` those since it last made progress, and `record`
-    is the fastest of them. Finalists' timings change none of the three.
+    is the fastest of them. Finalists' timings change none of the three. What a config did with
+    other code counts until it has a trial with the new code.
     """
 
     def __init__(self) -> None:
@@ -34,6 +36,7 @@ class Ledger:
         self.record = math.inf
         self._mark = math.inf
         self._timings: dict[Config, _Timings] = {}
+        self._wrong: set[tuple[Config, str | None]] = set()
 
     def __contains__(self, config: Config) -> bool:
         return config in self.seconds or config in self.failed
@@ -43,12 +46,14 @@ class Ledger:
         if not trial.final:
             self.steps += 1
             self.stale += 1
-        if self.failed.get(config) is Outcome.WRONG:
+        if (config, trial.fingerprint) in self._wrong:
             return
+        if trial.outcome is Outcome.WRONG:
+            self._wrong.add((config, trial.fingerprint))
         if trial.outcome is Outcome.OK and trial.seconds:
             if not trial.final:
                 self._note_progress(trial.seconds)
-            self._add_timing(config, trial.seconds, trial.final)
+            self._add_timing(config, trial.seconds, trial.final, trial.fingerprint)
         else:
             self._add_failure(config, trial.outcome)
         if self.best in (None, config) or self.seconds.get(config, math.inf) < self.best_seconds:
@@ -70,13 +75,17 @@ class Ledger:
             self._mark = seconds
             self.stale = 0
 
-    def _add_timing(self, config: Config, seconds: float, final: bool) -> None:
+    def _add_timing(
+        self, config: Config, seconds: float, final: bool, fingerprint: str | None
+    ) -> None:
         """A finalist's long timings displace the short ones, whose luck made it a finalist."""
         known = self._timings.get(config, _Timings())
+        if known.fingerprint != fingerprint:
+            known = _Timings()
         if known.final and not final:
             return
         earlier = known.seconds[1 - KEPT_TIMINGS :] if known.final == final else ()
-        self._timings[config] = _Timings((*earlier, seconds), final)
+        self._timings[config] = _Timings((*earlier, seconds), final, fingerprint)
         self.seconds[config] = statistics.median_low((*earlier, seconds))
         self.failed.pop(config, None)
 

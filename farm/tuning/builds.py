@@ -17,7 +17,7 @@ from farm.records import ModelIdentity
 from farm.settings import Settings
 from farm.target import Target
 from farm.toolchains import Toolchain, toolchain_for
-from farm.tuning import compiling, cores, libraries
+from farm.tuning import compiling, cores, fingerprints, libraries
 from farm.tuning.limits import Patience
 from farm.tuning.pool import LocalPool, Pool
 from farm.tuning.worker import WorkFailed
@@ -34,6 +34,7 @@ class Built:
     library: bytes
     arguments: tuple[Argument, ...]
     build_seconds: float = 0.0
+    fingerprint: str | None = None
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,8 @@ class Builder:
             compiling.timed, function, *arguments, timeout=self.patience.build
         )
         (object_code, kernel_arguments), seconds = compiled
-        return Built(self.link(object_code), kernel_arguments, seconds)
+        fingerprint = fingerprints.of_kernel(object_code)
+        return Built(self.link(object_code), kernel_arguments, seconds, fingerprint)
 
 
 @dataclass(frozen=True)

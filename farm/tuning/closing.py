@@ -1,5 +1,6 @@
 """Chooses the selection that a run leaves, and records the whole model's timing."""
 
+import contextlib
 import functools
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,9 +9,9 @@ from farm.compiler.program import Program
 from farm.errors import FarmError
 from farm.kernels.config import Config
 from farm.models.model import Model
-from farm.records import ModelTiming, Run, Selection
+from farm.records import Check, ModelTiming, Run, Selection
 from farm.store.database import Store
-from farm.tuning import limits, verdict
+from farm.tuning import fingerprints, limits, verdict
 from farm.tuning.builds import Builder, Built
 from farm.tuning.crew import Crew
 from farm.tuning.stand import Fault
@@ -24,12 +25,29 @@ BUILD_RATE, UPLOAD_RATE = 6e6, 25e6
 TRANSFER_LIMIT = 1800.0
 
 
+class ModelWrong(FarmError):
+    """The run has no right library to leave."""
+
+    def __init__(self, message: str, device: str, problem: str) -> None:
+        super().__init__(message)
+        self.device, self.problem = device, problem
+
+
 class Closing:
     """Entrants are named sets of configs. The default ones must be among them."""
 
     def __init__(
-        self, model: Model, program: Program, builder: Builder, crew: Crew, reference: Built
+        self,
+        model: Model,
+        program: Program,
+        builder: Builder,
+        crew: Crew,
+        reference: Built,
+        store: Store,
+        run: Run,
     ) -> None:
+        self._store, self._run = store, run
+        self._fingerprint = functools.cache(fingerprints.of_library)
         self._model, self._program = model, program
         self._builder, self._crew, self._reference = builder, crew, reference
         self._weight_bytes = sum(weight.nbytes for weight in model.weights.values())
@@ -67,21 +85,33 @@ class Closing:
                 verdict.compare, libraries, self._model, self._reference, patience, pass_timeout
             )
             try:
-                return self._crew.run(job, TRANSFER_LIMIT + 10 * len(libraries) * pass_timeout)
+                found = self._crew.run(job, TRANSFER_LIMIT + 10 * len(libraries) * pass_timeout)
             except Fault as fault:
+                assert isinstance(fault.subject, Path)
+                self._add_check(fault.subject, fault.device.name, str(fault))
                 for name, library in list(self._libraries.items()):
                     if library == fault.subject:
-                        self._disqualify(name, f"{fault} (on {fault.device.name})")
+                        self._disqualify(name, f"{fault} (on {fault.device.name})", fault)
+            else:
+                for library, showing in found.showings.items():
+                    self._add_check(library, found.device.name, showing.problem)
+                return found
+
+    def block(self, configs: Configs, wrong: ModelWrong) -> None:
+        """Holds a wrong model against these configs too, unless they have a check of their own."""
+        with contextlib.suppress(WorkFailed):
+            library, run = self.build(configs), self._run
+            if not self._store.latest_check(run.model, run.scope, self._fingerprint(library)):
+                self._add_check(library, wrong.device, f"with other configs {wrong.problem}")
 
     def record(
         self,
-        store: Store,
-        run: Run,
         comparison: Comparison,
         incumbent: Selection | None,
         keep: bool,
     ) -> tuple[ModelTiming, float]:
         """Gives the winner's timing and error. `keep` spares an incumbent that is still right."""
+        store, run = self._store, self._run
         showings = {name: comparison.showings[path] for name, path in self._libraries.items()}
         for name, showing in showings.items():
             if not showing.is_right:
@@ -90,14 +120,20 @@ class Closing:
         winner = INCUMBENT if spared else verdict.champion(showings)
         if winner is None:
             closest = min(showings.values(), key=lambda showing: showing.error)
-            raise FarmError(
+            raise ModelWrong(
                 f"on {comparison.device.name}, with any configs, the model {closest.problem}. "
-                "That is a fault in farm or in the device, not in the model."
+                "That is a fault in farm or in the device, not in the model.",
+                comparison.device.name,
+                str(closest.problem),
             )
         best, device = showings[winner], comparison.device
         default_ms = showings[DEFAULT].latency_ms
-        selection = incumbent
-        if selection is None or dict(selection.configs) != self._configs[winner]:
+        selection, fingerprint = incumbent, self._fingerprint(self._libraries[winner])
+        if (
+            selection is None
+            or dict(selection.configs) != self._configs[winner]
+            or selection.fingerprint != fingerprint
+        ):
             selection = Selection(
                 run.model,
                 run.scope,
@@ -107,6 +143,7 @@ class Closing:
                 best.error,
                 device.name,
                 run_id=run.id,
+                fingerprint=fingerprint,
             )
             store.add_selection(selection)
         timing = ModelTiming(
@@ -123,8 +160,13 @@ class Closing:
         store.add_model_timing(timing)
         return timing, best.error
 
-    def _disqualify(self, name: str, what: str) -> None:
+    def _add_check(self, library: Path, device: str, problem: str | None) -> None:
+        model, scope = self._run.model, self._run.scope
+        self._store.add_check(Check(model, scope, self._fingerprint(library), device, problem))
+
+    def _disqualify(self, name: str, what: str, fault: Fault | None = None) -> None:
         if name == DEFAULT:
-            raise FarmError(f"with its default configs the model {what}. The trials are kept.")
+            text = f"with its default configs the model {what}. The trials are kept."
+            raise ModelWrong(text, fault.device.name, str(fault)) if fault else FarmError(text)
         self._libraries.pop(name, None)
         self.notices.append(f"With the {name} configs the model {what}.")

@@ -18,7 +18,7 @@ DEVICE_CHAMPIONS = 4
 def contenders(
     notes: TaskNotes, nominated: Iterable[Config], fits: Callable[[Config], bool]
 ) -> list[Config]:
-    """Who must meet; nobody if all of them have been finalists before.
+    """Who must meet; nobody if all of them have been in an undisturbed final before.
 
     The best config may have had the slowest device, so each device's own best is invited.
     """
@@ -42,5 +42,5 @@ def hold(
             held += [trial for finals in done for trial in finals.result()]
         if time.monotonic() > (deadline or math.inf):
             break
-        under_way.add(spawn(trials.hold_finals, task_id, configs))
+        under_way.add(spawn(trials.hold_finals, task_id, configs, deadline or math.inf))
     return held + [trial for finals in under_way for trial in finals.result()]

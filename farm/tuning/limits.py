@@ -15,6 +15,8 @@ LEADER_FACTOR = 0.9
 ENDLESS_FACTOR = 50
 # A kernel this much slower than the fastest on its device is not worth a careful timing.
 LOSER_FACTOR = 1.05
+# A finalist that takes this much longer than it did before was disturbed.
+DISTURBED_FACTOR = 1.15
 # Until a task has a timing. An emulated board manages several times this.
 SLOWEST_FLOPS = 5e6
 
@@ -61,6 +63,10 @@ def is_clear_leader(seconds: float, best_seconds: float | None) -> bool:
 
 def is_clear_loser(seconds: float, fastest: float | None) -> bool:
     return fastest is not None and seconds > LOSER_FACTOR * fastest
+
+
+def is_disturbed(seconds: float, before: float | None) -> bool:
+    return before is not None and seconds > DISTURBED_FACTOR * before
 
 
 def typical(samples: Sequence[float]) -> float:

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from farm.kernels.config import Config
 from farm.records import Outcome, Trial
 from farm.store.database import Store
+from farm.tuning import limits
+from farm.tuning.fingerprints import KernelFingerprints
 
 
 @dataclass
@@ -17,11 +19,13 @@ class TaskNotes:
     verified: dict[Config, float] = field(default_factory=dict)
     failed: set[Config] = field(default_factory=set)
     wrong: set[Config] = field(default_factory=set)
-    # Configs that have been finalists, and the timings of the latest finals.
+    # Configs that have been in an undisturbed final, and the timings of the latest finals.
     met: set[Config] = field(default_factory=set)
     last_finals: dict[Config, float] = field(default_factory=dict)
     last_finals_run: str | None = None
     device_bests: dict[str, tuple[float, Config]] = field(default_factory=dict)
+    # The latest timing of each config, by device.
+    latest: dict[str, dict[Config, float]] = field(default_factory=dict)
 
     def add(self, trial: Trial) -> None:
         config = trial.config
@@ -29,6 +33,9 @@ class TaskNotes:
             self._drop(config, trial.outcome)
             return
         self.failed.discard(config)
+        on_device = self.latest.setdefault(trial.device, {})
+        disturbed = limits.is_disturbed(trial.seconds, on_device.get(config))
+        on_device[config] = trial.seconds
         if not trial.final:
             known = self.device_bests.get(trial.device)
             if known is None or trial.seconds < known[0]:
@@ -39,7 +46,10 @@ class TaskNotes:
         if trial.final:
             if trial.run_id != self.last_finals_run:
                 self.last_finals, self.last_finals_run = {}, trial.run_id
-            self.met.add(config)
+            if disturbed:
+                self.met.discard(config)
+            else:
+                self.met.add(config)
             self.last_finals[config] = trial.seconds
 
     @property
@@ -64,22 +74,53 @@ class TaskNotes:
 
 
 class Logbook:
-    """`devices` counts this run's search trials; the finalists' timings come on top."""
+    """`tasks` has the notes on today's code, and `outdated` those on other code.
 
-    def __init__(self, store: Store, task_ids: Iterable[str], history: Iterable[Trial]) -> None:
-        self._store = store
+    `devices` counts this run's search trials; the finalists' timings come on top.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        task_ids: Iterable[str],
+        history: Iterable[Trial],
+        fingerprints: KernelFingerprints,
+    ) -> None:
+        self._store, self._fingerprints = store, fingerprints
         self._lock = threading.Lock()
         self.tasks = {task_id: TaskNotes() for task_id in task_ids}
+        self.outdated = {task_id: TaskNotes() for task_id in self.tasks}
         self.devices: collections.Counter[str] = collections.Counter()
         self.failures: collections.Counter[Outcome] = collections.Counter()
         self.trials = 0
         self.first_error: str | None = None
         for trial in history:
-            self.tasks[trial.task_id].add(trial)
+            notes = self.tasks if fingerprints.is_current(trial) else self.outdated
+            notes[trial.task_id].add(trial)
+
+    def has_failed(self, task_id: str, config: Config) -> bool:
+        """A failure of other code stands until the config has been checked again."""
+        notes = self.tasks[task_id]
+        failed_before = config in self.outdated[task_id].failed and config not in notes.verified
+        return failed_before or config in notes.failed
+
+    def winner(self, task_id: str) -> Config | None:
+        """Until today's code has had its finals, the winner with other code is the best guess."""
+        notes, earlier = self.tasks[task_id], self.outdated[task_id].winner
+        if notes.last_finals or earlier is None or earlier in notes.failed:
+            return notes.winner
+        return earlier
+
+    def expected_seconds(self, task_id: str, device: str) -> dict[Config, float]:
+        """What an undisturbed final should give: this device's timings, else the nearest."""
+        notes = self.tasks[task_id]
+        return notes.latest.get(device) or notes.verified or self.outdated[task_id].verified
 
     def record(self, trial: Trial) -> Trial:
         with self._lock:
-            self._store.add_trial(trial)
+            with self._store.db.writing():
+                self._store.add_trial(trial)
+                self._fingerprints.note(trial.task_id, trial.config, trial.fingerprint)
             self.tasks[trial.task_id].add(trial)
             if not trial.final:
                 self.trials += 1

@@ -1,6 +1,8 @@
 """One run: one model on one device class, from the first trial to the verified selection."""
 
 import contextlib
+import math
+import queue
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -13,7 +15,7 @@ from farm.errors import FarmError
 from farm.kernels import space
 from farm.kernels.config import Config
 from farm.models.model import Model
-from farm.records import Run, RunStatus, Scope, Selection
+from farm.records import Run, RunStatus, Scope, Selection, Trial
 from farm.search.planner import Planner
 from farm.store.database import Store
 from farm.target import DeviceClass
@@ -22,11 +24,13 @@ from farm.tuning.background import Stopped, spawn
 from farm.tuning.builds import Builder, Built
 from farm.tuning.closing import Closing, Configs
 from farm.tuning.crew import Crew, Order
+from farm.tuning.fingerprints import KernelFingerprints
 from farm.tuning.logbook import Logbook
 from farm.tuning.progress import Phase, Progress, TuneResult, bottleneck_note
 from farm.tuning.roster import Roster
 from farm.tuning.searching import Budget, Search
 from farm.tuning.trials import Trials
+from farm.tuning.worker import WorkFailed
 from farm.version import __version__
 
 EXPERIENCE = 5000
@@ -65,7 +69,8 @@ class ClassRun:
         self._machine = machines.machine_for(device_class.target, builder.threads)
         scope = Scope(device_class.id, builder.threads, install.check_install())
         self.run = Run(assignment.model.identity, key, scope, __version__, assignment.settings)
-        self._logbook = Logbook(store, self._kernels, ())
+        self._fingerprints = KernelFingerprints(store, scope, builder.target, self._kernels)
+        self._logbook = Logbook(store, self._kernels, (), self._fingerprints)
         self._phase = Phase.PREPARING
         self._crew: Crew | None = None
         self._search: Search | None = None
@@ -121,7 +126,9 @@ class ClassRun:
 
     def _tune(self, crew: Crew, control: Built) -> TuneResult:
         job, store, run = self._assignment, self._store, self.run
-        self._closing = end = Closing(job.model, job.program, self._builder, crew, control)
+        self._closing = end = Closing(
+            job.model, job.program, self._builder, crew, control, store, run
+        )
         incumbent = store.best_selection(run.model, run.scope)
         planner = self._plan(self._measure_peak(crew, control))
         self._trials = trials = Trials(run, self._kernels, self._builder, crew, self._logbook)
@@ -157,6 +164,8 @@ class ClassRun:
             self._phase = Phase.FINALS
             self._hold_finals(planner, trials, crew, list(entrants.values()))
             searching.require_a_timing(self._logbook)
+        else:
+            self._retime_outdated(trials, crew, entrants[closing.INCUMBENT])
         self._phase, self._closing_ends = Phase.BUILDING, time.monotonic() + self._model_seconds()
         if incumbent:
             end.enter(closing.INCUMBENT, entrants.pop(closing.INCUMBENT))
@@ -166,7 +175,13 @@ class ClassRun:
         if not only_retime:
             end.enter(closing.NEW, self._winners())
         self._phase = Phase.CHECKING
-        timing, error = end.record(store, run, end.compare(), incumbent, keep=only_retime)
+        try:
+            timing, error = end.record(end.compare(), incumbent, keep=only_retime)
+        except closing.ModelWrong as wrong:
+            # A build may choose a mixture of configs that wasn't among the entrants.
+            stored = store.best_configs(run.model, run.scope, self._kernels).configs
+            end.block({task: c for task, c in stored.items() if self._fits(task)(c)}, wrong)
+            raise
         return replace(
             self._result(RunStatus.DONE),
             latency_ms=timing.latency_ms,
@@ -185,13 +200,46 @@ class ClassRun:
         store, scope = self._store, self.run.scope
         with cores.working(self._builder.stop):
             history = store.trials(scope, self._kernels)
-            self._logbook = Logbook(store, self._kernels, history)
+        self._learn_fingerprints(history)
+        with cores.working(self._builder.stop):
+            self._logbook = Logbook(store, self._kernels, history, self._fingerprints)
             experience = [
                 (task, machines.machine_for(device_class.target, trial.scope.threads), trial)
                 for task, device_class, trial in store.experience(scope, EXPERIENCE)
             ]
             tasks = [(kernel.task, kernel.count) for kernel in self._kernels.values()]
             return Planner(tasks, self._machine, history, experience, self._assignment.seed, peak)
+
+    def _learn_fingerprints(self, history: list[Trial]) -> None:
+        """After a change to farm, compiles the configs whose records may be of other code."""
+        now = time.monotonic()
+        # Those that are left count as other code, which only costs their finals.
+        until = now + ((self._assignment.budget.deadline or math.inf) - now) / 4
+        doubts = queue.SimpleQueue[tuple[str, Config]]()
+        for task_id, config in self._fingerprints.in_doubt(history):
+            if self._fits(task_id)(config):
+                doubts.put((task_id, config))
+
+        def learn() -> None:
+            with contextlib.suppress(queue.Empty):
+                while time.monotonic() < until:
+                    task_id, config = doubts.get_nowait()
+                    with contextlib.suppress(WorkFailed):
+                        built = self._builder.kernel(self._kernels[task_id], config)
+                        self._fingerprints.note(task_id, config, built.fingerprint)
+
+        for learner in [spawn(learn) for _ in range(self._builder.pool.width)]:
+            learner.result()
+
+    def _retime_outdated(self, trials: Trials, crew: Crew, configs: Configs) -> None:
+        logbook = self._logbook
+        fields = {
+            task_id: [config]
+            for task_id, config in configs.items()
+            if config in logbook.outdated[task_id].verified
+            and config not in logbook.tasks[task_id].verified
+        }
+        self._hold(trials, crew, fields)
 
     def _hold_finals(
         self, planner: Planner, trials: Trials, crew: Crew, selections: list[Configs]
@@ -202,9 +250,13 @@ class ClassRun:
         fields = {}
         for task_id in sorted(self._kernels, key=weight, reverse=True):
             nominated = planner.finalists(task_id) + [configs[task_id] for configs in selections]
+            nominated += filter(None, [self._logbook.outdated[task_id].winner])
             notes = self._logbook.tasks[task_id]
             if field := finals.contenders(notes, nominated, self._fits(task_id)):
                 fields[task_id] = field
+        self._hold(trials, crew, fields)
+
+    def _hold(self, trials: Trials, crew: Crew, fields: Mapping[str, list[Config]]) -> None:
         deadline = self._assignment.budget.deadline
         at_once = searching.pipeline_depth(crew.size, self._builder.pool.width, crew.takes_turns)
         finals.hold(trials, fields, at_once, deadline and deadline - self._model_seconds())
@@ -214,22 +266,26 @@ class ClassRun:
 
     def _completed(self, selection: Selection | None) -> dict[str, Config]:
         """A config for every task: the selection's, else the default, but none that has failed."""
-        configs = {}
+        configs, logbook = {}, self._logbook
         for task_id, kernel in self._kernels.items():
-            notes, default = (
-                self._logbook.tasks[task_id],
-                space.default_config(kernel.task, self._machine),
+            default = space.default_config(kernel.task, self._machine)
+            selected = selection.configs.get(task_id) if selection else None
+            usable = (
+                config
+                for config in (selected, default, logbook.winner(task_id))
+                if config
+                and not logbook.has_failed(task_id, config)
+                and self._fits(task_id)(config)
             )
-            choices = [selection.configs.get(task_id) if selection else None, default, notes.winner]
-            usable = (c for c in choices if c and c not in notes.failed and self._fits(task_id)(c))
             configs[task_id] = next(usable, default)
         return configs
 
     def _winners(self) -> dict[str, Config]:
         configs = self._completed(None)
-        for task_id, notes in self._logbook.tasks.items():
-            if notes.winner and self._fits(task_id)(notes.winner):
-                configs[task_id] = notes.winner
+        for task_id in self._kernels:
+            winner = self._logbook.winner(task_id)
+            if winner and self._fits(task_id)(winner):
+                configs[task_id] = winner
         return configs
 
     def _finals_seconds(self) -> float:
@@ -263,7 +319,11 @@ class ClassRun:
         return bottleneck_note(pace.build, pace.device, self._builder.pool.width, crew.size)
 
     def _notices(self) -> tuple[str, ...]:
-        return (*self._assignment.model.notices, *(self._closing.notices if self._closing else ()))
+        return (
+            *self._assignment.model.notices,
+            *(self._closing.notices if self._closing else ()),
+            *self._store.notices,
+        )
 
     def _result(self, status: RunStatus) -> TuneResult:
         failures = ", ".join(f"{n} {kind}" for kind, n in self._logbook.failures.items())

@@ -1,6 +1,7 @@
 """From a config to a committed trial: build, time, check."""
 
 import collections
+import math
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -21,6 +22,8 @@ from farm.tuning.worker import WorkFailed
 # Seconds that one sample lasts, and that all samples of one config may last.
 GLANCE, SAMPLE, SEARCH_TIMING, FINAL_TIMING = 0.0005, 0.002, 0.5, 1.0
 SEARCH_SAMPLES, FINAL_ROUNDS = 5, 11
+# Seconds before each retake of a disturbed final, in which the disturbance may end.
+RETAKE_PAUSES = (0.5, 2.0)
 KEPT_BUILDS = 1024
 SMOOTHING = 0.05
 UNSAMPLED = Config.of_trace([[], []])
@@ -77,27 +80,59 @@ class Trials:
             trial = self._faulted(task_id, config, fault)
         if trial.seconds:
             self._keep(task_id, config, built)
-        return self._logbook.record(trial)
+        return self._logbook.record(replace(trial, fingerprint=built.fingerprint))
 
-    def hold_finals(self, task_id: str, configs: Sequence[Config]) -> list[Trial]:
-        """Checks the configs, and times them in turn on one device."""
-        trials, builds = [], {}
+    def hold_finals(
+        self, task_id: str, configs: Sequence[Config], deadline: float = math.inf
+    ) -> list[Trial]:
+        """Checks the configs, and times them in turn on one device.
+
+        A disturbed final is held again while there is time, and the least disturbed one is kept.
+        """
+        failures, builds = [], {}
         with self._crew.preparing():
             for config in configs:
                 try:
                     builds[config] = self._build(task_id, config)
                 except WorkFailed as failure:
-                    trials.append(self._unbuilt(task_id, config, failure))
-        while builds:
+                    failures.append(self._record_final(self._unbuilt(task_id, config, failure)))
+        attempts = []
+        for pause in (*RETAKE_PAUSES, math.inf):
+            trials = self._final(task_id, builds)
+            failures += [self._record_final(trial) for trial in trials if not trial.seconds]
+            attempts.append(timed := [trial for trial in trials if trial.seconds])
+            builds = {trial.config: builds[trial.config] for trial in timed}
+            if self._slowdown(timed) <= limits.DISTURBED_FACTOR:
+                break
+            if time.monotonic() + pause >= deadline or self._builder.stop.wait(pause):
+                break
+        calmest = min(attempts, key=self._slowdown)
+        return failures + [self._record_final(t) for t in calmest if t.config in builds]
+
+    def _final(self, task_id: str, builds: Mapping[Config, Built]) -> list[Trial]:
+        trials, left = [], dict(builds)
+        while left:
             try:
-                limit = len(builds) * self._limit(task_id, 2 * FINAL_ROUNDS)
-                trials += self._crew.run(lambda stand: self._race(stand, task_id, builds), limit)
+                limit = len(left) * self._limit(task_id, 2 * FINAL_ROUNDS)
+                trials += self._crew.run(lambda stand: self._race(stand, task_id, left), limit)
                 break
             except Fault as fault:
                 assert isinstance(fault.subject, Config)
                 trials.append(self._faulted(task_id, fault.subject, fault))
-                del builds[fault.subject]
-        return [self._logbook.record(replace(trial, final=True)) for trial in trials]
+                del left[fault.subject]
+        return [replace(trial, fingerprint=builds[trial.config].fingerprint) for trial in trials]
+
+    def _slowdown(self, finalists: Sequence[Trial]) -> float:
+        """The most by which any of them took longer than it did before, as a factor."""
+        factors = [1.0]
+        for trial in finalists:
+            before = self._logbook.expected_seconds(trial.task_id, trial.device).get(trial.config)
+            if before and trial.seconds:
+                factors.append(trial.seconds / before)
+        return max(factors)
+
+    def _record_final(self, trial: Trial) -> Trial:
+        return self._logbook.record(replace(trial, final=True))
 
     def _measure(self, stand: Stand, task_id: str, config: Config, built: Built) -> Trial:
         start, notes = time.monotonic(), self._logbook.tasks[task_id]

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 from farm.records import Outcome
 from farm.search.ledger import Ledger
 from tests.support.landscapes import task, tile, trial
@@ -40,6 +42,13 @@ def test_a_config_that_was_ever_wrong_never_leads_again():
     assert (ledger.best, ledger.record, ledger.stale) == (A, 1.0, 0)
     ledger.add(trial(TASK, B, 0.1))
     assert B not in ledger.leaders(3, margin=1.0)
+
+
+def test_a_trial_of_new_code_displaces_what_the_old_code_did():
+    ledger = ledger_of((A, 1.0), (B, Outcome.WRONG), finals=[(A, 1.0)])
+    for config, seconds in (A, 3.0), (B, 2.0):
+        ledger.add(replace(trial(TASK, config, seconds), fingerprint="new"))
+    assert ledger.seconds == {A: 3.0, B: 2.0}
 
 
 def test_other_failures_are_forgiven_when_the_config_runs():

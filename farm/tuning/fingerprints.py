@@ -1,0 +1,72 @@
+"""Tells records of the code that farm generates today from records of other code.
+
+A fingerprint is a digest of generated code: a kernel's object file, or a model's whole library.
+"""
+
+import functools
+import hashlib
+from collections.abc import Iterable
+from pathlib import Path
+
+from farm.kernels.config import Config
+from farm.records import Outcome, Scope, Trial
+from farm.store.database import Store
+from farm.target import Target
+
+_DIGITS = 16
+
+
+def of_kernel(object_code: bytes) -> str:
+    return hashlib.sha256(object_code).hexdigest()[:_DIGITS]
+
+
+def of_library(library: Path) -> str:
+    with library.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:_DIGITS]
+
+
+class KernelFingerprints:
+    """What the configs of some tasks compile to today, as far as that is known.
+
+    Finding out takes a compilation, so the store remembers each answer until farm's own files or
+    the target change. Then a config is compiled again, and may well give the same fingerprint.
+    """
+
+    def __init__(self, store: Store, scope: Scope, target: Target, task_ids: Iterable[str]) -> None:
+        self._store, self._scope, self._compiler = store, scope, _compiler(target)
+        self._known = {task: store.compiled(scope, task, self._compiler) for task in task_ids}
+
+    def knows(self, task_id: str, config: Config) -> bool:
+        return config in self._known[task_id]
+
+    def note(self, task_id: str, config: Config, fingerprint: str | None) -> None:
+        """None stands for a config that doesn't compile."""
+        self._store.save_compiled(self._scope, task_id, config, self._compiler, fingerprint)
+        self._known[task_id][config] = fingerprint
+
+    def is_current(self, trial: Trial) -> bool:
+        """Whether the trial is known to be of today's code."""
+        if trial.fingerprint is None and trial.outcome is not Outcome.BUILD_FAILED:
+            return False
+        known = self._known[trial.task_id]
+        return trial.config in known and known[trial.config] == trial.fingerprint
+
+    def in_doubt(self, history: Iterable[Trial]) -> list[tuple[str, Config]]:
+        """The configs whose check or failure may still hold, the latest first."""
+        return list(
+            dict.fromkeys(
+                (trial.task_id, trial.config)
+                for trial in sorted(history, key=lambda trial: -trial.created)
+                if trial.fingerprint
+                and (trial.checked or trial.outcome is not Outcome.OK)
+                and not self.knows(trial.task_id, trial.config)
+            )
+        )
+
+
+@functools.cache
+def _compiler(target: Target) -> str:
+    digest = hashlib.sha256(repr(target).encode())
+    for source in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(source.read_bytes())
+    return digest.hexdigest()[:_DIGITS]
