@@ -79,7 +79,7 @@ def bench(
     random_weights: bool = False,
     config: Path | None = None,
 ) -> BenchResult:
-    """Checks and times the default and the best configs, in turn. Nothing is stored.
+    """Checks and times the default and the best configs, in turn. No timing is stored.
 
     `runs` is by default what takes ten seconds. `profile` also times each kernel.
     """
@@ -103,7 +103,10 @@ def bench(
         ):
             device = held.device
             remotes = {name: RemoteModel(held.session, path) for name, path in libraries.items()}
-            error = max(planning.verify(each, loaded, device.name)[1] for each in remotes.values())
+            error = max(
+                planning.verify(remote, libraries[name], plan, device.name)[1]
+                for name, remote in remotes.items()
+            )
             timers = {name: _timer(remote) for name, remote in remotes.items()}
             if _is_this_machine(device.name, settings):
                 timers["onnxruntime"] = timing.onnxruntime_timer(loaded, threads, device.cpus)
@@ -129,7 +132,11 @@ def bench(
         tuned=latencies.get("tuned"),
         onnxruntime=latencies.get("onnxruntime"),
         kernels=kernel_times,
-        notices=(*plan.notices, *(text for text, applies in cautions.items() if applies)),
+        notices=(
+            *plan.notices,
+            *plan.import_notices,
+            *(text for text, applies in cautions.items() if applies),
+        ),
     )
 
 

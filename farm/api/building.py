@@ -7,6 +7,7 @@ from pathlib import Path
 
 from farm.agent.runtime import build_runtime
 from farm.api.classes import current_settings, known_class
+from farm.api.clearance import clear
 from farm.api.plan import Progress, Shapes, builder_for, make_plan, off_device_cores, prepare
 from farm.models.model import Array
 from farm.models.sources import ModelSource
@@ -19,7 +20,11 @@ from farm.tuning import cores
 
 @dataclass(frozen=True)
 class BuildResult:
-    """`checked`: a device of this farm ran the model with these configs, and it was right."""
+    """`checked`: a device of this farm ran this very library, and it was right.
+
+    Of the tasks, `tuned_tasks` have a stored config, which may be their default; `searched_tasks`
+    have had a second config tried; and `non_default_tasks` use another config than their default.
+    """
 
     model: str
     key: str
@@ -32,6 +37,8 @@ class BuildResult:
     tuned_tasks: int
     checked: bool
     notices: tuple[str, ...]
+    searched_tasks: int = 0
+    non_default_tasks: int = 0
 
 
 def build(
@@ -51,6 +58,7 @@ def build(
 ) -> BuildResult:
     """Writes model.so and manifest.json into the folder `output`, and nothing if it fails.
 
+    A library that is known to be wrong is refused, and one for this machine is checked first.
     `bundle` adds TVM's runtime for the device class, its headers and a C++ example.
     """
     settings, folder = current_settings(config), Path(output)
@@ -60,19 +68,26 @@ def build(
         with off_device_cores(settings):
             loaded, program = prepare(model, shapes, inputs, random_weights)
         plan = make_plan(store, loaded, program, key, chosen, threads, untuned)
+        searched = len(store.searched(plan.scope, program.kernels))
     threads = plan.scope.threads
-    counts = {"tasks": len(program.kernels), "tuned_tasks": len(plan.configs)}
+    counts = {
+        "tasks": len(program.kernels),
+        "tuned_tasks": len(plan.configs),
+        "non_default_tasks": len(plan.configs.items() - plan.defaults.items()),
+    }
 
     with off_device_cores(settings), builder_for(plan, settings) as builder:
         built = builder.model(program, loaded.identity, plan.configs)
+        with open_store() as store:
+            unchecked = clear(store, plan, built, builder, settings, recheck=bool(inputs))
     with files.staged(folder) as scratch:
         library = Path(shutil.copy(built, scratch / "model.so"))
-        write_manifest(library, loaded, chosen, threads=threads, checked=plan.checked, **counts)
+        write_manifest(library, loaded, chosen, threads=threads, checked=not unchecked, **counts)
         if bundle:
             with off_device_cores(settings), cores.working():
                 runtime = build_runtime(builder.toolchain, on_progress)
             write_bundle(library, runtime, loaded, chosen.target, threads)
-    notices = plan.notices
+    notices = (*plan.notices, *plan.import_notices, unchecked) if unchecked else plan.notices
     if not bundle and (folder / "example" / "model_info.h").exists():
         notices += (f"The bundle in {folder} is from an earlier build. --bundle renews it.",)
     return BuildResult(
@@ -83,7 +98,8 @@ def build(
         library=folder / "model.so",
         manifest=folder / "manifest.json",
         bundle=bundle,
-        checked=plan.checked,
+        checked=not unchecked,
+        searched_tasks=searched,
         notices=notices,
         **counts,
     )

@@ -4,6 +4,7 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from farm.compiler import accuracy, install, interpret, machines
 from farm.compiler.program import Program, lower
@@ -13,14 +14,14 @@ from farm.kernels.config import Config
 from farm.models.loading import load_model, model_file
 from farm.models.model import Array, Model
 from farm.models.sources import ModelSource
-from farm.records import Scope
+from farm.records import Check, Scope, Selection
 from farm.rpc.session import RpcError
 from farm.rpc.vm import RemoteModel
 from farm.settings import Settings
-from farm.store.database import Store
+from farm.store.database import Store, open_store
 from farm.target import DeviceClass
 from farm.toolchains import toolchain_for
-from farm.tuning import cores
+from farm.tuning import cores, fingerprints
 from farm.tuning.builds import Builder
 from farm.tuning.limits import Patience
 from farm.tuning.pool import LocalPool
@@ -33,9 +34,9 @@ Progress = Callable[[str], None]
 
 @dataclass(frozen=True)
 class Plan:
-    """`configs` has the tasks that are tuned.
+    """`configs` has the tasks that are tuned, and `selection` is where they come from.
 
-    `checked` means that a device of this farm ran the whole model with just these configs.
+    `imported` counts the configs that only another farm has checked.
     """
 
     model: Model
@@ -44,8 +45,29 @@ class Plan:
     device_class: DeviceClass
     scope: Scope
     configs: Mapping[str, Config]
-    checked: bool
     notices: tuple[str, ...]
+    selection: Selection | None = None
+    imported: int = 0
+
+    @property
+    def defaults(self) -> dict[str, Config]:
+        machine = machines.machine_for(self.device_class.target, self.scope.threads)
+        kernels = self.program.kernels
+        return {
+            task_id: space.default_config(kernels[task_id].task, machine) for task_id in kernels
+        }
+
+    @property
+    def all_configs(self) -> dict[str, Config]:
+        return {**self.defaults, **self.configs}
+
+    @property
+    def import_notices(self) -> tuple[str, ...]:
+        notice = (
+            f"{self.imported} configs come from another farm and are unchecked here. "
+            "`farm tune` checks them."
+        )
+        return (notice,) if self.imported else ()
 
 
 def prepare(
@@ -89,7 +111,7 @@ def make_plan(
         notices.append(f"Using --threads {threads}, with which the model was tuned.")
     scope = Scope(device_class.id, threads or device_class.threads, version)
     if untuned:
-        return Plan(model, program, key, device_class, scope, {}, False, tuple(notices))
+        return Plan(model, program, key, device_class, scope, {}, tuple(notices))
 
     best = store.best_configs(model.identity, scope, program.kernels)
     machine = machines.machine_for(device_class.target, scope.threads)
@@ -103,14 +125,11 @@ def make_plan(
             f"{missing} of {len(program.kernels)} tasks are not tuned and use default configs. "
             f"`farm tune` with --key {key} --threads {scope.threads} tunes them."
         )
-    if unchecked := len(best.unchecked & set(configs)):
-        notices.append(
-            f"{unchecked} configs come from another farm and are unchecked here. "
-            "`farm tune` checks them."
-        )
-    selection = best.selection
-    checked = bool(selection and selection.checked and not missing and selection.configs == configs)
-    return Plan(model, program, key, device_class, scope, configs, checked, tuple(notices))
+    imported = len(best.unchecked & set(configs))
+    notices += store.notices
+    return Plan(
+        model, program, key, device_class, scope, configs, tuple(notices), best.selection, imported
+    )
 
 
 def off_device_cores(settings: Settings) -> contextlib.AbstractContextManager[None]:
@@ -143,9 +162,22 @@ def device_errors(device: str) -> Iterator[None]:
         ) from None
 
 
-def verify(remote: RemoteModel, model: Model, device: str) -> tuple[tuple[Array, ...], float]:
-    """The outputs for the sample inputs and their error, unless they are wrong."""
+def verify(
+    remote: RemoteModel, library: Path, plan: Plan, device: str
+) -> tuple[tuple[Array, ...], float]:
+    """The outputs for the sample inputs and their error, unless they are wrong.
+
+    The finding is stored, for builds to go by.
+    """
+    model = plan.model
     agreement = accuracy.check_model(model, remote.run)
+    fingerprint = fingerprints.of_library(library)
+    with open_store() as store:
+        known = store.latest_check(model.identity, plan.scope, fingerprint)
+        if known is None or known.problem != agreement.problem:
+            store.add_check(
+                Check(model.identity, plan.scope, fingerprint, device, agreement.problem)
+            )
     if agreement.problem:
         raise FarmError(
             f"On {device}, the model {agreement.problem}. "

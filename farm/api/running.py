@@ -88,7 +88,7 @@ def run(
             planning.device_errors(held.device.name),
         ):
             remote = RemoteModel(held.session, library)
-            arrays, error = planning.verify(remote, loaded, held.device.name)
+            arrays, error = planning.verify(remote, library, plan, held.device.name)
             results, arrays = job.run(remote.run, on_image) if job else ((), arrays)
 
     outputs = dict(zip((spec.name for spec in loaded.outputs), arrays, strict=False))
@@ -109,7 +109,7 @@ def run(
         outputs=outputs,
         images=results,
         saved=saved,
-        notices=(*plan.notices, *notices),
+        notices=(*plan.notices, *plan.import_notices, *notices),
     )
 
 

@@ -11,7 +11,9 @@ from farm.compiler.program import Kernel
 from farm.kernels import describe
 from farm.models.model import Array
 from farm.models.sources import ModelSource
-from farm.store.database import Store, open_store
+from farm.records import Trial
+from farm.store.database import read_store
+from farm.tuning.fingerprints import KernelFingerprints
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,7 @@ class TaskInfo:
     """`weight` is how often the model calls the task. `flops` and `best_ms` are for one call.
 
     `config` is the one that `build` would use, and None where that is the untimed default.
+    `current` says that `best_ms` is known to be of the code that farm generates now.
     """
 
     id: str
@@ -29,6 +32,7 @@ class TaskInfo:
     trials: int
     best_ms: float | None
     config: dict[str, Any] | None
+    current: bool = False
 
 
 @dataclass(frozen=True)
@@ -54,22 +58,35 @@ def tasks(
 ) -> TaskList:
     """The model's distinct kernels, in the order of their first calls."""
     settings = current_settings(config)
-    with open_store() as store:
+    with read_store() as store:
         key, chosen = known_class(settings, store, key, device_class)
         with off_device_cores(settings):
             loaded, program = prepare(model, shapes, inputs, random_weights, check=False)
         plan = make_plan(store, loaded, program, key, chosen, threads)
-        found = tuple(_describe(kernel, plan, store) for kernel in program.kernels.values())
-    return TaskList(loaded.identity.name, key, chosen.id, plan.scope.threads, found, plan.notices)
+        today = KernelFingerprints(store, plan.scope, chosen.target, program.kernels)
+        found = tuple(
+            _describe(kernel, plan, store.trials(plan.scope, [task_id]), today)
+            for task_id, kernel in program.kernels.items()
+        )
+    notices = tuple(dict.fromkeys([*plan.notices, *plan.import_notices, *store.notices]))
+    if outdated := sum(task.best_ms is not None and not task.current for task in found):
+        notices += (
+            f"The times of {outdated} of {len(found)} tasks may be of other code than farm "
+            "generates now. `farm tune` finds out, and times them again if so.",
+        )
+    return TaskList(loaded.identity.name, key, chosen.id, plan.scope.threads, found, notices)
 
 
-def _describe(kernel: Kernel, plan: Plan, store: Store) -> TaskInfo:
+def _describe(
+    kernel: Kernel, plan: Plan, trials: list[Trial], today: KernelFingerprints
+) -> TaskInfo:
     task = kernel.task
     config = plan.configs.get(task.id)
-    trials = store.trials(plan.scope, [task.id])
     timed = [trial for trial in trials if trial.config == config and trial.seconds]
     # A finalist's timing is the longer and surer one.
-    latest = max(timed, key=lambda trial: (trial.final, trial.created), default=None)
+    latest = max(
+        timed, key=lambda trial: (today.is_current(trial), trial.final, trial.created), default=None
+    )
     return TaskInfo(
         id=task.id,
         label=describe.label(task),
@@ -79,4 +96,5 @@ def _describe(kernel: Kernel, plan: Plan, store: Store) -> TaskInfo:
         trials=len(trials),
         best_ms=1e3 * latest.seconds if latest and latest.seconds else None,
         config=config.to_json() if config else None,
+        current=bool(latest and today.is_current(latest)),
     )

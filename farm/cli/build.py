@@ -48,7 +48,12 @@ def command(
         options.print_json(plain(result))
         return
     print(printable(f"Built {result.model} for {result.key} ({result.device_class})."))
-    print(f"{result.tuned_tasks} of {result.tasks} tasks use a tuned config.")
+    print(
+        f"{result.non_default_tasks} of {result.tasks} tasks use a tuned config other than their "
+        f"default ({result.searched_tasks} searched)."
+    )
+    if result.checked:
+        print("This library has been run, and gave the right answers.")
     print(f"Wrote {result.library} and {result.manifest}.")
     if bundle:
         print(f"The runtime and headers are beside them, with an example in {output / 'example'}.")

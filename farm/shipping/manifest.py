@@ -21,6 +21,7 @@ def write_manifest(
     threads: int,
     tasks: int,
     tuned_tasks: int,
+    non_default_tasks: int = 0,
     checked: bool,
 ) -> None:
     """Beside `library`. It has no date or path, so the same build gives the same bytes."""
@@ -42,6 +43,7 @@ def write_manifest(
         "environment": {"TVM_NUM_THREADS": str(threads)},
         "tasks": tasks,
         "tuned_tasks": tuned_tasks,
+        "non_default_tasks": non_default_tasks,
         "checked": checked,
         "versions": {
             "farm": __version__,

@@ -73,7 +73,7 @@ def test_an_empty_database_builds_a_library_that_stock_tvm_runs(cli):
     assert manifest["outputs"] == [{"name": "scores", "shape": [1, 10], "dtype": "float32"}]
     assert manifest["target"]["mtriple"] == local_class().target.mtriple
     assert (manifest["threads"], manifest["environment"]) == (1, {"TVM_NUM_THREADS": "1"})
-    assert (manifest["versions"]["tvm"], manifest["checked"]) == (install.check_install(), False)
+    assert (manifest["versions"]["tvm"], manifest["checked"]) == (install.check_install(), True)
 
     model = load_model("small.onnx")
     np.save("x.npy", model.sample_inputs[0])
@@ -87,11 +87,35 @@ def test_a_class_in_the_database_builds_with_no_device_or_settings():
     Path("untuned/example").mkdir(parents=True)
     Path("untuned/example/model_info.h").touch()
     untuned = farm.build("small.onnx", "untuned", device_class="pi", untuned=True)
-    assert (tuned.tuned_tasks, tuned.checked, tuned.notices) == (5, True, ())
+    assert (tuned.tuned_tasks, tuned.non_default_tasks, tuned.checked) == (5, 1, False)
+    assert "checked with other code" in tuned.notices[0]  # The selection has no fingerprint.
     assert (untuned.key, untuned.tuned_tasks, untuned.checked) == ("boards", 0, False)
-    assert "from an earlier build" in untuned.notices[0]
+    assert "No device has checked this library." in untuned.notices[0]
+    assert "from an earlier build" in untuned.notices[1]
     assert tuned.library.read_bytes() != untuned.library.read_bytes()
     assert tuned.library.read_bytes()[18] == 183  # ELF's number for aarch64
+
+
+def test_a_default_that_stayed_best_is_not_called_a_gain(cli):
+    _, scope, configs = record_tuning(board("pi"), threads=4, whole_model=True)
+    with open_store() as store:
+        for task_id in list(configs)[1:3]:
+            for config in (configs[task_id], Config.of("slower", 1)):
+                store.add_trial(Trial(task_id, config, scope, Outcome.OK, 0.1, "d"))
+    done = cli("build", "small.onnx", "-o", "out", "--key", "boards")
+    assert "1 of 5 tasks use a tuned config other than their default (2 searched)" in done.stdout
+    manifest = json.loads(Path("out/manifest.json").read_text())
+    assert (manifest["tuned_tasks"], manifest["non_default_tasks"]) == (5, 1)
+
+
+def test_a_damaged_config_gives_way_to_the_default():
+    _, _, configs = record_tuning(board("pi"), threads=4, whole_model=True)
+    first, *_ = configs.values()
+    with open_store() as store:
+        store.db.rows("UPDATE configs SET body = '{' WHERE body = ?", first.text)
+    listed = farm.tasks("small.onnx", key="boards")
+    assert listed.tasks[0].config is None and listed.tasks[-1].config
+    assert any("Damaged records" in notice for notice in listed.notices)
 
 
 def test_tasks_show_what_is_known(cli):

@@ -1,0 +1,40 @@
+"""Edited copies of farm, which stand for its other versions."""
+
+import os
+import shutil
+from pathlib import Path
+
+import farm
+
+# Each is appended to a file of the copy.
+REFACTORED = "kernels/function.py", "# The same code as before.\n"
+_ONE_MORE_STEP = """
+from dataclasses import replace
+from farm.kernels.task import Step
+
+def kernel_function(task, *rest, generate=kernel_function):
+    tail = task.tail
+    steps = (*tail.steps, Step({op!r}, (tail.outputs[0], {number})))
+    outputs = (f"s{{len(tail.steps)}}", *tail.outputs[1:])
+    return generate(replace(task, tail=replace(tail, steps=steps, outputs=outputs)), *rest)
+"""
+OTHER_CODE = "kernels/function.py", _ONE_MORE_STEP.format(op="add", number=1e-12)
+WRONG_KERNELS = "kernels/function.py", _ONE_MORE_STEP.format(op="add", number=0.5)
+# Only a whole model's weights are packed wrongly, so each kernel passes its own check.
+WRONG_PACKING = (
+    "compiler/library.py",
+    """
+def _const(array, dtype, const=relax.const):
+    return const(array * 1.1 if array.dtype.kind == "f" else array, dtype)
+relax.const = _const
+""",
+)
+
+
+def environment_of(edit, folder):
+    """In which `python -m farm` is the copy."""
+    file, text = edit
+    copy = shutil.copytree(Path(farm.__file__).parent, Path(folder, "farm").absolute())
+    with (copy / file).open("a") as source:
+        source.write(text)
+    return {**os.environ, "PYTHONPATH": str(copy.parent)}
