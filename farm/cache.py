@@ -7,10 +7,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
-from farm import disk
-from farm.errors import FarmError
+from farm import disk, waiting
 
 # How the name of a folder starts in which a file is being made.
 BUILDING = "building-"
@@ -76,10 +73,7 @@ def locked(path: Path) -> Iterator[None]:
     with contextlib.ExitStack() as held:
         with disk.writing_to(path.parent):
             path.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                held.enter_context(FileLock(lock, timeout=_LOCK_SECONDS))
-            except Timeout:
-                raise FarmError(f"Another process has held {lock} for hours. End it.") from None
+            held.enter_context(waiting.file_lock(lock, f"the cache's {path.name}", _LOCK_SECONDS))
         yield
 
 

@@ -60,6 +60,12 @@ def explain(error: OSError) -> str:
     return str(error)
 
 
+def reported(message: str | None) -> DiskFull | None:
+    """The error that another of farm's processes on this machine has passed on as text."""
+    match = re.search(r"No space left in .*: its disk is full\..*", message or "")
+    return DiskFull(match[0]) if match else None
+
+
 def temporary_folder() -> Path:
     try:
         return Path(tempfile.gettempdir())

@@ -1,6 +1,7 @@
 """What is in FARM_CACHE is verified before use. Downloads are tested with the models."""
 
 import os
+import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,8 +11,10 @@ import pytest
 import farm
 from farm import cache
 from farm.agent import runtime
+from farm.devices import health, scripts
 from farm.target import Target
 from farm.toolchains.custom import custom_toolchain
+from farm.toolchains.zig import zig_toolchain
 from tests.support import networks
 from tests.support.disks import DAMAGES
 from tests.support.tools import require
@@ -80,3 +83,29 @@ def test_a_damaged_agent_or_part_of_one_is_built_again(tmp_path, monkeypatch):
         assert {path: path.read_bytes() for path in right} == right
     Path(agent).chmod(0o644)
     assert subprocess.run([runtime.build_agent(toolchain)]).returncode == 42
+
+
+def test_a_damaged_test_kernel_is_compiled_again(tmp_path):
+    toolchain = zig_toolchain(Target("aarch64-unknown-linux-gnu"))
+    health._libraries.clear()
+    right = health.health_library(toolchain)
+    health._libraries.clear()
+    DAMAGES["truncated"](next(tmp_path.glob("cache/health/*.o")))
+    assert health.health_library(toolchain) == right
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_an_agent_that_was_damaged_on_its_device_is_uploaded_again(tmp_path, damage):
+    agent, root, uploads = tmp_path / "agent", tmp_path / "device", []
+    agent.write_bytes(b"a program")
+
+    def run(script):
+        return subprocess.getoutput(f"root={root}; {script}")
+
+    def install():
+        upload = lambda file, name: uploads.append(shutil.copy(file, root / name))  # noqa: E731
+        return root / scripts.install(agent, "place", run, upload)
+
+    assert (install(), len(uploads)) == (install(), 1)
+    DAMAGES[damage](install())
+    assert install().read_bytes() == b"a program"

@@ -102,3 +102,28 @@ def test_a_cache_that_fills_while_the_agent_is_built(tmp_path, kilobytes):
     small = tmp_path / "small"
     done = on_small_disk(small, kilobytes, "-c", script, environment={"FARM_CACHE": str(small)})
     assert_names(done, small)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kilobytes", [4, 2 * MEGABYTE])
+def test_a_temporary_folder_that_fills_while_the_model_is_prepared(tmp_path, model, kilobytes):
+    small = tmp_path / "small"
+    command = "-m", "farm", "tasks", model
+    done = on_small_disk(small, kilobytes, *command, environment={"TMPDIR": str(small)})
+    assert_names(done, small)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("variable", "kilobytes"),
+    [("FARM_CACHE", 4), ("FARM_CACHE", 6 * MEGABYTE), ("FARM_HOME", 3 * MEGABYTE)],
+    ids=["test kernel", "library", "upload"],
+)
+@pytest.mark.parametrize("command", [["run"], ["tune", "--trials", "1"]], ids=["run", "tune"])
+def test_no_device_is_blamed(tmp_path, model, command, variable, kilobytes):
+    small = tmp_path / "small"
+    arguments = "-m", "farm", *command, model
+    done = on_small_disk(small, kilobytes, *arguments, environment={variable: str(small)})
+    assert_names(done, small)
+    assert f"farm: No space left in {small}" in done.stderr
+    assert "Configs that failed" not in done.stdout + done.stderr

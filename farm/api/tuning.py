@@ -6,6 +6,7 @@ from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING
 
+from farm import waiting
 from farm.errors import InputError
 from farm.tuning.limits import Patience
 from farm.tuning.progress import Phase, Progress, TuneResult
@@ -63,6 +64,7 @@ def tune(
     settings = load_settings(config)
     report = on_progress or (lambda progress: None)
     with contextlib.ExitStack() as stack:
+        stack.enter_context(waiting.limited_to(wait))
         store = stack.enter_context(open_store())
         # The devices start and the pool imports TVM while the model loads.
         farm = stack.enter_context(connect(settings, keys or None))

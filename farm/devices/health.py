@@ -4,13 +4,12 @@ import hashlib
 import importlib.metadata
 import json
 import sys
-import tempfile
 import threading
 from pathlib import Path
 
 import numpy as np
 
-from farm import paths
+from farm import cache, disk, paths
 from farm.devices.transport import last_line, run_command
 from farm.errors import FarmError
 from farm.rpc.session import Session
@@ -29,9 +28,9 @@ _libraries: dict[Toolchain, bytes] = {}
 def health_library(toolchain: Toolchain) -> bytes:
     """The test kernel, compiled by TVM for the target and linked as candidates are."""
     if toolchain not in _libraries:
-        with _building, tempfile.TemporaryDirectory(prefix="farm-") as folder:
+        with _building, disk.scratch() as folder:
             if toolchain not in _libraries:
-                library = Path(folder, "health.so")
+                library = folder / "health.so"
                 toolchain.link([_object_file(toolchain)], library)
                 _libraries[toolchain] = library.read_bytes()
     return _libraries[toolchain]
@@ -50,16 +49,14 @@ def _object_file(toolchain: Toolchain) -> Path:
     target = json.dumps(toolchain.target.for_tvm(1))
     recipe = target + importlib.metadata.version("apache-tvm") + _BUILDER.read_text()
     path = paths.cache() / "health" / f"{hashlib.sha256(recipe.encode()).hexdigest()[:16]}.o"
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            built = Path(folder, path.name)
-            arguments = [target, ENTRY, str(SIZE), str(built)]
-            done = run_command([sys.executable, "-P", str(_BUILDER), *arguments], _BUILD_SECONDS)
-            if done.returncode:
-                raise FarmError(
-                    f"TVM can't compile for its target: {last_line(done.stderr)} "
-                    "Check the device's `target`, and run `farm doctor`."
-                )
-            built.replace(path)
-    return path
+
+    def make(built: Path) -> None:
+        arguments = [target, ENTRY, str(SIZE), str(built)]
+        done = run_command([sys.executable, "-P", str(_BUILDER), *arguments], _BUILD_SECONDS)
+        if done.returncode:
+            raise FarmError(
+                f"TVM can't compile for its target: {last_line(done.stderr)} "
+                "Check the device's `target`, and run `farm doctor`."
+            )
+
+    return cache.cached_file(path, make)

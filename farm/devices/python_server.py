@@ -21,6 +21,7 @@ from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
+from farm import disk
 from farm.devices.pinning import Pins
 
 _PR_SET_PDEATHSIG = 1
@@ -124,8 +125,11 @@ def _receive_memory(
 def _receive_file(connection: socket.socket, name: str, size: int) -> None:
     """Appends to it, and only after reading, so that a full disk leaves the stream in step."""
     _receive(connection, piece := bytearray(size))
-    with Path(name).open("ab") as file:
-        file.write(piece)
+    try:
+        with Path(name).open("ab") as file:
+            file.write(piece)
+    except OSError as error:
+        raise OSError(disk.explain(error)) from None
 
 
 def _receive(connection: socket.socket, place: bytearray | ctypes.Array[ctypes.c_char]) -> None:

@@ -21,10 +21,12 @@ def launch_name(place: str) -> str:
 def install(
     agent: Path, place: str, run: Callable[[str], str], upload: Callable[[Path, str], None]
 ) -> str:
-    """Uploads the agent unless it is there already. Returns its name in `$root`."""
+    """Uploads the agent unless it is there already, undamaged. Returns its name in `$root`."""
     content = agent.read_bytes()
     name = f"agent-{hashlib.sha256(content).hexdigest()[:16]}"
-    if "@@present" in run(f'mkdir -p "$root"; test -x "$root/{name}" && echo @@present; true'):
+    # The one checksum that every Android has. Without the program, the agent is always uploaded.
+    checksum = hashlib.md5(content, usedforsecurity=False).hexdigest()
+    if checksum in run(f'mkdir -p "$root"; test -x "$root/{name}" && md5sum "$root/{name}"; true'):
         return name
     partial = f"upload-{place}"
     upload(agent, partial)

@@ -1,6 +1,5 @@
 """Folds constants and batch norms with ONNX Runtime, as far as the answer bears it."""
 
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
+from farm import disk
 from farm.errors import InputError
 from farm.models import opsets, reading, reference, spellings
 from farm.models.model import Array
@@ -58,8 +58,8 @@ def clean(network: Network, inputs: Mapping[str, Array], expected: Sequence[Arra
 def _optimised(network: Network, inputs: Mapping[str, Array], expected: Sequence[Array]) -> Network:
     """With only the careful passes, if the others change the answer."""
     always = (*_REQUANTISING, *_UNHELPFUL)
-    with tempfile.TemporaryDirectory(prefix="farm-model-") as folder:
-        path = Path(folder) / "clean.onnx"
+    with disk.scratch(prefix="farm-model-") as folder:
+        path = folder / "clean.onnx"
         actual = reference.Session(network, _options(path), always).run(inputs)
         if not all(map(_agrees, actual, expected)):
             reference.Session(network, _options(path), (*always, *_ROUNDING))

@@ -5,10 +5,10 @@ The job ends when its standard input closes, which also happens when `farm night
 
 import contextlib
 import math
+import os
 import pickle
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from dataclasses import dataclass, replace
@@ -36,7 +36,8 @@ class Order:
 
 def run_order(order: Order, log: Path, deadline: float, stop: threading.Event) -> list[JobResult]:
     """`deadline` is a time of day. What the job has finished by then is kept."""
-    with tempfile.TemporaryFile() as answers, log.open("wb") as output:
+    # In memory, so that a job can report a full disk.
+    with os.fdopen(os.memfd_create("answers"), "w+b") as answers, log.open("wb") as output:
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "farm.nightly.worker", str(answers.fileno())],
             stdin=subprocess.PIPE,

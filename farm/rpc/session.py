@@ -17,6 +17,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from farm import disk
 from farm.errors import FarmError
 from farm.rpc import wire
 from farm.rpc.channel import CHUNK, Channel, RemoteError, RpcError, SessionLost, SessionTimeout
@@ -125,12 +126,16 @@ class Session:
         upload = self.function("tvm.rpc.server.upload")
         with io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as file:
             chunks = iter(lambda: file.read(CHUNK), b"")
-            if size > CHUNK and (receive := self._find(RECEIVE_FILE)):
-                upload(name, next(chunks))
-                for chunk in chunks:
-                    self._call_with_data(receive, name, data=chunk)
-            elif size > CHUNK and (append := self._find(APPEND)):
-                upload(name, next(chunks))
+            # TVM's own upload truncates in silence when the disk is full, so it only creates.
+            if receive := self._find(RECEIVE_FILE):
+                upload(name, b"")
+                try:
+                    for chunk in chunks:
+                        self._call_with_data(receive, name, data=chunk)
+                except RemoteError as error:
+                    raise disk.reported(str(error)) or error from None
+            elif append := self._find(APPEND):
+                upload(name, b"")
                 for chunk in chunks:
                     append(name, chunk)
             else:

@@ -1,14 +1,13 @@
 """The store as tuning and building see it. Threads may share one; processes open their own."""
 
 import contextlib
-import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from farm import paths
+from farm import disk, paths
 from farm.errors import FarmError
 from farm.kernels.config import Config
 from farm.kernels.task import Task
@@ -52,8 +51,8 @@ def read_store() -> Iterator["Store"]:
     with contextlib.ExitStack() as stack:
         copy = None
         if not copying.is_writable(path):
-            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="farm-"))
-            copy = copying.copy_database(path, Path(folder))
+            folder = stack.enter_context(disk.scratch())
+            copy = copying.copy_database(path, folder)
         yield stack.enter_context(Store(Connection(path, copy)))
 
 

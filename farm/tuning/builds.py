@@ -1,13 +1,13 @@
 """Turns configs into libraries for one device class, compiling in a pool and linking here."""
 
 import functools
-import tempfile
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from farm import disk
 from farm.compiler import cases, machines
 from farm.compiler.cases import Argument, Case
 from farm.compiler.program import Kernel, Program
@@ -82,8 +82,8 @@ class Builder:
             )
 
     def link(self, object_code: bytes) -> bytes:
-        with cores.working(self.stop), tempfile.TemporaryDirectory(prefix="farm-") as scratch:
-            object_file, library = Path(scratch, "kernel.o"), Path(scratch, "kernel.so")
+        with cores.working(self.stop), disk.scratch() as scratch:
+            object_file, library = scratch / "kernel.o", scratch / "kernel.so"
             object_file.write_bytes(object_code)
             self.toolchain.link([object_file], library)
             return library.read_bytes()

@@ -118,6 +118,9 @@ class Campaign:
         overdue = bool(self._runs) and time.monotonic() > (
             self._assignment.budget.deadline or math.inf
         )
+        if full := leases.full_disk(devices):
+            self._fail(key, None, full)
+            return False
         if not overdue and (waited < self._wait or (newcomer and waited < STARTING_PATIENCE)):
             return True
         try:

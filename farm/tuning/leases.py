@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from farm import waiting
+from farm import disk, waiting
 from farm.coordinator import link
 from farm.coordinator.client import Farm
 from farm.devices.status import DeviceStatus
@@ -71,6 +71,8 @@ def _acquire(
     wait: float,
     lifetime: float,
 ) -> Lease:
+    if full := full_disk([status for status in farm.devices() if status.key == key]):
+        raise full
     deadline, trouble = time.monotonic() + wait, None
     while (remaining := deadline - time.monotonic()) > 0:
         try:
@@ -125,9 +127,17 @@ def wanted_text(key: str, devices: Sequence[DeviceStatus]) -> str:
     return f"a device of the key {key!r} ({states or 'none is attached'})"
 
 
+def full_disk(devices: Sequence[DeviceStatus]) -> FarmError | None:
+    """The error, if all that keeps every device from working is a full folder on this machine."""
+    errors = [disk.reported(device.reason) for device in devices]
+    return errors[0] if errors and all(errors) else None
+
+
 def no_device(
     key: str, devices: Sequence[DeviceStatus], waited: float, trouble: str | None = None
 ) -> FarmError:
+    if full := full_disk(devices):
+        return full
     lines = [f"no device of the key {key!r} could be used for {waited:.0f} s."]
     lines += [f"  first error: {trouble}"] if trouble else []
     lines += [f"  {state_text(device)}" for device in devices]
