@@ -18,8 +18,8 @@ import psutil
 
 from benchmarks import scaling, searches, simulated
 from benchmarks.markdown import print_table
+from farm.builds.builder import Builder
 from farm.models.loading import load_model
-from farm.tuning.builds import Builder
 from farm.tuning.progress import Progress
 
 LAYERS = 40

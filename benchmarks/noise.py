@@ -76,9 +76,9 @@ def record(count: int) -> Iterator[Reading]:
     from tvm import relax
 
     import farm
+    from farm.builds import reference
     from farm.compiler import machines
     from farm.devices.local import local_class
-    from farm.tuning import reference
 
     draw = np.random.default_rng(0)
     model = onnx.parser.parse_model(_NETWORK)

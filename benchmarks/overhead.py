@@ -15,14 +15,14 @@ from unittest import mock
 
 from benchmarks import searches
 from benchmarks.markdown import print_table
+from farm.builds.builder import Builder, Built
 from farm.compiler import machines
 from farm.compiler.cases import Case
 from farm.compiler.program import Kernel
 from farm.kernels import space
 from farm.kernels.config import Config
+from farm.measure.stand import LoadedKernel
 from farm.models.loading import load_model
-from farm.tuning.builds import Builder, Built
-from farm.tuning.stand import LoadedKernel
 
 WARM_UP_TRIALS = 40
 

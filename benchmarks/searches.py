@@ -13,19 +13,19 @@ from typing import Any
 import numpy as np
 import onnx
 
+from farm.builds.builder import Builder, Workshop
+from farm.builds.pool import COMPILER_MODULES, LocalPool
 from farm.compiler import install, program
 from farm.compiler.program import Program
 from farm.coordinator.client import Farm, connect
+from farm.host.limits import Patience
 from farm.kernels.config import Config
 from farm.models.model import Model
 from farm.records import ModelIdentity, Scope, Trial
 from farm.settings import load_settings
 from farm.store.database import open_store
 from farm.target import Target
-from farm.tuning.builds import Builder, Workshop
 from farm.tuning.campaign import Campaign
-from farm.tuning.limits import Patience
-from farm.tuning.pool import COMPILER_MODULES, LocalPool
 from farm.tuning.progress import Progress
 from farm.tuning.run import Assignment
 from farm.tuning.searching import Budget

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.searches import SearchBuilder
+from farm.builds.builder import Built
 from farm.compiler import accuracy, cases, machines
 from farm.compiler.program import Kernel
 from farm.devices import health
@@ -25,7 +26,6 @@ from farm.rpc import tracker, wire
 from farm.rpc.session import CALL_PINNED
 from farm.rpc.tracker import receive_exactly
 from farm.rpc.wire import Code, Handle, Kind
-from farm.tuning.builds import Built
 
 CANDIDATE = b"simulated candidate "
 LIBRARY_BYTES = 16_000

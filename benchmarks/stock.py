@@ -21,11 +21,11 @@ from unittest import mock
 
 from benchmarks import searches
 from benchmarks.markdown import print_table
+from farm.builds.builder import Built
 from farm.coordinator.client import Farm
+from farm.host import cores
 from farm.models.loading import load_model
 from farm.models.model import Model
-from farm.tuning import cores
-from farm.tuning.builds import Built
 from farm.tuning.trials import Pace
 
 DEFAULT_BATCH = 64

@@ -70,7 +70,8 @@ def test_a_temporary_folder_that_fills_while_a_kernel_compiles(tmp_path):
     script = """if True:
         import os, tempfile
         from farm.target import Target
-        from farm.tuning import compiling, pool
+        from farm.builds import compiling
+        from farm.builds import pool
         target = Target(os.uname().machine + "-unknown-linux-gnu")
         with pool.LocalPool(1) as workers, tempfile.TemporaryFile(buffering=0) as filler:
             workers.call(compiling.reference_kernel, target, 1, timeout=300)

@@ -8,11 +8,16 @@ from typing import Any
 from farm.api import plan as planning
 from farm.api.classes import attached_class, current_settings
 from farm.api.plan import Plan, Shapes
+from farm.builds.builder import Built
 from farm.compiler import cases, machines
 from farm.coordinator.client import connect
 from farm.errors import InputError
+from farm.host import limits
+from farm.host.limits import Patience
 from farm.kernels import describe, space
 from farm.kernels.config import Config
+from farm.measure import leases
+from farm.measure.stand import Stand
 from farm.models.model import Array
 from farm.models.sources import ModelSource
 from farm.rpc.vm import RemoteModel
@@ -20,10 +25,6 @@ from farm.settings import Settings
 from farm.shipping import timing
 from farm.shipping.timing import Latency
 from farm.store.database import open_store
-from farm.tuning import leases, limits
-from farm.tuning.builds import Built
-from farm.tuning.limits import Patience
-from farm.tuning.stand import Stand
 
 MAX_RUNS = 100_000
 

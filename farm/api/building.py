@@ -9,13 +9,13 @@ from farm.agent.runtime import build_runtime
 from farm.api.classes import current_settings, known_class
 from farm.api.clearance import clear
 from farm.api.plan import Progress, Shapes, builder_for, make_plan, off_device_cores, prepare
+from farm.host import cores
 from farm.models.model import Array
 from farm.models.sources import ModelSource
 from farm.shipping import files
 from farm.shipping.bundle import write_bundle
 from farm.shipping.manifest import write_manifest
 from farm.store.database import open_store
-from farm.tuning import cores
 
 
 @dataclass(frozen=True)

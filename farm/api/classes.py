@@ -10,11 +10,11 @@ from farm.coordinator.client import Farm, connect
 from farm.devices.local import local_class
 from farm.devices.status import State
 from farm.errors import InputError
+from farm.host.limits import Patience
+from farm.measure import leases
 from farm.settings import Settings, load_settings
 from farm.store.database import Store
 from farm.target import DeviceClass
-from farm.tuning import leases
-from farm.tuning.limits import Patience
 
 # A device's first start includes compiling its agent.
 _START_SECONDS = 1800.0

@@ -4,15 +4,17 @@ from datetime import datetime
 from pathlib import Path
 
 from farm.api.plan import Plan
+from farm.builds import fingerprints
+from farm.builds.builder import Builder
 from farm.compiler import accuracy
 from farm.devices.local import local_class
 from farm.errors import FarmError
+from farm.host import cores, limits
 from farm.kernels import describe
+from farm.measure import host_model
 from farm.records import Check, Outcome
 from farm.settings import Settings
 from farm.store.database import Store
-from farm.tuning import cores, fingerprints, host_model, limits
-from farm.tuning.builds import Builder
 
 
 def clear(

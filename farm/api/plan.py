@@ -6,11 +6,18 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from farm.builds import fingerprints
+from farm.builds.builder import Builder
+from farm.builds.pool import LocalPool
+from farm.builds.worker import WorkFailed
 from farm.compiler import accuracy, install, interpret, machines
 from farm.compiler.program import Program, lower
 from farm.errors import FarmError, InputError
+from farm.host import cores
+from farm.host.limits import Patience
 from farm.kernels import space
 from farm.kernels.config import Config
+from farm.measure.stand import Fault
 from farm.models.loading import load_model, model_file
 from farm.models.model import Array, Model
 from farm.models.sources import ModelSource
@@ -21,12 +28,6 @@ from farm.settings import Settings
 from farm.store.database import Store, open_store
 from farm.target import DeviceClass
 from farm.toolchains import toolchain_for
-from farm.tuning import cores, fingerprints
-from farm.tuning.builds import Builder
-from farm.tuning.limits import Patience
-from farm.tuning.pool import LocalPool
-from farm.tuning.stand import Fault
-from farm.tuning.worker import WorkFailed
 
 Shapes = Mapping[str, tuple[int, ...]]
 Progress = Callable[[str], None]

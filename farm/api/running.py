@@ -9,6 +9,7 @@ from farm.api.classes import attached_class, current_settings
 from farm.api.plan import Shapes
 from farm.coordinator.client import connect
 from farm.errors import InputError
+from farm.measure import leases
 from farm.models.model import Array, Model
 from farm.models.sources import ModelSource
 from farm.rpc.vm import RemoteModel
@@ -16,7 +17,6 @@ from farm.shipping import files
 from farm.shipping.images import Preprocessing
 from farm.shipping.pictures import ImageJob, ImageResult
 from farm.store.database import open_store
-from farm.tuning import leases
 
 _LEASE_SECONDS = 24 * 3600
 

@@ -7,13 +7,13 @@ from typing import Any
 
 from farm.api.classes import current_settings, known_class
 from farm.api.plan import Plan, Shapes, make_plan, off_device_cores, prepare
+from farm.builds.fingerprints import KernelFingerprints
 from farm.compiler.program import Kernel
 from farm.kernels import describe
 from farm.models.model import Array
 from farm.models.sources import ModelSource
 from farm.records import Trial
 from farm.store.database import read_store
-from farm.tuning.fingerprints import KernelFingerprints
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from farm import waiting
 from farm.errors import InputError
-from farm.tuning.limits import Patience
+from farm.host.limits import Patience
 from farm.tuning.progress import Phase, Progress, TuneResult
 
 if TYPE_CHECKING:
@@ -52,12 +52,13 @@ def tune(
     if time is not None and not time > 0:
         raise InputError(f"time must be more than 0 seconds, not {time}.")
 
+    from farm.builds.pool import LocalPool, Pool
     from farm.compiler import install
     from farm.coordinator.client import connect
+    from farm.host import cores
+    from farm.measure import leases
     from farm.settings import load_settings
     from farm.store.database import open_store
-    from farm.tuning import cores, leases
-    from farm.tuning.pool import LocalPool, Pool
 
     keys = [keys] if isinstance(keys, str) else keys
     install.check_install()
@@ -73,13 +74,13 @@ def tune(
         local = stack.enter_context(LocalPool())
         pool: Pool = local
         if address := build_cluster or settings.build_cluster:
-            from farm.tuning.cluster import ClusterPool
+            from farm.builds.cluster import ClusterPool
 
             pool = stack.enter_context(ClusterPool(address, local))
 
+        from farm.builds.builder import Workshop
         from farm.compiler import interpret, program
         from farm.models.loading import load_model
-        from farm.tuning.builds import Workshop
         from farm.tuning.campaign import Campaign
         from farm.tuning.run import Assignment
         from farm.tuning.searching import Budget

@@ -1,1 +1,1 @@
-"""The run: build pool, device workers, retries, verification."""
+"""The tuning loop: search, finals, and the selection that a run leaves."""

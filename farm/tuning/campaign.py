@@ -13,16 +13,16 @@ from dataclasses import asdict
 from threadpoolctl import threadpool_limits
 
 from farm import waiting
+from farm.builds.builder import Workshop
 from farm.coordinator.client import Farm
 from farm.devices.status import DeviceStatus
 from farm.errors import FarmError
+from farm.host.background import spawn
+from farm.measure import leases
+from farm.measure.roster import Roster
 from farm.records import RunStatus
 from farm.store.database import Store
-from farm.tuning import leases
-from farm.tuning.background import spawn
-from farm.tuning.builds import Workshop
 from farm.tuning.progress import Phase, Progress, TuneResult
-from farm.tuning.roster import Roster
 from farm.tuning.run import Assignment, ClassRun
 
 TICK = 0.5

@@ -5,18 +5,20 @@ import functools
 from collections.abc import Mapping
 from pathlib import Path
 
+from farm.builds import fingerprints
+from farm.builds.builder import Builder, Built
+from farm.builds.worker import WorkFailed
 from farm.compiler.program import Program
 from farm.errors import FarmError
+from farm.host import limits
 from farm.kernels.config import Config
+from farm.measure import verdict
+from farm.measure.crew import Crew
+from farm.measure.stand import Fault
+from farm.measure.verdict import Comparison
 from farm.models.model import Model
 from farm.records import Check, ModelTiming, Run, Selection
 from farm.store.database import Store
-from farm.tuning import fingerprints, limits, verdict
-from farm.tuning.builds import Builder, Built
-from farm.tuning.crew import Crew
-from farm.tuning.stand import Fault
-from farm.tuning.verdict import Comparison
-from farm.tuning.worker import WorkFailed
 
 Configs = Mapping[str, Config]
 DEFAULT, INCUMBENT, IMPORTED, NEW = "default", "previous", "imported", "new"

@@ -5,11 +5,11 @@ import threading
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from farm.builds.fingerprints import KernelFingerprints
+from farm.host import limits
 from farm.kernels.config import Config
 from farm.records import Outcome, Trial
 from farm.store.database import Store
-from farm.tuning import limits
-from farm.tuning.fingerprints import KernelFingerprints
 
 
 @dataclass

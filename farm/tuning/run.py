@@ -8,29 +8,32 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
+from farm.builds import reference
+from farm.builds.builder import Builder, Built
+from farm.builds.fingerprints import KernelFingerprints
+from farm.builds.worker import WorkFailed
 from farm.compiler import install, machines
 from farm.compiler.program import Program
 from farm.coordinator.client import Farm
 from farm.errors import FarmError
+from farm.host import cores
+from farm.host.background import Stopped, spawn
 from farm.kernels import space
 from farm.kernels.config import Config
+from farm.measure import leases
+from farm.measure.crew import Crew, Order
+from farm.measure.roster import Roster
 from farm.models.model import Model
 from farm.records import Run, RunStatus, Scope, Selection, Trial
 from farm.search.planner import Planner
 from farm.store.database import Store
 from farm.target import DeviceClass
-from farm.tuning import closing, cores, finals, leases, reference, searching
-from farm.tuning.background import Stopped, spawn
-from farm.tuning.builds import Builder, Built
+from farm.tuning import closing, finals, searching
 from farm.tuning.closing import Closing, Configs
-from farm.tuning.crew import Crew, Order
-from farm.tuning.fingerprints import KernelFingerprints
 from farm.tuning.logbook import Logbook
 from farm.tuning.progress import Phase, Progress, TuneResult, bottleneck_note
-from farm.tuning.roster import Roster
 from farm.tuning.searching import Budget, Search
 from farm.tuning.trials import Trials
-from farm.tuning.worker import WorkFailed
 from farm.version import __version__
 
 EXPERIENCE = 5000

@@ -9,14 +9,14 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 
+from farm.builds.pool import Pool
 from farm.errors import FarmError
+from farm.host import cores
+from farm.host.background import Stopped, spawn
+from farm.measure.crew import Crew
 from farm.records import Trial
 from farm.search.planner import Planner, Proposal
-from farm.tuning import cores
-from farm.tuning.background import Stopped, spawn
-from farm.tuning.crew import Crew
 from farm.tuning.logbook import Logbook
-from farm.tuning.pool import Pool
 from farm.tuning.trials import Trials
 
 TICK = 0.5

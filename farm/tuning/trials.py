@@ -7,17 +7,17 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from farm.builds.builder import Builder, Built
+from farm.builds.worker import WorkFailed
 from farm.compiler.program import Kernel
 from farm.devices.status import DeviceStatus
+from farm.host import limits
 from farm.kernels.config import Config
+from farm.measure.crew import Crew
+from farm.measure.stand import Fault, LoadedKernel, Stand
 from farm.records import Outcome, Run, Trial
 from farm.search.planner import Proposal
-from farm.tuning import limits
-from farm.tuning.builds import Builder, Built
-from farm.tuning.crew import Crew
 from farm.tuning.logbook import Logbook
-from farm.tuning.stand import Fault, LoadedKernel, Stand
-from farm.tuning.worker import WorkFailed
 
 # Seconds that one sample lasts, and that all samples of one config may last.
 GLANCE, SAMPLE, SEARCH_TIMING, FINAL_TIMING = 0.0005, 0.002, 0.5, 1.0

@@ -12,10 +12,10 @@ import farm
 from farm.api import clearance
 from farm.api.records import export_records
 from farm.devices.local import local_class
+from farm.measure import host_model
 from farm.rpc.vm import RemoteModel
 from farm.settings import Settings
 from farm.toolchains import toolchain_for
-from farm.tuning import host_model
 from tests.support import compilers, networks
 from tests.support.tuning import HERE, stored_trials, write_settings
 

@@ -11,8 +11,8 @@ from farm.api import doctor, fleet
 from farm.coordinator import state
 from farm.coordinator.client import connect
 from farm.errors import FarmError
+from farm.measure import leases
 from farm.settings import load_settings
-from farm.tuning import leases
 from tests.support.farms import HERE, open_session, write_settings
 
 HOLD = "from farm.coordinator import link\nwith link.sole_starter():\n print(flush=True)\n input()"

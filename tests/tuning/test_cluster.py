@@ -10,12 +10,12 @@ import sys
 import pytest
 
 from farm.api.tuning import tune
+from farm.builds import cluster
+from farm.builds.builder import Builder
+from farm.builds.cluster import ClusterPool
+from farm.builds.pool import LocalPool
+from farm.builds.worker import WorkFailed
 from farm.errors import FarmError
-from farm.tuning import cluster
-from farm.tuning.builds import Builder
-from farm.tuning.cluster import ClusterPool
-from farm.tuning.pool import LocalPool
-from farm.tuning.worker import WorkFailed
 from tests.support.processes_of_run import assert_none_left
 from tests.support.tuning import HERE, assert_unharmed, before_call, write_settings
 

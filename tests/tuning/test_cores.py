@@ -8,11 +8,11 @@ import time
 import pytest
 
 from farm import waiting
-from farm.tuning import cores
-from farm.tuning.background import Stopped, spawn
+from farm.host import cores
+from farm.host.background import Stopped, spawn
 from tests.support.processes_of_run import until
 
-HOLD = "from farm.tuning import cores\nwith cores.{}():\n print(flush=True)\n input()"
+HOLD = "from farm.host import cores\nwith cores.{}():\n print(flush=True)\n input()"
 
 
 def holder(kind):

@@ -6,12 +6,15 @@ import time
 
 import pytest
 
+from farm.builds import libraries
+from farm.host import limits
 from farm.kernels.config import Config
+from farm.measure import verdict
+from farm.measure.verdict import Showing
 from farm.records import Outcome, Scope, Trial
-from farm.tuning import finals, libraries, limits, verdict
+from farm.tuning import finals
 from farm.tuning.logbook import TaskNotes
 from farm.tuning.progress import bottleneck_note
-from farm.tuning.verdict import Showing
 
 A, B, C = (Config.of("conv", 1, rows=rows) for rows in (1, 2, 3))
 

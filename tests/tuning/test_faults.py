@@ -21,15 +21,15 @@ from farm import paths, waiting
 from farm.api import tuning as api
 from farm.api.benching import bench
 from farm.api.tuning import tune
+from farm.builds.builder import Builder
 from farm.coordinator import state
 from farm.errors import FarmError
+from farm.host.limits import Patience
+from farm.measure import roster
+from farm.measure.stand import LoadedKernel
 from farm.rpc.channel import Channel
 from farm.rpc.vm import RemoteModel
 from farm.store.database import open_store
-from farm.tuning import roster
-from farm.tuning.builds import Builder
-from farm.tuning.limits import Patience
-from farm.tuning.stand import LoadedKernel
 from tests.support import farms
 from tests.support.pins import unpinned_library
 from tests.support.processes_of_run import assert_none_left, until
@@ -47,7 +47,7 @@ from tests.support.tuning import (
 
 pytestmark = pytest.mark.slow
 
-SERVER, BUILD_WORKERS = "farm.devices.python_server", "farm.tuning import worker"
+SERVER, BUILD_WORKERS = "farm.devices.python_server", "farm.builds import worker"
 
 
 def start(model, *options):

@@ -5,10 +5,10 @@ import collections
 import pytest
 
 from farm.api.tuning import tune
+from farm.builds.builder import Builder
+from farm.measure.stand import LoadedKernel
 from farm.store.database import open_store
 from farm.tuning import trials
-from farm.tuning.builds import Builder
-from farm.tuning.stand import LoadedKernel
 from tests.support import networks
 from tests.support.tuning import HERE, stored_trials, write_settings
 

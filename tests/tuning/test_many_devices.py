@@ -9,11 +9,11 @@ import pytest
 
 from benchmarks import searches
 from benchmarks.simulated import SimulatedBuilder, SimulatedDevice, entry
+from farm.host.background import spawn
+from farm.host.limits import Patience
 from farm.models.loading import load_model
 from farm.records import Outcome
 from farm.rpc import session, tracker
-from farm.tuning.background import spawn
-from farm.tuning.limits import Patience
 from farm.tuning.logbook import Logbook
 from tests.support.processes_of_run import until
 from tests.support.tuning import running_farm

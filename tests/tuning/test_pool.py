@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from farm.builds.pool import LocalPool
+from farm.builds.worker import WorkFailed
 from farm.errors import FarmError
-from farm.tuning.background import Stopped, spawn
-from farm.tuning.pool import LocalPool
-from farm.tuning.worker import WorkFailed
+from farm.host.background import Stopped, spawn
 from tests.support.processes_of_run import assert_none_left, until
 
 
@@ -63,7 +63,7 @@ def test_closing_ends_calls(pool, tmp_path):
 
 def test_busy_workers_die_with_their_killed_owner(tmp_path):
     work = "import time; open('begun', 'w'); time.sleep(600)"
-    script = f"from farm.tuning.pool import *; LocalPool(1, ()).call(exec, {work!r}, timeout=600)"
+    script = f"from farm.builds.pool import *; LocalPool(1, ()).call(exec, {work!r}, timeout=600)"
     with subprocess.Popen([sys.executable, "-c", script]) as owner:
         until((tmp_path / "begun").exists)
         owner.kill()

@@ -12,15 +12,15 @@ from threadpoolctl import ThreadpoolController
 
 from farm.api import tuning as api
 from farm.api.tuning import tune
+from farm.builds.builder import Builder
+from farm.builds.worker import WorkFailed
 from farm.errors import FarmError, InputError
+from farm.host.limits import Patience
 from farm.kernels.config import METASCHEDULE
+from farm.measure import verdict
 from farm.records import Outcome
 from farm.search.planner import Planner
 from farm.store.database import open_store
-from farm.tuning import verdict
-from farm.tuning.builds import Builder
-from farm.tuning.limits import Patience
-from farm.tuning.worker import WorkFailed
 from tests.support import networks
 from tests.support.processes_of_run import assert_none_left
 from tests.support.tuning import HERE, before_call, running_farm, stored_trials, write_settings

@@ -8,19 +8,20 @@ from pathlib import Path
 from typing import Any
 
 from farm import disk
+from farm.builds import compiling, fingerprints, libraries
+from farm.builds.pool import LocalPool, Pool
+from farm.builds.worker import WorkFailed
 from farm.compiler import cases, machines
 from farm.compiler.cases import Argument, Case
 from farm.compiler.program import Kernel, Program
 from farm.errors import FarmError
+from farm.host import cores
+from farm.host.limits import Patience
 from farm.kernels.config import Config
 from farm.records import ModelIdentity
 from farm.settings import Settings
 from farm.target import Target
 from farm.toolchains import Toolchain, toolchain_for
-from farm.tuning import compiling, cores, fingerprints, libraries
-from farm.tuning.limits import Patience
-from farm.tuning.pool import LocalPool, Pool
-from farm.tuning.worker import WorkFailed
 
 MODEL_TIMEOUT = 1500.0
 # A model's build takes several times its weights in memory, so they go one at a time.

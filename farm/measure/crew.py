@@ -8,18 +8,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
+from farm.builds.builder import Built
 from farm.coordinator.client import Farm
 from farm.devices.status import DeviceStatus
 from farm.errors import FarmError, InputError
+from farm.host import cores
+from farm.host.background import Stopped, spawn
+from farm.host.limits import Patience
+from farm.measure import leases
+from farm.measure.jobs import Job, JobQueue
+from farm.measure.roster import Roster
+from farm.measure.stand import Fault, Stand
 from farm.rpc import session as rpc
 from farm.rpc import tracker
-from farm.tuning import cores, leases
-from farm.tuning.background import Stopped, spawn
-from farm.tuning.builds import Built
-from farm.tuning.jobs import Job, JobQueue
-from farm.tuning.limits import Patience
-from farm.tuning.roster import Roster
-from farm.tuning.stand import Fault, Stand
 
 T = TypeVar("T")
 

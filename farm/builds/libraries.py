@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 from farm import cache, paths
 from farm.compiler import install, machines
+from farm.host import cores
 from farm.kernels import space
 from farm.kernels.config import Config
 from farm.records import ModelIdentity
 from farm.target import Target
-from farm.tuning import cores
 
 if TYPE_CHECKING:
     from farm.compiler.program import Program

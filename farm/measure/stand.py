@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from farm.builds.builder import Built
 from farm.compiler import accuracy
 from farm.compiler.cases import ENTRY, Argument, Case
 from farm.devices.status import DeviceStatus
 from farm.records import Outcome
 from farm.rpc.session import Module, RpcError, Session, SessionTimeout, Tensor
-from farm.tuning.builds import Built
 
 
 class Fault(Exception):

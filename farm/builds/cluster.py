@@ -8,10 +8,10 @@ from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
 from farm import disk
+from farm.builds.pool import Pool
+from farm.builds.worker import WorkFailed, describe
 from farm.errors import FarmError, InputError
-from farm.tuning import cores
-from farm.tuning.pool import Pool
-from farm.tuning.worker import WorkFailed, describe
+from farm.host import cores
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
 
-from farm.tuning.stand import Stand
+from farm.measure.stand import Stand
 
 # A device that shares the host's cores waits this long at most for a batch to fill.
 BATCH_WAIT = 5.0

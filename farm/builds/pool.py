@@ -16,10 +16,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol, Self, TypeVar
 
 from farm import disk
+from farm.builds.worker import WorkFailed
 from farm.errors import FarmError
-from farm.tuning import cores
-from farm.tuning.background import Stopped
-from farm.tuning.worker import WorkFailed
+from farm.host import cores
+from farm.host.background import Stopped
 
 T = TypeVar("T")
 
@@ -28,7 +28,7 @@ START_TIMEOUT = 300.0
 # A worker that dies this often on one call was killed by it.
 ATTEMPTS = 3
 _START = (
-    "import socket, sys; from farm.tuning import worker; "
+    "import socket, sys; from farm.builds import worker; "
     "worker.main(socket.socket(fileno=0), sys.argv[1], sys.argv[2:])"
 )
 

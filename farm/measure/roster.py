@@ -7,7 +7,7 @@ from dataclasses import replace
 from farm.coordinator.client import Farm
 from farm.devices.status import DeviceStatus, State
 from farm.errors import FarmError
-from farm.tuning.background import spawn
+from farm.host.background import spawn
 
 INTERVAL = 1.0
 

@@ -4,12 +4,12 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from farm.builds import reference
 from farm.compiler import machines
 from farm.compiler.cases import Argument
 from farm.compiler.program import Kernel
 from farm.kernels.config import Config
 from farm.target import Target
-from farm.tuning import reference
 
 Compiled = tuple[bytes, tuple[Argument, ...]]
 

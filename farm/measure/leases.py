@@ -11,12 +11,12 @@ from farm.coordinator import link
 from farm.coordinator.client import Farm
 from farm.devices.status import DeviceStatus
 from farm.errors import FarmError, InputError
+from farm.host import cores
+from farm.host.background import spawn
+from farm.host.limits import Patience
 from farm.rpc import session as rpc
 from farm.rpc import tracker
 from farm.settings import Settings
-from farm.tuning import cores
-from farm.tuning.background import spawn
-from farm.tuning.limits import Patience
 
 RETRY_PAUSE = 0.5
 WATCH_INTERVAL = 2.0

@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from farm.builds.builder import Built
 from farm.compiler import accuracy
 from farm.devices.status import DeviceStatus
+from farm.host import limits
+from farm.host.limits import Patience
+from farm.measure.stand import Stand
 from farm.models.model import Model
 from farm.rpc.vm import RemoteModel
-from farm.tuning import limits
-from farm.tuning.builds import Built
-from farm.tuning.limits import Patience
-from farm.tuning.stand import Stand
 
 # Seconds for all rounds together, and for one sample.
 DURATION, SAMPLE = 8.0, 0.01

@@ -18,7 +18,7 @@ import psutil
 
 from farm import waiting
 from farm.errors import FarmError
-from farm.tuning.background import Stopped
+from farm.host.background import Stopped
 
 # Longer than the largest model takes to compile.
 PATIENCE = 1800.0

@@ -1,0 +1,1 @@
+"""Timing and checking on leased devices, and whose fault a failure is."""
