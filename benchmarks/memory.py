@@ -18,7 +18,7 @@ import psutil
 
 from benchmarks import scaling, searches, simulated
 from benchmarks.markdown import print_table
-from farm.builds.builder import Builder
+from farm.builds.builder import LibraryBuilder
 from farm.models.loading import load_model
 from farm.tuning.progress import Progress
 
@@ -67,7 +67,7 @@ def main(argv: Sequence[str]) -> None:
 
     here = {"name": "here", "key": "local", "via": "local"}
     with searches.new_farm(here) if options.real else scaling.simulated_farm(4, 0) as farm:
-        builder = Builder if options.real else simulated.SimulatedBuilder
+        builder = LibraryBuilder if options.real else simulated.SimulatedBuilder
         searches.search(farm, model, builder, enough, compiles=options.real)
     early, late = readings
     rows = [[trials, f"{own:.0f}", f"{total:.0f}"] for trials, own, total in readings]

@@ -1,7 +1,7 @@
 """Records this machine's timing noise, and replays it through the test for regressions.
 
 A reading is what a night takes: the fastest of 25 samples of a library that farm built, each after
-a pass to warm up, and the same of the reference kernel.
+a pass to warm up, and the same of the peak kernel.
 tests/nightly/noise/ holds such recordings.
 """
 
@@ -92,14 +92,14 @@ def record(count: int) -> Iterator[Reading]:
         library = tvm.runtime.load_module(str(built.library))
     target = local_class().target
     machine = machines.machine_for(target, 1)
-    yardstick = reference.module(target, 1)["kernel"]
+    peak_kernel = reference.module(target, 1)["kernel"]
     ones = [tvm.runtime.tensor(np.ones(reference.size(machine), np.float32)) for _ in range(2)]
     for _ in range(count):
         run = relax.VirtualMachine(library, tvm.cpu())["main"]
         image = tvm.runtime.tensor(draw.normal(size=(1, 128, 14, 14)).astype(np.float32))
         samples = []
         for _ in range(SAMPLES):
-            samples.append((_sample(run, image), _sample(yardstick, *ones)))
+            samples.append((_sample(run, image), _sample(peak_kernel, *ones)))
             time.sleep(_READING_SECONDS / SAMPLES)
         latency_ms, reference_ms = np.min(samples, axis=0).tolist()
         yield Reading(latency_ms, reference_ms=reference_ms)

@@ -15,19 +15,19 @@ from unittest import mock
 
 from benchmarks import searches
 from benchmarks.markdown import print_table
-from farm.builds.builder import Builder, Built
+from farm.builds.builder import Built, LibraryBuilder
 from farm.compiler import machines
 from farm.compiler.cases import Case
 from farm.compiler.program import Kernel
 from farm.kernels import space
 from farm.kernels.config import Config
-from farm.measure.stand import LoadedKernel
+from farm.measure.runner import LoadedKernel
 from farm.models.loading import load_model
 
 WARM_UP_TRIALS = 40
 
 
-class PrebuiltBuilder(Builder):
+class PrebuiltBuilder(LibraryBuilder):
     built: ClassVar[dict[str, Built]] = {}
 
     def kernel(self, kernel: Kernel, config: Config) -> Built:

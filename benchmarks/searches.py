@@ -13,21 +13,21 @@ from typing import Any
 import numpy as np
 import onnx
 
-from farm.builds.builder import Builder, Workshop
+from farm.builds.builder import BuilderFactory, LibraryBuilder
 from farm.builds.pool import COMPILER_MODULES, LocalPool
 from farm.compiler import install, program
 from farm.compiler.program import Program
 from farm.coordinator.client import Farm, connect
-from farm.host.limits import Patience
+from farm.host.timeouts import Timeouts
 from farm.kernels.config import Config
 from farm.models.model import Model
 from farm.records import ModelIdentity, Scope, Trial
 from farm.settings import load_settings
 from farm.store.database import open_store
 from farm.target import Target
-from farm.tuning.campaign import Campaign
 from farm.tuning.progress import Progress
-from farm.tuning.run import Assignment
+from farm.tuning.run import RunSpec
+from farm.tuning.run_group import RunGroup
 from farm.tuning.searching import Budget
 
 SMALL_NETWORK = """
@@ -39,7 +39,7 @@ small (float[1,32,12,12] data) => (float[1,64,6,6] result) {
 }"""
 
 
-class SearchBuilder(Builder):
+class SearchBuilder(LibraryBuilder):
     """Leaves the whole model unbuilt, since `search` stops before it is needed."""
 
     def model(
@@ -53,10 +53,12 @@ class _Enough(Exception):
 
 
 @dataclass(frozen=True)
-class _Workshop(Workshop):
-    kind: type[Builder]
+class _BuilderFactory(BuilderFactory):
+    kind: type[LibraryBuilder]
 
-    def builder(self, key: str, target: Target, threads: int, stop: threading.Event) -> Builder:
+    def builder(
+        self, key: str, target: Target, threads: int, stop: threading.Event
+    ) -> LibraryBuilder:
         return self.kind(**vars(super().builder(key, target, threads, stop)))
 
 
@@ -84,11 +86,11 @@ def new_farm(*devices: dict[str, Any]) -> Iterator[Farm]:
 def search(
     farm: Farm,
     model: Model,
-    builder: type[Builder],
+    builder: type[LibraryBuilder],
     enough: Callable[[Progress], bool],
     *,
     compiles: bool = False,
-    patience: Patience | None = None,
+    timeouts: Timeouts | None = None,
     keys: Sequence[str] = (),
 ) -> list[Trial]:
     """Gives the trials in their order. Devices run one thread."""
@@ -98,12 +100,12 @@ def search(
             raise _Enough
 
     lowered = program.lower(model)
-    assignment = Assignment(model, lowered, Budget(trials=10**9), 1, 0, 1, {})
+    spec = RunSpec(model, lowered, Budget(trials=10**9), 1, 0, 1, {})
     keys = keys or [farm.settings.devices[0].key]
     with open_store() as store, LocalPool(preload=COMPILER_MODULES if compiles else ()) as pool:
-        workshop = _Workshop(pool, pool, farm.settings, patience or Patience(), builder)
+        builders = _BuilderFactory(pool, pool, farm.settings, timeouts or Timeouts(), builder)
         with contextlib.suppress(_Enough):
-            results = Campaign(assignment, keys, farm, store, workshop).conduct(watch)
+            results = RunGroup(spec, keys, farm, store, builders).execute(watch)
             raise RuntimeError(f"the run ended too soon: {results}")
         scopes = [Scope(each.id, 1, install.check_install()) for each in store.classes()]
         trials = [trial for scope in scopes for trial in store.trials(scope, lowered.kernels)]

@@ -47,8 +47,8 @@ class SimulatedBuilder(SearchBuilder):
         arguments = cases.arguments_of(kernel, config, machine)
         return Built(library.ljust(LIBRARY_BYTES), arguments)
 
-    def reference(self) -> Built:
-        return Built(b"reference", ())
+    def peak_kernel(self) -> Built:
+        return Built(b"peak kernel", ())
 
     def case(self, kernel: Kernel, config: Config) -> cases.Case:
         machine = machines.machine_for(self.target, self.threads)
@@ -81,9 +81,9 @@ class SimulatedDevice:
         host, port = self._listener.getsockname()
         self._listener.settimeout(2)
         with contextlib.suppress(OSError), self._listener, tracker.TrackerConnection(address) as to:
-            to.call(tracker.Code.UPDATE_INFO, {"key": f"server:{key}", "addr": [host, port]})
+            to.call(tracker.TrackerCode.UPDATE_INFO, {"key": f"server:{key}", "addr": [host, port]})
             while True:
-                to.call(tracker.Code.PUT, key, [port, f"{key}:{secrets.token_hex(8)}"], host)
+                to.call(tracker.TrackerCode.PUT, key, [port, f"{key}:{secrets.token_hex(8)}"], host)
                 if client := self._next_client(to):
                     with client, contextlib.suppress(OSError):
                         _Session(self, client).serve()
@@ -94,7 +94,7 @@ class SimulatedDevice:
         while unused < 4:
             with contextlib.suppress(TimeoutError):
                 return self._listener.accept()[0]
-            unused += not to.call(tracker.Code.GET_PENDING_MATCHKEYS)
+            unused += not to.call(tracker.TrackerCode.GET_PENDING_MATCHKEYS)
         return None
 
 

@@ -35,9 +35,9 @@ Row = tuple[str, int, float]
 class ClockedBuilder(searches.SearchBuilder):
     started: ClassVar[list[float]] = []
 
-    def reference(self) -> Built:
+    def peak_kernel(self) -> Built:
         """A run's first build, which waits for the workers' imports."""
-        built = super().reference()
+        built = super().peak_kernel()
         self.started.append(time.time())
         return built
 

@@ -5,19 +5,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from farm.api import plan as planning
+from farm.api import specs
 from farm.api.classes import attached_class, current_settings
-from farm.api.plan import Plan, Shapes
+from farm.api.specs import BuildSpec, Shapes
 from farm.builds.builder import Built
 from farm.compiler import cases, machines
 from farm.coordinator.client import connect
 from farm.errors import InputError
-from farm.host import limits
-from farm.host.limits import Patience
+from farm.host.timeouts import Timeouts
 from farm.kernels import describe, space
 from farm.kernels.config import Config
-from farm.measure import leases
-from farm.measure.stand import Stand
+from farm.measure import leases, sampling
+from farm.measure.runner import DeviceRunner
 from farm.models.model import Array
 from farm.models.sources import ModelSource
 from farm.rpc.vm import RemoteModel
@@ -88,31 +87,31 @@ def bench(
         raise InputError(f"--runs must be from 1 to {MAX_RUNS:,}, not {runs}.")
     settings = current_settings(config)
     (key,) = leases.choose_keys(settings, [key] if key else [])
-    with planning.off_device_cores(settings):
-        loaded, program = planning.prepare(model, shapes, inputs, random_weights)
+    with specs.off_device_cores(settings):
+        loaded, program = specs.prepare(model, shapes, inputs, random_weights)
 
     with connect(settings, [key]) as farm:
         settings = farm.settings
         with open_store() as store:
             chosen = attached_class(farm, store, key, device_class)
-            plan = planning.make_plan(store, loaded, program, key, chosen, threads)
-        libraries, kernels = _compile(plan, settings, profile)
-        threads = plan.scope.threads
+            spec = specs.make_spec(store, loaded, program, key, chosen, threads)
+        libraries, kernels = _compile(spec, settings, profile)
+        threads = spec.scope.threads
         with (
             leases.lease(farm, key, chosen.id, threads, lifetime=_LEASE_SECONDS) as held,
-            planning.device_errors(held.device.name),
+            specs.device_errors(held.device.name),
         ):
             device = held.device
             remotes = {name: RemoteModel(held.session, path) for name, path in libraries.items()}
             error = max(
-                planning.verify(remote, libraries[name], plan, device.name)[1]
+                specs.verify(remote, libraries[name], spec, device.name)[1]
                 for name, remote in remotes.items()
             )
             timers = {name: _timer(remote) for name, remote in remotes.items()}
             if _is_this_machine(device.name, settings):
                 timers["onnxruntime"] = timing.onnxruntime_timer(loaded, threads, device.cpus)
             latencies = timing.time_in_turn(timers, runs)
-            kernel_times = _profile(Stand(held.session, device), plan, kernels)
+            kernel_times = _profile(DeviceRunner(held.session, device), spec, kernels)
         was_hot = any(
             now.name == device.name and now.throttled_at != device.throttled_at
             for now in farm.devices()
@@ -134,27 +133,27 @@ def bench(
         onnxruntime=latencies.get("onnxruntime"),
         kernels=kernel_times,
         notices=(
-            *plan.notices,
-            *plan.import_notices,
+            *spec.notices,
+            *spec.import_notices,
             *(text for text, applies in cautions.items() if applies),
         ),
     )
 
 
 def _compile(
-    plan: Plan, settings: Settings, profile: bool
+    spec: BuildSpec, settings: Settings, profile: bool
 ) -> tuple[dict[str, Path], dict[str, tuple[Config, Built]]]:
     """The model's libraries by name and, with `profile`, one for each task."""
-    choices = {"default": {}, "tuned": plan.configs} if plan.configs else {"default": plan.configs}
+    choices = {"default": {}, "tuned": spec.configs} if spec.configs else {"default": spec.configs}
     kernels = {}
-    with planning.off_device_cores(settings), planning.builder_for(plan, settings) as builder:
+    with specs.off_device_cores(settings), specs.builder_for(spec, settings) as builder:
         libraries = {
-            name: builder.model(plan.program, plan.model.identity, configs)
+            name: builder.model(spec.program, spec.model.identity, configs)
             for name, configs in choices.items()
         }
-        machine = machines.machine_for(plan.device_class.target, plan.scope.threads)
-        for task_id, kernel in plan.program.kernels.items() if profile else ():
-            config = plan.configs.get(task_id) or space.default_config(kernel.task, machine)
+        machine = machines.machine_for(spec.device_class.target, spec.scope.threads)
+        for task_id, kernel in spec.program.kernels.items() if profile else ():
+            config = spec.configs.get(task_id) or space.default_config(kernel.task, machine)
             kernels[task_id] = config, builder.kernel(kernel, config)
     return libraries, kernels
 
@@ -168,22 +167,22 @@ def _is_this_machine(name: str, settings: Settings) -> bool:
 
 
 def _profile(
-    stand: Stand, plan: Plan, built: Mapping[str, tuple[Config, Built]]
+    runner: DeviceRunner, spec: BuildSpec, built: Mapping[str, tuple[Config, Built]]
 ) -> tuple[KernelTime, ...]:
     """Largest share first."""
-    kernels, patience, seconds = plan.program.kernels, Patience(), {}
-    machine = machines.machine_for(plan.device_class.target, plan.scope.threads)
+    kernels, timeouts, seconds = spec.program.kernels, Timeouts(), {}
+    machine = machines.machine_for(spec.device_class.target, spec.scope.threads)
     for task_id, (config, library) in built.items():
         kernel, task = kernels[task_id], kernels[task_id].task
         # An imported operator may divide by its integer inputs, so they can't be zeros.
         case = cases.make_case(kernel, config, machine) if kernel.source else None
-        loaded = stand.load(library, inputs=case)
+        loaded = runner.load(library, inputs=case)
         work = describe.flops(task) + describe.traffic(task)
-        (guess,) = loaded.time(1, 1, patience.for_kernel(2, None, work))
-        number = limits.calls_to_fill(_KERNEL_SAMPLE, guess)
-        repeat = limits.rounds_to_fill(_KERNEL_BUDGET, number * guess, 1, 11)
-        samples = loaded.time(number, repeat, patience.for_kernel(1 + number * repeat, guess, work))
-        seconds[task_id] = limits.typical(samples)
+        (guess,) = loaded.time(1, 1, timeouts.for_kernel(2, None, work))
+        number = sampling.calls_to_fill(_KERNEL_SAMPLE, guess)
+        repeat = sampling.rounds_to_fill(_KERNEL_BUDGET, number * guess, 1, 11)
+        samples = loaded.time(number, repeat, timeouts.for_kernel(1 + number * repeat, guess, work))
+        seconds[task_id] = sampling.typical(samples)
     total = sum(kernels[task_id].count * each for task_id, each in seconds.items())
     times = [
         KernelTime(

@@ -8,7 +8,7 @@ from pathlib import Path
 from farm.agent.runtime import build_runtime
 from farm.api.classes import current_settings, known_class
 from farm.api.clearance import clear
-from farm.api.plan import Progress, Shapes, builder_for, make_plan, off_device_cores, prepare
+from farm.api.specs import Progress, Shapes, builder_for, make_spec, off_device_cores, prepare
 from farm.host import cores
 from farm.models.model import Array
 from farm.models.sources import ModelSource
@@ -67,19 +67,19 @@ def build(
         key, chosen = known_class(settings, store, key, device_class)
         with off_device_cores(settings):
             loaded, program = prepare(model, shapes, inputs, random_weights)
-        plan = make_plan(store, loaded, program, key, chosen, threads, untuned)
-        searched = len(store.searched(plan.scope, program.kernels))
-    threads = plan.scope.threads
+        spec = make_spec(store, loaded, program, key, chosen, threads, untuned)
+        searched = len(store.searched(spec.scope, program.kernels))
+    threads = spec.scope.threads
     counts = {
         "tasks": len(program.kernels),
-        "tuned_tasks": len(plan.configs),
-        "non_default_tasks": len(plan.configs.items() - plan.defaults.items()),
+        "tuned_tasks": len(spec.configs),
+        "non_default_tasks": len(spec.configs.items() - spec.defaults.items()),
     }
 
-    with off_device_cores(settings), builder_for(plan, settings) as builder:
-        built = builder.model(program, loaded.identity, plan.configs)
+    with off_device_cores(settings), builder_for(spec, settings) as builder:
+        built = builder.model(program, loaded.identity, spec.configs)
         with open_store() as store:
-            unchecked = clear(store, plan, built, builder, settings, recheck=bool(inputs))
+            unchecked = clear(store, spec, built, builder, settings, recheck=bool(inputs))
     with files.staged(folder) as scratch:
         library = Path(shutil.copy(built, scratch / "model.so"))
         write_manifest(library, loaded, chosen, threads=threads, checked=not unchecked, **counts)
@@ -87,7 +87,7 @@ def build(
             with off_device_cores(settings), cores.working():
                 runtime = build_runtime(builder.toolchain, on_progress)
             write_bundle(library, runtime, loaded, chosen.target, threads)
-    notices = (*plan.notices, *plan.import_notices, unchecked) if unchecked else plan.notices
+    notices = (*spec.notices, *spec.import_notices, unchecked) if unchecked else spec.notices
     if not bundle and (folder / "example" / "model_info.h").exists():
         notices += (f"The bundle in {folder} is from an earlier build. --bundle renews it.",)
     return BuildResult(

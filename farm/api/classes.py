@@ -10,7 +10,7 @@ from farm.coordinator.client import Farm, connect
 from farm.devices.local import local_class
 from farm.devices.status import State
 from farm.errors import InputError
-from farm.host.limits import Patience
+from farm.host.timeouts import Timeouts
 from farm.measure import leases
 from farm.settings import Settings, load_settings
 from farm.store.database import Store
@@ -77,7 +77,7 @@ def attached_class(
             return pick_class(classes, class_id)
         # A stock server may be about to register, but a device with a fault has said so.
         is_hopeless = devices and not starting and all(device.reason for device in devices)
-        allowed = _START_SECONDS if starting else Patience.device
+        allowed = _START_SECONDS if starting else Timeouts.device
         if is_hopeless or waited > allowed:
             raise leases.no_device(key, devices, waited)
         subject = leases.wanted_text(key, devices)

@@ -3,13 +3,14 @@
 from datetime import datetime
 from pathlib import Path
 
-from farm.api.plan import Plan
+from farm.api.specs import BuildSpec
 from farm.builds import fingerprints
-from farm.builds.builder import Builder
+from farm.builds.builder import LibraryBuilder
 from farm.compiler import accuracy
 from farm.devices.local import local_class
 from farm.errors import FarmError
-from farm.host import cores, limits
+from farm.host import cores
+from farm.host.timeouts import work_of
 from farm.kernels import describe
 from farm.measure import host_model
 from farm.records import Check, Outcome
@@ -18,78 +19,83 @@ from farm.store.database import Store
 
 
 def clear(
-    store: Store, plan: Plan, library: Path, builder: Builder, settings: Settings, recheck: bool
+    store: Store,
+    spec: BuildSpec,
+    library: Path,
+    builder: LibraryBuilder,
+    settings: Settings,
+    recheck: bool,
 ) -> str | None:
     """None if the library is checked, else a notice. Raises FarmError if it is wrong.
 
     With `recheck`, this machine doesn't go by an earlier check that passed.
     """
     fingerprint = fingerprints.of_library(library)
-    check = store.latest_check(plan.model.identity, plan.scope, fingerprint)
+    check = store.latest_check(spec.model.identity, spec.scope, fingerprint)
     if check is None:
-        _refuse_failed_kernels(store, plan, builder)
+        _refuse_failed_kernels(store, spec, builder)
     is_due = check is None or (recheck and check.problem is None)
-    if is_due and (device := _this_machine(plan, settings)):
-        problem = _problem_here(plan, library, builder)
-        check = Check(plan.model.identity, plan.scope, fingerprint, device, problem)
+    if is_due and (device := _this_machine(spec, settings)):
+        problem = _problem_here(spec, library, builder)
+        check = Check(spec.model.identity, spec.scope, fingerprint, device, problem)
         store.add_check(check)
     if check is None:
-        return _unchecked_notice(plan)
+        return _unchecked_notice(spec)
     if check.problem is not None:
-        raise _refusal(plan, check.device, check.created, f"the model {check.problem}")
+        raise _refusal(spec, check.device, check.created, f"the model {check.problem}")
     return None
 
 
-def _refuse_failed_kernels(store: Store, plan: Plan, builder: Builder) -> None:
+def _refuse_failed_kernels(store: Store, spec: BuildSpec, builder: LibraryBuilder) -> None:
     """A run may end before it reaches the whole model, with a task's default known to be wrong."""
-    for task_id, config in plan.all_configs.items():
-        trials = [trial for trial in store.trials(plan.scope, [task_id]) if trial.config == config]
+    for task_id, config in spec.all_configs.items():
+        trials = [trial for trial in store.trials(spec.scope, [task_id]) if trial.config == config]
         if not any(trial.outcome in (Outcome.WRONG, Outcome.CRASHED) for trial in trials):
             continue
-        kernel = plan.program.kernels[task_id]
+        kernel = spec.program.kernels[task_id]
         today = builder.kernel(kernel, config).fingerprint
         judged = [t for t in trials if t.fingerprint == today and (t.checked or t.error)]
         if judged and (last := judged[-1]).outcome in (Outcome.WRONG, Outcome.CRASHED):
             finding = f"its kernel {describe.label(kernel.task)} failed ({last.error})"
-            raise _refusal(plan, last.device, last.created, finding)
+            raise _refusal(spec, last.device, last.created, finding)
 
 
-def _this_machine(plan: Plan, settings: Settings) -> str | None:
+def _this_machine(spec: BuildSpec, settings: Settings) -> str | None:
     """Its name as a device, if it is the target. With a target of its own it may not be."""
     for device in settings.devices:
-        if device.key == plan.key and device.via == "local":
+        if device.key == spec.key and device.via == "local":
             is_plain = not device.emulator and not device.target
             alone = settings.model_copy(update={"devices": (device,)})
-            if is_plain and local_class(alone).id == plan.device_class.id:
+            if is_plain and local_class(alone).id == spec.device_class.id:
                 return device.name
     return None
 
 
-def _problem_here(plan: Plan, library: Path, builder: Builder) -> str | None:
-    work = sum(k.count * limits.work_of(k.task) for k in plan.program.kernels.values())
-    timeout = builder.patience.for_kernel(1, None, work)
+def _problem_here(spec: BuildSpec, library: Path, builder: LibraryBuilder) -> str | None:
+    work = sum(k.count * work_of(k.task) for k in spec.program.kernels.values())
+    timeout = builder.timeouts.for_kernel(1, None, work)
     try:
-        with cores.working(), host_model.running(library, plan.scope.threads, timeout) as run:
-            return accuracy.check_model(plan.model, run).problem
+        with cores.working(), host_model.running(library, spec.scope.threads, timeout) as run:
+            return accuracy.check_model(spec.model, run).problem
     except host_model.Crashed as crash:
         return str(crash)
 
 
-def _unchecked_notice(plan: Plan) -> str:
-    selection = plan.selection
+def _unchecked_notice(spec: BuildSpec) -> str:
+    selection = spec.selection
     why = ""
-    if selection and selection.checked and selection.configs == plan.configs:
+    if selection and selection.checked and selection.configs == spec.configs:
         why = ": its configs were timed and checked with other code than farm generates now"
-    return f"No device has checked this library{why}. {_how_to_check(plan)} checks it."
+    return f"No device has checked this library{why}. {_how_to_check(spec)} checks it."
 
 
-def _refusal(plan: Plan, device: str, created: float, finding: str) -> FarmError:
+def _refusal(spec: BuildSpec, device: str, created: float, finding: str) -> FarmError:
     return FarmError(
-        f"{plan.model.identity.name} was not built, because its library is wrong. On {device}, at "
+        f"{spec.model.identity.name} was not built, because its library is wrong. On {device}, at "
         f"{datetime.fromtimestamp(created):%Y-%m-%d %H:%M}, {finding}. That is a fault in farm or "
-        f"in the device. {_how_to_check(plan)} checks it again."
+        f"in the device. {_how_to_check(spec)} checks it again."
     )
 
 
-def _how_to_check(plan: Plan) -> str:
-    return f"`farm tune` or `farm run` with --key {plan.key} --threads {plan.scope.threads}"
+def _how_to_check(spec: BuildSpec) -> str:
+    return f"`farm tune` or `farm run` with --key {spec.key} --threads {spec.scope.threads}"

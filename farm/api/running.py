@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from farm.api import plan as planning
+from farm.api import specs
 from farm.api.classes import attached_class, current_settings
-from farm.api.plan import Shapes
+from farm.api.specs import Shapes
 from farm.coordinator.client import connect
 from farm.errors import InputError
 from farm.measure import leases
@@ -67,8 +67,8 @@ def run(
     (key,) = leases.choose_keys(settings, [key] if key else [])
     if image is None and (labels or preprocessing not in (None, Preprocessing())):
         raise InputError("--labels and the options for pixels are for --image. Add it.")
-    with planning.off_device_cores(settings):
-        loaded, program = planning.prepare(model, shapes, inputs, random_weights)
+    with specs.off_device_cores(settings):
+        loaded, program = specs.prepare(model, shapes, inputs, random_weights)
     destination = files.destination(output, len(loaded.outputs))
     job = None
     if image is not None:
@@ -79,16 +79,16 @@ def run(
         settings = farm.settings
         with open_store() as store:
             chosen = attached_class(farm, store, key, device_class)
-            plan = planning.make_plan(store, loaded, program, key, chosen, threads, untuned)
-        with planning.off_device_cores(settings), planning.builder_for(plan, settings) as builder:
-            library = builder.model(program, loaded.identity, plan.configs)
-        threads = plan.scope.threads
+            spec = specs.make_spec(store, loaded, program, key, chosen, threads, untuned)
+        with specs.off_device_cores(settings), specs.builder_for(spec, settings) as builder:
+            library = builder.model(program, loaded.identity, spec.configs)
+        threads = spec.scope.threads
         with (
             leases.lease(farm, key, chosen.id, threads, lifetime=_LEASE_SECONDS) as held,
-            planning.device_errors(held.device.name),
+            specs.device_errors(held.device.name),
         ):
             remote = RemoteModel(held.session, library)
-            arrays, error = planning.verify(remote, library, plan, held.device.name)
+            arrays, error = specs.verify(remote, library, spec, held.device.name)
             results, arrays = job.run(remote.run, on_image) if job else ((), arrays)
 
     outputs = dict(zip((spec.name for spec in loaded.outputs), arrays, strict=False))
@@ -109,7 +109,7 @@ def run(
         outputs=outputs,
         images=results,
         saved=saved,
-        notices=(*plan.notices, *plan.import_notices, *notices),
+        notices=(*spec.notices, *spec.import_notices, *notices),
     )
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from farm.api.classes import current_settings, known_class
-from farm.api.plan import Plan, Shapes, make_plan, off_device_cores, prepare
+from farm.api.specs import BuildSpec, Shapes, make_spec, off_device_cores, prepare
 from farm.builds.fingerprints import KernelFingerprints
 from farm.compiler.program import Kernel
 from farm.kernels import describe
@@ -62,26 +62,26 @@ def tasks(
         key, chosen = known_class(settings, store, key, device_class)
         with off_device_cores(settings):
             loaded, program = prepare(model, shapes, inputs, random_weights, check=False)
-        plan = make_plan(store, loaded, program, key, chosen, threads)
-        today = KernelFingerprints(store, plan.scope, chosen.target, program.kernels)
+        spec = make_spec(store, loaded, program, key, chosen, threads)
+        today = KernelFingerprints(store, spec.scope, chosen.target, program.kernels)
         found = tuple(
-            _describe(kernel, plan, store.trials(plan.scope, [task_id]), today)
+            _describe(kernel, spec, store.trials(spec.scope, [task_id]), today)
             for task_id, kernel in program.kernels.items()
         )
-    notices = tuple(dict.fromkeys([*plan.notices, *plan.import_notices, *store.notices]))
+    notices = tuple(dict.fromkeys([*spec.notices, *spec.import_notices, *store.notices]))
     if outdated := sum(task.best_ms is not None and not task.current for task in found):
         notices += (
             f"The times of {outdated} of {len(found)} tasks may be of other code than farm "
             "generates now. `farm tune` finds out, and times them again if so.",
         )
-    return TaskList(loaded.identity.name, key, chosen.id, plan.scope.threads, found, notices)
+    return TaskList(loaded.identity.name, key, chosen.id, spec.scope.threads, found, notices)
 
 
 def _describe(
-    kernel: Kernel, plan: Plan, trials: list[Trial], today: KernelFingerprints
+    kernel: Kernel, spec: BuildSpec, trials: list[Trial], today: KernelFingerprints
 ) -> TaskInfo:
     task = kernel.task
-    config = plan.configs.get(task.id)
+    config = spec.configs.get(task.id)
     timed = [trial for trial in trials if trial.config == config and trial.seconds]
     # A finalist's timing is the longer and surer one.
     latest = max(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from farm import waiting
 from farm.errors import InputError
-from farm.host.limits import Patience
+from farm.host.timeouts import Timeouts
 from farm.tuning.progress import Phase, Progress, TuneResult
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def tune(
     random_weights: bool = False,
     seed: int | None = None,
     priority: int = 1,
-    wait: float = Patience.device,
+    wait: float = Timeouts.device,
     config: Path | None = None,
     build_cluster: str | None = None,
     skip_converged: bool = False,
@@ -78,11 +78,11 @@ def tune(
 
             pool = stack.enter_context(ClusterPool(address, local))
 
-        from farm.builds.builder import Workshop
+        from farm.builds.builder import BuilderFactory
         from farm.compiler import interpret, program
         from farm.models.loading import load_model
-        from farm.tuning.campaign import Campaign
-        from farm.tuning.run import Assignment
+        from farm.tuning.run import RunSpec
+        from farm.tuning.run_group import RunGroup
         from farm.tuning.searching import Budget
 
         with cores.working():
@@ -93,6 +93,6 @@ def tune(
 
         budget = Budget(trials, time and started + time, skip_converged)
         stored = {"trials": trials, "time": time, "seed": seed, "priority": priority}
-        assignment = Assignment(loaded, lowered, budget, threads, seed, priority, stored)
-        workshop = Workshop(pool, local, farm.settings, Patience(device=wait))
-        return Campaign(assignment, keys, farm, store, workshop).conduct(report)
+        spec = RunSpec(loaded, lowered, budget, threads, seed, priority, stored)
+        builders = BuilderFactory(pool, local, farm.settings, Timeouts(device=wait))
+        return RunGroup(spec, keys, farm, store, builders).execute(report)

@@ -16,7 +16,7 @@ from farm.compiler.cases import Argument, Case
 from farm.compiler.program import Kernel, Program
 from farm.errors import FarmError
 from farm.host import cores
-from farm.host.limits import Patience
+from farm.host.timeouts import Timeouts
 from farm.kernels.config import Config
 from farm.records import ModelIdentity
 from farm.settings import Settings
@@ -39,7 +39,7 @@ class Built:
 
 
 @dataclass(frozen=True)
-class Builder:
+class LibraryBuilder:
     """Kernels go to `pool`. Whole models stay in `local`, near their weights."""
 
     pool: Pool
@@ -47,7 +47,7 @@ class Builder:
     target: Target
     threads: int
     toolchain: Toolchain
-    patience: Patience
+    timeouts: Timeouts
     stop: threading.Event
 
     def kernel(self, kernel: Kernel, config: Config) -> Built:
@@ -56,11 +56,11 @@ class Builder:
 
     def sample(self, kernel: Kernel, seed: int) -> Config:
         arguments = kernel, self.target, self.threads, seed
-        return self.pool.call(compiling.sample, *arguments, timeout=self.patience.build)
+        return self.pool.call(compiling.sample, *arguments, timeout=self.timeouts.build)
 
-    def reference(self) -> Built:
+    def peak_kernel(self) -> Built:
         try:
-            return self._build(compiling.reference_kernel, self.target, self.threads)
+            return self._build(compiling.peak_kernel, self.target, self.threads)
         except WorkFailed as failure:
             raise FarmError(
                 f"cannot compile for {self.target.mtriple}, {self.target.mcpu}: {failure}. "
@@ -91,7 +91,7 @@ class Builder:
 
     def _build(self, function: Any, *arguments: object) -> Built:
         compiled = self.pool.call(
-            compiling.timed, function, *arguments, timeout=self.patience.build
+            compiling.timed, function, *arguments, timeout=self.timeouts.build
         )
         (object_code, kernel_arguments), seconds = compiled
         fingerprint = fingerprints.of_kernel(object_code)
@@ -99,14 +99,18 @@ class Builder:
 
 
 @dataclass(frozen=True)
-class Workshop:
+class BuilderFactory:
     """What the builders of all device classes share."""
 
     pool: Pool
     local: LocalPool
     settings: Settings
-    patience: Patience
+    timeouts: Timeouts
 
-    def builder(self, key: str, target: Target, threads: int, stop: threading.Event) -> Builder:
+    def builder(
+        self, key: str, target: Target, threads: int, stop: threading.Event
+    ) -> LibraryBuilder:
         toolchain = toolchain_for(target, self.settings, key)
-        return Builder(self.pool, self.local, target, threads, toolchain, self.patience, stop)
+        return LibraryBuilder(
+            self.pool, self.local, target, threads, toolchain, self.timeouts, stop
+        )

@@ -32,7 +32,7 @@ def sample(kernel: Kernel, target: Target, threads: int, seed: int) -> Config:
     return candidate.sample_config(kernel, target, threads, seed)
 
 
-def reference_kernel(target: Target, threads: int) -> Compiled:
+def peak_kernel(target: Target, threads: int) -> Compiled:
     from farm.compiler import candidate
 
     object_code = candidate.object_code_of(reference.module(target, threads))

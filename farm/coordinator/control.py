@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from farm.coordinator.roster import Roster
+from farm.coordinator.registry import DeviceRegistry
 
 LINE_LIMIT = 1 << 24
 
@@ -19,9 +19,9 @@ class Control:
     the command that started it, unless it is told to stay.
     """
 
-    def __init__(self, roster: Roster, description: Mapping[str, Any]) -> None:
+    def __init__(self, registry: DeviceRegistry, description: Mapping[str, Any]) -> None:
         self.finished = asyncio.Event()
-        self._roster, self._description = roster, description
+        self._registry, self._description = registry, description
         self._jobs_by_client: dict[asyncio.StreamWriter, dict[str, Any]] = {}
         self._stays = False
 
@@ -29,7 +29,7 @@ class Control:
         """What the dashboard shows."""
         return {
             "tracker": self._description["tracker"],
-            "devices": [status.to_json() for status in self._roster.statuses()],
+            "devices": [status.to_json() for status in self._registry.statuses()],
             "jobs": [job for jobs in self._jobs_by_client.values() for job in jobs.values()],
         }
 
@@ -56,12 +56,12 @@ class Control:
             self.finished.set()
 
     def _answer(self, request: Mapping[str, Any], jobs: dict[str, Any]) -> object:
-        device = self._roster.find(request.get("device", ""))
+        device = self._registry.find(request.get("device", ""))
         match request["do"]:
             case "describe":
                 return self._description
             case "devices":
-                return [asdict(status) for status in self._roster.statuses()]
+                return [asdict(status) for status in self._registry.statuses()]
             case "fault" if device:
                 device.report_fault(request["text"])
             case "success" if device:
@@ -71,7 +71,7 @@ class Control:
             case "publish":
                 jobs[request["run_id"]] = {"run_id": request["run_id"], **request["progress"]}
             case "start":
-                self._roster.start(request["keys"])
+                self._registry.start(request["keys"])
             case "stay":
                 self._stays = True
             case "leave":

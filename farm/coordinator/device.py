@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from farm.coordinator.standing import Standing, after_fault, after_success
+from farm.coordinator.quarantine import FaultHistory, after_fault, after_success
 from farm.devices.probe import Probe
 from farm.devices.readings import Rest
 from farm.devices.status import DeviceStatus, State
@@ -35,7 +35,7 @@ class Condition:
     heard: float = 0.0
     doubts: int = 1
     cleared: int = 0
-    standing: Standing = field(default_factory=Standing)
+    history: FaultHistory = field(default_factory=FaultHistory)
     rest: Rest | None = None
     temperature: float | None = None
     throttled_at: float | None = None
@@ -49,8 +49,8 @@ class Condition:
             return State.STARTING, self.step
         if self.outage:
             return State.OFFLINE, self.outage
-        if self.standing.is_quarantined(now):
-            faults, last = self.standing.faults, self.standing.last_fault
+        if self.history.is_quarantined(now):
+            faults, last = self.history.faults, self.history.last_fault
             return State.QUARANTINED, f"{faults} faults in a row; tested again later. Last: {last}"
         if self.needs_check:
             return State.STARTING, "running the test kernel" if self.server else None
@@ -91,11 +91,11 @@ class Device:
     def report_fault(self, text: str) -> None:
         _log.warning("%s had a fault: %s", self.settings.name, text)
         with self._lock:
-            self.doubt(standing=after_fault(self.condition.standing, text, time.monotonic()))
+            self.doubt(history=after_fault(self.condition.history, text, time.monotonic()))
 
     def report_success(self) -> None:
         with self._lock:
-            self.update(standing=after_success(self.condition.standing, time.monotonic()))
+            self.update(history=after_success(self.condition.history, time.monotonic()))
 
     def listing(self) -> Listing:
         now = self.condition

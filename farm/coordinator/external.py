@@ -3,8 +3,8 @@
 import time
 
 from farm.coordinator.device import Device
-from farm.coordinator.standing import retry_seconds
-from farm.coordinator.supervision import Site, pause, run_check
+from farm.coordinator.quarantine import retry_seconds
+from farm.coordinator.supervision import SupervisorContext, pause, run_check
 from farm.devices.health import health_library
 from farm.devices.probe import Probe, declared_class
 from farm.errors import FarmError
@@ -19,15 +19,15 @@ _SILENCE_SECONDS = 20
 class ExternalSupervisor:
     has_server = False
 
-    def __init__(self, site: Site, device: Device) -> None:
-        self._site, self._device = site, device
+    def __init__(self, context: SupervisorContext, device: Device) -> None:
+        self._context, self._device = context, device
 
     def run(self) -> None:
         device = self._device
         if device.settings.threads:
             self._learn_class(device.settings.threads)
         began, failures = time.monotonic(), 0
-        while not self._site.stopping.is_set():
+        while not self._context.stopping.is_set():
             now = device.condition
             is_silent = time.monotonic() - now.heard > _SILENCE_SECONDS
             if now.presence is Presence.GONE:
@@ -39,14 +39,14 @@ class ExternalSupervisor:
             elif now.presence is Presence.TAKEN:
                 if is_silent and not now.outage:
                     device.update(outage="Its server hasn't come back from a session. Restart it.")
-            elif not now.standing.is_quarantined(time.monotonic()):
+            elif not now.history.is_quarantined(time.monotonic()):
                 try:
                     self._check(now.doubts)
                     failures = 0
                 except (FarmError, OSError) as error:
                     device.update(outage=str(error))
                     failures += 1
-                    self._site.stopping.wait(retry_seconds(failures))
+                    self._context.stopping.wait(retry_seconds(failures))
             pause(device, 2)
 
     def close(self) -> None:
@@ -55,19 +55,21 @@ class ExternalSupervisor:
     def _check(self, doubts: int) -> None:
         device = self._device
         target = declared_class(device.settings, 1).target
-        toolchain = toolchain_of(device.settings, target, self._site.settings)
-        threads = run_check(self._site, device, health_library(toolchain), device.settings.threads)
+        toolchain = toolchain_of(device.settings, target, self._context.settings)
+        threads = run_check(
+            self._context, device, health_library(toolchain), device.settings.threads
+        )
         if threads:
             self._learn_class(threads)
             device.update(cleared=doubts, outage=None)
 
     def _learn_class(self, threads: int) -> None:
         device_class = declared_class(self._device.settings, threads)
-        self._site.on_class(device_class, self._device.settings.key)
+        self._context.on_class(device_class, self._device.settings.key)
         self._device.update(probe=Probe(device_class))
 
     def _how_to_start(self, was_here: bool) -> str:
         what = "Its server has left the tracker" if was_here else "No server has registered"
-        tracker, key = self._site.tracker, self._device.settings.key
+        tracker, key = self._context.tracker, self._device.settings.key
         host = " --host 127.0.0.1" if tracker.is_loopback else ""
         return f"{what}. Run: python -m tvm.exec.rpc_server{host} --tracker {tracker} --key {key}"

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from farm.rpc import wire
-from farm.rpc.tracker import Code, TrackerConnection, receive_exactly
+from farm.rpc.tracker import TrackerCode, TrackerConnection, receive_exactly
 from farm.settings import Address
 from farm.settings.values import MAX_CPUS
 
@@ -85,10 +85,12 @@ class Gate:
         host, port = self.address
         try:
             with self._listener, TrackerConnection(self._tracker.dialable) as tracker:
-                tracker.call(Code.UPDATE_INFO, {"key": f"server:{self._key}", "addr": [host, port]})
+                tracker.call(
+                    TrackerCode.UPDATE_INFO, {"key": f"server:{self._key}", "addr": [host, port]}
+                )
                 while not self._closed.is_set():
                     matchkey = f"{self._key}:{secrets.token_hex(8)}"
-                    tracker.call(Code.PUT, self._key, [port, matchkey], host)
+                    tracker.call(TrackerCode.PUT, self._key, [port, matchkey], host)
                     self._await_client(tracker, matchkey)
         except OSError as error:
             if not self._closed.is_set():
@@ -103,7 +105,7 @@ class Gate:
             with contextlib.suppress(TimeoutError), self._listener.accept()[0] as client:
                 if greeting := self._admit(client, matchkey):
                     return self._serve(client, greeting)
-            if matchkey in tracker.call(Code.GET_PENDING_MATCHKEYS):
+            if matchkey in tracker.call(TrackerCode.GET_PENDING_MATCHKEYS):
                 last_on_offer = time.monotonic()
 
     def _admit(self, client: socket.socket, matchkey: str) -> Greeting | None:

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from farm.coordinator.device import Device
 from farm.coordinator.gate import Gate
-from farm.coordinator.standing import retry_seconds
-from farm.coordinator.supervision import Site, pause, run_check
+from farm.coordinator.quarantine import retry_seconds
+from farm.coordinator.supervision import SupervisorContext, pause, run_check
 from farm.devices.health import health_library
 from farm.devices.local import shared_cpus
 from farm.devices.probe import Probe
@@ -31,15 +31,15 @@ _log = logging.getLogger(__name__)
 
 
 class ManagedSupervisor:
-    def __init__(self, site: Site, device: Device) -> None:
-        self._site, self._device = site, device
-        self._place = place_for(device.settings, site.sockets)
-        self._transport = transport_for(device.settings, site.settings, self._place)
+    def __init__(self, context: SupervisorContext, device: Device) -> None:
+        self._context, self._device = context, device
+        self._place = place_for(device.settings, context.sockets)
+        self._transport = transport_for(device.settings, context.settings, self._place)
         self.has_server = False
 
     def run(self) -> None:
         failures = 0
-        while not self._site.stopping.is_set():
+        while not self._context.stopping.is_set():
             began = time.monotonic()
             try:
                 self._serve()
@@ -48,7 +48,7 @@ class ManagedSupervisor:
                     _log.exception("%s: unexpected error", self._device.settings.name)
                 self._note_outage(error)
                 failures = 1 if time.monotonic() - began > _STEADY_SECONDS else failures + 1
-                self._site.stopping.wait(retry_seconds(failures))
+                self._context.stopping.wait(retry_seconds(failures))
 
     def close(self) -> None:
         with contextlib.suppress(FarmError):
@@ -62,13 +62,13 @@ class ManagedSupervisor:
         device = self._device
         probe = self._transport.probe()
         is_local = device.settings.via == "local"
-        shares = is_local and not shared_cpus(self._site.settings).isdisjoint(probe.cpus)
+        shares = is_local and not shared_cpus(self._context.settings).isdisjoint(probe.cpus)
         device.update(probe=probe, shares_host_cores=shares)
-        self._site.on_class(probe.device_class, device.settings.key)
-        toolchain = toolchain_of(device.settings, probe.device_class.target, self._site.settings)
+        self._context.on_class(probe.device_class, device.settings.key)
+        toolchain = toolchain_of(device.settings, probe.device_class.target, self._context.settings)
         command = self._transport.prepare(toolchain, lambda step: device.update(step=step))
         device.doubt(step=None)
-        if self._site.stopping.is_set():
+        if self._context.stopping.is_set():
             return
         with self._server(command) as server:
             # A first build takes seconds, which must not keep the server from being stopped.
@@ -88,7 +88,7 @@ class ManagedSupervisor:
                     raise
 
     def _raise_refusal(self, server: ServerProcess) -> None:
-        self._site.stopping.wait(_REASON_SECONDS)
+        self._context.stopping.wait(_REASON_SECONDS)
         if reason := explain_refusal(server.said.copy(), self._device.settings.via):
             raise FarmError(reason)
 
@@ -103,8 +103,8 @@ class ManagedSupervisor:
                 self._take_readings(probe)
                 next_reading = time.monotonic() + _SECONDS_BETWEEN_READINGS
             now = device.condition
-            if now.needs_check and not now.standing.is_quarantined(time.monotonic()):
-                if run_check(self._site, device, library, probe.device_class.threads):
+            if now.needs_check and not now.history.is_quarantined(time.monotonic()):
+                if run_check(self._context, device, library, probe.device_class.threads):
                     device.update(cleared=now.doubts, outage=None)
                 else:
                     device.wake.set()
@@ -113,7 +113,7 @@ class ManagedSupervisor:
         pause(self._device, 1)
         if server.failure:
             raise FarmError(server.failure)
-        return not self._site.stopping.is_set()
+        return not self._context.stopping.is_set()
 
     def _take_readings(self, probe: Probe) -> None:
         device, target = self._device, probe.device_class.target
@@ -152,7 +152,7 @@ class ManagedSupervisor:
 
         device = self._device
         gate = Gate(
-            device.settings.key, self._site.tracker, self._place.socket, layout, device.wake.set
+            device.settings.key, self._context.tracker, self._place.socket, layout, device.wake.set
         )
         device.update(server=gate.address)
         gate.open()

@@ -15,8 +15,8 @@ import psutil
 from farm.coordinator import state
 from farm.coordinator.control import LINE_LIMIT, Control
 from farm.coordinator.gate import listen
-from farm.coordinator.roster import Roster
-from farm.coordinator.supervision import Site
+from farm.coordinator.registry import DeviceRegistry
+from farm.coordinator.supervision import SupervisorContext
 from farm.devices.local import shared_cpus
 from farm.errors import FarmError
 from farm.rpc.tracker_server import Tracker
@@ -40,14 +40,14 @@ async def serve(settings: Settings, is_up: bool, starter: socket.socket) -> None
 
     loop = asyncio.get_running_loop()
     on_class = _class_saver() if is_up else lambda *_: None
-    site = Site(settings, address, Path(sockets), threading.Event(), on_class)
+    context = SupervisorContext(settings, address, Path(sockets), threading.Event(), on_class)
 
     def reschedule() -> None:
         with contextlib.suppress(RuntimeError):  # The loop has closed.
             loop.call_soon_threadsafe(tracker.reschedule)
 
-    roster = Roster(site, reschedule)
-    tracker = Tracker(tracker_socket, roster)
+    registry = DeviceRegistry(context, reschedule)
+    tracker = Tracker(tracker_socket, registry)
     description = {
         "version": __version__,
         "is_up": is_up,
@@ -55,7 +55,7 @@ async def serve(settings: Settings, is_up: bool, starter: socket.socket) -> None
         "dashboard": str(_address_of(web_socket)) if web_socket else None,
         "settings": settings.model_dump(mode="json", exclude_unset=True),
     }
-    control = Control(roster, description)
+    control = Control(registry, description)
     if web_socket and settings.dashboard:
         _serve_dashboard(web_socket, settings.dashboard.host, control)
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -67,11 +67,11 @@ async def serve(settings: Settings, is_up: bool, starter: socket.socket) -> None
     starter.close()
     first_client = asyncio.create_task(control.serve(*streams, is_starter=True))
     _log.info("started; the tracker is at %s", address)
-    roster.start(settings.keys if is_up else ())
+    registry.start(settings.keys if is_up else ())
     await control.finished.wait()
     server.close()
     first_client.cancel()
-    await asyncio.to_thread(roster.stop)
+    await asyncio.to_thread(registry.stop)
     _log.info("stopped")
 
 

@@ -19,7 +19,7 @@ _CHECK_SECONDS = 30
 
 
 @dataclass(frozen=True)
-class Site:
+class SupervisorContext:
     """The coordinator, as a supervisor sees it."""
 
     settings: Settings
@@ -29,14 +29,18 @@ class Site:
     on_class: Callable[[DeviceClass, str], None]
 
 
-def run_check(site: Site, device: Device, library: bytes, threads: int | None) -> int | None:
+def run_check(
+    context: SupervisorContext, device: Device, library: bytes, threads: int | None
+) -> int | None:
     """Tests the device by the same path that clients take, and gives its server's thread count.
 
     Gives None if the device is in someone's session. Raises FarmError if it fails.
     """
     name, key = device.settings.name, device.settings.key
     try:
-        grant = request_device(site.tracker.dialable, key, device=name, timeout=2, for_check=True)
+        grant = request_device(
+            context.tracker.dialable, key, device=name, timeout=2, for_check=True
+        )
         if grant is None:
             return None
         address = grant.host, grant.port, grant.matchkey
@@ -48,7 +52,7 @@ def run_check(site: Site, device: Device, library: bytes, threads: int | None) -
     # Until its server is back from this session, the device would be shown as busy.
     deadline = time.monotonic() + _CHECK_SECONDS
     while device.condition.presence is Presence.TAKEN and time.monotonic() < deadline:
-        if site.stopping.wait(0.01):
+        if context.stopping.wait(0.01):
             break
     return running
 

@@ -12,7 +12,7 @@ import numpy as np
 from farm import cache, disk, paths
 from farm.devices.transport import last_line, run_command
 from farm.errors import FarmError
-from farm.rpc.session import Session
+from farm.rpc.session import RpcSession
 from farm.toolchains import Toolchain
 
 SIZE = 1024
@@ -36,7 +36,7 @@ def health_library(toolchain: Toolchain) -> bytes:
     return _libraries[toolchain]
 
 
-def check_health(session: Session, library: bytes) -> None:
+def check_health(session: RpcSession, library: bytes) -> None:
     # Small integers, so that the right answer is exact.
     values = np.random.default_rng().integers(-100, 100, SIZE).astype("float32")
     result = session.tensor(np.zeros_like(values))

@@ -21,7 +21,7 @@ from farm.errors import FarmError
 from farm.host.background import Stopped
 
 # Longer than the largest model takes to compile.
-PATIENCE = 1800.0
+LOCK_TIMEOUT = 1800.0
 POLL = 0.02
 
 _this_thread = threading.local()
@@ -52,7 +52,7 @@ def timing(
 def _turn(mode: int, stop: threading.Event | None, until: float) -> Iterator[None]:
     # Folders, since every user can lock one and none has to write to it.
     turn, gate = (Path(tempfile.gettempdir(), f"farm-cores-{name}") for name in ("turn", "gate"))
-    wait = waiting.LockWait("this machine's cores", [turn, gate], PATIENCE)
+    wait = waiting.LockWait("this machine's cores", [turn, gate], LOCK_TIMEOUT)
 
     def pause() -> None:
         if time.monotonic() > until:

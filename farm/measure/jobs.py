@@ -9,17 +9,17 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
 
-from farm.measure.stand import Stand
+from farm.measure.runner import DeviceRunner
 
 # A device that shares the host's cores waits this long at most for a batch to fill.
 BATCH_WAIT = 5.0
 
 
 @dataclass(eq=False)
-class Job:
+class DeviceJob:
     """`work` may be started several times, and takes `limit` seconds at most."""
 
-    work: Callable[[Stand], Any]
+    work: Callable[[DeviceRunner], Any]
     limit: float
     result: Future[Any] = field(default_factory=Future)
     suspects: set[Hashable] = field(default_factory=set)
@@ -30,7 +30,7 @@ class Job:
 class JobQueue:
     def __init__(self) -> None:
         self._changed = threading.Condition()
-        self._jobs: collections.deque[Job] = collections.deque()
+        self._jobs: collections.deque[DeviceJob] = collections.deque()
         self._coming = 0
         self.closed_by: BaseException | None = None
 
@@ -42,7 +42,7 @@ class JobQueue:
         with self._changed:
             return max((job.limit for job in self._jobs), default=0.0)
 
-    def put(self, job: Job) -> None:
+    def put(self, job: DeviceJob) -> None:
         with self._changed:
             if self.closed_by:
                 job.result.set_exception(self.closed_by)
@@ -62,7 +62,7 @@ class JobQueue:
                 self._coming -= 1
                 self._changed.notify_all()
 
-    def take(self, timeout: float) -> Job | None:
+    def take(self, timeout: float) -> DeviceJob | None:
         with self._changed:
             job = self._changed.wait_for(self._first_due, timeout) if not self.closed_by else None
             if job:
@@ -89,6 +89,6 @@ class JobQueue:
                 self._jobs.pop().result.set_exception(self.closed_by)
             self._changed.notify_all()
 
-    def _first_due(self) -> Job | None:
+    def _first_due(self) -> DeviceJob | None:
         now = time.monotonic()
         return next((job for job in self._jobs if job.due <= now), None)

@@ -13,7 +13,7 @@ from farm.devices.status import DeviceStatus
 from farm.errors import FarmError, InputError
 from farm.host import cores
 from farm.host.background import spawn
-from farm.host.limits import Patience
+from farm.host.timeouts import Timeouts
 from farm.rpc import session as rpc
 from farm.rpc import tracker
 from farm.settings import Settings
@@ -24,7 +24,7 @@ WATCH_INTERVAL = 2.0
 
 @dataclass(frozen=True)
 class Lease:
-    session: rpc.Session
+    session: rpc.RpcSession
     device: DeviceStatus
 
 
@@ -47,7 +47,7 @@ def lease(
     threads: int,
     *,
     priority: int = 1,
-    wait: float = Patience.device,
+    wait: float = Timeouts.device,
     lifetime: float = 3600.0,
 ) -> Iterator[Lease]:
     """One session, for work that isn't retried.
@@ -96,7 +96,7 @@ def _acquire(
 
 
 @contextlib.contextmanager
-def _watching_coordinator(farm: Farm, session: rpc.Session) -> Iterator[None]:
+def _watching_coordinator(farm: Farm, session: rpc.RpcSession) -> Iterator[None]:
     """The session goes through the coordinator, whose silence would pass for the model's."""
     is_over = threading.Event()
 

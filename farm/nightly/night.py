@@ -19,7 +19,7 @@ from farm.coordinator.client import connect
 from farm.errors import FarmError, InputError
 from farm.nightly import jobs, webhook
 from farm.nightly.jobs import Job
-from farm.nightly.process import Order, run_order
+from farm.nightly.process import JobSpec, run_job
 from farm.nightly.results import JobResult, NightResult
 from farm.settings import Settings, load_settings
 from farm.store import history
@@ -99,11 +99,11 @@ class _Runner:
             self._on_start(job)
             seconds = jobs.tuning_seconds(lane[index:], seconds_left)
             share_ends = time.time() + jobs.share_of_night(lane[index:], seconds_left)
-            order = Order(job, seconds, self._config, self._out, share_ends)
+            spec = JobSpec(job, seconds, self._config, self._out, share_ends)
             threads = f".{job.settings.threads}" if job.settings.threads else ""
             log = self._logs / f"{job.folder}.{job.key or 'no-key'}{threads}.log"
             try:
-                found += run_order(order, log, self._deadline, self._stop)
+                found += run_job(spec, log, self._deadline, self._stop)
             except OSError as failure:
                 found.append(JobResult(job.folder, job.key, error=str(failure)))
         return found

@@ -26,7 +26,7 @@ _PARTING_SECONDS = 10
 
 
 @dataclass(frozen=True)
-class Order:
+class JobSpec:
     job: Job
     seconds: float | None
     config: Path | None
@@ -34,7 +34,7 @@ class Order:
     share_ends: float = math.inf
 
 
-def run_order(order: Order, log: Path, deadline: float, stop: threading.Event) -> list[JobResult]:
+def run_job(spec: JobSpec, log: Path, deadline: float, stop: threading.Event) -> list[JobResult]:
     """`deadline` is a time of day. What the job has finished by then is kept."""
     # In memory, so that a job can report a full disk.
     with os.fdopen(os.memfd_create("answers"), "w+b") as answers, log.open("wb") as output:
@@ -49,7 +49,7 @@ def run_order(order: Order, log: Path, deadline: float, stop: threading.Event) -
         )
         assert process.stdin is not None
         with process.stdin, contextlib.suppress(BrokenPipeError):
-            pickle.dump(order, process.stdin)
+            pickle.dump(spec, process.stdin)
             while process.poll() is None and time.time() < deadline:
                 if stop.wait(_POLL_SECONDS):
                     break
@@ -68,7 +68,7 @@ def run_order(order: Order, log: Path, deadline: float, stop: threading.Event) -
             if cut_short
             else f"The job's process died with status {process.returncode}. See {log}."
         )
-        results.append(JobResult(order.job.folder, order.job.key, error=error))
+        results.append(JobResult(spec.job.folder, spec.job.key, error=error))
     return [
         result if result.status == RunStatus.DONE else replace(result, log=str(log))
         for result in results

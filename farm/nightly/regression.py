@@ -18,7 +18,7 @@ LEAST_SLOWDOWN, LEAST_SLOWDOWN_AT_FIRST = 0.05, 0.25
 NIGHTS_TO_KNOW_NOISE = 4
 # New configs that gain less than this leave the baseline as it is.
 NEW_LEVEL = 0.02
-# A clock wanders by up to this much, and what the reference kernel shows of that is discounted.
+# A clock wanders by up to this much, and what the peak kernel shows of that is discounted.
 # More is a slower device, which counts in full.
 CLOCK_WANDER = 0.05
 # A reading this much above the baseline is taken again, with pauses that let a disturbance end.
@@ -70,7 +70,7 @@ def expect(earlier: Sequence[Reading], device: str) -> Expectation | None:
     if not earlier:
         return None
     own = [night for night in earlier if night.device == device]
-    reference_ms = _usual_reference((own or earlier)[-BASELINE_NIGHTS:])
+    reference_ms = _usual_peak_ms((own or earlier)[-BASELINE_NIGHTS:])
     levels = _levels([_steadied(night, reference_ms) for night in own or earlier])
     nights = levels[-1][-BASELINE_NIGHTS:]
     steps = [
@@ -115,14 +115,14 @@ def changes(expected: Expectation, reading: Reading) -> tuple[str, ...]:
         "the device that was timed": (before.device, reading.device),
     }
     found = [f"{what} ({old} to {new})" for what, (old, new) in facts.items() if old != new]
-    if (usual := _usual_reference(expected.nights)) and reading.reference_ms:
+    if (usual := _usual_peak_ms(expected.nights)) and reading.reference_ms:
         slowdown = reading.reference_ms / usual - 1
         if slowdown > CLOCK_WANDER:
-            found.append(f"the device itself (its reference kernel is {slowdown:.0%} slower)")
+            found.append(f"the device itself (its peak kernel is {slowdown:.0%} slower)")
     return tuple(found)
 
 
-def _usual_reference(nights: Sequence[Reading]) -> float | None:
+def _usual_peak_ms(nights: Sequence[Reading]) -> float | None:
     references = [night.reference_ms for night in nights if night.reference_ms]
     return median(references) if references else None
 

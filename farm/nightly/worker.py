@@ -13,7 +13,7 @@ from farm.api.tuning import Progress, TuneResult, tune
 from farm.errors import FarmError
 from farm.nightly.judging import judge
 from farm.nightly.libraries import publish_library
-from farm.nightly.process import ANSWER, Order
+from farm.nightly.process import ANSWER, JobSpec
 from farm.nightly.regression import SECONDS_BETWEEN_TIMINGS
 from farm.nightly.results import JobResult
 from farm.records import RunStatus
@@ -25,13 +25,13 @@ PRIORITY = 0
 
 
 class Work:
-    def __init__(self, order: Order) -> None:
-        self._order, self._job = order, order.job
+    def __init__(self, spec: JobSpec) -> None:
+        self._spec, self._job = spec, spec.job
         self._phases: dict[str | None, str] = {}
 
     def results(self) -> Iterator[JobResult]:
         try:
-            runs = self._tune(self._job.settings.trials, self._order.seconds)
+            runs = self._tune(self._job.settings.trials, self._spec.seconds)
             with open_store() as store:
                 for run in runs:
                     yield self._follow_up(store, run)
@@ -49,7 +49,7 @@ class Work:
             shapes=entry.shapes,
             random_weights=entry.random_weights,
             priority=PRIORITY,
-            config=self._order.config,
+            config=self._spec.config,
             skip_converged=True,
             on_progress=self._log,
         )
@@ -80,8 +80,8 @@ class Work:
                 if night.regressed and night.baseline_ms:
                     found = Regression(night.latency_ms, night.baseline_ms, night.changes)
                     result = replace(result, regression=found)
-            if self._order.out:
-                path = publish_library(self._job, run, self._order.out, self._order.config)
+            if self._spec.out:
+                path = publish_library(self._job, run, self._spec.out, self._spec.config)
                 result = replace(result, library=str(path))
         except (FarmError, OSError) as error:
             return replace(result, status=RunStatus.FAILED, error=str(error))
@@ -92,7 +92,7 @@ class Work:
         while True:
             started = time.time()
             yield self._time_again(first)
-            if time.time() + 2 * (time.time() - started) > self._order.share_ends:
+            if time.time() + 2 * (time.time() - started) > self._spec.share_ends:
                 return
 
     def _time_again(self, first: TuneResult) -> str:
@@ -122,11 +122,11 @@ def _interrupt_when_input_closes() -> None:
 def main() -> None:
     # A process that cron or `&` started may have inherited an ignored SIGINT.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    order = pickle.load(sys.stdin.buffer)
+    spec = pickle.load(sys.stdin.buffer)
     threading.Thread(target=_interrupt_when_input_closes, daemon=True).start()
     try:
         with os.fdopen(int(sys.argv[1]), "wb", buffering=0) as answers:
-            for result in Work(order).results():
+            for result in Work(spec).results():
                 answers.write(ANSWER.dump_json(result) + b"\n")
     except KeyboardInterrupt:
         sys.exit(130)

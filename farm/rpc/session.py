@@ -29,7 +29,7 @@ __all__ = [
     "Module",
     "RemoteError",
     "RpcError",
-    "Session",
+    "RpcSession",
     "SessionLost",
     "SessionTimeout",
     "Tensor",
@@ -60,16 +60,16 @@ def connect(
     threads: int | None = None,
     lifetime: float | None = None,
     timeout: float = TIMEOUT,
-) -> "Session":
+) -> "RpcSession":
     """Opens a session. See `Session` for the arguments."""
     try:
         connection = socket.create_connection((host, port), timeout)
     except OSError as error:
         raise SessionLost(f"cannot connect to {host}:{port}: {error}") from None
-    return Session(connection, key, threads=threads, lifetime=lifetime, timeout=timeout)
+    return RpcSession(connection, key, threads=threads, lifetime=lifetime, timeout=timeout)
 
 
-class Session:
+class RpcSession:
     """Takes over a connected socket. `key` is the tracker's match key, or the server's own.
 
     `threads` is asked of the server, which ends the session itself after `lifetime` seconds.
@@ -261,7 +261,7 @@ class Disturbed(FarmError):
 
 @dataclass(frozen=True)
 class Function:
-    session: Session
+    session: RpcSession
     handle: Handle
 
     def __call__(self, *arguments: Value, timeout: float | None = None) -> Any:
@@ -270,7 +270,7 @@ class Function:
 
 @dataclass(frozen=True)
 class Module:
-    session: Session
+    session: RpcSession
     handle: Handle
 
     def function(self, name: str) -> Function:

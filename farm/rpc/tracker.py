@@ -13,7 +13,7 @@ _MAGIC = struct.pack("<i", 0x2F271)
 _REPLY_SECONDS = 20
 
 
-class Code(IntEnum):
+class TrackerCode(IntEnum):
     PUT = 3
     REQUEST = 4
     UPDATE_INFO = 5
@@ -91,7 +91,9 @@ def request_device(
     user = asdict(Selector(device, device_class, for_check))
     with TrackerConnection(address) as tracker:
         try:
-            reply = tracker.call(Code.REQUEST, key, json.dumps(user), priority, timeout=timeout)
+            reply = tracker.call(
+                TrackerCode.REQUEST, key, json.dumps(user), priority, timeout=timeout
+            )
         except TimeoutError:
             reply = tracker.hang_up()
     return Grant(*reply[1]) if reply else None
@@ -106,7 +108,7 @@ def waiting(
 ) -> int:
     """How many requests wait under `key`, less those that ask for another device or class."""
     with TrackerConnection(address) as tracker:
-        queue = tracker.call(Code.SUMMARY)[1]["queue_info"].get(key, {})
+        queue = tracker.call(TrackerCode.SUMMARY)[1]["queue_info"].get(key, {})
     return sum(
         (device is None or wanted in (None, device))
         and (device_class is None or wanted_class in (None, device_class))

@@ -11,7 +11,7 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Any, Protocol
 
-from farm.rpc.tracker import Code
+from farm.rpc.tracker import TrackerCode
 from farm.rpc.tracker_queue import Listing, Request, accepts, in_turn, parse_selector
 
 Server = tuple[str, int]
@@ -143,9 +143,9 @@ class _Connection(_stock.TCPEventHandler):  # type: ignore[misc, name-defined]
         super().__init__(tracker, connection, peer)
 
     def call_handler(self, args: list[Any]) -> None:
-        if args[0] == Code.REQUEST:
+        if args[0] == TrackerCode.REQUEST:
             args[2] = self, args[2]  # So that a request ends with its connection.
-        elif args[0] == Code.GET_PENDING_MATCHKEYS:
+        elif args[0] == TrackerCode.GET_PENDING_MATCHKEYS:
             for scheduler in self._tracker.schedulers():
                 scheduler.heard(self)
         super().call_handler(args)

@@ -7,7 +7,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from farm.rpc import wire
-from farm.rpc.session import Module, Session
+from farm.rpc.session import Module, RpcSession
 
 ENTRY = "main"
 POOLED_ALLOCATOR = 2
@@ -18,7 +18,7 @@ FIRST_RUN_TIMEOUT = 1800.0
 class RemoteModel:
     """A model.so, which is uploaded unless it is loaded already. It lasts as the session does."""
 
-    def __init__(self, session: Session, library: Path | Module) -> None:
+    def __init__(self, session: RpcSession, library: Path | Module) -> None:
         self._session = session
         module = session.load(library) if isinstance(library, Path) else library
         self._machine: Module = module.function("vm_load_executable")()

@@ -12,7 +12,7 @@ from farm.records import Trial
 from farm.tuning.logbook import TaskNotes
 from farm.tuning.trials import Trials
 
-DEVICE_CHAMPIONS = 4
+DEVICE_BESTS = 4
 
 
 def contenders(
@@ -22,21 +22,21 @@ def contenders(
 
     The best config may have had the slowest device, so each device's own best is invited.
     """
-    champions = [config for _, config in sorted(notes.device_bests.values(), key=lambda b: b[0])]
+    device_bests = [config for _, config in sorted(notes.device_bests.values(), key=lambda b: b[0])]
     fastest = sorted(notes.verified, key=notes.verified.__getitem__)[:1]
-    invited = [*nominated, *list(dict.fromkeys(champions))[:DEVICE_CHAMPIONS], *fastest]
+    invited = [*nominated, *list(dict.fromkeys(device_bests))[:DEVICE_BESTS], *fastest]
     invited += [notes.winner] if notes.winner else []
-    field = [c for c in dict.fromkeys(invited) if c not in notes.failed and fits(c)]
-    return [] if notes.met.issuperset(field) else field
+    finalists = [c for c in dict.fromkeys(invited) if c not in notes.failed and fits(c)]
+    return [] if notes.met.issuperset(finalists) else finalists
 
 
 def hold(
-    trials: Trials, fields: Mapping[str, Sequence[Config]], at_once: int, deadline: float | None
+    trials: Trials, finalists: Mapping[str, Sequence[Config]], at_once: int, deadline: float | None
 ) -> list[Trial]:
     """Holds the finals in the order given, as far as the time allows."""
     under_way: set[Future[list[Trial]]] = set()
     held: list[Trial] = []
-    for task_id, configs in fields.items():
+    for task_id, configs in finalists.items():
         if len(under_way) >= at_once:
             done, under_way = concurrent.futures.wait(under_way, return_when="FIRST_COMPLETED")
             held += [trial for finals in done for trial in finals.result()]

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from farm.builds.fingerprints import KernelFingerprints
-from farm.host import limits
 from farm.kernels.config import Config
+from farm.measure import sampling
 from farm.records import Outcome, Trial
 from farm.store.database import Store
 
@@ -34,7 +34,7 @@ class TaskNotes:
             return
         self.failed.discard(config)
         on_device = self.latest.setdefault(trial.device, {})
-        disturbed = limits.is_disturbed(trial.seconds, on_device.get(config))
+        disturbed = sampling.is_disturbed(trial.seconds, on_device.get(config))
         on_device[config] = trial.seconds
         if not trial.final:
             known = self.device_bests.get(trial.device)

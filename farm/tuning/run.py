@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from farm.builds import reference
-from farm.builds.builder import Builder, Built
+from farm.builds.builder import Built, LibraryBuilder
 from farm.builds.fingerprints import KernelFingerprints
 from farm.builds.worker import WorkFailed
 from farm.compiler import install, machines
@@ -21,18 +21,18 @@ from farm.host.background import Stopped, spawn
 from farm.kernels import space
 from farm.kernels.config import Config
 from farm.measure import leases
-from farm.measure.crew import Crew, Order
-from farm.measure.roster import Roster
+from farm.measure.device_pool import DevicePool, LeaseRequest
+from farm.measure.monitor import DeviceMonitor
 from farm.models.model import Model
 from farm.records import Run, RunStatus, Scope, Selection, Trial
 from farm.search.planner import Planner
 from farm.store.database import Store
 from farm.target import DeviceClass
-from farm.tuning import closing, finals, searching
-from farm.tuning.closing import Closing, Configs
+from farm.tuning import finals, searching, selecting
 from farm.tuning.logbook import Logbook
 from farm.tuning.progress import Phase, Progress, TuneResult, bottleneck_note
 from farm.tuning.searching import Budget, Search
+from farm.tuning.selecting import Configs, SelectionStage
 from farm.tuning.trials import Trials
 from farm.version import __version__
 
@@ -43,7 +43,7 @@ MENTION_WAIT_AFTER = 3.0
 
 
 @dataclass(frozen=True)
-class Assignment:
+class RunSpec:
     """What the runs of one `farm tune` share. `settings` is stored with each."""
 
     model: Model
@@ -60,42 +60,44 @@ class ClassRun:
 
     def __init__(
         self,
-        assignment: Assignment,
+        spec: RunSpec,
         key: str,
         device_class: DeviceClass,
-        builder: Builder,
+        builder: LibraryBuilder,
         store: Store,
     ) -> None:
-        self._assignment, self._class = assignment, device_class
+        self._spec, self._class = spec, device_class
         self._builder, self._store = builder, store
-        self._kernels = assignment.program.kernels
+        self._kernels = spec.program.kernels
         self._machine = machines.machine_for(device_class.target, builder.threads)
         scope = Scope(device_class.id, builder.threads, install.check_install())
-        self.run = Run(assignment.model.identity, key, scope, __version__, assignment.settings)
+        self.run = Run(spec.model.identity, key, scope, __version__, spec.settings)
         self._fingerprints = KernelFingerprints(store, scope, builder.target, self._kernels)
         self._logbook = Logbook(store, self._kernels, (), self._fingerprints)
         self._phase = Phase.PREPARING
-        self._crew: Crew | None = None
+        self._device_pool: DevicePool | None = None
         self._search: Search | None = None
         self._trials: Trials | None = None
-        self._closing: Closing | None = None
-        self._closing_ends: float | None = None
+        self._selection: SelectionStage | None = None
+        self._finishes_at: float | None = None
         self._ending = threading.Lock()
 
-    def execute(self, farm: Farm, roster: Roster) -> TuneResult:
+    def execute(self, farm: Farm, monitor: DeviceMonitor) -> TuneResult:
         try:
             self._store.save_class(self._class, self.run.key)
             self._store.save_model(
                 self.run.model, [(k.task, k.count) for k in self._kernels.values()]
             )
             self._store.start_run(self.run)
-            control = self._builder.reference()
+            peak_kernel = self._builder.peak_kernel()
             scope = self.run.scope
-            order = Order(
-                self.run.key, scope.device_class, scope.threads, self._assignment.priority
+            request = LeaseRequest(
+                self.run.key, scope.device_class, scope.threads, self._spec.priority
             )
-            self._crew = Crew(farm, roster, order, control, self._builder.patience)
-            result = self._tune(self._crew, control)
+            self._device_pool = DevicePool(
+                farm, monitor, request, peak_kernel, self._builder.timeouts
+            )
+            result = self._tune(self._device_pool, peak_kernel)
             self._end(RunStatus.DONE)
         except Stopped:
             result = self._result(RunStatus.INTERRUPTED)
@@ -112,7 +114,7 @@ class ClassRun:
 
     def progress(self) -> Progress:
         estimate = self._search.estimated_seconds if self._search else None
-        waiting = self._crew is not None and self._crew.unserved > MENTION_WAIT_AFTER
+        waiting = self._device_pool is not None and self._device_pool.unserved > MENTION_WAIT_AFTER
         return Progress(
             self.run.model.name,
             Phase.WAITING if waiting and self._phase is not Phase.FINISHED else self._phase,
@@ -127,63 +129,65 @@ class ClassRun:
             self._notices(),
         )
 
-    def _tune(self, crew: Crew, control: Built) -> TuneResult:
-        job, store, run = self._assignment, self._store, self.run
-        self._closing = end = Closing(
-            job.model, job.program, self._builder, crew, control, store, run
+    def _tune(self, device_pool: DevicePool, peak_kernel: Built) -> TuneResult:
+        spec, store, run = self._spec, self._store, self.run
+        self._selection = selection = SelectionStage(
+            spec.model, spec.program, self._builder, device_pool, peak_kernel, store, run
         )
-        incumbent = store.best_selection(run.model, run.scope)
-        planner = self._plan(self._measure_peak(crew, control))
-        self._trials = trials = Trials(run, self._kernels, self._builder, crew, self._logbook)
-        entrants = {closing.INCUMBENT: self._completed(incumbent)} if incumbent else {}
+        previous = store.best_selection(run.model, run.scope)
+        planner = self._make_planner(self._measure_peak(device_pool, peak_kernel))
+        self._trials = trials = Trials(
+            run, self._kernels, self._builder, device_pool, self._logbook
+        )
+        variants = {selecting.PREVIOUS: self._completed(previous)} if previous else {}
         imported = store.imported_selection(run.model, run.scope)
-        only_retime = job.budget.trials == 0 and incumbent is not None
+        only_retime = spec.budget.trials == 0 and previous is not None
         if (
             imported
             and not only_retime
-            and imported.created > (incumbent.created if incumbent else 0)
+            and imported.created > (previous.created if previous else 0)
         ):
-            entrants[closing.IMPORTED] = self._completed(imported)
+            variants[selecting.IMPORTED] = self._completed(imported)
 
         # The libraries that are known already are built while the search starts.
-        for configs in (self._completed(None), *entrants.values()):
-            spawn(end.build, configs)
+        for configs in (self._completed(None), *variants.values()):
+            spawn(selection.build, configs)
         self._phase = Phase.SEARCHING
         self._search = Search(
             planner,
             trials,
-            crew,
+            device_pool,
             self._builder.pool,
             self._logbook,
-            job.budget,
+            spec.budget,
             lambda: self._finals_seconds() + self._model_seconds(),
             self._builder.stop,
         )
         self._search.run()
         searching.require_a_timing(self._logbook)
 
-        self._closing_ends = time.monotonic() + self._finals_seconds() + self._model_seconds()
+        self._finishes_at = time.monotonic() + self._finals_seconds() + self._model_seconds()
         if not only_retime:
             self._phase = Phase.FINALS
-            self._hold_finals(planner, trials, crew, list(entrants.values()))
+            self._hold_finals(planner, trials, device_pool, list(variants.values()))
             searching.require_a_timing(self._logbook)
         else:
-            self._retime_outdated(trials, crew, entrants[closing.INCUMBENT])
-        self._phase, self._closing_ends = Phase.BUILDING, time.monotonic() + self._model_seconds()
-        if incumbent:
-            end.enter(closing.INCUMBENT, entrants.pop(closing.INCUMBENT))
-        end.enter(closing.DEFAULT, self._completed(None))
-        for name, configs in entrants.items():
-            end.enter(name, configs)
+            self._retime_outdated(trials, device_pool, variants[selecting.PREVIOUS])
+        self._phase, self._finishes_at = Phase.BUILDING, time.monotonic() + self._model_seconds()
+        if previous:
+            selection.add_variant(selecting.PREVIOUS, variants.pop(selecting.PREVIOUS))
+        selection.add_variant(selecting.DEFAULT, self._completed(None))
+        for name, configs in variants.items():
+            selection.add_variant(name, configs)
         if not only_retime:
-            end.enter(closing.NEW, self._winners())
+            selection.add_variant(selecting.NEW, self._winners())
         self._phase = Phase.CHECKING
         try:
-            timing, error = end.record(end.compare(), incumbent, keep=only_retime)
-        except closing.ModelWrong as wrong:
+            timing, error = selection.record(selection.compare(), previous, keep=only_retime)
+        except selecting.ModelWrong as wrong:
             # A build may choose a mixture of configs that wasn't among the entrants.
             stored = store.best_configs(run.model, run.scope, self._kernels).configs
-            end.block({task: c for task, c in stored.items() if self._fits(task)(c)}, wrong)
+            selection.block({task: c for task, c in stored.items() if self._fits(task)(c)}, wrong)
             raise
         return replace(
             self._result(RunStatus.DONE),
@@ -192,14 +196,16 @@ class ClassRun:
             max_error=error,
         )
 
-    def _measure_peak(self, crew: Crew, control: Built) -> float:
-        timeout = 2 * self._builder.patience.answer
-        samples = crew.run(lambda stand: stand.load(control).time(1, 9, timeout), timeout)
+    def _measure_peak(self, device_pool: DevicePool, peak_kernel: Built) -> float:
+        timeout = 2 * self._builder.timeouts.answer
+        samples = device_pool.run(
+            lambda runner: runner.load(peak_kernel).time(1, 9, timeout), timeout
+        )
         peak = reference.flops(self._machine) / max(min(samples), 1e-9)
         self._store.save_peak(self.run.scope, peak)
         return peak
 
-    def _plan(self, peak: float) -> Planner:
+    def _make_planner(self, peak: float) -> Planner:
         store, scope = self._store, self.run.scope
         with cores.working(self._builder.stop):
             history = store.trials(scope, self._kernels)
@@ -211,13 +217,13 @@ class ClassRun:
                 for task, device_class, trial in store.experience(scope, EXPERIENCE)
             ]
             tasks = [(kernel.task, kernel.count) for kernel in self._kernels.values()]
-            return Planner(tasks, self._machine, history, experience, self._assignment.seed, peak)
+            return Planner(tasks, self._machine, history, experience, self._spec.seed, peak)
 
     def _learn_fingerprints(self, history: list[Trial]) -> None:
         """After a change to farm, compiles the configs whose records may be of other code."""
         now = time.monotonic()
         # Those that are left count as other code, which only costs their finals.
-        until = now + ((self._assignment.budget.deadline or math.inf) - now) / 4
+        until = now + ((self._spec.budget.deadline or math.inf) - now) / 4
         doubts = queue.SimpleQueue[tuple[str, Config]]()
         for task_id, config in self._fingerprints.in_doubt(history):
             if self._fits(task_id)(config):
@@ -234,35 +240,39 @@ class ClassRun:
         for learner in [spawn(learn) for _ in range(self._builder.pool.width)]:
             learner.result()
 
-    def _retime_outdated(self, trials: Trials, crew: Crew, configs: Configs) -> None:
+    def _retime_outdated(self, trials: Trials, device_pool: DevicePool, configs: Configs) -> None:
         logbook = self._logbook
-        fields = {
+        finalists = {
             task_id: [config]
             for task_id, config in configs.items()
             if config in logbook.outdated[task_id].verified
             and config not in logbook.tasks[task_id].verified
         }
-        self._hold(trials, crew, fields)
+        self._hold(trials, device_pool, finalists)
 
     def _hold_finals(
-        self, planner: Planner, trials: Trials, crew: Crew, selections: list[Configs]
+        self, planner: Planner, trials: Trials, device_pool: DevicePool, selections: list[Configs]
     ) -> None:
         def weight(task_id: str) -> float:
             return self._kernels[task_id].count * (planner.best_seconds(task_id) or 0)
 
-        fields = {}
+        finalists = {}
         for task_id in sorted(self._kernels, key=weight, reverse=True):
             nominated = planner.finalists(task_id) + [configs[task_id] for configs in selections]
             nominated += filter(None, [self._logbook.outdated[task_id].winner])
             notes = self._logbook.tasks[task_id]
             if field := finals.contenders(notes, nominated, self._fits(task_id)):
-                fields[task_id] = field
-        self._hold(trials, crew, fields)
+                finalists[task_id] = field
+        self._hold(trials, device_pool, finalists)
 
-    def _hold(self, trials: Trials, crew: Crew, fields: Mapping[str, list[Config]]) -> None:
-        deadline = self._assignment.budget.deadline
-        at_once = searching.pipeline_depth(crew.size, self._builder.pool.width, crew.takes_turns)
-        finals.hold(trials, fields, at_once, deadline and deadline - self._model_seconds())
+    def _hold(
+        self, trials: Trials, device_pool: DevicePool, finalists: Mapping[str, list[Config]]
+    ) -> None:
+        deadline = self._spec.budget.deadline
+        at_once = searching.pipeline_depth(
+            device_pool.size, self._builder.pool.width, device_pool.takes_turns
+        )
+        finals.hold(trials, finalists, at_once, deadline and deadline - self._model_seconds())
 
     def _fits(self, task_id: str) -> Callable[[Config], bool]:
         return lambda config: space.fits(self._kernels[task_id].task, config, self._machine)
@@ -292,39 +302,39 @@ class ClassRun:
         return configs
 
     def _finals_seconds(self) -> float:
-        devices = max(self._crew.size, 1) if self._crew else 1
+        devices = max(self._device_pool.size, 1) if self._device_pool else 1
         return DRAIN_SECONDS + FINALS_SECONDS * len(self._kernels) / devices
 
     def _model_seconds(self) -> float:
         estimate = self._search.estimated_seconds if self._search else None
-        return self._closing.expected_seconds(3, estimate or 0.0) if self._closing else 0.0
+        return self._selection.expected_seconds(3, estimate or 0.0) if self._selection else 0.0
 
     def _seconds_left(self) -> float | None:
         if self._phase is Phase.FINISHED:
             return 0.0
-        if self._closing_ends is not None:
-            return max(self._closing_ends - time.monotonic(), 0.0)
+        if self._finishes_at is not None:
+            return max(self._finishes_at - time.monotonic(), 0.0)
         searching_for = self._search.seconds_left if self._search else None
         if searching_for is None:
             return None
         return searching_for + self._finals_seconds() + self._model_seconds()
 
     def _note(self, waiting: bool) -> str | None:
-        crew = self._crew
-        if crew is None or self._phase is Phase.FINISHED:
+        device_pool = self._device_pool
+        if device_pool is None or self._phase is Phase.FINISHED:
             return None
         if waiting:
-            states = "; ".join(map(leases.state_text, crew.devices))
-            return f"giving up after {crew.wait_allowed:.0f} s without one ({states})"
+            states = "; ".join(map(leases.state_text, device_pool.devices))
+            return f"giving up after {device_pool.wait_allowed:.0f} s without one ({states})"
         if self._phase is not Phase.SEARCHING or not self._trials or not self._logbook.trials:
             return None
         pace = self._trials.pace
-        return bottleneck_note(pace.build, pace.device, self._builder.pool.width, crew.size)
+        return bottleneck_note(pace.build, pace.device, self._builder.pool.width, device_pool.size)
 
     def _notices(self) -> tuple[str, ...]:
         return (
-            *self._assignment.model.notices,
-            *(self._closing.notices if self._closing else ()),
+            *self._spec.model.notices,
+            *(self._selection.notices if self._selection else ()),
             *self._store.notices,
         )
 
@@ -345,8 +355,8 @@ class ClassRun:
         )
 
     def _end(self, status: RunStatus, error: str | None = None) -> None:
-        if self._crew:
-            self._crew.close()
+        if self._device_pool:
+            self._device_pool.close()
         with self._ending:
             if self._phase is not Phase.FINISHED:
                 self._phase = Phase.FINISHED

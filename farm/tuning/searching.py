@@ -13,7 +13,7 @@ from farm.builds.pool import Pool
 from farm.errors import FarmError
 from farm.host import cores
 from farm.host.background import Stopped, spawn
-from farm.measure.crew import Crew
+from farm.measure.device_pool import DevicePool
 from farm.records import Trial
 from farm.search.planner import Planner, Proposal
 from farm.tuning.logbook import Logbook
@@ -52,16 +52,21 @@ class Search:
         self,
         planner: Planner,
         trials: Trials,
-        crew: Crew,
+        device_pool: DevicePool,
         pool: Pool,
         logbook: Logbook,
         budget: Budget,
-        closing_seconds: Callable[[], float],
+        reserved_seconds: Callable[[], float],
         stop: threading.Event,
     ) -> None:
-        self._planner, self._trials, self._crew, self._pool = planner, trials, crew, pool
+        self._planner, self._trials, self._device_pool, self._pool = (
+            planner,
+            trials,
+            device_pool,
+            pool,
+        )
         self._logbook, self._budget, self._stop = logbook, budget, stop
-        self._closing_seconds = closing_seconds
+        self._reserved_seconds = reserved_seconds
         self._started = time.monotonic()
         # A finished trial, or None for a finished build.
         self._events: queue.SimpleQueue[tuple[Proposal, Future[Trial]] | None] = queue.SimpleQueue()
@@ -74,7 +79,7 @@ class Search:
     def run(self) -> None:
         arrived: list[tuple[Proposal, Trial]] = []
         while True:
-            with cores.working(self._stop), self._crew.preparing():
+            with cores.working(self._stop), self._device_pool.preparing():
                 arrived += self._collect(0)
                 for proposal, trial in arrived:
                     self._planner.observe(proposal, trial)
@@ -104,11 +109,11 @@ class Search:
             return math.inf
         # However tight the time is, some of it goes to the search.
         available = self._budget.deadline - self._started
-        return self._budget.deadline - min(self._closing_seconds(), available * 2 / 3)
+        return self._budget.deadline - min(self._reserved_seconds(), available * 2 / 3)
 
     def _issue(self) -> None:
-        builders, takes_turns = self._pool.width, self._crew.takes_turns
-        depth = pipeline_depth(self._crew.size, builders, takes_turns)
+        builders, takes_turns = self._pool.width, self._device_pool.takes_turns
+        depth = pipeline_depth(self._device_pool.size, builders, takes_turns)
         while self._under_way < depth and (takes_turns or self._building < 2 * builders):
             proposal = self._next()
             if proposal is None:
@@ -150,7 +155,7 @@ class Search:
     def _note_heat(self, arrived: list[tuple[Proposal, Trial]]) -> None:
         """Queues again what a device timed just before it was found to be throttling."""
         self._recent += [(proposal, trial) for proposal, trial in arrived if trial.seconds]
-        for device in self._crew.devices:
+        for device in self._device_pool.devices:
             hot_at = device.throttled_at
             if hot_at is None or hot_at == self._heat_seen.get(device.name):
                 continue

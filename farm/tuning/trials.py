@@ -7,20 +7,21 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from farm.builds.builder import Builder, Built
+from farm.builds.builder import Built, LibraryBuilder
 from farm.builds.worker import WorkFailed
 from farm.compiler.program import Kernel
 from farm.devices.status import DeviceStatus
-from farm.host import limits
+from farm.host.timeouts import work_of
 from farm.kernels.config import Config
-from farm.measure.crew import Crew
-from farm.measure.stand import Fault, LoadedKernel, Stand
+from farm.measure import sampling
+from farm.measure.device_pool import DevicePool
+from farm.measure.runner import DeviceRunner, Fault, LoadedKernel
 from farm.records import Outcome, Run, Trial
 from farm.search.planner import Proposal
 from farm.tuning.logbook import Logbook
 
 # Seconds that one sample lasts, and that all samples of one config may last.
-GLANCE, SAMPLE, SEARCH_TIMING, FINAL_TIMING = 0.0005, 0.002, 0.5, 1.0
+QUICK_SAMPLE, SAMPLE, SEARCH_TIMING, FINAL_TIMING = 0.0005, 0.002, 0.5, 1.0
 SEARCH_SAMPLES, FINAL_ROUNDS = 5, 11
 # Seconds before each retake of a disturbed final, in which the disturbance may end.
 RETAKE_PAUSES = (0.5, 2.0)
@@ -49,21 +50,21 @@ class Trials:
         self,
         run: Run,
         kernels: Mapping[str, Kernel],
-        builder: Builder,
-        crew: Crew,
+        builder: LibraryBuilder,
+        device_pool: DevicePool,
         logbook: Logbook,
     ) -> None:
         self._run, self._kernels = run, kernels
-        self._builder, self._crew, self._logbook = builder, crew, logbook
+        self._builder, self._device_pool, self._logbook = builder, device_pool, logbook
         self._kept: collections.OrderedDict[tuple[str, Config], Built] = collections.OrderedDict()
         self._kept_lock = threading.Lock()
-        self._work = {task_id: limits.work_of(kernel.task) for task_id, kernel in kernels.items()}
+        self._work = {task_id: work_of(kernel.task) for task_id, kernel in kernels.items()}
         self.pace = Pace()
 
     def attempt(self, proposal: Proposal, on_built: Callable[[], None]) -> Trial:
         task_id, config = proposal.task_id, proposal.config or UNSAMPLED
         try:
-            with self._crew.preparing():
+            with self._device_pool.preparing():
                 if proposal.config is None:
                     config = self._builder.sample(self._kernels[task_id], proposal.seed)
                 built = self._build(task_id, config)
@@ -72,8 +73,8 @@ class Trials:
         finally:
             on_built()
         try:
-            trial = self._crew.run(
-                lambda stand: self._measure(stand, task_id, config, built),
+            trial = self._device_pool.run(
+                lambda runner: self._measure(runner, task_id, config, built),
                 self._limit(task_id, 2 * SEARCH_SAMPLES),
             )
         except Fault as fault:
@@ -90,7 +91,7 @@ class Trials:
         A disturbed final is held again while there is time, and the least disturbed one is kept.
         """
         failures, builds = [], {}
-        with self._crew.preparing():
+        with self._device_pool.preparing():
             for config in configs:
                 try:
                     builds[config] = self._build(task_id, config)
@@ -102,7 +103,7 @@ class Trials:
             failures += [self._record_final(trial) for trial in trials if not trial.seconds]
             attempts.append(timed := [trial for trial in trials if trial.seconds])
             builds = {trial.config: builds[trial.config] for trial in timed}
-            if self._slowdown(timed) <= limits.DISTURBED_FACTOR:
+            if self._slowdown(timed) <= sampling.DISTURBED_FACTOR:
                 break
             if time.monotonic() + pause >= deadline or self._builder.stop.wait(pause):
                 break
@@ -114,7 +115,9 @@ class Trials:
         while left:
             try:
                 limit = len(left) * self._limit(task_id, 2 * FINAL_ROUNDS)
-                trials += self._crew.run(lambda stand: self._race(stand, task_id, left), limit)
+                trials += self._device_pool.run(
+                    lambda runner: self._time_finalists(runner, task_id, left), limit
+                )
                 break
             except Fault as fault:
                 assert isinstance(fault.subject, Config)
@@ -134,31 +137,36 @@ class Trials:
     def _record_final(self, trial: Trial) -> Trial:
         return self._logbook.record(replace(trial, final=True))
 
-    def _measure(self, stand: Stand, task_id: str, config: Config, built: Built) -> Trial:
+    def _measure(self, runner: DeviceRunner, task_id: str, config: Config, built: Built) -> Trial:
         start, notes = time.monotonic(), self._logbook.tasks[task_id]
-        fastest, _ = notes.device_bests.get(stand.device.name, (None, None))
-        kernel = self._load(stand, task_id, config, built)
-        glance = self._glance(kernel, task_id)
-        seconds = limits.typical(glance)
-        if not limits.is_clear_loser(seconds, fastest) and 2 * seconds < SEARCH_TIMING:
+        fastest, _ = notes.device_bests.get(runner.device.name, (None, None))
+        kernel = self._load(runner, task_id, config, built)
+        quick = self._quick_samples(kernel, task_id)
+        seconds = sampling.typical(quick)
+        if not sampling.is_clear_loser(seconds, fastest) and 2 * seconds < SEARCH_TIMING:
             # The glances at a long kernel are samples already.
-            samples = glance if seconds >= SAMPLE else []
-            repeat = limits.rounds_to_fill(SEARCH_TIMING, seconds, 1, SEARCH_SAMPLES - len(samples))
-            seconds = limits.typical(samples + self._sample(kernel, seconds, repeat))
-        trial = self._trial(task_id, config, Outcome.OK, seconds, stand.device)
-        if limits.is_clear_leader(seconds, notes.best_seconds):
+            samples = quick if seconds >= SAMPLE else []
+            repeat = sampling.rounds_to_fill(
+                SEARCH_TIMING, seconds, 1, SEARCH_SAMPLES - len(samples)
+            )
+            seconds = sampling.typical(samples + self._sample(kernel, seconds, repeat))
+        trial = self._trial(task_id, config, Outcome.OK, seconds, runner.device)
+        if sampling.is_clear_leader(seconds, notes.best_seconds):
             trial = self._checked(kernel, trial)
         self.pace.note(built.build_seconds, time.monotonic() - start)
         return trial
 
-    def _race(self, stand: Stand, task_id: str, builds: Mapping[Config, Built]) -> list[Trial]:
-        kernels = {config: self._load(stand, task_id, config, builds[config]) for config in builds}
+    def _time_finalists(
+        self, runner: DeviceRunner, task_id: str, builds: Mapping[Config, Built]
+    ) -> list[Trial]:
+        kernels = {config: self._load(runner, task_id, config, builds[config]) for config in builds}
         guesses = {
-            c: limits.typical(self._glance(kernel, task_id)) for c, kernel in kernels.items()
+            c: sampling.typical(self._quick_samples(kernel, task_id))
+            for c, kernel in kernels.items()
         }
         samples: dict[Config, list[float]] = {config: [] for config in kernels}
         for _ in range(
-            limits.rounds_to_fill(FINAL_TIMING, 2 * max(guesses.values()), 1, FINAL_ROUNDS)
+            sampling.rounds_to_fill(FINAL_TIMING, 2 * max(guesses.values()), 1, FINAL_ROUNDS)
         ):
             for config, kernel in kernels.items():
                 samples[config] += self._sample(kernel, guesses[config], 1)
@@ -166,46 +174,48 @@ class Trials:
             self._checked(
                 kernel,
                 self._trial(
-                    task_id, config, Outcome.OK, limits.typical(samples[config]), stand.device
+                    task_id, config, Outcome.OK, sampling.typical(samples[config]), runner.device
                 ),
             )
             for config, kernel in kernels.items()
         ]
 
-    def _load(self, stand: Stand, task_id: str, config: Config, built: Built) -> LoadedKernel:
+    def _load(
+        self, runner: DeviceRunner, task_id: str, config: Config, built: Built
+    ) -> LoadedKernel:
         kernel = self._kernels[task_id]
         # An operator without a template may take divisors or indices, which must make sense.
         inputs = self._builder.case(kernel, config) if kernel.source else None
-        return stand.load(built, config, inputs)
+        return runner.load(built, config, inputs)
 
-    def _glance(self, kernel: LoadedKernel, task_id: str) -> list[float]:
+    def _quick_samples(self, kernel: LoadedKernel, task_id: str) -> list[float]:
         best = self._logbook.tasks[task_id].best_seconds
-        number = limits.calls_to_fill(GLANCE, best)
+        number = sampling.calls_to_fill(QUICK_SAMPLE, best)
         repeat = 2 if best and 2 * best < SEARCH_TIMING else 1
         timeout = self._timeout(task_id, 1 + number * repeat)
         return kernel.time(number, repeat, timeout)
 
     def _sample(self, kernel: LoadedKernel, seconds: float, repeat: int) -> list[float]:
-        number = limits.calls_to_fill(SAMPLE, seconds)
-        timeout = self._builder.patience.for_kernel(1 + number * repeat, seconds, 0)
+        number = sampling.calls_to_fill(SAMPLE, seconds)
+        timeout = self._builder.timeouts.for_kernel(1 + number * repeat, seconds, 0)
         return kernel.time(number, repeat, timeout)
 
     def _checked(self, kernel: LoadedKernel, trial: Trial) -> Trial:
         if trial.config not in self._logbook.tasks[trial.task_id].verified:
             case = self._builder.case(self._kernels[trial.task_id], trial.config)
-            timeout = self._builder.patience.for_kernel(1, trial.seconds, 0)
+            timeout = self._builder.timeouts.for_kernel(1, trial.seconds, 0)
             if problem := kernel.check(case, timeout).problem:
-                kernel.stand.spoilt = True
+                kernel.runner.needs_new_session = True
                 text = f"wrong output: the kernel {problem}"
                 return replace(trial, outcome=Outcome.WRONG, seconds=None, checked=True, error=text)
         return replace(trial, checked=True)
 
     def _timeout(self, task_id: str, calls: int) -> float:
         best = self._logbook.tasks[task_id].best_seconds
-        return self._builder.patience.for_kernel(calls, best, self._work[task_id])
+        return self._builder.timeouts.for_kernel(calls, best, self._work[task_id])
 
     def _limit(self, task_id: str, calls: int) -> float:
-        return self._builder.patience.answer + self._timeout(task_id, calls)
+        return self._builder.timeouts.answer + self._timeout(task_id, calls)
 
     def _build(self, task_id: str, config: Config) -> Built:
         built = self._kept.get((task_id, config))

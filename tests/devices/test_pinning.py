@@ -52,7 +52,7 @@ def serve(tmp_path, monkeypatch):
         connection.connect("socket")
         connection.sendall(struct.pack(f"<{2 + len(cpus)}I", len(cpus), len(cpus), *cpus))
         assert connection.recv(1) == b"\1"
-        module = stack.enter_context(rpc.Session(connection, timeout=60)).load(library)
+        module = stack.enter_context(rpc.RpcSession(connection, timeout=60)).load(library)
         return module, [thread.id for thread in server.children()[0].threads()]
 
     monkeypatch.setattr(Channel, "greet", greet)

@@ -14,7 +14,7 @@ import pytest
 from farm import paths
 from farm.api.results import results
 from farm.nightly import jobs
-from farm.nightly.process import Order, run_order
+from farm.nightly.process import JobSpec, run_job
 from farm.settings import load_settings
 from tests.support import farms, networks
 from tests.support.tools import require
@@ -112,8 +112,8 @@ def test_a_job_that_outlasts_the_night_is_stopped():
     networks.small_cnn("net.onnx")
     settings = farms.write_settings(ONE, nightly=[job("net", "a", time="1h")])
     (planned,) = jobs.plan_jobs(load_settings(settings))
-    order = Order(planned, 3600, settings, None)
-    (result,) = run_order(order, Path("log"), time.time() + 0.5, threading.Event())
+    spec = JobSpec(planned, 3600, settings, None)
+    (result,) = run_job(spec, Path("log"), time.time() + 0.5, threading.Event())
     assert (result.status, result.log) == ("failed", "log")
     assert "The night ended" in result.error
     farms.assert_nothing_left()

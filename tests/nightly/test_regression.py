@@ -86,7 +86,7 @@ def test_each_device_of_a_class_is_held_to_its_own_nights():
         ({"tvm_version": "0.28"}, ("TVM (0.27 to 0.28)",)),
         ({"farm_version": "0.2"}, ("farm (0.1 to 0.2)",)),
         ({"software": "6.6"}, ("the device's software (6.1 to 6.6)",)),
-        ({"reference_ms": 2.4}, ("the device itself (its reference kernel is 20% slower)",)),
+        ({"reference_ms": 2.4}, ("the device itself (its peak kernel is 20% slower)",)),
     ],
 )
 def test_what_changed_is_named(fields, named):

@@ -119,4 +119,4 @@ def test_a_closed_connection_is_a_lost_session():
     ours, theirs = socket.socketpair()
     threading.Timer(0.1, theirs.close).start()
     with pytest.raises(rpc.SessionLost, match="connection was lost"):
-        rpc.Session(ours, timeout=60)
+        rpc.RpcSession(ours, timeout=60)

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from farm.rpc.tracker import Code, TrackerConnection, request_device, waiting
+from farm.rpc.tracker import TrackerCode, TrackerConnection, request_device, waiting
 from farm.rpc.tracker_queue import Listing, Request, Selector, in_turn, parse_selector
 from farm.rpc.tracker_server import Presence, Tracker
 from tests.support.farms import wait_for
@@ -35,7 +35,7 @@ class Bench:
 
     def offer(self, port):
         connection = self.connections.enter_context(TrackerConnection(self.address))
-        connection.call(Code.PUT, "k", [port, f"k:{port}"], None)
+        connection.call(TrackerCode.PUT, "k", [port, f"k:{port}"], None)
         return connection
 
     def request(self, timeout=60, **wishes):
@@ -81,12 +81,12 @@ def test_an_unlisted_server_goes_only_to_stock_clients(bench):
     bench.offer(3)
     assert bench.request(0.1) is None
     with TrackerConnection(bench.address) as stock:
-        assert stock.call(Code.REQUEST, "k", "", 1) == [0, ["127.0.0.1", 3, "k:3"]]
+        assert stock.call(TrackerCode.REQUEST, "k", "", 1) == [0, ["127.0.0.1", 3, "k:3"]]
 
 
 def test_a_server_on_every_interface_is_granted_at_the_address_the_client_used(bench):
     with TrackerConnection(bench.address) as server:
-        server.call(Code.PUT, "k", [1, "k:1"], "0.0.0.0")
+        server.call(TrackerCode.PUT, "k", [1, "k:1"], "0.0.0.0")
         assert request_device(bench.address, "k", timeout=60).host == "127.0.0.1"
 
 

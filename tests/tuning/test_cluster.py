@@ -11,7 +11,7 @@ import pytest
 
 from farm.api.tuning import tune
 from farm.builds import cluster
-from farm.builds.builder import Builder
+from farm.builds.builder import LibraryBuilder
 from farm.builds.cluster import ClusterPool
 from farm.builds.pool import LocalPool
 from farm.builds.worker import WorkFailed
@@ -64,7 +64,7 @@ def test_a_run_compiles_on_the_cluster_and_outlives_a_worker(model, monkeypatch)
         started(WORKER, address) as (doomed, _),
         started(WORKER, address),
     ):
-        pending = before_call(monkeypatch, Builder, "link", {4: doomed.kill})
+        pending = before_call(monkeypatch, LibraryBuilder, "link", {4: doomed.kill})
         built_here, call = [], LocalPool.call
 
         def noting(pool, function, *arguments, **options):

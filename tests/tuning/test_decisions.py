@@ -7,10 +7,10 @@ import time
 import pytest
 
 from farm.builds import libraries
-from farm.host import limits
+from farm.host.timeouts import Timeouts
 from farm.kernels.config import Config
-from farm.measure import verdict
-from farm.measure.verdict import Showing
+from farm.measure import comparison, sampling
+from farm.measure.comparison import LibraryResult
 from farm.records import Outcome, Scope, Trial
 from farm.tuning import finals
 from farm.tuning.logbook import TaskNotes
@@ -70,33 +70,33 @@ def test_finals_are_not_repeated_without_a_newcomer():
 @pytest.mark.parametrize(
     ("new", "expected"),
     [
-        (Showing(0, (9, 9, 30)), "new"),
-        (Showing(0, (10, 10, 10)), "old"),
-        (Showing(0, (9.99, 9.99, 9.99)), "old"),
-        (Showing(0, (1, 11, 11)), "old"),
-        (Showing(2e-4, (1, 1, 1), "is off"), "old"),
-        (Showing(math.nan, (1, 1, 1), "gives NaN"), "old"),
+        (LibraryResult(0, (9, 9, 30)), "new"),
+        (LibraryResult(0, (10, 10, 10)), "old"),
+        (LibraryResult(0, (9.99, 9.99, 9.99)), "old"),
+        (LibraryResult(0, (1, 11, 11)), "old"),
+        (LibraryResult(2e-4, (1, 1, 1), "is off"), "old"),
+        (LibraryResult(math.nan, (1, 1, 1), "gives NaN"), "old"),
     ],
 )
 def test_old_configs_stay_unless_the_new_are_right_and_faster(new, expected):
-    assert verdict.champion({"old": Showing(0, (10, 10, 10)), "new": new}) == expected
+    assert comparison.choose_winner({"old": LibraryResult(0, (10, 10, 10)), "new": new}) == expected
 
 
 def test_a_wrong_incumbent_yields_to_a_slower_selection():
-    wrong, slow = Showing(1.0, (1,), "is off"), Showing(0, (5,))
-    assert verdict.champion({"old": wrong, "new": slow}) == "new"
-    assert verdict.champion({"old": wrong}) is None
+    wrong, slow = LibraryResult(1.0, (1,), "is off"), LibraryResult(0, (5,))
+    assert comparison.choose_winner({"old": wrong, "new": slow}) == "new"
+    assert comparison.choose_winner({"old": wrong}) is None
 
 
 def test_time_limits_follow_the_tasks_own_timings():
-    patience = limits.Patience()
-    assert patience.for_kernel(3, 1e-4, 10**9) == pytest.approx(patience.answer, abs=0.1)
-    assert patience.for_kernel(3, 20.0, 10**9) > 10 * 3 * 20
-    assert patience.for_kernel(3, None, 10**9) > 3 * 100
+    timeouts = Timeouts()
+    assert timeouts.for_kernel(3, 1e-4, 10**9) == pytest.approx(timeouts.answer, abs=0.1)
+    assert timeouts.for_kernel(3, 20.0, 10**9) > 10 * 3 * 20
+    assert timeouts.for_kernel(3, None, 10**9) > 3 * 100
 
 
 def test_the_typical_timing_ignores_bursts_and_one_lucky_draw():
-    assert limits.typical([9.0, 0.5, 1.0, 7.0, 1.1]) == 1.0
+    assert sampling.typical([9.0, 0.5, 1.0, 7.0, 1.1]) == 1.0
 
 
 def test_compiling_is_called_the_bottleneck_only_when_it_is():

@@ -21,12 +21,12 @@ from farm import paths, waiting
 from farm.api import tuning as api
 from farm.api.benching import bench
 from farm.api.tuning import tune
-from farm.builds.builder import Builder
+from farm.builds.builder import LibraryBuilder
 from farm.coordinator import state
 from farm.errors import FarmError
-from farm.host.limits import Patience
-from farm.measure import roster
-from farm.measure.stand import LoadedKernel
+from farm.host.timeouts import Timeouts
+from farm.measure import monitor
+from farm.measure.runner import LoadedKernel
 from farm.rpc.channel import Channel
 from farm.rpc.vm import RemoteModel
 from farm.store.database import open_store
@@ -85,7 +85,7 @@ def assert_recovers(cli, model, known):
 def test_a_device_is_killed_and_later_frozen_in_the_middle_of_a_kernel(model, monkeypatch):
     faults = {5: lambda: send(SERVER), 14: lambda: send(SERVER, signal.SIGSTOP)}
     pending = before_call(monkeypatch, LoadedKernel, "time", faults)
-    monkeypatch.setattr(api, "Patience", functools.partial(Patience, answer=6))
+    monkeypatch.setattr(api, "Timeouts", functools.partial(Timeouts, answer=6))
     write_settings(HERE)
     assert_unharmed(tune(model, trials=14), model, 14)
     assert not pending
@@ -154,7 +154,7 @@ def test_a_frozen_coordinator_is_named_and_gets_the_plain_wait(model, monkeypatc
 
     def freeze():
         until(lambda: farm.devices()[0].state == "busy")
-        time.sleep(2 * roster.INTERVAL)  # So that the run has last seen its device busy.
+        time.sleep(2 * monitor.INTERVAL)  # So that the run has last seen its device busy.
         state.read().process().suspend()
 
     with running_farm(HERE) as farm:
@@ -174,7 +174,7 @@ def test_a_run_outlasts_a_coordinator_that_is_frozen_for_a_while(model, monkeypa
         threading.Timer(6, state.read().process().resume).start()
 
     pending = before_call(monkeypatch, LoadedKernel, "time", {6: freeze})
-    monkeypatch.setattr(api, "Patience", functools.partial(Patience, answer=4))
+    monkeypatch.setattr(api, "Timeouts", functools.partial(Timeouts, answer=4))
     write_settings(HERE)
     assert_unharmed(tune(model, trials=8), model, 8)
     assert not pending
@@ -204,7 +204,7 @@ def test_a_device_that_never_keeps_its_pin_gives_no_timing(model, tmp_path, monk
 
 
 def test_the_build_workers_are_killed(model, monkeypatch):
-    pending = before_call(monkeypatch, Builder, "link", {4: lambda: send(BUILD_WORKERS)})
+    pending = before_call(monkeypatch, LibraryBuilder, "link", {4: lambda: send(BUILD_WORKERS)})
     write_settings(HERE)
     assert_unharmed(tune(model, trials=10), model, 10)
     assert not pending

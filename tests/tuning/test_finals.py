@@ -5,8 +5,8 @@ import collections
 import pytest
 
 from farm.api.tuning import tune
-from farm.builds.builder import Builder
-from farm.measure.stand import LoadedKernel
+from farm.builds.builder import LibraryBuilder
+from farm.measure.runner import LoadedKernel
 from farm.store.database import open_store
 from farm.tuning import trials
 from tests.support import networks
@@ -27,7 +27,7 @@ def finals(monkeypatch):
     Gives counts: of the finals "held", and of the first so many that are "disturbed". In those
     the leader takes three times as long and the others twice.
     """
-    counts, ranks, racing, race = collections.Counter(), {}, [], trials.Trials._race
+    counts, ranks, racing, race = collections.Counter(), {}, [], trials.Trials._time_finalists
 
     def time(kernel, number, repeat, timeout):
         rank = ranks.setdefault(kernel.subject, len(ranks)) if kernel.subject else 0
@@ -43,7 +43,7 @@ def finals(monkeypatch):
             racing.clear()
 
     monkeypatch.setattr(LoadedKernel, "time", time)
-    monkeypatch.setattr(trials.Trials, "_race", counted)
+    monkeypatch.setattr(trials.Trials, "_time_finalists", counted)
     monkeypatch.setattr(trials, "RETAKE_PAUSES", (0, 0))
     return counts
 
@@ -69,8 +69,10 @@ def test_a_final_that_stayed_disturbed_is_held_again_by_the_next_run(product, fi
 
 def test_finals_are_repeated_only_for_records_of_other_code(product, finals, monkeypatch):
     tune(product, trials=8)
-    compiled, kernel = [], Builder.kernel
-    monkeypatch.setattr(Builder, "kernel", lambda *given: compiled.append(1) or kernel(*given))
+    compiled, kernel = [], LibraryBuilder.kernel
+    monkeypatch.setattr(
+        LibraryBuilder, "kernel", lambda *given: compiled.append(1) or kernel(*given)
+    )
     tune(product, trials=1)
     assert (finals["held"], len(compiled)) == (1, 1)
 

@@ -10,7 +10,7 @@ import pytest
 from benchmarks import searches
 from benchmarks.simulated import SimulatedBuilder, SimulatedDevice, entry
 from farm.host.background import spawn
-from farm.host.limits import Patience
+from farm.host.timeouts import Timeouts
 from farm.models.loading import load_model
 from farm.records import Outcome
 from farm.rpc import session, tracker
@@ -132,7 +132,7 @@ def test_another_user_gets_the_only_device_during_a_run(network):
 
     with running_farm(entry("sim")) as farm:
         join(farm, 1)
-        searches.search(farm, network, SimulatedBuilder, enough, patience=Patience(lease=2))
+        searches.search(farm, network, SimulatedBuilder, enough, timeouts=Timeouts(lease=2))
     assert borrowed[0].result() == 1
 
 

@@ -12,12 +12,12 @@ from threadpoolctl import ThreadpoolController
 
 from farm.api import tuning as api
 from farm.api.tuning import tune
-from farm.builds.builder import Builder
+from farm.builds.builder import LibraryBuilder
 from farm.builds.worker import WorkFailed
 from farm.errors import FarmError, InputError
-from farm.host.limits import Patience
+from farm.host.timeouts import Timeouts
 from farm.kernels.config import METASCHEDULE
-from farm.measure import verdict
+from farm.measure import comparison
 from farm.records import Outcome
 from farm.search.planner import Planner
 from farm.store.database import open_store
@@ -85,24 +85,24 @@ def test_the_command_tunes_continues_and_times_again(cli, model):
     ],
 )
 def test_bad_kernels_are_told_apart_and_never_chosen(model, monkeypatch, outcomes):
-    honest, waiting, spoilt, seen = Builder.kernel, list(outcomes), {}, set()
+    honest, waiting, sabotage, seen = LibraryBuilder.kernel, list(outcomes), {}, set()
 
     def kernel(builder, kernel, config):
         built, which = honest(builder, kernel, config), (kernel.task.id, config)
-        if waiting and kernel.task.id in seen and which not in spoilt:
-            spoilt[which] = waiting.pop()
+        if waiting and kernel.task.id in seen and which not in sabotage:
+            sabotage[which] = waiting.pop()
         seen.add(kernel.task.id)
-        return sabotaged(builder, built, spoilt[which]) if which in spoilt else built
+        return sabotaged(builder, built, sabotage[which]) if which in sabotage else built
 
-    monkeypatch.setattr(Builder, "kernel", kernel)
-    monkeypatch.setattr(api, "Patience", functools.partial(Patience, answer=6))
+    monkeypatch.setattr(LibraryBuilder, "kernel", kernel)
+    monkeypatch.setattr(api, "Timeouts", functools.partial(Timeouts, answer=6))
     write_settings(HERE)
     (result,) = tune(model, trials=16)
     assert (result.status, result.trials, waiting) == ("done", 16, [])
     assert result.max_error <= 1e-4
     failed = {(t.task_id, t.config): t.outcome for t in stored_trials(model) if t.error}
-    assert failed == spoilt
-    assert not spoilt.keys() & selection_of(result).configs.items()
+    assert failed == sabotage
+    assert not sabotage.keys() & selection_of(result).configs.items()
     assert_none_left()
 
 
@@ -110,7 +110,7 @@ def test_a_run_that_times_nothing_fails_with_the_first_error(model, monkeypatch)
     def kernel(*_):
         raise WorkFailed("ValueError: no such instruction")
 
-    monkeypatch.setattr(Builder, "kernel", kernel)
+    monkeypatch.setattr(LibraryBuilder, "kernel", kernel)
     write_settings(HERE)
     (result,) = tune(model)
     assert result.status == "failed"
@@ -146,23 +146,23 @@ def test_keys_and_budgets_are_checked(cli, model):
 @pytest.mark.slow
 def test_the_whole_model_has_the_last_word(model, monkeypatch):
     """First the tuned model seems slower than the default one, then faster but wrong."""
-    honest = verdict.compare
+    honest = comparison.compare
 
     def judged_as(rival):
         def compare(libraries, *arguments):
-            comparison = honest(libraries, *arguments)
-            showings = dict.fromkeys(libraries, rival)
-            showings[libraries[0]] = verdict.Showing(0.0, (2.0, 2.0, 2.0))
-            return dataclasses.replace(comparison, showings=showings)
+            found = honest(libraries, *arguments)
+            results = dict.fromkeys(libraries, rival)
+            results[libraries[0]] = comparison.LibraryResult(0.0, (2.0, 2.0, 2.0))
+            return dataclasses.replace(found, results=results)
 
-        monkeypatch.setattr(verdict, "compare", compare)
+        monkeypatch.setattr(comparison, "compare", compare)
         (result,) = tune(model, trials=15)
         assert result.latency_ms == 2.0
         return selection_of(result)
 
     with running_farm(HERE):
-        first = judged_as(verdict.Showing(0.0, (3.0, 3.0, 3.0)))
-        assert judged_as(verdict.Showing(0.1, (1.0, 1.0, 1.0), "is off")).id == first.id
+        first = judged_as(comparison.LibraryResult(0.0, (3.0, 3.0, 3.0)))
+        assert judged_as(comparison.LibraryResult(0.1, (1.0, 1.0, 1.0), "is off")).id == first.id
 
 
 @pytest.mark.slow
@@ -224,7 +224,7 @@ def test_numpy_keeps_no_threads_spinning_during_a_run_and_gets_them_back(model, 
     def threads():
         return {library["num_threads"] for library in blas.info()}
 
-    before_call(monkeypatch, Builder, "case", {1: lambda: during.append(threads())})
+    before_call(monkeypatch, LibraryBuilder, "case", {1: lambda: during.append(threads())})
     write_settings(HERE)
     with blas.limit(limits=2):
         tune(model, trials=1)

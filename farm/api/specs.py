@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from farm.builds import fingerprints
-from farm.builds.builder import Builder
+from farm.builds.builder import LibraryBuilder
 from farm.builds.pool import LocalPool
 from farm.builds.worker import WorkFailed
 from farm.compiler import accuracy, install, interpret, machines
 from farm.compiler.program import Program, lower
 from farm.errors import FarmError, InputError
 from farm.host import cores
-from farm.host.limits import Patience
+from farm.host.timeouts import Timeouts
 from farm.kernels import space
 from farm.kernels.config import Config
-from farm.measure.stand import Fault
+from farm.measure.runner import Fault
 from farm.models.loading import load_model, model_file
 from farm.models.model import Array, Model
 from farm.models.sources import ModelSource
@@ -34,7 +34,7 @@ Progress = Callable[[str], None]
 
 
 @dataclass(frozen=True)
-class Plan:
+class BuildSpec:
     """`configs` has the tasks that are tuned, and `selection` is where they come from.
 
     `imported` counts the configs that only another farm has checked.
@@ -89,7 +89,7 @@ def prepare(
     return model, program
 
 
-def make_plan(
+def make_spec(
     store: Store,
     model: Model,
     program: Program,
@@ -97,7 +97,7 @@ def make_plan(
     device_class: DeviceClass,
     threads: int | None,
     untuned: bool = False,
-) -> Plan:
+) -> BuildSpec:
     if threads is not None and threads < 1:
         raise InputError(f"--threads must be 1 or more, not {threads}.")
     notices = list(model.notices)
@@ -112,7 +112,7 @@ def make_plan(
         notices.append(f"Using --threads {threads}, with which the model was tuned.")
     scope = Scope(device_class.id, threads or device_class.threads, version)
     if untuned:
-        return Plan(model, program, key, device_class, scope, {}, tuple(notices))
+        return BuildSpec(model, program, key, device_class, scope, {}, tuple(notices))
 
     best = store.best_configs(model.identity, scope, program.kernels)
     machine = machines.machine_for(device_class.target, scope.threads)
@@ -128,7 +128,7 @@ def make_plan(
         )
     imported = len(best.unchecked & set(configs))
     notices += store.notices
-    return Plan(
+    return BuildSpec(
         model, program, key, device_class, scope, configs, tuple(notices), best.selection, imported
     )
 
@@ -138,17 +138,19 @@ def off_device_cores(settings: Settings) -> contextlib.AbstractContextManager[No
 
 
 @contextlib.contextmanager
-def builder_for(plan: Plan, settings: Settings) -> Iterator[Builder]:
+def builder_for(spec: BuildSpec, settings: Settings) -> Iterator[LibraryBuilder]:
     """TVM stays in a worker process, which has a deadline and takes its memory with it."""
-    target = plan.device_class.target
-    toolchain = toolchain_for(target, settings, plan.key)
+    target = spec.device_class.target
+    toolchain = toolchain_for(target, settings, spec.key)
     with LocalPool(1) as pool:
-        threads = plan.scope.threads
+        threads = spec.scope.threads
         try:
-            yield Builder(pool, pool, target, threads, toolchain, Patience(), threading.Event())
+            yield LibraryBuilder(
+                pool, pool, target, threads, toolchain, Timeouts(), threading.Event()
+            )
         except WorkFailed as failure:
             raise FarmError(
-                f"Can't compile {plan.model.identity.name} for {target.mtriple}, {target.mcpu}: "
+                f"Can't compile {spec.model.identity.name} for {target.mtriple}, {target.mcpu}: "
                 f"{failure}"
             ) from None
 
@@ -164,20 +166,20 @@ def device_errors(device: str) -> Iterator[None]:
 
 
 def verify(
-    remote: RemoteModel, library: Path, plan: Plan, device: str
+    remote: RemoteModel, library: Path, spec: BuildSpec, device: str
 ) -> tuple[tuple[Array, ...], float]:
     """The outputs for the sample inputs and their error, unless they are wrong.
 
     The finding is stored, for builds to go by.
     """
-    model = plan.model
+    model = spec.model
     agreement = accuracy.check_model(model, remote.run)
     fingerprint = fingerprints.of_library(library)
     with open_store() as store:
-        known = store.latest_check(model.identity, plan.scope, fingerprint)
+        known = store.latest_check(model.identity, spec.scope, fingerprint)
         if known is None or known.problem != agreement.problem:
             store.add_check(
-                Check(model.identity, plan.scope, fingerprint, device, agreement.problem)
+                Check(model.identity, spec.scope, fingerprint, device, agreement.problem)
             )
     if agreement.problem:
         raise FarmError(

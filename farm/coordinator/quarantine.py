@@ -9,7 +9,7 @@ LONGEST_RETRY_SECONDS = 20
 
 
 @dataclass(frozen=True)
-class Standing:
+class FaultHistory:
     """Faults and quarantines since the device last did real work well."""
 
     faults: int = 0
@@ -21,19 +21,19 @@ class Standing:
         return now < self.until
 
 
-def after_fault(standing: Standing, text: str, now: float) -> Standing:
+def after_fault(history: FaultHistory, text: str, now: float) -> FaultHistory:
     """A device that fails again straight after its quarantine goes back for twice as long."""
-    if standing.is_quarantined(now):
-        return standing
-    standing = replace(standing, faults=standing.faults + 1, last_fault=text)
-    if standing.faults < FAULTS_BEFORE_QUARANTINE:
-        return standing
-    seconds = min(FIRST_QUARANTINE_SECONDS * 2**standing.quarantines, LONGEST_QUARANTINE_SECONDS)
-    return replace(standing, quarantines=standing.quarantines + 1, until=now + seconds)
+    if history.is_quarantined(now):
+        return history
+    history = replace(history, faults=history.faults + 1, last_fault=text)
+    if history.faults < FAULTS_BEFORE_QUARANTINE:
+        return history
+    seconds = min(FIRST_QUARANTINE_SECONDS * 2**history.quarantines, LONGEST_QUARANTINE_SECONDS)
+    return replace(history, quarantines=history.quarantines + 1, until=now + seconds)
 
 
-def after_success(standing: Standing, now: float) -> Standing:
-    return standing if standing.is_quarantined(now) else Standing()
+def after_success(history: FaultHistory, now: float) -> FaultHistory:
+    return history if history.is_quarantined(now) else FaultHistory()
 
 
 def retry_seconds(failures: int) -> float:

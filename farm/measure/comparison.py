@@ -9,9 +9,9 @@ from pathlib import Path
 from farm.builds.builder import Built
 from farm.compiler import accuracy
 from farm.devices.status import DeviceStatus
-from farm.host import limits
-from farm.host.limits import Patience
-from farm.measure.stand import Stand
+from farm.host.timeouts import Timeouts
+from farm.measure import sampling
+from farm.measure.runner import DeviceRunner
 from farm.models.model import Model
 from farm.rpc.vm import RemoteModel
 
@@ -23,7 +23,7 @@ MARGIN = 0.005
 
 
 @dataclass(frozen=True)
-class Showing:
+class LibraryResult:
     """How one library did. The samples of all libraries line up by round."""
 
     error: float
@@ -38,7 +38,7 @@ class Showing:
     def is_right(self) -> bool:
         return self.problem is None
 
-    def beats(self, other: "Showing") -> bool:
+    def beats(self, other: "LibraryResult") -> bool:
         ratios = [
             ours / theirs for ours, theirs in zip(self.samples_ms, other.samples_ms, strict=True)
         ]
@@ -47,16 +47,16 @@ class Showing:
 
 @dataclass(frozen=True)
 class Comparison:
-    showings: Mapping[Path, Showing]
+    results: Mapping[Path, LibraryResult]
     reference_ms: float
     device: DeviceStatus
 
 
-def champion(showings: Mapping[str, Showing]) -> str | None:
+def choose_winner(results: Mapping[str, LibraryResult]) -> str | None:
     """The first that is right, unless a later one is both right and faster."""
     best = None
-    for name, showing in showings.items():
-        if showing.is_right and (best is None or showing.beats(showings[best])):
+    for name, result in results.items():
+        if result.is_right and (best is None or result.beats(results[best])):
             best = name
     return best
 
@@ -64,38 +64,38 @@ def champion(showings: Mapping[str, Showing]) -> str | None:
 def compare(
     libraries: Sequence[Path],
     model: Model,
-    reference: Built,
-    patience: Patience,
+    peak_kernel: Built,
+    timeouts: Timeouts,
     pass_timeout: float,
-    stand: Stand,
+    runner: DeviceRunner,
 ) -> Comparison:
-    session = stand.session
-    stand.spoilt = True  # Only the session's end frees the weights.
+    session = runner.session
+    runner.needs_new_session = True  # Only the session's end frees the weights.
     names = {library: session.upload_library(library) for library in libraries}
     remote, checks, guesses = {}, {}, {}
     for library, name in names.items():
-        with stand.running(library):
+        with runner.running(library):
             remote[library] = RemoteModel(
                 session, session.load_library(name, library.stat().st_size)
             )
             run = functools.partial(remote[library].run, timeout=pass_timeout)
             checks[library] = accuracy.check_model(model, run)
             (guesses[library],) = remote[library].time(timeout=2 * pass_timeout)
-    yardstick = stand.load(reference)
+    peak = runner.load(peak_kernel)
 
     # Each sample follows a pass to warm up, which brings that library's weights back.
     round_seconds = sum(seconds + max(seconds, SAMPLE) for seconds in guesses.values())
     samples: dict[Path, list[float]] = {library: [] for library in libraries}
-    reference_samples = []
-    for _ in range(limits.rounds_to_fill(DURATION, round_seconds, *ROUNDS)):
-        reference_samples += yardstick.time(1, 1, patience.answer)
+    peak_samples = []
+    for _ in range(sampling.rounds_to_fill(DURATION, round_seconds, *ROUNDS)):
+        peak_samples += peak.time(1, 1, timeouts.answer)
         for library, seconds in guesses.items():
-            number = limits.calls_to_fill(SAMPLE, seconds)
-            timeout = patience.for_kernel(number + 1, seconds, 0)
-            with stand.running(library):
+            number = sampling.calls_to_fill(SAMPLE, seconds)
+            timeout = timeouts.for_kernel(number + 1, seconds, 0)
+            with runner.running(library):
                 samples[library] += remote[library].time(number=number, timeout=timeout)
-    showings = {
-        library: Showing(check.error, tuple(1e3 * s for s in samples[library]), check.problem)
+    results = {
+        library: LibraryResult(check.error, tuple(1e3 * s for s in samples[library]), check.problem)
         for library, check in checks.items()
     }
-    return Comparison(showings, 1e3 * min(reference_samples), stand.device)
+    return Comparison(results, 1e3 * min(peak_samples), runner.device)

@@ -14,7 +14,7 @@ from farm.compiler import accuracy
 from farm.compiler.cases import ENTRY, Argument, Case
 from farm.devices.status import DeviceStatus
 from farm.records import Outcome
-from farm.rpc.session import Module, RpcError, Session, SessionTimeout, Tensor
+from farm.rpc.session import Module, RpcError, RpcSession, SessionTimeout, Tensor
 
 
 class Fault(Exception):
@@ -27,12 +27,12 @@ class Fault(Exception):
         self.outcome = Outcome.TIMED_OUT if timed_out else Outcome.CRASHED
 
 
-class Stand:
+class DeviceRunner:
     """`spoilt` asks for a new session, since wrong code may have written anywhere."""
 
-    def __init__(self, session: Session, device: DeviceStatus) -> None:
+    def __init__(self, session: RpcSession, device: DeviceStatus) -> None:
         self.session, self.device = session, device
-        self.spoilt = self.proven = False
+        self.needs_new_session = self.has_succeeded = False
         self._buffers: dict[tuple[str, int, str, bool], Tensor] = {}
 
     def running(self, subject: Hashable) -> contextlib.AbstractContextManager[None]:
@@ -74,21 +74,21 @@ class Stand:
 
 @dataclass(frozen=True)
 class LoadedKernel:
-    stand: Stand
+    runner: DeviceRunner
     module: Module
     arguments: tuple[Argument, ...]
     subject: Hashable
     has_own_inputs: bool
 
     def time(self, number: int, repeat: int, timeout: float) -> list[float]:
-        buffers = self.stand.buffers(self.arguments, self.has_own_inputs)
-        with self.stand.running(self.subject):
+        buffers = self.runner.buffers(self.arguments, self.has_own_inputs)
+        with self.runner.running(self.subject):
             return self.module.time(ENTRY, buffers, number=number, repeat=repeat, timeout=timeout)
 
     def prepare(self, case: Case) -> list[Tensor]:
         session, buffers = (
-            self.stand.session,
-            self.stand.buffers(self.arguments, self.has_own_inputs),
+            self.runner.session,
+            self.runner.buffers(self.arguments, self.has_own_inputs),
         )
         for buffer, content, expected in zip(buffers, case.contents, case.expected, strict=True):
             if content is not None:
@@ -99,8 +99,8 @@ class LoadedKernel:
         return buffers
 
     def check(self, case: Case, timeout: float) -> accuracy.Agreement:
-        session, buffers = self.stand.session, self.prepare(case)
-        with self.stand.running(self.subject):
+        session, buffers = self.runner.session, self.prepare(case)
+        with self.runner.running(self.subject):
             self.module.function(ENTRY)(*buffers, timeout=timeout)
         outputs = []
         for buffer, content, expected in zip(buffers, case.contents, case.expected, strict=True):

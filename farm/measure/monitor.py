@@ -12,7 +12,7 @@ from farm.host.background import spawn
 INTERVAL = 1.0
 
 
-class Roster:
+class DeviceMonitor:
     def __init__(self, farm: Farm, stop: threading.Event) -> None:
         self._farm = farm
         self._last_seen = farm.devices()

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection
 from farm.coordinator.device import Device
 from farm.coordinator.external import ExternalSupervisor
 from farm.coordinator.managed import ManagedSupervisor
-from farm.coordinator.supervision import Site
+from farm.coordinator.supervision import SupervisorContext
 from farm.devices.adb_server import NO_PHONE, attached_phones, stop_own_server
 from farm.devices.status import DeviceStatus, State
 from farm.errors import FarmError
@@ -21,9 +21,9 @@ _PHONE_POLL_SECONDS = 3
 _STOP_SECONDS = 20
 
 
-class Roster:
-    def __init__(self, site: Site, on_change: Callable[[], None]) -> None:
-        self._site, self._on_change = site, on_change
+class DeviceRegistry:
+    def __init__(self, context: SupervisorContext, on_change: Callable[[], None]) -> None:
+        self._context, self._on_change = context, on_change
         self._lock = threading.RLock()
         self._devices: dict[str, Device] = {}
         self._supervisors: list[ManagedSupervisor | ExternalSupervisor] = []
@@ -35,7 +35,7 @@ class Roster:
     def start(self, keys: Collection[str]) -> None:
         """Brings up the devices of these keys, and listens for all external ones."""
         with self._lock:
-            for entry in self._site.settings.devices:
+            for entry in self._context.settings.devices:
                 is_wanted = entry.key in keys or entry.via == "external"
                 if not is_wanted or entry.name in self._started:
                     continue
@@ -48,7 +48,7 @@ class Roster:
 
     def stop(self) -> None:
         """Waits for servers to end, but not for builds or for devices that don't answer."""
-        self._site.stopping.set()
+        self._context.stopping.set()
         for device in self._all():
             device.wake.set()
         deadline = time.monotonic() + _STOP_SECONDS
@@ -117,8 +117,8 @@ class Roster:
         return device
 
     def _take_phones(self, entry: DeviceSettings) -> None:
-        taken = {device.serial for device in self._site.settings.devices}
-        while not self._site.stopping.is_set():
+        taken = {device.serial for device in self._context.settings.devices}
+        while not self._context.stopping.is_set():
             reason = NO_PHONE
             try:
                 for serial in sorted(attached_phones().keys() - taken):
@@ -130,7 +130,7 @@ class Roster:
                 reason = str(error)
             if self._vacancy:
                 self._vacancy = DeviceStatus(entry.name, entry.key, State.OFFLINE, reason)
-            self._site.stopping.wait(_PHONE_POLL_SECONDS)
+            self._context.stopping.wait(_PHONE_POLL_SECONDS)
 
     def _add(self, entry: DeviceSettings) -> Device:
         """A name that is taken gets a number."""
@@ -141,7 +141,7 @@ class Roster:
             device = Device(entry.model_copy(update={"name": name}), self._on_change)
             self._devices[name] = device
         kind = ExternalSupervisor if entry.via == "external" else ManagedSupervisor
-        supervisor = kind(self._site, device)
+        supervisor = kind(self._context, device)
         self._supervisors.append(supervisor)
         threading.Thread(target=supervisor.run, name=name, daemon=True).start()
         return device

@@ -14,11 +14,11 @@ from farm.devices.status import DeviceStatus
 from farm.errors import FarmError, InputError
 from farm.host import cores
 from farm.host.background import Stopped, spawn
-from farm.host.limits import Patience
+from farm.host.timeouts import Timeouts
 from farm.measure import leases
-from farm.measure.jobs import Job, JobQueue
-from farm.measure.roster import Roster
-from farm.measure.stand import Fault, Stand
+from farm.measure.jobs import DeviceJob, JobQueue
+from farm.measure.monitor import DeviceMonitor
+from farm.measure.runner import DeviceRunner, Fault
 from farm.rpc import session as rpc
 from farm.rpc import tracker
 
@@ -33,7 +33,7 @@ PATIENCE_WHILE_ALIVE = 10
 
 
 @dataclass(frozen=True)
-class Order:
+class LeaseRequest:
     """What to ask the tracker and the device for."""
 
     key: str
@@ -42,7 +42,7 @@ class Order:
     priority: int
 
 
-class Crew:
+class DevicePool:
     """A thread for each lease. Leases are asked for while jobs wait, so new devices join in.
 
     A config is blamed when its code fails twice, the second time right after `control` ran in the
@@ -50,15 +50,20 @@ class Crew:
     """
 
     def __init__(
-        self, farm: Farm, roster: Roster, order: Order, control: Built, patience: Patience
+        self,
+        farm: Farm,
+        monitor: DeviceMonitor,
+        request: LeaseRequest,
+        peak_kernel: Built,
+        timeouts: Timeouts,
     ) -> None:
-        self._farm, self._roster, self._order = farm, roster, order
-        self._control, self._patience = control, patience
+        self._farm, self._monitor, self._request = farm, monitor, request
+        self._peak_kernel, self._timeouts = peak_kernel, timeouts
         self._jobs = JobQueue()
         self.preparing = self._jobs.preparing
         self._stop = threading.Event()
         self._grants: set[tracker.Grant] = set()
-        self._sessions: set[rpc.Session] = set()
+        self._sessions: set[rpc.RpcSession] = set()
         self._first_trouble: str | None = None
         self._mismatched: set[str] = set()
         self._locked_out = 0.0
@@ -67,9 +72,9 @@ class Crew:
         for duty in (self._recruit, self._watch):
             spawn(self._guarded, duty)
 
-    def run(self, work: Callable[[Stand], T], limit: float) -> T:
+    def run(self, work: Callable[[DeviceRunner], T], limit: float) -> T:
         """Waits for a device to do `work`. Raises Fault for code that is to blame."""
-        job = Job(work, limit)
+        job = DeviceJob(work, limit)
         self._jobs.put(job)
         result: T = job.result.result()
         return result
@@ -82,7 +87,7 @@ class Crew:
 
     @property
     def devices(self) -> list[DeviceStatus]:
-        return self._roster.of_class(self._order.key, self._order.device_class)
+        return self._monitor.of_class(self._request.key, self._request.device_class)
 
     @property
     def size(self) -> int:
@@ -98,7 +103,7 @@ class Crew:
     @property
     def wait_allowed(self) -> float:
         alive = any(device.state in ("busy", "cooling") for device in self.devices)
-        return self._patience.device * (PATIENCE_WHILE_ALIVE if alive else 1)
+        return self._timeouts.device * (PATIENCE_WHILE_ALIVE if alive else 1)
 
     def _guarded(self, duty: Callable[..., None], *arguments: object) -> None:
         try:
@@ -111,24 +116,26 @@ class Crew:
             if len(self._jobs) and not self._sessions:
                 self.unserved += TICK
             if self.unserved > self.wait_allowed:
-                self._roster.refresh()  # The coordinator may be the cause, and then this waits.
+                self._monitor.refresh()  # The coordinator may be the cause, and then this waits.
             if len(self._jobs) or self._sessions:
                 self._farm.raise_if_given_up()
             if self.unserved > self.wait_allowed and not self._farm.is_silent:
-                devices = self._roster.of_key(self._order.key)
-                raise leases.no_device(self._order.key, devices, self.unserved, self._first_trouble)
+                devices = self._monitor.of_key(self._request.key)
+                raise leases.no_device(
+                    self._request.key, devices, self.unserved, self._first_trouble
+                )
 
     def _recruit(self) -> None:
-        order = self._order
+        request = self._request
         while not self._stop.is_set():
             if not self._jobs.wait_for_work(TICK):
                 continue
             try:
                 grant = tracker.request_device(
                     self._farm.tracker,
-                    order.key,
-                    device_class=order.device_class,
-                    priority=order.priority,
+                    request.key,
+                    device_class=request.device_class,
+                    priority=request.priority,
                     timeout=SHORT_REQUEST if self._grants else LONG_REQUEST,
                 )
             except (OSError, FarmError):
@@ -143,18 +150,18 @@ class Crew:
         self._grants.discard(grant)
 
     def _serve(self, grant: tracker.Grant) -> None:
-        patience = self._patience
+        timeouts = self._timeouts
         # The server's own limit is what frees a stock server from an endless kernel.
-        lifetime = 2 * patience.lease + self._jobs.longest_limit
+        lifetime = 2 * timeouts.lease + self._jobs.longest_limit
         ends = time.monotonic() + lifetime
         try:
             session = rpc.connect(
                 grant.host,
                 grant.port,
                 grant.matchkey,
-                threads=self._order.threads,
+                threads=self._request.threads,
                 lifetime=lifetime,
-                timeout=patience.answer,
+                timeout=timeouts.answer,
             )
         except rpc.ThreadMismatch as mismatch:
             self._note_mismatch(grant.device, mismatch)
@@ -164,55 +171,63 @@ class Crew:
             self._sessions.add(session)
             try:
                 with session:
-                    if self._roster.find(grant.device) is None:
-                        self._roster.refresh()
-                    if device := self._roster.find(grant.device):
-                        self._work_shift(Stand(session, device), ends)
+                    if self._monitor.find(grant.device) is None:
+                        self._monitor.refresh()
+                    if device := self._monitor.find(grant.device):
+                        self._work_shift(DeviceRunner(session, device), ends)
             finally:
                 self._sessions.discard(session)
 
-    def _work_shift(self, stand: Stand, session_ends: float) -> None:
-        idle, until = self._patience.idle, time.monotonic() + self._patience.lease
-        if not stand.device.shares_host_cores:
-            self._drain(stand, idle, until, session_ends)
+    def _work_shift(self, runner: DeviceRunner, session_ends: float) -> None:
+        idle, until = self._timeouts.idle, time.monotonic() + self._timeouts.lease
+        if not runner.device.shares_host_cores:
+            self._drain(runner, idle, until, session_ends)
             return
-        while time.monotonic() < until and not stand.spoilt and self._jobs.wait_for_batch(idle):
+        while (
+            time.monotonic() < until
+            and not runner.needs_new_session
+            and self._jobs.wait_for_batch(idle)
+        ):
             try:
                 with cores.timing(self._stop, until):
                     self._locked_out = 0.0
-                    self._drain(stand, 0, until, session_ends)
+                    self._drain(runner, 0, until, session_ends)
             except cores.CoresBusy as busy:
-                self._locked_out += self._patience.lease
-                allowed = self._patience.device if busy.is_suspended else cores.PATIENCE
+                self._locked_out += self._timeouts.lease
+                allowed = self._timeouts.device if busy.is_suspended else cores.LOCK_TIMEOUT
                 if self._locked_out >= allowed:
                     raise
 
-    def _drain(self, stand: Stand, idle: float, until: float, session_ends: float) -> None:
-        while time.monotonic() < until and not stand.spoilt and (job := self._jobs.take(idle)):
+    def _drain(self, runner: DeviceRunner, idle: float, until: float, session_ends: float) -> None:
+        while (
+            time.monotonic() < until
+            and not runner.needs_new_session
+            and (job := self._jobs.take(idle))
+        ):
             if time.monotonic() + job.limit > session_ends:
-                stand.spoilt = True
+                runner.needs_new_session = True
                 self._jobs.put(job)
             else:
-                self._attempt(job, stand)
+                self._attempt(job, runner)
 
-    def _attempt(self, job: Job, stand: Stand) -> None:
-        name, started = stand.device.name, time.time()
+    def _attempt(self, job: DeviceJob, runner: DeviceRunner) -> None:
+        name, started = runner.device.name, time.time()
         try:
             if job.suspects:
-                stand.load(self._control).time(1, 1, self._patience.answer)
-            result = job.work(stand)
+                runner.load(self._peak_kernel).time(1, 1, self._timeouts.answer)
+            result = job.work(runner)
         except Fault as fault:
-            stand.spoilt, self.unserved = True, 0.0
+            runner.needs_new_session, self.unserved = True, 0.0
             if self._farm.is_silent:  # The session goes through it, so the code is not suspect.
                 self._jobs.put(job)
             elif fault.subject in job.suspects and not self._stop.is_set():
                 job.result.set_exception(fault)
             else:
                 job.suspects.add(fault.subject)
-                job.due = time.monotonic() + self._patience.retry
+                job.due = time.monotonic() + self._timeouts.retry
                 self._jobs.put(job)
         except (rpc.RpcError, rpc.Disturbed) as error:
-            stand.spoilt = True
+            runner.needs_new_session = True
             job.losses += 1
             if job.losses < MAX_LOSSES:
                 self._jobs.put(job)
@@ -231,16 +246,16 @@ class Crew:
         else:
             self.unserved = 0.0
             if self._was_hot(name, started):
-                stand.spoilt = True
+                runner.needs_new_session = True
                 self._jobs.put(job)
                 return
             job.result.set_result(result)
-            if not stand.proven:
-                stand.proven = True
+            if not runner.has_succeeded:
+                runner.has_succeeded = True
                 self._tell(self._farm.report_success, name)
 
     def _was_hot(self, name: str, since: float) -> bool:
-        device = self._roster.find(name)
+        device = self._monitor.find(name)
         return bool(device and (device.state == "cooling" or (device.throttled_at or 0) > since))
 
     def _blame_device(self, name: str, error: Exception) -> None:

@@ -13,44 +13,44 @@ from dataclasses import asdict
 from threadpoolctl import threadpool_limits
 
 from farm import waiting
-from farm.builds.builder import Workshop
+from farm.builds.builder import BuilderFactory
 from farm.coordinator.client import Farm
 from farm.devices.status import DeviceStatus
 from farm.errors import FarmError
 from farm.host.background import spawn
 from farm.measure import leases
-from farm.measure.roster import Roster
+from farm.measure.monitor import DeviceMonitor
 from farm.records import RunStatus
 from farm.store.database import Store
 from farm.tuning.progress import Phase, Progress, TuneResult
-from farm.tuning.run import Assignment, ClassRun
+from farm.tuning.run import ClassRun, RunSpec
 
 TICK = 0.5
 # A device's first start compiles its agent, which takes minutes.
-STARTING_PATIENCE = 1200.0
+STARTING_TIMEOUT = 1200.0
 PUBLISH_INTERVAL = 2.0
 # While the planner computes, a device's thread waits this long for the GIL at each of the dozens
 # of system calls in a trial. Python's own 5 ms would leave devices idle.
 SWITCH_INTERVAL = 0.0003
 
 
-class Campaign:
+class RunGroup:
     def __init__(
         self,
-        assignment: Assignment,
+        spec: RunSpec,
         keys: Sequence[str],
         farm: Farm,
         store: Store,
-        workshop: Workshop,
+        builders: BuilderFactory,
     ) -> None:
-        self._assignment, self._keys, self._farm, self._store = assignment, keys, farm, store
-        self._workshop, self._wait = workshop, workshop.patience.device
+        self._spec, self._keys, self._farm, self._store = spec, keys, farm, store
+        self._builders, self._wait = builders, builders.timeouts.device
         self._stop = threading.Event()
         self._runs: dict[tuple[str, str], tuple[ClassRun, Future[TuneResult]]] = {}
         self._failed: dict[tuple[str, str | None], TuneResult] = {}
         self._started = time.monotonic()
 
-    def conduct(self, on_progress: Callable[[Progress], None]) -> list[TuneResult]:
+    def execute(self, on_progress: Callable[[Progress], None]) -> list[TuneResult]:
         with waiting.limited_to(self._wait):
             return self._follow_runs(on_progress)
 
@@ -61,21 +61,21 @@ class Campaign:
         blas_limit = threadpool_limits(1, "blas")
         try:
             sys.setswitchinterval(SWITCH_INTERVAL)
-            roster = Roster(self._farm, self._stop)
+            monitor = DeviceMonitor(self._farm, self._stop)
             spawn(self._publish)
             while True:
-                self._start_new_classes(roster)
-                awaited = [key for key in self._keys if self._awaits(key, roster.of_key(key))]
+                self._start_new_classes(monitor)
+                awaited = [key for key in self._keys if self._awaits(key, monitor.of_key(key))]
                 running = [result for _, result in self._runs.values() if not result.done()]
                 for key in awaited:
-                    on_progress(self._waiting(key, roster.of_key(key)))
+                    on_progress(self._waiting(key, monitor.of_key(key)))
                 for run, _ in self._runs.values():
                     on_progress(run.progress())
                 if running:
                     concurrent.futures.wait(running, TICK)
                 elif awaited:
                     time.sleep(TICK / 2)
-                    roster.refresh()
+                    monitor.refresh()
                 else:
                     results = [result.result() for _, result in self._runs.values()]
                     results += self._failed.values()
@@ -87,41 +87,39 @@ class Campaign:
             for run, _ in self._runs.values():
                 run.interrupt()
 
-    def _start_new_classes(self, roster: Roster) -> None:
-        if self._runs and time.monotonic() > (self._assignment.budget.deadline or math.inf):
+    def _start_new_classes(self, monitor: DeviceMonitor) -> None:
+        if self._runs and time.monotonic() > (self._spec.budget.deadline or math.inf):
             return
         for key in self._keys:
-            for device in roster.of_key(key):
+            for device in monitor.of_key(key):
                 if not device.device_class or device.state not in ("ready", "busy", "cooling"):
                     continue
                 place = key, device.device_class.id
                 if place in self._runs or place in self._failed:
                     continue
-                threads = self._assignment.threads or device.device_class.threads
+                threads = self._spec.threads or device.device_class.threads
                 try:
-                    builder = self._workshop.builder(
+                    builder = self._builders.builder(
                         key, device.device_class.target, threads, self._stop
                     )
                 except FarmError as error:
                     self._fail(*place, error)
                     continue
-                run = ClassRun(self._assignment, key, device.device_class, builder, self._store)
-                self._runs[place] = run, spawn(run.execute, self._farm, roster)
+                run = ClassRun(self._spec, key, device.device_class, builder, self._store)
+                self._runs[place] = run, spawn(run.execute, self._farm, monitor)
 
     def _awaits(self, key: str, devices: Sequence[DeviceStatus]) -> bool:
         """Whether a class of this key may yet come up. Fails the key once it is too late."""
         waited = time.monotonic() - self._started
         newcomer = any(d.state == "starting" and not self._has_run(key, d) for d in devices)
         if any(known == key for known, _ in [*self._runs, *self._failed]):
-            overdue = time.monotonic() > (self._assignment.budget.deadline or math.inf)
-            return newcomer and not overdue and waited < STARTING_PATIENCE
-        overdue = bool(self._runs) and time.monotonic() > (
-            self._assignment.budget.deadline or math.inf
-        )
+            overdue = time.monotonic() > (self._spec.budget.deadline or math.inf)
+            return newcomer and not overdue and waited < STARTING_TIMEOUT
+        overdue = bool(self._runs) and time.monotonic() > (self._spec.budget.deadline or math.inf)
         if full := leases.full_disk(devices):
             self._fail(key, None, full)
             return False
-        if not overdue and (waited < self._wait or (newcomer and waited < STARTING_PATIENCE)):
+        if not overdue and (waited < self._wait or (newcomer and waited < STARTING_TIMEOUT)):
             return True
         try:
             self._farm.raise_if_given_up()
@@ -137,13 +135,13 @@ class Campaign:
         return device.device_class is not None and (key, device.device_class.id) in self._runs
 
     def _fail(self, key: str, device_class: str | None, error: FarmError) -> None:
-        model, tasks = self._assignment.model, len(self._assignment.program.kernels)
+        model, tasks = self._spec.model, len(self._spec.program.kernels)
         self._failed[key, device_class] = TuneResult(
             model.identity.name, key, device_class, RunStatus.FAILED, tasks, error=str(error)
         )
 
     def _waiting(self, key: str, devices: Sequence[DeviceStatus]) -> Progress:
-        model = self._assignment.model
+        model = self._spec.model
         note = "; ".join(leases.state_text(d) for d in devices if not self._has_run(key, d))
         if all(device.state != "starting" for device in devices):
             note = f"giving up after {self._wait:.0f} s without one ({note or 'none is attached'})"
