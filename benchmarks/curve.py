@@ -13,7 +13,7 @@ from benchmarks import homes, peers, subjects
 from benchmarks.markdown import print_table
 from benchmarks.peers import Contest
 from benchmarks.subjects import Subject
-from farm.compiler import library, program
+from farm.compiler import library, lowering
 from farm.settings import Settings
 from farm.toolchains import toolchain_for
 
@@ -22,7 +22,7 @@ def measure(subject: Subject, threads: int, at: Sequence[int], seconds: float) -
     home = homes.home_of(subject, threads)
     tuning, records = home.last_tuning(), home.records()
     target, end = records.device_class.target, round(tuning.wall_seconds)
-    lowered, toolchain = program.lower(subject.load()), toolchain_for(target, Settings())
+    lowered, toolchain = lowering.lower(subject.load()), toolchain_for(target, Settings())
     libraries = {"0": home.folder / "untuned" / "model.so"}
     for moment in sorted(moment for moment in at if 0 < moment < end):
         so_far = (trial for trial in records.trials if trial.created <= tuning.started + moment)

@@ -16,9 +16,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 
-from farm.kernels import describe, space
-from farm.kernels.config import Config
-from farm.kernels.task import Operand, Task
+from farm.backends import space
+from farm.ir.config import Config
+from farm.ir.task import Operand, Task
+from farm.operators.matmul import Matmul
 from farm.records import (
     ModelIdentity,
     ModelTiming,
@@ -80,7 +81,7 @@ def _describe(store: Store, model: int, kind: int) -> Tuned:
     for index in range(TASKS_PER_MODEL):
         rows, depth = 16 * (index + 1), 256 + 16 * model
         inputs = Operand.dense((rows, depth)), Operand.dense((depth, 256), constant=True)
-        tasks.append(Task("matmul", inputs, (rows, 256)))
+        tasks.append(Task(Matmul(), inputs, (rows, 256)))
     store.save_class(device_class, f"key-{kind}")
     store.save_model(identity, [(task, 2) for task in tasks])
     return Tuned(identity, Scope(device_class.id, 4, "0.27.0"), f"key-{kind}", tasks)
@@ -95,7 +96,7 @@ def _play_nights(
     chance: random.Random,
 ) -> None:
     device, speed = f"board of {tuned.key}", chance.uniform(10e9, 40e9)
-    floors = {task.id: describe.flops(task) / speed for task in tuned.tasks}
+    floors = {task.id: task.flops() / speed for task in tuned.tasks}
     best: dict[str, tuple[float, Config]] = {}
     default_ms = 2e3 * 1.6 * sum(floors.values())
     selection, count = None, 0

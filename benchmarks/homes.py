@@ -16,8 +16,8 @@ from typing import Any
 import psutil
 
 from benchmarks.subjects import Subject
-from farm.kernels.config import Config
-from farm.kernels.task import Task
+from farm.ir.config import Config
+from farm.ir.task import Task
 from farm.records import Run, Selection, Trial
 from farm.search.ledger import Ledger
 from farm.store import history, reading

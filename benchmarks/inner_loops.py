@@ -5,12 +5,11 @@ import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from farm.compiler.codegen import compile_kernels
-from farm.compiler.machines import machine_for
-from farm.compiler.program import Kernel
-from farm.kernels import space
-from farm.kernels.config import Config
-from farm.kernels.task import Operand, Step, Tail, Task
+from farm.backends import BACKENDS, machine_for, space
+from farm.ir.config import Config
+from farm.ir.program import Kernel
+from farm.ir.task import Operand, Step, Tail, Task
+from farm.operators.conv import Conv
 from farm.target import Target
 
 CPUS = (
@@ -50,17 +49,18 @@ def layer(window: int, stride: int, channels: int = 192, size: int = 30) -> Task
     shape = (1, size // stride, size // stride, channels)
     image = Operand.dense((1, size, size, channels))
     weights = Operand.dense((channels, channels, window, window), constant=True)
-    geometry = {"dilations": (1, 1), "pads": (window // 2,) * 2, "strides": (stride, stride)}
+    conv = Conv(shape[1:3], (stride, stride), (1, 1), (window // 2, window // 2), groups=1)
     bias = Operand(shape, (0, 0, 0, 1), channels, constant=True)
     tail = Tail((bias,), (Step("add", ("x", "e0")), Step("max", (0.0, "s0"))), ("s1",))
-    attributes = tuple(sorted({**geometry, "groups": 1}.items()))
-    return Task("conv", (image, weights), shape, attributes, tail)
+    return Task(conv, (image, weights), shape, tail)
 
 
 def inner_loop(task: Task, target: Target) -> InnerLoop:
     """The default config's loop with the most multiply-adds."""
-    config = space.default_config(task, machine_for(target, 1))
-    assembly = compile_kernels({"kernel": (Kernel(task), config)}, target, 1).inspect_source("s")
+    machine = machine_for(target, 1)
+    config = space.default_config(task, machine)
+    kernel = Kernel(task), space.template_for(task, config, machine), config
+    assembly = BACKENDS["cpu"].compile({"kernel": kernel}, target, machine).inspect_source("s")
     code = re.sub(r"^(\t\.|\.Ltmp).*\n", "", assembly, flags=re.MULTILINE)
     loops = [
         InnerLoop(target, config, tuple(line.strip() for line in body.splitlines()))

@@ -16,7 +16,7 @@ from benchmarks.kernel_timing import KernelTimer
 from benchmarks.markdown import print_table
 from benchmarks.subjects import Subject
 from benchmarks.turns import MIN_ROUNDS, Ratio
-from farm.compiler import program
+from farm.compiler import lowering
 from farm.devices.local import local_class
 
 
@@ -25,7 +25,7 @@ def measure(subject: Subject, threads: int, seconds: float) -> Ratio:
     configs = home.records().selection.configs
     kernels = [
         (kernel.count, timer.load(kernel, configs[task_id]))
-        for task_id, kernel in program.lower(subject.load()).kernels.items()
+        for task_id, kernel in lowering.lower(subject.load()).kernels.items()
     ]
     model = runtimes.library(home.folder / "tuned" / "model.so", subject)
     sums: list[float] = []

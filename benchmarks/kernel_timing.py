@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from farm.backends.signature import Parameter
 from farm.compiler import candidate
-from farm.compiler.cases import Argument
-from farm.compiler.program import Kernel
-from farm.kernels.config import Config
+from farm.ir.config import Config
+from farm.ir.program import Kernel
 from farm.settings import Settings
 from farm.target import Target
 from farm.toolchains import toolchain_for
@@ -33,7 +33,7 @@ class KernelTimer:
         self._toolchain = toolchain_for(target, Settings())
         # A lone thread's CPU time leaves out whatever else the core did meanwhile.
         self._clock = time.thread_time if threads == 1 else time.perf_counter
-        self._tensors: dict[tuple[int, Argument], Any] = {}
+        self._tensors: dict[tuple[int, Parameter], Any] = {}
 
     def measure(
         self, kernel: Kernel, configs: Sequence[Config], rounds: int
@@ -62,7 +62,7 @@ class KernelTimer:
         tensors = [self._tensor(*numbered) for numbered in enumerate(built.arguments)]
         return partial(module[candidate.ENTRY], *tensors)
 
-    def _tensor(self, position: int, argument: Argument) -> Any:
+    def _tensor(self, position: int, argument: Parameter) -> Any:
         import tvm
 
         key = (0 if argument.role in ("ring", "cursor") else position, argument)

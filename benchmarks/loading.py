@@ -27,7 +27,7 @@ def write_resnet(path: Path, times: int) -> int:
 def measure(path: Path) -> list[float]:
     """Seconds and peak GB after loading and lowering, imports included; then after the check."""
     start = time.perf_counter()
-    from farm.compiler import interpret, program
+    from farm.compiler import interpret, lowering
     from farm.models.loading import load_model
 
     def so_far() -> list[float]:
@@ -35,7 +35,7 @@ def measure(path: Path) -> list[float]:
         return [time.perf_counter() - start, peak]
 
     model = load_model(str(path))
-    lowered = program.lower(model)
+    lowered = lowering.lower(model)
     prepared = so_far()
     interpret.check_import(model, lowered)
     return prepared + so_far()

@@ -15,7 +15,6 @@ from benchmarks.markdown import print_table
 from benchmarks.peers import Contest
 from benchmarks.runtimes import PEERS
 from benchmarks.subjects import Subject
-from farm.kernels import describe
 
 STEPS = ("tune", "build", "time")
 LATENCY = (
@@ -60,7 +59,7 @@ def tuning_row(home: Home) -> list[object]:
     """
     tuning, records = home.last_tuning(), home.records()
     seconds = records.selection.latency_ms / 1e3
-    flops = sum(count * describe.flops(task) for task, count in records.tasks)
+    flops = sum(count * task.flops() for task, count in records.tasks)
     return [
         tuning.result["tasks"],
         tuning.result["trials"],

@@ -76,8 +76,8 @@ def record(count: int) -> Iterator[Reading]:
     from tvm import relax
 
     import farm
-    from farm.builds import reference
-    from farm.compiler import machines
+    from farm import backends
+    from farm.backends.cpu import peak
     from farm.devices.local import local_class
 
     draw = np.random.default_rng(0)
@@ -91,9 +91,9 @@ def record(count: int) -> Iterator[Reading]:
         built = farm.build(Path(folder, "noise.onnx"), folder, key="local", threads=1, untuned=True)
         library = tvm.runtime.load_module(str(built.library))
     target = local_class().target
-    machine = machines.machine_for(target, 1)
-    peak_kernel = reference.module(target, 1)["kernel"]
-    ones = [tvm.runtime.tensor(np.ones(reference.size(machine), np.float32)) for _ in range(2)]
+    machine = backends.machine_for(target, 1)
+    peak_kernel = peak.module("kernel", target, machine)["kernel"]
+    ones = [tvm.runtime.tensor(np.ones(peak.size(machine), np.float32)) for _ in range(2)]
     for _ in range(count):
         run = relax.VirtualMachine(library, tvm.cpu())["main"]
         image = tvm.runtime.tensor(draw.normal(size=(1, 128, 14, 14)).astype(np.float32))

@@ -15,12 +15,12 @@ from unittest import mock
 
 from benchmarks import searches
 from benchmarks.markdown import print_table
+from farm import backends
+from farm.backends import space
 from farm.builds.builder import Built, LibraryBuilder
-from farm.compiler import machines
 from farm.compiler.cases import Case
-from farm.compiler.program import Kernel
-from farm.kernels import space
-from farm.kernels.config import Config
+from farm.ir.config import Config
+from farm.ir.program import Kernel
 from farm.measure.runner import LoadedKernel
 from farm.models.loading import load_model
 
@@ -39,7 +39,7 @@ class PrebuiltBuilder(LibraryBuilder):
         return super().case(kernel, self._default(kernel))
 
     def _default(self, kernel: Kernel) -> Config:
-        return space.default_config(kernel.task, machines.machine_for(self.target, self.threads))
+        return space.default_config(kernel.task, backends.machine_for(self.target, self.threads))
 
 
 def main(argv: Sequence[str]) -> None:

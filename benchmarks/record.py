@@ -10,10 +10,11 @@ from benchmarks import recordings, subjects
 from benchmarks.kernel_timing import KernelTimer
 from benchmarks.markdown import print_table
 from benchmarks.recordings import RecordedTask, Recording
-from farm.compiler import install, machines, program
+from farm import backends
+from farm.backends import space
+from farm.compiler import install, lowering
 from farm.devices.local import local_class
-from farm.kernels import describe, space
-from farm.kernels.config import Config
+from farm.ir.config import Config
 
 
 def sample(configs: Sequence[Config], size: int) -> list[Config]:
@@ -35,27 +36,27 @@ def main(argv: Sequence[str]) -> None:
     options = parser.parse_args(argv)
 
     device_class = local_class()
-    machine = machines.machine_for(device_class.target, 1)
+    machine = backends.machine_for(device_class.target, 1)
     subject = subjects.subject(options.network, options.work)
     kernels = sorted(
-        program.lower(subject.load()).kernels.values(),
-        key=lambda kernel: -kernel.count * describe.flops(kernel.task),
+        lowering.lower(subject.load()).kernels.values(),
+        key=lambda kernel: -kernel.count * kernel.task.flops(),
     )
     timer, tasks = KernelTimer(device_class.target, 1), []
     for kernel in kernels[: options.tasks]:
         task = kernel.task
-        print(f"Timing {describe.label(task)}", file=sys.stderr)
+        print(f"Timing {task.label()}", file=sys.stderr)
         configs = sample(space.configs(task, machine), options.configs)
         features = {config: space.features(task, config, machine) for config in configs}
         timings = timer.measure(kernel, configs, options.rounds)
-        tasks.append(RecordedTask(task, kernel.count, describe.flops(task), timings, features))
+        tasks.append(RecordedTask(task, kernel.count, task.flops(), timings, features))
 
     about = f"{subject.name} on {device_class.description}, 1 thread, TVM {install.check_install()}"
     recordings.write(Recording(about, machine, tasks), options.output)
     print_table(
         ["Task", "Configs", "Default, ms", "Best", "Worst"],
         [
-            [describe.label(recorded.task), len(times)]
+            [recorded.task.label(), len(times)]
             + [f"{seconds * 1e3:.2f}" for seconds in (times[0], min(times), max(times))]
             for recorded in tasks
             if (times := [recorded.seconds(config) for config in recorded.timings])

@@ -10,9 +10,10 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from farm.kernels.config import Config
-from farm.kernels.machine import Machine
-from farm.kernels.task import Task
+from farm.ir.config import Config
+from farm.ir.task import Task
+from farm.loops.machine import Machine
+from farm.operators import task_from_json
 from farm.search.spaces import Spaces
 
 RECORDING = Path(__file__).with_name("recording.jsonl")
@@ -89,7 +90,7 @@ def read(path: Path = RECORDING) -> Recording:
         if isinstance(line, dict):
             head = line
             tasks.append(
-                RecordedTask(Task.from_json(head["task"]), head["count"], head["flops"], {}, {})
+                RecordedTask(task_from_json(head["task"]), head["count"], head["flops"], {}, {})
             )
             continue
         template, knob_values, feature_values, timings = line

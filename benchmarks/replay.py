@@ -17,7 +17,7 @@ from pathlib import Path
 from benchmarks import recordings
 from benchmarks.markdown import print_table
 from benchmarks.recordings import RecordedTask, Recording
-from farm.kernels.config import Config
+from farm.ir.config import Config
 from farm.records import Outcome, Scope, Trial
 from farm.search.cost_model import CostModel, Lesson
 from farm.search.ledger import Ledger

@@ -15,11 +15,11 @@ import onnx
 
 from farm.builds.builder import BuilderFactory, LibraryBuilder
 from farm.builds.pool import COMPILER_MODULES, LocalPool
-from farm.compiler import install, program
-from farm.compiler.program import Program
+from farm.compiler import install, lowering
 from farm.coordinator.client import Farm, connect
 from farm.host.timeouts import Timeouts
-from farm.kernels.config import Config
+from farm.ir.config import Config
+from farm.ir.program import Program
 from farm.models.model import Model
 from farm.records import ModelIdentity, Scope, Trial
 from farm.settings import load_settings
@@ -99,7 +99,7 @@ def search(
         if enough(progress):
             raise _Enough
 
-    lowered = program.lower(model)
+    lowered = lowering.lower(model)
     spec = RunSpec(model, lowered, Budget(trials=10**9), 1, 0, 1, {})
     keys = keys or [farm.settings.devices[0].key]
     with open_store() as store, LocalPool(preload=COMPILER_MODULES if compiles else ()) as pool:

@@ -17,11 +17,12 @@ from typing import Any
 import numpy as np
 
 from benchmarks.searches import SearchBuilder
+from farm import backends
 from farm.builds.builder import Built
-from farm.compiler import accuracy, cases, machines
-from farm.compiler.program import Kernel
+from farm.compiler import accuracy, cases
 from farm.devices import health
-from farm.kernels.config import Config
+from farm.ir.config import Config
+from farm.ir.program import Kernel
 from farm.rpc import tracker, wire
 from farm.rpc.session import CALL_PINNED
 from farm.rpc.tracker import receive_exactly
@@ -42,7 +43,7 @@ class SimulatedBuilder(SearchBuilder):
     """Takes compiling out of the way. There is no output to check."""
 
     def kernel(self, kernel: Kernel, config: Config) -> Built:
-        machine = machines.machine_for(self.target, self.threads)
+        machine = backends.machine_for(self.target, self.threads)
         library = CANDIDATE + (kernel.task.id + config.text).encode()
         arguments = cases.arguments_of(kernel, config, machine)
         return Built(library.ljust(LIBRARY_BYTES), arguments)
@@ -51,7 +52,7 @@ class SimulatedBuilder(SearchBuilder):
         return Built(b"peak kernel", ())
 
     def case(self, kernel: Kernel, config: Config) -> cases.Case:
-        machine = machines.machine_for(self.target, self.threads)
+        machine = backends.machine_for(self.target, self.threads)
         nothing = (None,) * len(cases.arguments_of(kernel, config, machine))
         return _EmptyCase(nothing, nothing)
 

@@ -19,9 +19,10 @@ from benchmarks.homes import Home
 from benchmarks.kernel_timing import KernelTimer
 from benchmarks.markdown import print_table
 from benchmarks.subjects import Subject
-from farm.compiler import machines, program
-from farm.kernels import space
-from farm.kernels.config import Config
+from farm import backends
+from farm.backends import space
+from farm.compiler import lowering
+from farm.ir.config import Config
 from farm.records import Trial
 from farm.search.ledger import Ledger
 
@@ -47,8 +48,8 @@ def latency_by_trial(subject: Subject, runs: Mapping[str, Home]) -> dict[str, li
     records = {name: home.records() for name, home in runs.items()}
     first = next(iter(records.values()))
     target, threads = first.device_class.target, first.run.scope.threads
-    machine = machines.machine_for(target, threads)
-    kernels = program.lower(subject.load()).kernels
+    machine = backends.machine_for(target, threads)
+    kernels = lowering.lower(subject.load()).kernels
     defaults = {key: space.default_config(kernel.task, machine) for key, kernel in kernels.items()}
     leaders = {
         name: leaders_by_trial(defaults, [trial for trial in record.trials if not trial.final])

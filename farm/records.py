@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from farm.kernels.config import Config
+from farm.ir.config import Config
 
 # Raise this when a change to how kernels are timed makes old and new timings unlike.
 TIMING_METHOD = 1

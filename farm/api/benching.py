@@ -5,16 +5,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from farm import backends
 from farm.api import specs
 from farm.api.classes import attached_class, current_settings
 from farm.api.specs import BuildSpec, Shapes
+from farm.backends import space
 from farm.builds.builder import Built
-from farm.compiler import cases, machines
+from farm.compiler import cases
 from farm.coordinator.client import connect
 from farm.errors import InputError
 from farm.host.timeouts import Timeouts
-from farm.kernels import describe, space
-from farm.kernels.config import Config
+from farm.ir.config import Config
 from farm.measure import leases, sampling
 from farm.measure.runner import DeviceRunner
 from farm.models.model import Array
@@ -151,7 +152,7 @@ def _compile(
             name: builder.model(spec.program, spec.model.identity, configs)
             for name, configs in choices.items()
         }
-        machine = machines.machine_for(spec.device_class.target, spec.scope.threads)
+        machine = backends.machine_for(spec.device_class.target, spec.scope.threads)
         for task_id, kernel in spec.program.kernels.items() if profile else ():
             config = spec.configs.get(task_id) or space.default_config(kernel.task, machine)
             kernels[task_id] = config, builder.kernel(kernel, config)
@@ -171,13 +172,12 @@ def _profile(
 ) -> tuple[KernelTime, ...]:
     """Largest share first."""
     kernels, timeouts, seconds = spec.program.kernels, Timeouts(), {}
-    machine = machines.machine_for(spec.device_class.target, spec.scope.threads)
-    for task_id, (config, library) in built.items():
+    for task_id, (_, library) in built.items():
         kernel, task = kernels[task_id], kernels[task_id].task
         # An imported operator may divide by its integer inputs, so they can't be zeros.
-        case = cases.make_case(kernel, config, machine) if kernel.source else None
+        case = cases.make_case(kernel, {}) if kernel.source else None
         loaded = runner.load(library, inputs=case)
-        work = describe.flops(task) + describe.traffic(task)
+        work = task.flops() + task.traffic()
         (guess,) = loaded.time(1, 1, timeouts.for_kernel(2, None, work))
         number = sampling.calls_to_fill(_KERNEL_SAMPLE, guess)
         repeat = sampling.rounds_to_fill(_KERNEL_BUDGET, number * guess, 1, 11)
@@ -187,11 +187,11 @@ def _profile(
     times = [
         KernelTime(
             id=task_id,
-            label=describe.label(kernels[task_id].task),
+            label=kernels[task_id].task.label(),
             weight=kernels[task_id].count,
             time_ms=1e3 * each,
             share=kernels[task_id].count * each / total,
-            gflops=describe.flops(kernels[task_id].task) / each / 1e9,
+            gflops=kernels[task_id].task.flops() / each / 1e9,
             config=built[task_id][0].to_json(),
         )
         for task_id, each in seconds.items()

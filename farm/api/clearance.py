@@ -11,7 +11,6 @@ from farm.devices.local import local_class
 from farm.errors import FarmError
 from farm.host import cores
 from farm.host.timeouts import work_of
-from farm.kernels import describe
 from farm.measure import host_model
 from farm.records import Check, Outcome
 from farm.settings import Settings
@@ -56,7 +55,7 @@ def _refuse_failed_kernels(store: Store, spec: BuildSpec, builder: LibraryBuilde
         today = builder.kernel(kernel, config).fingerprint
         judged = [t for t in trials if t.fingerprint == today and (t.checked or t.error)]
         if judged and (last := judged[-1]).outcome in (Outcome.WRONG, Outcome.CRASHED):
-            finding = f"its kernel {describe.label(kernel.task)} failed ({last.error})"
+            finding = f"its kernel {kernel.task.label()} failed ({last.error})"
             raise _refusal(spec, last.device, last.created, finding)
 
 

@@ -6,17 +6,19 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from farm import backends
+from farm.backends import space
 from farm.builds import fingerprints
 from farm.builds.builder import LibraryBuilder
 from farm.builds.pool import LocalPool
 from farm.builds.worker import WorkFailed
-from farm.compiler import accuracy, install, interpret, machines
-from farm.compiler.program import Program, lower
+from farm.compiler import accuracy, install, interpret
+from farm.compiler.lowering import lower
 from farm.errors import FarmError, InputError
 from farm.host import cores
 from farm.host.timeouts import Timeouts
-from farm.kernels import space
-from farm.kernels.config import Config
+from farm.ir.config import Config
+from farm.ir.program import Program
 from farm.measure.runner import Fault
 from farm.models.loading import load_model, model_file
 from farm.models.model import Array, Model
@@ -52,7 +54,7 @@ class BuildSpec:
 
     @property
     def defaults(self) -> dict[str, Config]:
-        machine = machines.machine_for(self.device_class.target, self.scope.threads)
+        machine = backends.machine_for(self.device_class.target, self.scope.threads)
         kernels = self.program.kernels
         return {
             task_id: space.default_config(kernels[task_id].task, machine) for task_id in kernels
@@ -115,7 +117,7 @@ def make_spec(
         return BuildSpec(model, program, key, device_class, scope, {}, tuple(notices))
 
     best = store.best_configs(model.identity, scope, program.kernels)
-    machine = machines.machine_for(device_class.target, scope.threads)
+    machine = backends.machine_for(device_class.target, scope.threads)
     configs = {
         task_id: config
         for task_id, config in best.configs.items()

@@ -8,8 +8,7 @@ from typing import Any
 from farm.api.classes import current_settings, known_class
 from farm.api.specs import BuildSpec, Shapes, make_spec, off_device_cores, prepare
 from farm.builds.fingerprints import KernelFingerprints
-from farm.compiler.program import Kernel
-from farm.kernels import describe
+from farm.ir.program import Kernel
 from farm.models.model import Array
 from farm.models.sources import ModelSource
 from farm.records import Trial
@@ -89,9 +88,9 @@ def _describe(
     )
     return TaskInfo(
         id=task.id,
-        label=describe.label(task),
+        label=task.label(),
         weight=kernel.count,
-        flops=describe.flops(task),
+        flops=task.flops(),
         nodes=kernel.nodes,
         trials=len(trials),
         best_ms=1e3 * latest.seconds if latest and latest.seconds else None,

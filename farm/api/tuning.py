@@ -79,7 +79,7 @@ def tune(
             pool = stack.enter_context(ClusterPool(address, local))
 
         from farm.builds.builder import BuilderFactory
-        from farm.compiler import interpret, program
+        from farm.compiler import interpret, lowering
         from farm.models.loading import load_model
         from farm.tuning.run import RunSpec
         from farm.tuning.run_group import RunGroup
@@ -88,7 +88,7 @@ def tune(
         with cores.working():
             loaded = load_model(model, shapes or {}, inputs or {}, random_weights)
             report(Progress(loaded.identity.name, Phase.PREPARING, notices=loaded.notices))
-            lowered = program.lower(loaded)
+            lowered = lowering.lower(loaded)
             interpret.check_import(loaded, lowered)
 
         budget = Budget(trials, time and started + time, skip_converged)

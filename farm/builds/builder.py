@@ -7,17 +7,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from farm import disk
+from farm import backends, disk
+from farm.backends import space
+from farm.backends.signature import Parameter
 from farm.builds import compiling, fingerprints, libraries
 from farm.builds.pool import LocalPool, Pool
 from farm.builds.worker import WorkFailed
-from farm.compiler import cases, machines
-from farm.compiler.cases import Argument, Case
-from farm.compiler.program import Kernel, Program
+from farm.compiler import cases
+from farm.compiler.cases import Case
 from farm.errors import FarmError
 from farm.host import cores
 from farm.host.timeouts import Timeouts
-from farm.kernels.config import Config
+from farm.ir.config import Config
+from farm.ir.program import Kernel, Program
+from farm.ir.strides import Array
 from farm.records import ModelIdentity
 from farm.settings import Settings
 from farm.target import Target
@@ -33,7 +36,7 @@ class Built:
     """A shared library with the function "kernel"."""
 
     library: bytes
-    arguments: tuple[Argument, ...]
+    arguments: tuple[Parameter, ...]
     build_seconds: float = 0.0
     fingerprint: str | None = None
 
@@ -68,8 +71,13 @@ class LibraryBuilder:
             ) from None
 
     def case(self, kernel: Kernel, config: Config) -> Case:
+        task, machine = kernel.task, backends.machine_for(self.target, self.threads)
+        packed: Mapping[int, Array] = {}
+        if space.template_for(task, config, machine).packings(config):
+            arguments = task, config, machine
+            packed = self.local.call(cases.packed_inputs, *arguments, timeout=self.patience.build)
         with cores.working(self.stop):
-            return cases.make_case(kernel, config, machines.machine_for(self.target, self.threads))
+            return cases.make_case(kernel, packed)
 
     def model(
         self, program: Program, identity: ModelIdentity, configs: Mapping[str, Config]

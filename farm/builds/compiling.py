@@ -4,14 +4,12 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from farm.builds import reference
-from farm.compiler import machines
-from farm.compiler.cases import Argument
-from farm.compiler.program import Kernel
-from farm.kernels.config import Config
+from farm.backends.signature import Parameter
+from farm.ir.config import Config
+from farm.ir.program import Kernel
 from farm.target import Target
 
-Compiled = tuple[bytes, tuple[Argument, ...]]
+Compiled = tuple[bytes, tuple[Parameter, ...]]
 
 
 def timed(function: Callable[..., Compiled], *arguments: Any) -> tuple[Compiled, float]:
@@ -35,9 +33,8 @@ def sample(kernel: Kernel, target: Target, threads: int, seed: int) -> Config:
 def peak_kernel(target: Target, threads: int) -> Compiled:
     from farm.compiler import candidate
 
-    object_code = candidate.object_code_of(reference.module(target, threads))
-    shape = (reference.size(machines.machine_for(target, threads)),)
-    return object_code, (Argument(shape, "float32", "input"), Argument(shape, "float32", "output"))
+    built = candidate.build_peak_kernel(target, threads)
+    return built.object_code, built.arguments
 
 
 def model(*arguments: Any) -> None:

@@ -8,7 +8,7 @@ import hashlib
 from collections.abc import Iterable
 from pathlib import Path
 
-from farm.kernels.config import Config
+from farm.ir.config import Config
 from farm.records import Outcome, Scope, Trial
 from farm.store.database import Store
 from farm.target import Target

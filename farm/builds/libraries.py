@@ -10,16 +10,16 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from farm import cache, paths
-from farm.compiler import install, machines
+from farm import backends, cache, paths
+from farm.backends import space
+from farm.compiler import install
 from farm.host import cores
-from farm.kernels import space
-from farm.kernels.config import Config
+from farm.ir.config import Config
 from farm.records import ModelIdentity
 from farm.target import Target
 
 if TYPE_CHECKING:
-    from farm.compiler.program import Program
+    from farm.ir.program import Program
     from farm.toolchains import Toolchain
 
 CACHE_BYTES = 2 << 30
@@ -66,7 +66,7 @@ def library_path(
     threads: int,
     toolchain: "Toolchain",
 ) -> Path:
-    machine = machines.machine_for(target, threads)
+    machine = backends.machine_for(target, threads)
     chosen = [
         (task_id, (configs.get(task_id) or space.default_config(kernel.task, machine)).text)
         for task_id, kernel in sorted(program.kernels.items())
@@ -96,7 +96,17 @@ def trim(folder: Path, limit: int = CACHE_BYTES) -> None:
 def _compiler() -> str:
     """A digest of the code that makes libraries, which in a checkout changes between versions."""
     digest = hashlib.sha256(install.check_install().encode())
-    for package in ("compiler", "kernels", "models", "toolchains"):
+    for package in (
+        "backends",
+        "compiler",
+        "frontend",
+        "ir",
+        "loops",
+        "models",
+        "operators",
+        "passes",
+        "toolchains",
+    ):
         for source in sorted((Path(__file__).parents[1] / package).rglob("*.py")):
             digest.update(source.read_bytes())
     return digest.hexdigest()

@@ -23,7 +23,7 @@ from farm.host.background import Stopped
 
 T = TypeVar("T")
 
-COMPILER_MODULES = ("farm.compiler.candidate", "farm.compiler.library")
+COMPILER_MODULES = ("farm.compiler.candidate", "farm.compiler.library", "farm.backends.cpu.packing")
 START_TIMEOUT = 300.0
 # A worker that dies this often on one call was killed by it.
 ATTEMPTS = 3

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from farm.kernels.strides import Array
+from farm.ir.strides import Array
 
 if TYPE_CHECKING:
     from farm.models.exact import Exact

@@ -5,29 +5,35 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from farm.compiler import codegen, schedules
-from farm.compiler.cases import ENTRY, Argument, arguments_of
-from farm.compiler.machines import machine_for
-from farm.compiler.program import Kernel
-from farm.compiler.source import Source
-from farm.kernels.config import Config
+from farm.backends import BACKENDS, machine_for, space
+from farm.backends.cpu import schedules
+from farm.backends.signature import Parameter, with_cold_weights
+from farm.compiler.cases import ENTRY
+from farm.ir.config import Config
+from farm.ir.program import Kernel
+from farm.ir.source import ImportedFunction
 from farm.target import Target
 
 
 @dataclass(frozen=True)
 class Candidate:
     object_code: bytes
-    arguments: tuple[Argument, ...]
+    arguments: tuple[Parameter, ...]
 
 
 def build_candidate(kernel: Kernel, config: Config, target: Target, threads: int) -> Candidate:
-    arguments = arguments_of(kernel, config, machine_for(target, threads))
-    ring = next((argument.shape[0] for argument in arguments if argument.role == "ring"), 0)
-    # Checks of the arguments lie outside the loops, and would take a third of the time to compile.
-    module = codegen.compile_kernels(
-        {ENTRY: (kernel, config)}, target, threads, ring, checked=False
-    )
-    return Candidate(object_code_of(module), arguments)
+    machine = machine_for(target, threads)
+    template = space.checked_template(kernel.task, config, machine)
+    kernels = {ENTRY: (kernel, template, config)}
+    module = BACKENDS[machine.backend].compile(kernels, target, machine, for_timing=True)
+    parameters = with_cold_weights(template.parameters(config, kernel))
+    return Candidate(object_code_of(module), tuple(parameters))
+
+
+def build_peak_kernel(target: Target, threads: int) -> Candidate:
+    machine = machine_for(target, threads)
+    module, parameters = BACKENDS[machine.backend].peak_kernel(ENTRY, target, machine)
+    return Candidate(object_code_of(module), tuple(parameters))
 
 
 def object_code_of(module: Any) -> bytes:
@@ -41,4 +47,4 @@ def sample_config(kernel: Kernel, target: Target, threads: int, seed: int) -> Co
     """A random point of MetaSchedule's space, for a task that has no template."""
     if kernel.source is None:
         raise ValueError(f"{kernel.task.id} has a template; its configs come from that")
-    return schedules.sample_trace(Source.from_bytes(kernel.source), target, threads, seed)
+    return schedules.sample_trace(ImportedFunction.from_bytes(kernel.source), target, threads, seed)

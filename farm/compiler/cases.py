@@ -1,39 +1,26 @@
-"""A candidate's arguments, and data to check it with."""
+"""Data to check a candidate with."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from farm.backends import BACKENDS, space
 from farm.compiler import accuracy
-from farm.compiler.program import Kernel
-from farm.compiler.source import Source
-from farm.kernels import reference, space
-from farm.kernels.config import Config
-from farm.kernels.machine import Machine
-from farm.kernels.strides import Array
-from farm.kernels.task import Operand, Shape, Task
+from farm.ir.config import Config
+from farm.ir.program import Kernel
+from farm.ir.source import ImportedFunction
+from farm.ir.strides import Array
+from farm.ir.task import Task
+from farm.loops.machine import Machine
+from farm.operators.evaluation import evaluate, seeded_buffers
 
 if TYPE_CHECKING:
     from farm.models.samples import Sample
 
 ENTRY = "kernel"  # a candidate's function
-RING_SIZE = 16 * 2**20  # floats; more than the last cache of a phone or a board
-
-
-@dataclass(frozen=True)
-class Argument:
-    """Packed weights lie in the "ring", at the position in the "cursor", which each call advances.
-
-    So a candidate is timed with cold weights, as it runs in a model.
-    """
-
-    shape: Shape
-    dtype: str
-    role: Literal["input", "output", "ring", "cursor"]
 
 
 @dataclass(frozen=True)
@@ -56,82 +43,37 @@ class Case:
         return accuracy.check_outputs(outputs, expected)
 
 
-def plain_arguments(kernel: Kernel) -> list[Argument]:
-    """Before any weights are packed."""
-    task = kernel.task
+def make_case(kernel: Kernel, packed: Mapping[int, Array]) -> Case:
+    """`packed` is what `packed_inputs` gave for the config."""
     if kernel.source:
-        return [
-            Argument(shape, dtype, "input" if number < len(task.inputs) else "output")
-            for number, (shape, dtype) in enumerate(Source.from_bytes(kernel.source).parameters)
-        ]
-    operands = (*task.inputs, *task.tail.operands)
-    inputs = [Argument((operand.size,), operand.dtype, "input") for operand in operands]
-    output = Argument((math.prod(task.shape),), "float32", "output")
-    return inputs + [output] * len(task.tail.outputs)
+        return _imported_case(kernel.task, ImportedFunction.from_bytes(kernel.source))
+    inputs, outputs = _template_case(kernel.task)
+    inputs = [packed.get(number, array) for number, array in enumerate(inputs)]
+    cursor = [np.zeros(1, np.int64)] if packed else []
+    contents = (*inputs, *[None] * len(outputs), *cursor)
+    return Case(contents, (*[None] * len(inputs), *outputs, *[None] * len(cursor)))
 
 
-def arguments_of(kernel: Kernel, config: Config, machine: Machine) -> tuple[Argument, ...]:
-    arguments = plain_arguments(kernel)
-    if packed := space.template_for(kernel.task, config, machine).packed_size(config):
-        arguments[1] = Argument((max(RING_SIZE, packed),), "float32", "ring")
-        arguments.append(Argument((1,), "int64", "cursor"))
-    return tuple(arguments)
+def packed_inputs(task: Task, config: Config, machine: Machine) -> dict[int, Array]:
+    """The case's weights as the config wants them, by position. Packing them loads TVM."""
+    packings = space.template_for(task, config, machine).packings(config)
+    weights = [(packing, _inputs(task)[number]) for number, packing in packings.items()]
+    return dict(zip(packings, BACKENDS[machine.backend].pack(weights, machine), strict=True))
 
 
-def make_case(kernel: Kernel, config: Config, machine: Machine) -> Case:
-    task = kernel.task
-    if kernel.source:
-        return _imported_case(task, Source.from_bytes(kernel.source))
-    inputs, outputs = _template_case(task)
-    contents: list[Array | None] = [*inputs, *[None] * len(outputs)]
-    expected: list[Array | None] = [*[None] * len(inputs), *outputs]
-    template = space.template_for(task, config, machine)
-    if template.packed_size(config):
-        contents[1] = template.pack(config, inputs[1].reshape(task.inputs[1].shape))
-        contents.append(np.zeros(1, np.int64))
-        expected.append(None)
-    return Case(tuple(contents), tuple(expected))
+_inputs = lru_cache(maxsize=2)(seeded_buffers)
 
 
 @lru_cache(maxsize=2)
 def _template_case(task: Task) -> tuple[list[Array], list[Array]]:
-    random = np.random.default_rng(0)
-    operands = (*task.inputs, *task.tail.operands)
-    # Around a pole, or a root of nearly zero, rounding alone would exceed the error limit.
-    positive = any(step.op in ("div", "sqrt") for step in task.tail.steps)
-    buffers = [
-        _positive(random, operand) if positive else random.standard_normal(operand.size, np.float32)
-        for operand in operands
-    ]
-    if task.op in ("conv", "deconv", "matmul"):
-        # Results near 1, as in a network, so that a clipping tail doesn't hide most of them.
-        buffers[1] *= math.sqrt(task.shape[-1] / math.prod(task.inputs[1].shape))
-    tables = [number for number, operand in enumerate(operands) if operand.dtype != "float32"]
-    # Integer inputs index the first input's axes, from the second on.
-    for number, limit in zip(tables, task.inputs[0].shape[1:], strict=False):
-        indices = random.integers(limit, size=operands[number].size)
-        buffers[number] = indices.astype(operands[number].dtype)
-    return buffers, reference.evaluate(task, buffers)
+    return _inputs(task), evaluate(task, _inputs(task))
 
 
-def _positive(random: np.random.Generator, operand: Operand) -> Array:
-    return random.uniform(0.5, 1, operand.size).astype(np.float32)
-
-
-def _imported_case(task: Task, source: Source) -> Case:
+def _imported_case(task: Task, source: ImportedFunction) -> Case:
     from farm.models.samples import node_sample  # loads onnx, which build workers don't need
 
-    random = np.random.default_rng(0)
-    feed = []
-    for operand in task.inputs[: len(task.inputs) - len(source.constants)]:
-        if operand.dtype.startswith("float"):
-            values = _positive(random, operand)
-        elif task["operator"] in ("Div", "Mod"):
-            values = random.integers(1, 9, operand.size)
-        else:
-            # The only integers that are sure to be valid indices are -1 and 0.
-            values = random.integers(operand.dtype.startswith("int") * -1, 1, operand.size)
-        feed.append(values.astype(operand.dtype).reshape(operand.shape))
+    given = list(zip(seeded_buffers(task), task.inputs, strict=True))
+    feed = [flat.reshape(o.shape) for flat, o in given[: len(given) - len(source.constants)]]
     sample = node_sample(source.onnx_model, feed)
     inputs = (*feed, *source.constants)
     shapes = [shape for shape, _ in source.parameters[len(inputs) :]]

@@ -5,17 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from farm.compiler import accuracy, faults
-from farm.compiler.lowering import Lowerer
-from farm.compiler.program import Call, Program, assemble
-from farm.compiler.quiet import quietly
-from farm.compiler.source import Source
-from farm.errors import FarmError, InputError
-from farm.kernels import reference, strides
-from farm.kernels.strides import Array
+from farm import faults
+from farm.compiler import accuracy
+from farm.errors import InputError
+from farm.frontend.importer import Importer
+from farm.ir import strides
+from farm.ir.program import Call, Program
+from farm.ir.source import ImportedFunction
+from farm.ir.strides import Array
+from farm.loops.machine import NARROW
 from farm.models.model import Model
 from farm.models.reference import run_tensors
 from farm.models.samples import Sample
+from farm.operators.evaluation import evaluate
+from farm.passes import make_program
+from farm.quiet import quietly
 
 
 def check_import(model: Model, program: Program) -> float:
@@ -50,15 +54,12 @@ def run_program(program: Program, inputs: Sequence[Array]) -> list[Array]:
     for call in program.calls:
         arrays = [buffers[buffer] for buffer in call.inputs]
         kernel = program.kernels[call.task.id]
-        try:
+        with faults.blaming_farm(call.nodes):
             if kernel.source:
-                results = _run_imported(call, Source.from_bytes(kernel.source), arrays, compiled)
+                source = ImportedFunction.from_bytes(kernel.source)
+                results = _run_imported(call, source, arrays, compiled)
             else:
-                results = reference.evaluate(call.task, arrays)
-        except faults.HOST_ERRORS:
-            raise
-        except Exception as error:
-            raise FarmError(faults.own_fault(kernel.nodes, error)) from error
+                results = evaluate(call.task, arrays)
         buffers.update(zip(call.outputs, results, strict=True))
         for buffer in set(call.inputs):
             if last_use.get(buffer) is call:
@@ -67,7 +68,7 @@ def run_program(program: Program, inputs: Sequence[Array]) -> list[Array]:
 
 
 def _run_imported(
-    call: Call, source: Source, arrays: Sequence[Array], compiled: dict[str, Any]
+    call: Call, source: ImportedFunction, arrays: Sequence[Array], compiled: dict[str, Any]
 ) -> list[Array]:
     import tvm
 
@@ -86,11 +87,10 @@ def _run_imported(
 
 def _differing_nodes(model: Model, sample: Sample) -> Iterator[str]:
     """Lowers the model again, with each result of the user's own nodes as an output."""
-    lowerer = Lowerer(model)
+    importer = Importer(model)
     original = sample.network.proto.graph.node
-    nodes = {name: node for node in original for name in node.output if name in lowerer.values}
-    values = [lowerer.values[name] for name in nodes]
-    program = assemble(lowerer.graph.drafts, lowerer.graph.constants, lowerer.inputs, values)
+    nodes = {name: node for node in original for name in node.output if name in importer.values}
+    program = make_program(importer.graph(list(nodes)), NARROW, {})
     actual = dict(zip(nodes, run_program(program, sample.inputs), strict=True))
     runtime = run_tensors(sample.network, sample.feed, list(nodes))
     names = {name: node.name for node in model.graph.graph.node for name in node.output}

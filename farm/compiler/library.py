@@ -10,17 +10,20 @@ from typing import TYPE_CHECKING, Any
 import tvm
 from tvm import relax
 
-from farm.compiler import cases, codegen
-from farm.compiler.machines import machine_for
-from farm.compiler.program import Call, Program
-from farm.kernels import space
-from farm.kernels.config import Config
-from farm.kernels.machine import Machine
-from farm.kernels.task import Shape, Task
+from farm.backends import BACKENDS, machine_for, space
+from farm.backends.template import Template
+from farm.ir.config import Config
+from farm.ir.program import Call, Kernel, Program
+from farm.ir.strides import Array
+from farm.ir.task import Shape, Task
+from farm.loops.machine import Machine
 from farm.target import Target
 
 if TYPE_CHECKING:
     from farm.toolchains import Toolchain
+
+
+Kernels = Mapping[str, tuple[Kernel, Template, Config]]
 
 
 def function_name(task: Task) -> str:
@@ -37,25 +40,25 @@ def build_library(
 ) -> None:
     """Tasks that have no config take their default."""
     machine = machine_for(target, threads)
-    chosen = {
-        task_id: configs.get(task_id) or space.default_config(kernel.task, machine)
-        for task_id, kernel in program.kernels.items()
-    }
-    kernels = {function_name(k.task): (k, chosen[k.task.id]) for k in program.kernels.values()}
-    code = codegen.compile_kernels(kernels, target, threads)
+    kernels = {}
+    for task_id, kernel in program.kernels.items():
+        config = configs.get(task_id) or space.default_config(kernel.task, machine)
+        template = space.checked_template(kernel.task, config, machine)
+        kernels[function_name(kernel.task)] = kernel, template, config
+    code = BACKENDS[machine.backend].compile(kernels, target, machine)
     objects: list[str] = []
     with tempfile.TemporaryDirectory(prefix="objects-", dir=path.parent) as folder:
         # Linking waits until TVM has let go of its several copies of the weights.
-        _executable(program, chosen, machine, code, target).export_library(
+        _executable(program, kernels, machine, code, target).export_library(
             path, fcompile=lambda _, written: objects.extend(written), workspace_dir=folder
         )
         toolchain.link(list(map(Path, objects)), path)
 
 
 def _executable(
-    program: Program, configs: Mapping[str, Config], machine: Machine, code: Any, target: Target
+    program: Program, kernels: Kernels, machine: Machine, code: Any, target: Target
 ) -> Any:
-    module = _Main(program, configs, machine).module
+    module = _Main(program, kernels, machine).module
     # Relax's own pipeline, less LegalizeOps, which would turn reshapes from views into copies.
     for lowering in (
         relax.transform.RemovePurityChecking(),
@@ -74,38 +77,55 @@ def _executable(
     return relax._ffi_api.VMLink(bytecode, described, code, [], {})
 
 
+def _packed_weights(
+    program: Program, kernels: Kernels, machine: Machine
+) -> dict[tuple[str, int, int], Array]:
+    """By the task, the position among its inputs, and the buffer that is packed."""
+    packings = {k.task.id: template.packings(config) for k, template, config in kernels.values()}
+    weights = {
+        (call.task.id, number, call.inputs[number]): (
+            packing,
+            program.constants[call.inputs[number]],
+        )
+        for call in program.calls
+        for number, packing in packings[call.task.id].items()
+    }
+    packed = BACKENDS[machine.backend].pack(list(weights.values()), machine)
+    return dict(zip(weights, packed, strict=True))
+
+
 class _Main:
     """The Relax function that calls the kernels in order."""
 
-    def __init__(self, program: Program, configs: Mapping[str, Config], machine: Machine) -> None:
-        self._program, self._configs, self._machine = program, configs, machine
+    def __init__(self, program: Program, kernels: Kernels, machine: Machine) -> None:
+        self._program, self._kernels = program, kernels
+        self._packed = _packed_weights(program, kernels, machine)
         self._builder = relax.BlockBuilder()
         self._tensors = {
             value.buffer: relax.Var(
-                f"input{number}", relax.TensorType(value.shape, value.view.dtype)
+                f"input{number}", relax.TensorType(value.view.shape, value.view.dtype)
             )
             for number, value in enumerate(program.inputs.values())
         }
         with self._builder.function("main", list(self._tensors.values())):
             for call in program.calls:
                 self._emit(call)
-            outputs = [self._tensor(value.buffer, value.shape) for value in program.outputs]
+            outputs = [self._tensor(value.buffer, value.view.shape) for value in program.outputs]
             self._builder.emit_func_output(
                 outputs[0] if len(outputs) == 1 else relax.Tuple(outputs)
             )
         self.module = self._builder.get()
 
     def _emit(self, call: Call) -> None:
-        task, config = call.task, self._configs[call.task.id]
-        parameters = cases.plain_arguments(self._program.kernels[task.id])
-        template = space.template_for(task, config, self._machine)
-        arguments = []
-        for number, buffer in enumerate(call.inputs):
-            if number == 1 and template.packed_size(config):
-                weights = self._program.constants[buffer].reshape(task.inputs[1].shape)
-                arguments.append(relax.const(template.pack(config, weights), "float32"))
-            else:
-                arguments.append(self._tensor(buffer, parameters[number].shape))
+        task = call.task
+        kernel, template, config = self._kernels[function_name(task)]
+        parameters = template.parameters(config, kernel)
+        arguments = [
+            relax.const(self._packed[task.id, number, buffer], parameter.dtype)
+            if parameter.role == "packed"
+            else self._tensor(buffer, parameter.shape)
+            for number, (buffer, parameter) in enumerate(zip(call.inputs, parameters, strict=False))
+        ]
         types = [relax.TensorType(each.shape, each.dtype) for each in parameters[len(arguments) :]]
         result = self._builder.emit(relax.call_dps_packed(function_name(task), arguments, types))
         for number, buffer in enumerate(call.outputs):

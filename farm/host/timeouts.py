@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from farm.kernels import describe
-from farm.kernels.task import Task
+from farm.ir.task import Task
 
 # A kernel that takes this many times its task's best time is as good as endless.
 ENDLESS_FACTOR = 50
@@ -35,4 +34,4 @@ class Timeouts:
 
 def work_of(task: Task) -> int:
     """In flops, with a byte moved counting as one, for the kernels that only move."""
-    return describe.flops(task) + describe.traffic(task)
+    return task.flops() + task.traffic()

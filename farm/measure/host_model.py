@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from farm.errors import FarmError
-from farm.kernels.strides import Array
+from farm.ir.strides import Array
 from farm.rpc import vm, wire
 
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGABRT)

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from farm.backends.signature import Parameter
 from farm.builds.builder import Built
 from farm.compiler import accuracy
-from farm.compiler.cases import ENTRY, Argument, Case
+from farm.compiler.cases import ENTRY, Case
 from farm.devices.status import DeviceStatus
 from farm.records import Outcome
 from farm.rpc.session import Module, RpcError, RpcSession, SessionTimeout, Tensor
@@ -51,14 +52,14 @@ class DeviceRunner:
             kernel.prepare(inputs)
         return kernel
 
-    def buffers(self, arguments: Sequence[Argument], apart: bool) -> list[Tensor]:
+    def buffers(self, arguments: Sequence[Parameter], apart: bool) -> list[Tensor]:
         """Memory for a kernel's arguments. It lasts until the next call, and kernels share it.
 
         Those with inputs of their own are kept `apart` from those that need ordinary values.
         """
         return [self._buffer(argument, index, apart) for index, argument in enumerate(arguments)]
 
-    def _buffer(self, argument: Argument, index: int, apart: bool) -> Tensor:
+    def _buffer(self, argument: Parameter, index: int, apart: bool) -> Tensor:
         weights = argument.role in ("ring", "cursor")
         slot = (argument.role, 0 if weights else index, argument.dtype, apart)
         wanted = Tensor(0, argument.shape, argument.dtype)
@@ -76,7 +77,7 @@ class DeviceRunner:
 class LoadedKernel:
     runner: DeviceRunner
     module: Module
-    arguments: tuple[Argument, ...]
+    arguments: tuple[Parameter, ...]
     subject: Hashable
     has_own_inputs: bool
 

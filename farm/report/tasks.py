@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from farm.kernels.config import Config
+from farm.ir.config import Config
 from farm.report.results import TaskResult
 from farm.report.series import Series
 from farm.store import history
@@ -14,7 +14,6 @@ def task_results(
     store: Store, series: Series, counts: Sequence[tuple[str, int]], configs: Mapping[str, Config]
 ) -> tuple[TaskResult, ...]:
     """The costliest first, each with the config that a build would use."""
-    from farm.kernels import describe
 
     db, scope = store.db, series.scope_number
     seconds = {
@@ -24,11 +23,11 @@ def task_results(
     results = []
     for task_id, count in counts:
         task, time = history.task(db, task_id), seconds[task_id]
-        flops = describe.flops(task) if task else 0
+        flops = task.flops() if task else 0
         results.append(
             TaskResult(
                 task=task_id,
-                label=describe.label(task) if task else task_id,
+                label=task.label() if task else task_id,
                 count=count,
                 latency_ms=time * 1e3 if time else None,
                 share=time * count / total if time else None,

@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from farm.kernels.config import Config
-from farm.kernels.machine import Machine
-from farm.kernels.task import Task
+from farm.ir.config import Config
+from farm.ir.task import Task
+from farm.loops.machine import Machine
 from farm.search import transfer
 from farm.search.cost_model import CostModel, Lesson, stack
 from farm.search.ledger import Ledger

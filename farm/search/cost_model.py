@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from farm.kernels.config import Config
+from farm.ir.config import Config
 from farm.search.spaces import Floats
 
 MAX_ROWS = 1536

@@ -4,7 +4,7 @@ import math
 import statistics
 from dataclasses import dataclass
 
-from farm.kernels.config import Config
+from farm.ir.config import Config
 from farm.records import Outcome, Trial
 
 # A smaller step forward is more often noise than progress.

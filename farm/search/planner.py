@@ -5,9 +5,9 @@ import random
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from farm.kernels.config import Config
-from farm.kernels.machine import Machine
-from farm.kernels.task import Task
+from farm.ir.config import Config
+from farm.ir.task import Task
+from farm.loops.machine import Machine
 from farm.records import Trial
 from farm.search import budget, transfer
 from farm.search.budget import Standing

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from farm.kernels import describe, space
-from farm.kernels.config import Config
-from farm.kernels.machine import Machine
-from farm.kernels.task import Task
+from farm.backends import space
+from farm.ir.config import Config
+from farm.ir.task import Task
+from farm.loops.machine import Machine
 
 Floats = NDArray[np.floating]
 Indices = NDArray[np.intp]
@@ -23,7 +23,7 @@ class Spaces:
     configs: Callable[[Task, Machine], list[Config]] = space.configs
     fits: Callable[[Task, Config, Machine], bool] = space.fits
     features: Callable[[Task, Config, Machine], dict[str, float]] = space.features
-    flops: Callable[[Task], int] = describe.flops
+    flops: Callable[[Task], int] = Task.flops
 
 
 class Grid:

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from farm.kernels.config import Config
-from farm.kernels.machine import Machine
-from farm.kernels.task import Task
+from farm.ir.config import Config
+from farm.ir.task import Task
+from farm.loops.machine import Machine
+from farm.operators.imported import Imported
 from farm.records import Outcome, Trial
 from farm.search.budget import Standing
 from farm.search.chooser import Chooser
@@ -44,7 +45,7 @@ class TaskSearch:
     ) -> None:
         self.task, self.count = task, count
         self._machine, self._spaces = machine, spaces
-        self.sampled = task.op == "onnx"
+        self.sampled = isinstance(task.operator, Imported)
         self.default = spaces.default_config(task, machine)
         self.flops = 0 if self.sampled else spaces.flops(task)
         self.pending: list[Proposal] = []

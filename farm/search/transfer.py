@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from farm.kernels.config import Config
-from farm.kernels.machine import Machine
-from farm.kernels.task import Attribute, Task
+from farm.ir.config import Config
+from farm.ir.task import Attribute, Task
+from farm.loops.machine import Machine
 from farm.records import Scope, Trial
 from farm.search.cost_model import CostModel, Lesson
 from farm.search.ledger import Ledger
@@ -72,9 +72,10 @@ def distance(first: Task, second: Task) -> float:
     for ours, theirs in zip(first.inputs, second.inputs, strict=False):
         # Weights tell one layer from another; activations also change with the input's size.
         total += _difference(ours.shape, theirs.shape) * (2.0 if ours.constant else 0.5)
-    attributes = dict(second.attributes)
+    attributes = second.operator.attributes()
     return total + sum(
-        _difference(value, attributes.get(name, "")) for name, value in first.attributes
+        _difference(value, attributes.get(name, ""))
+        for name, value in first.operator.attributes().items()
     )
 
 

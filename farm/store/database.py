@@ -9,8 +9,8 @@ from typing import Self
 
 from farm import disk, paths
 from farm.errors import FarmError
-from farm.kernels.config import Config
-from farm.kernels.task import Task
+from farm.ir.config import Config
+from farm.ir.task import Task
 from farm.records import (
     Check,
     ModelIdentity,

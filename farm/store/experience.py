@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from farm.kernels.task import Task
+from farm.ir.task import Task
 from farm.records import Scope, Trial
 from farm.store import reading
 from farm.store.connection import Connection

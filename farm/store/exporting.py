@@ -8,7 +8,7 @@ from dataclasses import asdict
 from functools import lru_cache
 from typing import Any
 
-from farm.kernels.config import Config
+from farm.ir.config import Config
 from farm.store import autotvm, best, reading, rescue
 from farm.store.connection import Connection, DamagedPage
 from farm.store.lines import KEY_PATTERN, LINES, ConfigFields

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from farm.kernels.task import Task
+from farm.ir.task import Task
 from farm.records import ModelIdentity, RunStatus, Scope
 from farm.store import reading
 from farm.store.connection import Connection

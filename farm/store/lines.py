@@ -18,10 +18,10 @@ from pydantic import (
 )
 
 from farm import records
-from farm.kernels import describe, space
-from farm.kernels.config import METASCHEDULE, Config
-from farm.kernels.task import Task
-from farm.kernels.traces import check_trace
+from farm.backends import space
+from farm.ir.config import Config
+from farm.ir.traces import check_trace
+from farm.operators import task_from_json
 from farm.records import ModelIdentity, Outcome, RunStatus, Scope
 from farm.store import writing
 from farm.store.connection import Connection
@@ -44,18 +44,6 @@ class _Fields(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-def check_config(config: Config) -> None:
-    """Raises ValueError for a template or knob that this version doesn't know."""
-    known = space.KNOBS.get((config.template, config.version))
-    if known is None:
-        raise ValueError(f"the template {config.template} {config.version} is unknown to this farm")
-    if {name for name, _ in config.knobs} != set(known):
-        raise ValueError(f"the knobs of {config.template} are: {', '.join(known) or 'none'}")
-    for name, value in config.knobs:
-        if value not in known[name]:
-            raise ValueError(f"the knob {name}={value} of {config.template} is out of range")
-
-
 class ConfigFields(_Fields):
     template: Id
     version: Count
@@ -63,14 +51,14 @@ class ConfigFields(_Fields):
     trace: list[Any] | None = None
 
     def checked(self) -> Config:
-        if self.trace is None:
-            config = Config(self.template, self.version, tuple(sorted((self.knobs or {}).items())))
-            check_config(config)
-            return config
-        if (self.template, self.version, self.knobs) != (METASCHEDULE, 1, None):
-            raise ValueError(f"only {METASCHEDULE} 1 has a trace, and it has no knobs")
-        check_trace(self.trace)
-        return Config.of_trace(self.trace)
+        knobs = tuple(sorted((self.knobs or {}).items()))
+        trace = None if self.trace is None else Config.of_trace(self.trace).trace
+        config = Config(self.template, self.version, knobs, trace)
+        if problem := space.problem_with(config):
+            raise ValueError(problem)
+        if self.trace is not None:
+            check_trace(self.trace)
+        return config
 
 
 class _Scope(_Fields):
@@ -167,18 +155,18 @@ class TaskLine(Line):
 
     @model_validator(mode="after")
     def _is_the_task_it_claims(self) -> Self:
-        task = Task.from_json(self.task.model_dump())
+        try:
+            task = task_from_json(self.task.model_dump())
+            task.label()
+            float(task.flops())
+        except (LookupError, TypeError, ValueError, ArithmeticError):
+            raise ValueError(f"the task is no {self.task.op} that this farm knows") from None
         if task.id != self.id:
             raise ValueError(f"the task doesn't match its id {self.id}")
-        try:
-            describe.label(task)
-            float(describe.flops(task))
-        except (LookupError, TypeError, ValueError, ArithmeticError):
-            raise ValueError(f"the task is no {task.op} that this farm knows") from None
         return self
 
     def put(self, db: Connection) -> bool:
-        return writing.put_task(db, Task.from_json(self.task.model_dump()))
+        return writing.put_task(db, task_from_json(self.task.model_dump()))
 
 
 class RunLine(Line):

@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any, TypeVar
 
-from farm.kernels.config import Config
-from farm.kernels.task import Task
-from farm.kernels.traces import check_trace
+from farm.ir.config import Config
+from farm.ir.task import Task
+from farm.ir.traces import check_trace
+from farm.operators import task_from_json
 from farm.records import (
     Check,
     ModelIdentity,
@@ -165,7 +166,7 @@ def device_class(class_id: str, body: str) -> DeviceClass:
 
 @lru_cache(maxsize=4096)
 def task(task_id: str, body: str) -> Task:
-    found = Task.from_json(json.loads(body))
+    found = task_from_json(json.loads(body))
     _require(found.id == task_id)
     return found
 

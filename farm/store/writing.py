@@ -10,8 +10,8 @@ import os
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from farm.kernels.config import Config
-from farm.kernels.task import Task
+from farm.ir.config import Config
+from farm.ir.task import Task
 from farm.records import Check, ModelIdentity, ModelTiming, Night, Run, Scope, Selection, Trial
 from farm.store.connection import Connection
 from farm.target import DeviceClass

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 
 from farm.host.background import spawn
-from farm.kernels.config import Config
+from farm.ir.config import Config
 from farm.records import Trial
 from farm.tuning.logbook import TaskNotes
 from farm.tuning.trials import Trials

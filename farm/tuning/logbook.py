@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from farm.builds.fingerprints import KernelFingerprints
-from farm.kernels.config import Config
+from farm.ir.config import Config
 from farm.measure import sampling
 from farm.records import Outcome, Trial
 from farm.store.database import Store

@@ -8,18 +8,18 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
-from farm.builds import reference
+from farm import backends
+from farm.backends import space
 from farm.builds.builder import Built, LibraryBuilder
 from farm.builds.fingerprints import KernelFingerprints
 from farm.builds.worker import WorkFailed
-from farm.compiler import install, machines
-from farm.compiler.program import Program
+from farm.compiler import install
 from farm.coordinator.client import Farm
 from farm.errors import FarmError
 from farm.host import cores
 from farm.host.background import Stopped, spawn
-from farm.kernels import space
-from farm.kernels.config import Config
+from farm.ir.config import Config
+from farm.ir.program import Program
 from farm.measure import leases
 from farm.measure.device_pool import DevicePool, LeaseRequest
 from farm.measure.monitor import DeviceMonitor
@@ -69,7 +69,7 @@ class ClassRun:
         self._spec, self._class = spec, device_class
         self._builder, self._store = builder, store
         self._kernels = spec.program.kernels
-        self._machine = machines.machine_for(device_class.target, builder.threads)
+        self._machine = backends.machine_for(device_class.target, builder.threads)
         scope = Scope(device_class.id, builder.threads, install.check_install())
         self.run = Run(spec.model.identity, key, scope, __version__, spec.settings)
         self._fingerprints = KernelFingerprints(store, scope, builder.target, self._kernels)
@@ -201,7 +201,9 @@ class ClassRun:
         samples = device_pool.run(
             lambda runner: runner.load(peak_kernel).time(1, 9, timeout), timeout
         )
-        peak = reference.flops(self._machine) / max(min(samples), 1e-9)
+        peak = backends.BACKENDS[self._machine.backend].peak_flops(self._machine) / max(
+            min(samples), 1e-9
+        )
         self._store.save_peak(self.run.scope, peak)
         return peak
 
@@ -213,7 +215,7 @@ class ClassRun:
         with cores.working(self._builder.stop):
             self._logbook = Logbook(store, self._kernels, history, self._fingerprints)
             experience = [
-                (task, machines.machine_for(device_class.target, trial.scope.threads), trial)
+                (task, backends.machine_for(device_class.target, trial.scope.threads), trial)
                 for task, device_class, trial in store.experience(scope, EXPERIENCE)
             ]
             tasks = [(kernel.task, kernel.count) for kernel in self._kernels.values()]

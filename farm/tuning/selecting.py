@@ -8,10 +8,10 @@ from pathlib import Path
 from farm.builds import fingerprints
 from farm.builds.builder import Built, LibraryBuilder
 from farm.builds.worker import WorkFailed
-from farm.compiler.program import Program
 from farm.errors import FarmError
 from farm.host.timeouts import work_of
-from farm.kernels.config import Config
+from farm.ir.config import Config
+from farm.ir.program import Program
 from farm.measure import comparison
 from farm.measure.comparison import Comparison
 from farm.measure.device_pool import DevicePool

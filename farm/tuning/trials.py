@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 
 from farm.builds.builder import Built, LibraryBuilder
 from farm.builds.worker import WorkFailed
-from farm.compiler.program import Kernel
 from farm.devices.status import DeviceStatus
 from farm.host.timeouts import work_of
-from farm.kernels.config import Config
+from farm.ir.config import Config
+from farm.ir.program import Kernel
 from farm.measure import sampling
 from farm.measure.device_pool import DevicePool
 from farm.measure.runner import DeviceRunner, Fault, LoadedKernel

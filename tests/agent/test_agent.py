@@ -9,11 +9,12 @@ import uuid
 import numpy as np
 import pytest
 
+from farm import backends
 from farm.agent.runtime import build_agent
-from farm.compiler import accuracy, candidate, cases, machines, program
+from farm.backends import space
+from farm.compiler import accuracy, candidate, cases, lowering
 from farm.coordinator.client import connect
 from farm.devices.local import local_class
-from farm.kernels import space
 from farm.models.loading import load_model
 from farm.rpc import session
 from farm.settings import Settings, load_settings
@@ -73,8 +74,8 @@ def test_neon_templates_give_right_answers(device, tmp_path):
     model = load_model(str(networks.save(tmp_path / "odd.onnx", NETWORK, WEIGHTS)))
     with farm_with(device) as farm:
         target = wait_for_state(farm, "emulated", "ready", COLD_BUILD_SECONDS).device_class.target
-        toolchain, machine = toolchain_for(target, Settings()), machines.machine_for(target, 2)
-        for kernel in program.lower(model).kernels.values():
+        toolchain, machine = toolchain_for(target, Settings()), backends.machine_for(target, 2)
+        for kernel in lowering.lower(model).kernels.values():
             configs = space.configs(kernel.task, machine)
             # The default, and the first and the last config of each template.
             firsts = {config.template: config for config in reversed(configs)}
@@ -85,7 +86,10 @@ def test_neon_templates_give_right_answers(device, tmp_path):
                 toolchain.link([tmp_path / "k.o"], tmp_path / "k.so")
                 with open_session(farm, "arm64", threads=2) as opened:
                     check(
-                        opened, tmp_path / "k.so", built, cases.make_case(kernel, config, machine)
+                        opened,
+                        tmp_path / "k.so",
+                        built,
+                        cases.make_case(kernel, cases.packed_inputs(kernel.task, config, machine)),
                     )
 
 

@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 
 import farm
-from farm.compiler import install, machines, program
+from farm import backends
+from farm.backends import space
+from farm.compiler import install, lowering
 from farm.devices.local import local_class
-from farm.kernels import space
-from farm.kernels.config import Config
+from farm.ir.config import Config
 from farm.models.loading import load_model
 from farm.records import Outcome, Scope, Selection, Trial
 from farm.store.database import open_store
@@ -42,8 +43,8 @@ def save_classes(key, *classes):
 def record_tuning(device_class, threads, whole_model):
     """Stores a trial of the first task's second-best guess, and perhaps a selection with it."""
     model = load_model(str(networks.small_cnn("small.onnx")))
-    tasks = [kernel.task for kernel in program.lower(model).kernels.values()]
-    machine = machines.machine_for(device_class.target, threads)
+    tasks = [kernel.task for kernel in lowering.lower(model).kernels.values()]
+    machine = backends.machine_for(device_class.target, threads)
     scope = Scope(device_class.id, threads, install.check_install())
     configs = {task.id: space.default_config(task, machine) for task in tasks}
     first = tasks[0].id

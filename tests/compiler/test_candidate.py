@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 import tvm
 
+from farm.backends import space
 from farm.compiler.accuracy import KERNEL_LIMIT, relative_error
 from farm.compiler.candidate import build_candidate, sample_config
-from farm.compiler.cases import make_case
-from farm.compiler.program import lower
+from farm.compiler.cases import make_case, packed_inputs
+from farm.compiler.lowering import lower
 from farm.devices.local import local_class
-from farm.kernels import space
-from farm.kernels.config import Config
+from farm.ir.config import Config
 from farm.models.loading import load_model
 from farm.settings import Settings
 from farm.toolchains import toolchain_for
@@ -30,7 +30,7 @@ def prepared(kernel, config, path):
     candidate = build_candidate(kernel, config, target, 2)
     path.with_suffix(".o").write_bytes(candidate.object_code)
     toolchain_for(target, Settings()).link([path.with_suffix(".o")], path.with_suffix(".so"))
-    case = make_case(kernel, config, host_machine(2))
+    case = make_case(kernel, packed_inputs(kernel.task, config, host_machine(2)))
     tensors = []
     for argument, contents in zip(candidate.arguments, case.contents, strict=True):
         array = np.zeros(argument.shape, argument.dtype)

@@ -1,17 +1,25 @@
 """The check of a whole model: it passes rounding, ties and unstable inputs, and nothing else."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import pytest
 
 import farm
-from farm.compiler import accuracy, codegen, operators
+from farm.backends import space
+from farm.backends.backend import CompileError
+from farm.compiler import accuracy
+from farm.compiler.candidate import build_candidate
 from farm.compiler.interpret import check_import
-from farm.compiler.program import lower
+from farm.compiler.lowering import lower
 from farm.errors import FarmError, InputError
-from farm.kernels import elementary, reductions, tail
-from farm.kernels.copies import Elementwise
+from farm.loops import elementary, sums
 from farm.models.loading import load_model
+from farm.operators import RULES
+from farm.operators.arithmetic import apply
+from farm.operators.copy import Copy
+from farm.operators.steps import STEPS
 from farm.target import Target
 from tests.support.kernels import compiled, host_machine
 from tests.support.networks import save, small_cnn
@@ -87,18 +95,20 @@ def test_good_models_pass(name):
 
 
 def skewed(step, factor):
-    return lambda e, *given: step(e, *given) * e.constant(factor, given[-1])
+    return replace(
+        step, emit=lambda e, *given: step.emit(e, *given) * e.constant(factor, given[-1])
+    )
 
 
 @pytest.mark.parametrize(
     ("name", "sabotage", "said"),
     [
-        ("image", (tail._STEPS, "mul", skewed(tail._STEPS["mul"], 1.0003)), "off by 0.004"),
+        ("image", (STEPS, "mul", skewed(STEPS["mul"], 1.0003)), "off by 0.004"),
         ("image", (vars(elementary), "EXP_LIMIT", 5.0), "off by"),
-        ("image", (tail._STEPS, "sigmoid", skewed(tail._STEPS["sigmoid"], 0.99)), "off by 0.012"),
-        ("norm", (vars(reductions), "_LONGEST_CHAIN", 2**30), "on flat input"),
-        ("norm", (tail._STEPS, "sqrt", skewed(tail._STEPS["sqrt"], 1.0005)), "on random input"),
-        ("norm", (tail._STEPS, "sqrt", skewed(tail._STEPS["sqrt"], np.nan)), "gives nan where"),
+        ("image", (STEPS, "sigmoid", skewed(STEPS["sigmoid"], 0.99)), "off by 0.012"),
+        ("norm", (vars(sums), "LONGEST_CHAIN", 2**30), "on flat input"),
+        ("norm", (STEPS, "sqrt", skewed(STEPS["sqrt"], 1.0005)), "on random input"),
+        ("norm", (STEPS, "sqrt", skewed(STEPS["sqrt"], np.nan)), "gives nan where"),
     ],
 )
 def test_broken_kernels_fail(name, sabotage, said, monkeypatch):
@@ -116,8 +126,8 @@ def test_float16_is_held_to_its_own_precision():
 def test_only_the_users_nodes_are_named(monkeypatch):
     model = model_of("half")
     assert {name for kernel in lower(model).kernels.values() for name in kernel.nodes} == {"only"}
-    conv = operators.LOWERINGS["Conv"]
-    monkeypatch.setitem(operators.LOWERINGS, "Conv", lambda n: n.graph.apply("mul", conv(n), 1.1))
+    conv = RULES["Conv"]
+    monkeypatch.setitem(RULES, "Conv", lambda n: apply(n.graph, "mul", conv(n), 1.1))
     with pytest.raises(InputError, match=r"off by 0\.0\d+ .* in node only \(Conv\)"):
         check_import(model, lower(model))
 
@@ -126,10 +136,10 @@ def test_an_internal_failure_names_the_node_and_blames_farm(monkeypatch):
     text = "m (float[4,8] x) => (y) { [fine] a = Softmax (x) [here] y = Expand (a, to) }"
     model = load_model(save("m.onnx", text, {"to": np.array([2, 4, 8])}))
     said = "farm failed on node here. That is a fault in farm"
-    monkeypatch.setattr(Elementwise, "emit", None)
-    with pytest.raises(codegen.CompileError, match=said):
+    monkeypatch.setattr(Copy, "emit", None)
+    with pytest.raises(CompileError, match=said):
         compiled(model)
-    monkeypatch.setitem(operators.LOWERINGS, "Expand", None)
+    monkeypatch.setitem(RULES, "Expand", None)
     with pytest.raises(FarmError, match=said):
         lower(model)
 
@@ -137,9 +147,9 @@ def test_an_internal_failure_names_the_node_and_blames_farm(monkeypatch):
 def test_a_target_that_nothing_compiles_for_is_blamed():
     program, target = lower(load_model(small_cnn("small.onnx"))), Target("nonsense-unknown-linux")
     kernel = list(program.kernels.values())[3]
-    config = codegen.space.default_config(kernel.task, host_machine())
-    with pytest.raises(codegen.CompileError, match="Check the device's target"):
-        codegen.compile_kernels({"kernel": (kernel, config)}, target, 1)
+    config = space.default_config(kernel.task, host_machine())
+    with pytest.raises(CompileError, match="Check the device's target"):
+        build_candidate(kernel, config, target, 1)
 
 
 def test_tvm_prints_nothing(capfd):

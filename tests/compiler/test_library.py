@@ -5,7 +5,7 @@ import pytest
 
 from farm.compiler.accuracy import MODEL_LIMIT, relative_error
 from farm.compiler.interpret import check_import
-from farm.compiler.program import lower
+from farm.compiler.lowering import lower
 from farm.errors import InputError
 from farm.models.loading import load_model
 from tests.support.kernels import load_library

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from farm.compiler.interpret import check_import
-from farm.compiler.program import lower
+from farm.compiler.lowering import lower
 from farm.models.loading import load_model
 from tests.support.networks import save
 

@@ -5,12 +5,11 @@ import json
 import numpy as np
 import pytest
 
-from farm.compiler import operators
 from farm.compiler.interpret import check_import
-from farm.compiler.program import lower
+from farm.compiler.lowering import lower
 from farm.errors import InputError
-from farm.kernels.task import Task
 from farm.models.loading import load_model
+from farm.operators import RULES, task_from_json
 from tests.support.networks import save, small_cnn
 
 WEIGHTS = {
@@ -81,7 +80,7 @@ def test_task_ids_never_change(tmp_path):
         "matmul-3806b228360f8591",
     ]
     for task_id, kernel in kernels.items():
-        restored = Task.from_json(json.loads(json.dumps(kernel.task.to_json())))
+        restored = task_from_json(json.loads(json.dumps(kernel.task.to_json())))
         assert (restored, restored.id) == (kernel.task, task_id)
 
 
@@ -99,6 +98,6 @@ def test_every_unsupported_node_is_listed_at_once():
 
 def test_a_wrong_import_names_the_first_node_that_differs(monkeypatch):
     model = model_of("a = Relu (x) [culprit] b = Tanh (a) y = Conv (b, w)")
-    monkeypatch.setitem(operators.LOWERINGS, "Tanh", operators.LOWERINGS["Erf"])
+    monkeypatch.setitem(RULES, "Tanh", RULES["Erf"])
     with pytest.raises(InputError, match=r"first difference is in node culprit \(Tanh\)"):
         check_import(model, lower(model))

@@ -7,8 +7,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from farm.compiler.program import lower
-from farm.kernels import space
+from farm.backends import space
+from farm.compiler.lowering import lower
 from farm.models.loading import load_model
 from tests.support.kernels import compiled, host_machine
 from tests.support.networks import save

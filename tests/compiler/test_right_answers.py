@@ -6,7 +6,7 @@ from scipy import special
 
 from farm.compiler.accuracy import relative_error
 from farm.compiler.interpret import check_import
-from farm.compiler.program import lower
+from farm.compiler.lowering import lower
 from farm.models.loading import load_model
 from tests.support.kernels import compiled
 from tests.support.networks import save

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from farm.kernels.config import Config
+from farm.ir.config import Config
 from farm.records import Outcome
 from farm.search.task_search import MAX_SAMPLES
 from tests.support.landscapes import (

@@ -1,6 +1,6 @@
-from farm.compiler import program
-from farm.kernels import space
-from farm.kernels.machine import AVX2, NEON
+from farm.backends import space
+from farm.compiler import lowering
+from farm.loops.machine import AVX2, NEON
 from farm.models.loading import load_model
 from farm.search.planner import Planner
 from tests.support.landscapes import play, repeats, tried
@@ -12,7 +12,7 @@ def as_estimated(machine):
 
 
 def test_one_class_warms_another_with_configs_that_it_can_build(tmp_path):
-    kernels = program.lower(load_model(str(small_cnn(tmp_path / "small.onnx")))).kernels
+    kernels = lowering.lower(load_model(str(small_cnn(tmp_path / "small.onnx")))).kernels
     tasks = [(kernel.task, kernel.count) for kernel in kernels.values()]
     first = play(Planner(tasks, NEON), tasks, as_estimated(NEON), depth=8)
     experience = [(kernels[trial.task_id].task, NEON, trial) for trial in first]

@@ -1,7 +1,7 @@
 from dataclasses import replace
 
-from farm.kernels.machine import AVX2, NEON
-from farm.kernels.task import Task
+from farm.ir.task import Task
+from farm.loops.machine import AVX2, NEON
 from farm.search import transfer
 from tests.support.landscapes import (
     DEFAULT,
@@ -62,7 +62,7 @@ def test_a_resumed_task_gets_guesses_too():
 
 
 def test_experience_that_the_templates_cant_read_is_passed_over():
-    planner = planner_for([(NEW, 1)], experience=won_by(FASTEST, Task("tiled", (), ())))
+    planner = planner_for([(NEW, 1)], experience=won_by(FASTEST, Task(NEW.operator, (), ())))
     assert len(play(planner, [(NEW, 1)], trials=5)) == 5
 
 

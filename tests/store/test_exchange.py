@@ -10,7 +10,7 @@ from farm import paths
 from farm.api.records import check_files, export_records, import_records
 from farm.api.results import results
 from farm.errors import FarmError, InputError
-from farm.kernels.config import Config
+from farm.ir.config import Config
 from farm.records import Night, Outcome, Run, RunStatus
 from farm.store import exporting, importing
 from farm.store.database import open_store

@@ -10,7 +10,7 @@ import farm
 REFACTORED = "kernels/function.py", "# The same code as before.\n"
 _ONE_MORE_STEP = """
 from dataclasses import replace
-from farm.kernels.task import Step
+from farm.ir.task import Step
 
 def kernel_function(task, *rest, generate=kernel_function):
     tail = task.tail

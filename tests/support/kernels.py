@@ -8,54 +8,58 @@ import numpy as np
 import tvm
 import tvm.relax
 
-from farm.compiler import codegen
+from farm.backends import BACKENDS, machine_for, space
 from farm.compiler.accuracy import check_model, relative_error
 from farm.compiler.library import build_library
-from farm.compiler.machines import machine_for
-from farm.compiler.program import lower
+from farm.compiler.lowering import lower
 from farm.devices.local import local_class
-from farm.kernels import reference, space
-from farm.kernels.function import kernel_function
+from farm.ir.program import Kernel
+from farm.ir.task import Tail, Task
+from farm.operators import COMPUTATIONS
+from farm.operators.evaluation import evaluate, seeded_buffers
 from farm.settings import Settings
 from farm.toolchains import toolchain_for
 
 GUARD = 64
+NO_TAIL = Tail()
+
+
+def task_of(op, inputs, shape, tail=NO_TAIL, **attributes):
+    """From the attributes as they are stored."""
+    return Task(COMPUTATIONS[op].from_attributes(attributes, shape), tuple(inputs), shape, tail)
 
 
 def kernel_error(task, config, machine):
     """Against NumPy. The code is shaped for `machine`, but compiled for this one."""
-    random = np.random.default_rng(0)
-    operands = (*task.inputs, *task.tail.operands)
-    buffers = [random.standard_normal(operand.size, np.float32) for operand in operands]
-    limits = iter(task.inputs[0].shape[1:])
-    for number, operand in enumerate(operands):
-        if operand.dtype != "float32":
-            buffers[number] = random.integers(next(limits), size=operand.size).astype(operand.dtype)
-    expected = reference.evaluate(task, buffers)
+    buffers = seeded_buffers(task)
     outputs = run_kernel(task, config, machine, buffers)
-    return max(map(relative_error, outputs, expected))
+    return max(map(relative_error, outputs, evaluate(task, buffers)))
 
 
 def run_kernel(task, config, machine, buffers):
     buffers = list(buffers)
-    template = space.template_for(task, config, machine)
-    if size := template.packed_size(config):
-        buffers[1] = template.pack(config, buffers[1].reshape(task.inputs[1].shape))
-        assert buffers[1].shape == (size,)
-    function = kernel_function(task, config, machine)
-    module = codegen.compile_templates({"kernel": function}, local_class().target, machine.threads)
+    template, backend = space.template_for(task, config, machine), BACKENDS[machine.backend]
+    for number, packing in template.packings(config).items():
+        (buffers[number],) = backend.pack([(packing, buffers[number])], machine)
+    kernels = {"kernel": (Kernel(task), template, config)}
+    module = backend.compile(kernels, local_class().target, machine)
 
     # NaNs surround every buffer: a stray read spoils the result, and a stray write shows.
-    unwritten = [np.full(math.prod(task.shape), np.nan, np.float32)] * len(task.tail.outputs)
+    unwritten = [_stale(math.prod(task.shape), dtype) for dtype in task.output_dtypes]
     fenced = [_fenced(array) for array in (*buffers, *unwritten)]
     module["kernel"](*(tvm.runtime.from_dlpack(array[GUARD:-GUARD]) for array in fenced))
     outputs = fenced[len(buffers) :]
-    assert all(np.isnan(o[:GUARD]).all() and np.isnan(o[-GUARD:]).all() for o in outputs)
+    for fence in (part for output in outputs for part in (output[:GUARD], output[-GUARD:])):
+        np.testing.assert_array_equal(fence, _stale(GUARD, fence.dtype))
     return [output[GUARD:-GUARD] for output in outputs]
 
 
+def _stale(size, dtype):
+    return np.full(size, np.nan if np.dtype(dtype).kind == "f" else 77, dtype)
+
+
 def _fenced(array):
-    room = np.full(array.size + 3 * GUARD, np.nan if array.dtype.kind == "f" else 0, array.dtype)
+    room = _stale(array.size + 3 * GUARD, array.dtype)
     aligned = room[-room.ctypes.data % 64 // array.itemsize :][: array.size + 2 * GUARD]
     aligned[GUARD:-GUARD] = array
     return aligned

@@ -1,13 +1,16 @@
 """Made-up spaces whose timings are known, and a loop that plays a planner on them."""
 
+import functools
 import itertools
 import math
 import random
 from collections import Counter, deque
 
-from farm.kernels.config import Config
-from farm.kernels.machine import AVX2
-from farm.kernels.task import Operand, Task
+from farm.ir.config import Config
+from farm.ir.task import Operand, Task
+from farm.loops.machine import AVX2
+from farm.operators.copy import Copy
+from farm.operators.imported import Imported
 from farm.records import Outcome, Scope, Trial
 from farm.search.planner import Planner
 from farm.search.spaces import Spaces
@@ -28,9 +31,18 @@ OTHER_FORMS = [tile(rows, 1, template="other") for rows in (1, 2, 3)]
 IMPORTED = Config.of("default", 1)
 
 
+@functools.cache
+def _made_up(op):
+    return type(op, (Copy,), {"name": op})()
+
+
 def task(rows, op="tiled"):
     """With op "either" it has a second template, with "fixed" or "onnx" only a default."""
-    return Task(op, (Operand.dense((rows, 64)),), (rows, 64))
+    return Task(
+        Imported("Tile", "") if op == "onnx" else _made_up(op),
+        (Operand.dense((rows, 64)),),
+        (rows, 64),
+    )
 
 
 def configs(task, machine=AVX2):

@@ -3,9 +3,10 @@
 import itertools
 from dataclasses import replace
 
-from farm.kernels import space
-from farm.kernels.config import Config
-from farm.kernels.task import Operand, Task
+from farm.backends import space
+from farm.ir.config import Config
+from farm.ir.task import Operand, Task
+from farm.operators.matmul import Matmul
 from farm.records import (
     ModelIdentity,
     ModelTiming,
@@ -34,7 +35,7 @@ _clock = itertools.count()
 
 def matmul(rows):
     return Task(
-        "matmul", (Operand.dense((rows, 64)), Operand.dense((64, 32), constant=True)), (rows, 32)
+        Matmul(), (Operand.dense((rows, 64)), Operand.dense((64, 32), constant=True)), (rows, 32)
     )
 
 

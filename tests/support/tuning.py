@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from farm.compiler import install, program
+from farm.compiler import install, lowering
 from farm.coordinator.client import connect
 from farm.models.loading import load_model
 from farm.records import Outcome, Scope
@@ -40,7 +40,7 @@ def running_farm(*devices):
 
 
 def stored_trials(model):
-    task_ids = program.lower(load_model(str(model))).kernels
+    task_ids = lowering.lower(load_model(str(model))).kernels
     with open_store() as store:
         scopes = [Scope(each.id, 1, install.check_install()) for each in store.classes()]
         return [trial for scope in scopes for trial in store.trials(scope, task_ids)]

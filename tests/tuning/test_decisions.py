@@ -8,7 +8,7 @@ import pytest
 
 from farm.builds import libraries
 from farm.host.timeouts import Timeouts
-from farm.kernels.config import Config
+from farm.ir.config import Config
 from farm.measure import comparison, sampling
 from farm.measure.comparison import LibraryResult
 from farm.records import Outcome, Scope, Trial

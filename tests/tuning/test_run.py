@@ -16,7 +16,7 @@ from farm.builds.builder import LibraryBuilder
 from farm.builds.worker import WorkFailed
 from farm.errors import FarmError, InputError
 from farm.host.timeouts import Timeouts
-from farm.kernels.config import METASCHEDULE
+from farm.ir.config import METASCHEDULE
 from farm.measure import comparison
 from farm.records import Outcome
 from farm.search.planner import Planner

@@ -1,0 +1,58 @@
+"""What every back end provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+from farm.backends.signature import Packing, Parameter
+from farm.backends.template import Template
+from farm.ir.config import Config
+from farm.ir.program import Kernel
+from farm.ir.strides import Array
+from farm.loops.machine import Machine
+from farm.target import Target
+
+
+class CompileError(Exception):
+    """A failure that says whose fault it is. It counts against the config, unlike the host's."""
+
+
+class Backend(ABC):
+    """A kind of processor, with the templates and the code generator for it.
+
+    Only the methods that compile may import TVM, so that reports and the search start at once.
+    """
+
+    name: ClassVar[str]
+    templates: ClassVar[Mapping[str, type[Template]]]
+    longest_tail: ClassVar[int]  # steps
+
+    @abstractmethod
+    def machine_for(self, target: Target, threads: int) -> Machine: ...
+
+    @abstractmethod
+    def compile(
+        self,
+        kernels: Mapping[str, tuple[Kernel, Template, Config]],
+        target: Target,
+        machine: Machine,
+        for_timing: bool = False,
+    ) -> Any:
+        """A TVM module with a function of each name. Raises CompileError.
+
+        One that is `for_timing` trusts its arguments, and has `signature.with_cold_weights`.
+        """
+
+    @abstractmethod
+    def pack(self, weights: Sequence[tuple[Packing, Array]], machine: Machine) -> list[Array]:
+        """Runs each packing on this host."""
+
+    @abstractmethod
+    def peak_kernel(
+        self, name: str, target: Target, machine: Machine
+    ) -> tuple[Any, list[Parameter]]:
+        """A module whose one function computes as fast as the machine can, and its parameters."""
+
+    @abstractmethod
+    def peak_flops(self, machine: Machine) -> int:
+        """Of one call of the peak kernel."""

@@ -1,0 +1,69 @@
+"""The CPU back end: templates as vector loops, compiled by LLVM."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from farm.backends.backend import Backend
+from farm.backends.cpu import machines, peak
+from farm.backends.cpu.templates import (
+    direct,
+    matmul,
+    plain,
+    strassen,
+    transposed,
+    window,
+    winograd,
+)
+from farm.backends.signature import Packing, Parameter
+from farm.backends.template import Template
+from farm.ir.config import Config
+from farm.ir.program import Kernel
+from farm.ir.strides import Array
+from farm.loops.machine import Machine
+from farm.target import Target
+
+_TEMPLATES: Sequence[type[Template]] = (
+    direct.Direct,
+    winograd.Winograd,
+    strassen.Strassen,
+    transposed.Transposed,
+    matmul.Matmul,
+    window.Depthwise,
+    window.MaxPool,
+    window.AveragePool,
+    plain.Imported,
+    *plain.templates(),
+)
+
+
+class Cpu(Backend):
+    name = "cpu"
+    templates = {template.name: template for template in _TEMPLATES}  # noqa: RUF012
+    longest_tail = 32
+
+    def machine_for(self, target: Target, threads: int) -> Machine:
+        return machines.machine_for(target, threads)
+
+    def compile(
+        self,
+        kernels: Mapping[str, tuple[Kernel, Template, Config]],
+        target: Target,
+        machine: Machine,
+        for_timing: bool = False,
+    ) -> Any:
+        from farm.backends.cpu import codegen
+
+        return codegen.compile_kernels(kernels, target, machine, for_timing)
+
+    def pack(self, weights: Sequence[tuple[Packing, Array]], machine: Machine) -> list[Array]:
+        from farm.backends.cpu import packing
+
+        return packing.pack_here(weights, machine)
+
+    def peak_kernel(
+        self, name: str, target: Target, machine: Machine
+    ) -> tuple[Any, list[Parameter]]:
+        return peak.module(name, target, machine), peak.parameters(machine)
+
+    def peak_flops(self, machine: Machine) -> int:
+        return peak.flops(machine)

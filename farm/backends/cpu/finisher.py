@@ -1,0 +1,53 @@
+"""Applies a task's tail to a result that is still in registers, and stores the outputs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from farm.ir.strides import is_dense
+from farm.ir.task import Task
+from farm.loops.addressing import offset_of
+from farm.operators.steps import emit_step
+
+if TYPE_CHECKING:
+    from farm.loops.emitter import Emitter, Expr, Index, Pointer
+
+_LEAST_WORTH_PREFETCHING = 256 * 1024  # bytes
+
+
+class Finisher:
+    """The end of a kernel. A result's place is a row, over all axes but the last, and a column."""
+
+    def __init__(
+        self, e: Emitter, task: Task, operands: Sequence[Pointer], outputs: Sequence[Pointer]
+    ) -> None:
+        self._e = e
+        self._task = task
+        self._operands = operands
+        self._outputs = outputs
+
+    def prefetch(self, row: Index, column: Index, count: int) -> None:
+        """Starts fetching these results' places and residuals, if they are too many to be in L2."""
+        operands = zip(self._task.tail.operands, self._operands, strict=True)
+        residuals = [start for operand, start in operands if is_dense(operand)]
+        size = math.prod(self._task.shape)
+        starts = (*residuals, *self._outputs)
+        if large := [s for s in starts if size * s.itemsize >= _LEAST_WORTH_PREFETCHING]:
+            place = self._e.let(row * self._task.shape[-1] + column)
+        for start in large:
+            for line in range(0, count, start.line):
+                self._e.prefetch(start + (place + line))
+
+    def __call__(self, row: Index, column: Index, value: Expr, lanes: int) -> None:
+        e, tail = self._e, self._task.tail
+        values = {"x": e.let(value)}
+        for number, (operand, start) in enumerate(zip(tail.operands, self._operands, strict=True)):
+            stride = operand.strides[-1]
+            offset = offset_of(e, row, operand.shape[:-1], operand.strides[:-1]) + column * stride
+            values[f"e{number}"] = e.let((start + offset).load(lanes, stride))
+        for number, step in enumerate(tail.steps):
+            values[f"s{number}"] = e.let(emit_step(e, step, values, lanes))
+        for name, output in zip(tail.outputs, self._outputs, strict=True):
+            (output + (row * self._task.shape[-1] + column)).store(values[name], lanes)

@@ -1,0 +1,35 @@
+"""A template and a config become a TIR function."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from farm.backends.cpu.finisher import Finisher
+from farm.backends.cpu.template import CpuTemplate
+from farm.backends.signature import Parameter
+from farm.ir.config import Config
+from farm.ir.strides import ceil_div
+from farm.loops.emitter import Emitter, Pointer
+
+
+def kernel_function(template: CpuTemplate, config: Config, parameters: Sequence[Parameter]) -> Any:
+    e, task = Emitter(template.machine), template.task
+    pointers = [e.parameter(p.shape[0], p.dtype, f"{p.role}{n}") for n, p in enumerate(parameters)]
+    operands = (*task.inputs, *task.tail.operands)
+    for number, (operand, parameter) in enumerate(zip(operands, parameters, strict=False)):
+        if parameter.role == "input":
+            pointers[number] += operand.offset
+        elif parameter.role == "ring":
+            size = template.packings(config)[number].size
+            pointers[number] = _turn(e, pointers[number], parameter.shape[0], size, pointers[-1])
+    inputs, in_tail = pointers[: len(task.inputs)], pointers[len(task.inputs) : len(operands)]
+    outputs = pointers[len(operands) :][: len(task.tail.outputs)]
+    template.emit(e, config, inputs, Finisher(e, task, in_tail, outputs))
+    return e.function()
+
+
+def _turn(e: Emitter, ring: Pointer, length: int, size: int, cursor: Pointer) -> Pointer:
+    """Where the weights lie for this call. The cursor moves on past them."""
+    stored = e.let(e.cast(cursor.load(), "int32"))
+    position = e.let(e.select(stored > length - size, e.cast(0, "int32"), stored))
+    cursor.store(e.cast(position + ceil_div(size, ring.line) * ring.line, "int64"))
+    return e.alias(ring + position)

@@ -1,0 +1,36 @@
+"""The vector unit of a target."""
+
+from dataclasses import replace
+from functools import cache
+
+from farm.loops.machine import AVX2, AVX512, NARROW, NEON, Machine
+from farm.quiet import quietly
+from farm.target import Target
+
+
+@cache
+def machine_for(target: Target, threads: int) -> Machine:
+    return replace(_vector_unit(target), threads=threads)
+
+
+def _vector_unit(target: Target) -> Machine:
+    if target.architecture in ("aarch64", "arm64"):
+        return NEON
+    if target.architecture != "x86_64":
+        # 32-bit x86 has eight vector registers, however wide.
+        return replace(NARROW, registers=8) if target.architecture.endswith("86") else NARROW
+    if _has(target, "avx512f"):
+        return AVX512
+    return AVX2 if _has(target, "avx") else NARROW
+
+
+def _has(target: Target, feature: str) -> bool:
+    if f"+{feature}" in target.mattr or f"-{feature}" in target.mattr:
+        return f"+{feature}" in target.mattr
+    # Only LLVM knows what a CPU's name implies. Probed targets list their features, and so
+    # spare this slow import.
+    import tvm
+
+    with quietly():
+        described = tvm.target.Target(target.for_tvm(1))
+        return bool(tvm.target.codegen.target_has_features(feature, described))

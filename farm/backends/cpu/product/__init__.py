@@ -1,0 +1,1 @@
+"""The one tiled matrix product that convolutions and matmul share."""

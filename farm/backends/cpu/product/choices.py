@@ -1,0 +1,148 @@
+"""Which tilings of a product are worth trying, and a first guess at what each costs."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from farm.backends.cpu.product.tiles import KNOBS, Problem, Tiling
+from farm.ir.strides import ceil_div
+from farm.loops.machine import AVX512, Machine
+
+# A middling core, in bytes and in bytes per cycle. These only order the first trials and
+# choose the default; timings decide the rest.
+L1_SIZE = 24 * 1024
+L2_SIZE = 256 * 1024
+L2_RATE = 24.0
+L3_RATE = 16.0
+MEMORY_RATE = 4.8
+_FMAS_IN_FLIGHT = 10
+_FMAS_PER_CYCLE = 1.5
+
+
+def tilings(problem: Problem, machine: Machine) -> Iterator[Tiling]:
+    for tile in _tiles(problem, machine):
+        for blocks in _block_counts(tile):
+            for chunks in _chunk_counts(tile):
+                for prefetch in KNOBS["prefetch"]:
+                    tiling = replace(tile, blocks=blocks, chunks=chunks, prefetch=prefetch)
+                    if tiling.is_possible():
+                        yield tiling
+
+
+def uncut_tilings(problem: Problem, machine: Machine) -> Iterator[Tiling]:
+    """Those with one block and one chunk."""
+    for tile in _tiles(problem, machine):
+        for prefetch in KNOBS["prefetch"]:
+            yield replace(tile, prefetch=prefetch)
+
+
+def knobs_of(tiling: Tiling) -> dict[str, int]:
+    return {name: getattr(tiling, name) for name in KNOBS}
+
+
+def _tiles(problem: Problem, machine: Machine) -> list[Tiling]:
+    """The tiles that come close to filling the registers, or to covering a small problem."""
+    lanes, is_avx512 = Tiling(problem, machine, 1, 1).lanes, machine.lanes == AVX512.lanes
+    widest = min(KNOBS["vectors"][-1], ceil_div(problem.columns, lanes))
+    heights = {ceil_div(problem.rows, ceil_div(problem.rows, rows)) for rows in range(1, 15)}
+    # AVX-512's tiles have twice the accumulators, so four steps would only be slower to compile.
+    longest = min(problem.depth, 2 if is_avx512 else 4)
+    unrolls = [unroll for unroll in (1, 2, 4) if unroll <= longest][-2:]
+    if machine.by_lane and problem.depth_stride == 1:
+        unrolls = unrolls[-1:]
+    tiles = [
+        Tiling(problem, machine, rows, vectors, unroll=unroll)
+        for rows in sorted(heights)
+        for vectors in range(1, widest + 1)
+        for unroll in unrolls
+    ]
+    # With AVX-512, LLVM loads ahead and spills unless two registers are left over.
+    registers = machine.registers - 2 * is_avx512
+    tiles = [tile for tile in tiles if tile.registers <= registers]
+    fastest = min(map(_arithmetic_cycles, tiles))
+    return [tile for tile in tiles if _arithmetic_cycles(tile) <= 1.15 * fastest]
+
+
+def _block_counts(tile: Tiling) -> list[int]:
+    threads = tile.machine.threads
+    counts = {1, tile.tiles}
+    for block_tiles in (2, 4, 8, 16, 32, 64):
+        blocks = ceil_div(ceil_div(tile.tiles, block_tiles), threads) * threads
+        counts.add(replace(tile, blocks=blocks).block_count)
+    return sorted(counts)
+
+
+def _chunk_counts(tile: Tiling) -> list[int]:
+    depth = tile.problem.depth
+    return [1] + [
+        chunks
+        for chunks in (2, 4, 8, 16)
+        if depth % (chunks * tile.unroll) == 0
+        and depth // chunks >= 32
+        and L1_SIZE / 2 <= tile.chunk_bytes / chunks <= 3 * L1_SIZE
+    ]
+
+
+def _arithmetic_cycles(tiling: Tiling) -> float:
+    problem = tiling.problem
+    height = problem.rows / tiling.tiles if tiling.tall_tiles < tiling.tiles else tiling.height
+    whole, rest = divmod(ceil_div(problem.columns, tiling.lanes), tiling.vectors)
+    left_loads = height / tiling.lanes if tiling.by_lane else height
+    cycles = 0.0
+    for panels, vectors in ((whole, tiling.vectors), (bool(rest), rest)):
+        fmas = height * vectors
+        step = max(fmas, _FMAS_IN_FLIGHT) + 0.15 * (left_loads + vectors) + 0.3 / tiling.unroll
+        # Beyond this, row addresses spill from the integer registers.
+        step += 0.3 * max(0, height - 8)
+        per_tap = problem.depth * step + (8 + 2 * height) * tiling.chunks
+        finish = fmas * (problem.tail_instructions + 4 * (tiling.chunks - 1))
+        cycles += panels * (problem.taps * per_tap + finish)
+    return cycles * problem.batches * tiling.tiles / _FMAS_PER_CYCLE
+
+
+def features(tiling: Tiling) -> dict[str, float]:
+    problem, threads = tiling.problem, tiling.machine.threads
+    row = problem.depth * problem.inner.depth * problem.inner.left_bytes
+    weights = tiling.packed_bytes
+    block = tiling.block_tiles * tiling.height * row * min(problem.taps, 2)
+    left = problem.batches * problem.rows * row
+    result = problem.batches * problem.rows * problem.columns * problem.inner.total_bytes
+    arithmetic = _arithmetic_cycles(tiling)
+
+    # What is read again, from the cache that holds it. Most of that overlaps with arithmetic.
+    again = left * (tiling.panels - 1) * _miss_cost(block)
+    again += weights * (tiling.block_count - 1) * _miss_cost(weights / problem.batches)
+    # A chunk streams from L2 almost for free. One that L2 can't hold also evicts the prefetched.
+    streaming = _miss_cost(tiling.chunk_bytes) / (4 if tiling.chunk_bytes <= L2_SIZE else 1)
+    again += weights * (tiling.tiles - tiling.block_count) * streaming
+    scattered = result / L3_RATE if tiling.block_tiles * tiling.height > 64 else 0
+    cold = weights / MEMORY_RATE
+    if tiling.prefetch:
+        cold = max(0.2 * cold, cold - arithmetic / tiling.block_count) + 0.005 * arithmetic
+
+    items = problem.batches * tiling.block_count * tiling.panels
+    share = ceil_div(items, threads) / items
+    return {
+        "estimate": 1000 + share * (arithmetic + 0.3 * again + 0.5 * scattered + cold),
+        "accumulators": tiling.height * tiling.vectors,
+        "spare_registers": tiling.machine.registers - tiling.registers,
+        "short_tiles": 1 - tiling.tall_tiles / tiling.tiles,
+        "panel_use": problem.columns / (tiling.panels * tiling.width),
+        "block_rows": tiling.block_tiles * tiling.height,
+        "block_size": math.log2(block),
+        "chunk_size": math.log2(tiling.chunk_bytes),
+        "weights_size": math.log2(weights),
+        "result_size": math.log2(result),
+        "problem_rows": math.log2(problem.rows),
+        "depth": math.log2(problem.depth),
+        "taps": problem.taps,
+        "imbalance": share * threads,
+        "cold_share": cold / arithmetic,
+        "reread_share": again / arithmetic,
+    }
+
+
+def _miss_cost(working_set: float) -> float:
+    if working_set <= L1_SIZE:
+        return 0
+    return 0.3 / L2_RATE if working_set <= L2_SIZE else 1 / L3_RATE

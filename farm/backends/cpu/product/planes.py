@@ -1,0 +1,126 @@
+"""What the templates that transform patches, multiply them and transform back have in common."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+from farm.backends.cpu.product import choices, tiles
+from farm.backends.cpu.product.tiled import TiledTemplate
+from farm.backends.cpu.product.tiles import Problem, Tiling
+from farm.ir.config import Config
+from farm.ir.strides import ceil_div
+from farm.loops.machine import CACHE_LINE
+from farm.operators.steps import instructions
+
+if TYPE_CHECKING:
+    from farm.loops.emitter import Emitter, Index, Pointer
+
+KNOBS = {**tiles.KNOBS, "passes": range(1, 2**20)}
+_LARGEST_WORKSPACE = 16 * 2**20  # bytes, for each thread
+_FEWEST_PATCHES_IN_A_PASS = 6
+
+
+@dataclass(frozen=True)
+class Planes:
+    """A (patches, channels) matrix for each position in a transformed patch."""
+
+    start: Pointer
+    channels: int
+    plane: int
+
+    @staticmethod
+    def allocate(e: Emitter, problem: Problem, channels: int, dtype: str) -> Planes:
+        # An odd number of cache lines, or the positions would all fall in a few cache sets.
+        line = CACHE_LINE // np.dtype(dtype).itemsize
+        plane = (ceil_div(problem.rows * channels, line) | 1) * line
+        return Planes(e.workspace(problem.batches * plane, dtype, "planes"), channels, plane)
+
+    def at(self, position: Index, patch: Index) -> Pointer:
+        offset: int = position * self.plane + patch * self.channels
+        return self.start + offset
+
+
+def multiply(
+    e: Emitter,
+    tiling: Tiling,
+    data: Planes,
+    weights: Pointer,
+    sums: Planes,
+    announce: tiles.Announce | None = None,
+    following: Index = 0,
+) -> None:
+    """One product for each position."""
+    tiles.multiply(
+        e,
+        tiling,
+        lambda position, patch: lambda tap: data.at(position, patch),
+        weights,
+        lambda position, patch, column, value, lanes: (sums.at(position, patch) + column).store(
+            value, lanes
+        ),
+        announce,
+        following,
+    )
+
+
+def passes(e: Emitter, patches: int, problem: Problem) -> Iterator[Index]:
+    """The first patch of each pass. The last pass overlaps the one before it."""
+    for (number,) in e.grid(ceil_div(patches, problem.rows)):
+        yield e.smaller(number * problem.rows, patches - problem.rows)
+
+
+def planes_bytes(problem: Problem, columns: int) -> int:
+    """Of one pass's data, and its sums for so many columns."""
+    inner = problem.inner
+    row = problem.depth * inner.depth * inner.left_bytes + columns * inner.total_bytes
+    return problem.batches * problem.rows * row
+
+
+class PlanarTemplate(TiledTemplate):
+    """The patches are worked through in `passes`, each small enough to stay in cache."""
+
+    patches_in_a_pass: ClassVar[tuple[int, ...]]
+
+    def transform_cycles(self, config: Config) -> float:
+        """For each vector of the planes."""
+        raise NotImplementedError
+
+    def workspace(self, tiling: Tiling) -> int:
+        return planes_bytes(tiling.problem, tiling.problem.columns)
+
+    def pass_counts(self, patches: int) -> list[int]:
+        threads = self.machine.threads
+        counts = {ceil_div(patches, rows * threads) * threads for rows in self.patches_in_a_pass}
+        return sorted({1, *(n for n in counts if patches >= _FEWEST_PATCHES_IN_A_PASS * n)})
+
+    def choices(self) -> Iterable[Mapping[str, int]]:
+        for variant in self.variants():
+            # The passes already are the blocks.
+            for tiling in choices.uncut_tilings(self.problem(variant), self.machine):
+                if self.workspace(tiling) <= _LARGEST_WORKSPACE:
+                    yield {**choices.knobs_of(tiling), **variant}
+
+    def features(self, config: Config) -> dict[str, float]:
+        threads, lanes = self.machine.threads, self.machine.lanes
+        tiling = self.tiling(config)
+        features = choices.features(replace(tiling, machine=replace(self.machine, threads=1)))
+        workspace, weights = self.workspace(tiling), tiling.packed_bytes
+        cold = features["cold_share"] / (1 + features["cold_share"]) * features["estimate"]
+        spilled = workspace * min(1, workspace / (8 * choices.L2_SIZE))
+        size = planes_bytes(tiling.problem, tiling.problem.columns)
+        transforms = size * self.transform_cycles(config) / self.machine.vector_bytes
+        one_pass = features["estimate"] - cold + transforms + spilled / choices.L3_RATE
+        again = weights / choices.L3_RATE * min(1, weights / (16 * choices.L2_SIZE))
+        if config["passes"] == 1:
+            estimate = (one_pass + cold) / threads + 0.3 / 4 * workspace * (threads > 1)
+        else:
+            turns = ceil_div(config["passes"], threads)
+            estimate = turns * one_pass + cold + (turns - 1) * again
+        finishing = math.prod(self.task.shape) * instructions(self.task.tail)
+        estimate += finishing / lanes / threads
+        return {**features, "estimate": estimate, "workspace_size": math.log2(workspace)}

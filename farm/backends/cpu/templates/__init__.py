@@ -1,0 +1,1 @@
+"""The CPU's templates that have knobs. One without lies with its operator."""

@@ -1,0 +1,170 @@
+"""Direct convolution, grouped and dilated too: a product whose rows are output pixels.
+
+The input is (batch, height, width, channels), the weights are as in ONNX.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, ClassVar
+
+from farm.backends.cpu.product import tiles
+from farm.backends.cpu.product.tiled import TiledTemplate
+from farm.backends.cpu.product.tiles import Problem
+from farm.backends.signature import Packing
+from farm.ir.config import Config
+from farm.ir.task import Operand, Task
+from farm.loops.addressing import offset_of, pixel
+from farm.loops.machine import Machine
+from farm.operators.conv import Conv
+from farm.operators.steps import instructions
+
+if TYPE_CHECKING:
+    from farm.backends.cpu.finisher import Finisher
+    from farm.loops.emitter import Emitter, Index, Pointer
+
+
+class Direct(TiledTemplate):
+    """With `staged`, the input is first copied with its padding.
+
+    That suits a first layer: it has so few channels that finding each tap would cost more than
+    multiplying it, and in the copy a whole row of the window is one tap.
+    """
+
+    name = "conv"
+    ops = ("conv",)
+    knobs: ClassVar[Mapping[str, range]] = {**tiles.KNOBS, "staged": range(2)}
+
+    def __init__(self, task: Task, machine: Machine) -> None:
+        super().__init__(task, machine)
+        self.image, weights = task.inputs
+        conv = task.operator
+        assert isinstance(conv, Conv)
+        self.groups, self.strides = conv.groups, conv.strides
+        self.dilations, self.pads = conv.dilations, conv.pads_before
+        filters, self.channels, *self.window = weights.shape
+        self.filters = filters // self.groups
+        self.rows_are_runs = self.groups == 1 and self.dilations[1] == 1
+        self.reach = [
+            (outputs - 1) * stride + (taps - 1) * dilation + 1
+            for outputs, stride, taps, dilation in zip(
+                task.shape[1:3], self.strides, self.window, self.dilations, strict=True
+            )
+        ]
+        self.is_padded = any(self.pads) or any(
+            reach > size for reach, size in zip(self.reach, self.image.shape[1:3], strict=True)
+        )
+
+    def variants(self) -> Iterable[Mapping[str, int]]:
+        if self.image.strides[3] == 1 or self.image.shape[3] == 1:
+            yield {"staged": 0}
+            if self.window == [1, 1] or self.channels > 128:
+                return
+        yield {"staged": 1}
+
+    def problem(self, knobs: Mapping[str, int]) -> Problem:
+        run = self.window[1] if knobs["staged"] and self.rows_are_runs else 1
+        return Problem(
+            batches=self.groups,
+            rows=math.prod(self.task.shape[:3]),
+            columns=self.filters,
+            taps=math.prod(self.window) // run,
+            depth=self.channels * run,
+            tail_instructions=instructions(self.task.tail),
+        )
+
+    def accepts(self, config: Config) -> bool:
+        readable = config["staged"] or self.image.strides[3] == 1 or self.image.shape[3] == 1
+        return bool(readable) and super().accepts(config)
+
+    def features(self, config: Config) -> dict[str, float]:
+        features = super().features(config)
+        if config["staged"]:
+            features["estimate"] += 1000 + math.prod(self.image.shape) / 2 / self.machine.threads
+        elif self.is_padded:
+            tiling = self.tiling(config)
+            lookups = self.groups * tiling.problem.rows * tiling.problem.taps * tiling.panels
+            features["estimate"] += 2 * lookups * tiling.chunks / self.machine.threads
+        return features
+
+    def packings(self, config: Config) -> Mapping[int, Packing]:
+        """Taps that fall in the padding read zeros from behind the packed weights."""
+        tiling, taps = self.tiling(config), math.prod(self.window)
+        run = taps // tiling.problem.taps
+
+        def emit(e: Emitter, weights: Pointer, packed: Pointer) -> None:
+            for column, lanes, put in tiles.pack(e, tiling, packed):
+                for group, channel, tap in e.grid(self.groups, self.channels, taps):
+                    at = ((group * self.filters + column) * self.channels + channel) * taps + tap
+                    first, rest = e.divide(tap, run)
+                    value = (weights + at).load(lanes, self.channels * taps)
+                    put(group, first, rest * self.channels + channel, value)
+
+        return {1: Packing(tiling.packed_size + self.channels, tiling.problem.inner.right, emit)}
+
+    def emit(self, e: Emitter, config: Config, inputs: Sequence[Pointer], finish: Finisher) -> None:
+        source, weights = inputs
+        tiling = self.tiling(config)
+        left = self.left(e, config["staged"], source, zeros=weights + tiling.packed_size)
+        tiles.multiply(
+            e,
+            tiling,
+            left,
+            weights,
+            lambda group, row, column, value, lanes: finish(
+                row, group * self.filters + column, value, lanes
+            ),
+            lambda group, row, column, count: finish.prefetch(
+                row, group * self.filters + column, count
+            ),
+        )
+
+    def left(self, e: Emitter, staged: int, source: Pointer, zeros: Pointer) -> tiles.Left:
+        """The input as the product's left matrix."""
+        image, pads, padded = self.image, self.pads, self.is_padded
+        if staged:
+            source, image = self._stage(e, source)
+            pads, padded = (0, 0), False
+        taps_in_row = self.problem({"staged": staged}).taps // self.window[0]
+        pointwise = self.window == [1, 1] and self.strides == (1, 1) and not padded
+
+        def left(group: Index, row: Index) -> Callable[[Index], Pointer]:
+            channels = source + group * self.channels
+            if pointwise:
+                start = channels + offset_of(e, row, image.shape[:3], image.strides[:3])
+                return lambda tap: start
+            batch, y, x = e.unravel(row, self.task.shape[:3])
+            top, edge = e.let(y * self.strides[0] - pads[0]), e.let(x * self.strides[1] - pads[1])
+            corner = pixel(channels, image, batch, top, edge)
+
+            def at(tap: Index) -> Pointer:
+                down, across = e.divide(tap, taps_in_row)
+                down, across = down * self.dilations[0], across * self.dilations[1]
+                place = pixel(corner, image, 0, down, across)
+                if not padded:
+                    return place
+                inside = e.within((top + down, image.shape[1]), (edge + across, image.shape[2]))
+                return e.either(inside, place, zeros)
+
+            return at
+
+        return left
+
+    def _stage(self, e: Emitter, source: Pointer) -> tuple[Pointer, Operand]:
+        batches, height, width, channels = self.image.shape
+        staged = Operand.dense((batches, self.reach[0], self.reach[1], channels))
+        copy = e.workspace(staged.size, source.dtype, "staged")
+        copied = min(width, self.reach[1] - self.pads[1])
+        stride = self.image.strides[3]
+        for batch, y in e.grid(batches, self.reach[0]):
+            line = pixel(copy, staged, batch, y, 0)
+            if self.is_padded:
+                e.clear(line, staged.strides[1])
+            with e.when(e.within((y - self.pads[0], height))):
+                for x in e.loop(copied):
+                    origin = pixel(source, self.image, batch, y - self.pads[0], x)
+                    for channel, lanes in e.vectors(channels):
+                        value = (origin + channel * stride).load(lanes, stride)
+                        (line + ((x + self.pads[1]) * channels + channel)).store(value, lanes)
+        return copy, staged

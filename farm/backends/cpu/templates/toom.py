@@ -1,0 +1,107 @@
+"""The Toom-Cook matrices behind Winograd's F(m, 3), and the code that applies them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from farm.ir.strides import Array
+
+if TYPE_CHECKING:
+    from farm.loops.emitter import Emitter, Expr
+
+    Transform = Callable[[Emitter, int, Sequence[Expr]], list[Expr]]
+
+# Besides 0 and infinity. Pairs of opposite sign share half their sums, and points that lie evenly
+# around 1 keep rounding errors small.
+_POINTS = {
+    2: (1, -1),
+    3: (1, -1, 2),
+    4: (0.625, -0.625, 1.5, -1.5),
+    5: (1, -1, 0.5, -0.5, 2),
+    6: (1, -1, 0.5, -0.5, 2, -2),
+}
+SIZES = range(min(_POINTS), max(_POINTS) + 1)
+
+
+@dataclass(frozen=True)
+class Transforms:
+    """The matrices of: outputs = result @ ((weights @ taps / divisors) * (data @ inputs))"""
+
+    data: Array
+    weights: Array
+    divisors: Array
+    result: Array
+
+
+@cache
+def transforms(size: int) -> Transforms:
+    points = np.array((0, *_POINTS[size]), float)
+    others = [np.delete(points, index) for index in range(len(points))]
+    data = [np.append(np.poly(roots)[::-1], 0) for roots in others] + [np.poly(points)[::-1]]
+    scales = [np.prod(point - roots) for point, roots in zip(points, others, strict=True)]
+
+    def evaluation(terms: int) -> Array:
+        return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
+
+    return Transforms(np.array(data), evaluation(3), np.array([*scales, 1]), evaluation(size).T)
+
+
+def transform_weights(e: Emitter, size: int, taps: Sequence[Expr]) -> list[Expr]:
+    """From a 3x3 window to each position of a patch, in float64.
+
+    The sums are exact and the division comes last, so a library is the same wherever it is built.
+    """
+    matrices, taps = transforms(size), [e.let(e.cast(tap, "float64")) for tap in taps]
+    rows = [
+        [e.let(_combine(e, factors, taps[x::3])) for x in range(3)] for factors in matrices.weights
+    ]
+    sums = [_combine(e, factors, row) for row in rows for factors in matrices.weights]
+    factors = 1 / np.outer(matrices.divisors, matrices.divisors).ravel()
+    return [a * e.constant_like(b, a) for a, b in zip(sums, factors.tolist(), strict=True)]
+
+
+def transform_data(e: Emitter, size: int, values: Sequence[Expr]) -> list[Expr]:
+    matrix = transforms(size).data
+    results = {}
+    # A point without an opposite spoils the symmetry of every row.
+    for row in _pairs(size) if size % 2 == 0 else ():
+        even = e.let(_combine(e, matrix[row, ::2], values[::2]))
+        odd = e.let(_combine(e, matrix[row, 1::2], values[1::2]))
+        results[row], results[row + 1] = even + odd, even - odd
+    return [
+        results[row] if row in results else _combine(e, factors, values)
+        for row, factors in enumerate(matrix)
+    ]
+
+
+def transform_result(e: Emitter, size: int, values: Sequence[Expr]) -> list[Expr]:
+    matrix = transforms(size).result.copy()
+    by_parity = [list(values), list(values)]
+    for column in _pairs(size):
+        by_parity[0][column] = e.let(values[column] + values[column + 1])
+        by_parity[1][column] = e.let(values[column] - values[column + 1])
+        matrix[:, column + 1] = 0
+    return [_combine(e, factors, by_parity[row % 2]) for row, factors in enumerate(matrix)]
+
+
+def _pairs(size: int) -> range:
+    """The positions whose point is followed by its opposite."""
+    return range(1, len(_POINTS[size]), 2)
+
+
+def _combine(e: Emitter, factors: Array, values: Sequence[Expr]) -> Expr:
+    terms = [(float(f), value) for f, value in zip(factors, values, strict=True) if f]
+    (factor, total), *terms = sorted(terms, key=lambda term: term[0] != 1)
+    if factor != 1:
+        total = total * e.constant_like(factor, total)
+    for factor, value in terms:
+        if abs(factor) == 1:
+            total = total + value if factor > 0 else total - value
+        else:
+            total = e.fma(value, e.constant_like(factor, value), total)
+    return total

@@ -1,0 +1,51 @@
+"""A kernel's parameters. Its code, its callers and its checks all go by this one list."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from farm.ir.task import Shape
+
+if TYPE_CHECKING:
+    from farm.loops.emitter import Emitter, Pointer
+
+RING_BYTES = 64 * 2**20  # more than the last cache of a phone or a board
+
+
+@dataclass(frozen=True)
+class Packing:
+    """How a constant input is rearranged for its kernel, as code that any processor can run.
+
+    `emit` takes an emitter, the input's buffer, and the packed one, which holds zeros.
+    """
+
+    size: int
+    dtype: str
+    emit: Callable[[Emitter, Pointer, Pointer], None]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A buffer that a kernel takes. A "packed" one holds what a packing made of its input."""
+
+    shape: Shape
+    dtype: str
+    role: Literal["input", "packed", "output", "ring", "cursor"]
+
+
+def with_cold_weights(parameters: Sequence[Parameter]) -> list[Parameter]:
+    """For timing, packed weights lie in a "ring", where a last parameter, the "cursor", says.
+
+    Each call moves on to fresh memory, so that the weights are as cold as they are in a model.
+    """
+
+    def ring(packed: Parameter) -> Parameter:
+        least = RING_BYTES // np.dtype(packed.dtype).itemsize
+        return replace(packed, shape=(max(least, *packed.shape),), role="ring")
+
+    cold = [ring(each) if each.role == "packed" else each for each in parameters]
+    return cold + [Parameter((1,), "int64", "cursor")] * (cold != list(parameters))

@@ -1,0 +1,67 @@
+"""What every template provides."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import ClassVar
+
+from farm.backends.signature import Packing, Parameter
+from farm.ir.config import Config
+from farm.ir.program import Kernel
+from farm.ir.source import ImportedFunction
+from farm.ir.task import Task
+from farm.loops.machine import Machine
+
+
+class Template:
+    """A way to compute some operators, bound to one task and machine.
+
+    Stored configs name a template's version and knobs: a knob keeps its meaning for ever, and
+    its range only grows.
+    """
+
+    name: ClassVar[str]
+    version: ClassVar[int] = 1
+    ops: ClassVar[tuple[str, ...]]
+    knobs: ClassVar[Mapping[str, range]] = {}
+
+    def __init__(self, task: Task, machine: Machine) -> None:
+        self.task = task
+        self.machine = machine
+
+    def choices(self) -> Iterable[Mapping[str, int]]:
+        """The knob values that are worth trying."""
+        return [{}]
+
+    def accepts(self, config: Config) -> bool:
+        """Whether knob values that are in range also suit this task."""
+        return True
+
+    def is_precise(self, config: Config) -> bool:
+        """Whether it may be the default, which `farm build` uses with no device to check on."""
+        return True
+
+    def features(self, config: Config) -> dict[str, float]:
+        """What the cost model sees, with "estimate", a guess in cycles."""
+        return {"estimate": 1000 + self.task.traffic() / 16 / self.machine.threads}
+
+    def packings(self, config: Config) -> Mapping[int, Packing]:
+        """The inputs that the kernel takes in another form, by their position."""
+        return {}
+
+    def parameters(self, config: Config, kernel: Kernel) -> list[Parameter]:
+        """The inputs, the tail's operands, then the outputs. All are flat, unless imported."""
+        task = self.task
+        if kernel.source:
+            types = ImportedFunction.from_bytes(kernel.source).parameters
+            return [
+                Parameter(shape, dtype, "input" if number < len(task.inputs) else "output")
+                for number, (shape, dtype) in enumerate(types)
+            ]
+        operands = (*task.inputs, *task.tail.operands)
+        inputs = [Parameter((operand.size,), operand.dtype, "input") for operand in operands]
+        for number, packing in self.packings(config).items():
+            inputs[number] = Parameter((packing.size,), packing.dtype, "packed")
+        size = (math.prod(task.shape),)
+        return inputs + [Parameter(size, dtype, "output") for dtype in task.output_dtypes]

@@ -1,0 +1,1 @@
+"""A prepared ONNX model becomes a typed graph."""

@@ -1,0 +1,192 @@
+"""Nodes that no rule covers: TVM's importer lowers each, alone, to one TIR function."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import onnx
+import tvm
+from onnx import TensorProto as Proto
+from tvm import relax, s_tir, tirx
+from tvm.relax.frontend.onnx import from_onnx, onnx_frontend
+
+from farm.faults import HOST_ERRORS, last_line
+from farm.ir.graph import Value
+from farm.ir.source import ImportedFunction
+from farm.ir.strides import Array
+from farm.models import spellings
+from farm.models.model import TensorSpec
+from farm.models.network import Network, copy_of, network_of
+from farm.quiet import quietly
+
+UNKNOWN = "TVM doesn't implement this operator"
+# A float32 sum of more terms drifts. Products have the templates' limit: float64 costs them most.
+_LONGEST_SUM, _LONGEST_PRODUCT = 512, 5120
+_PRODUCTS = ("Conv", "ConvTranspose", "Einsum", "MatMul", "Gemm")
+_SELECTIONS = ("ArgMax", "ArgMin", "Hardmax", "MaxPool", "ReduceMax", "ReduceMin")
+
+
+class ImportFailure(Exception):
+    """Says why a node can't be compiled."""
+
+
+def knows(node: onnx.NodeProto) -> bool:
+    return node.op_type in onnx_frontend._get_convert_map()
+
+
+def node_model(
+    whole: onnx.ModelProto,
+    node: onnx.NodeProto,
+    arguments: Sequence[Array | Value | None],
+    results: Sequence[TensorSpec],
+) -> bytes:
+    """A model of this node alone. It holds no names, so equal nodes give equal bytes."""
+
+    def described(name: str, tensor: Value | TensorSpec) -> onnx.ValueInfoProto:
+        kind = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(tensor.dtype))
+        return onnx.helper.make_tensor_value_info(name, kind, tensor.shape)
+
+    names = ["" if argument is None else f"i{n}" for n, argument in enumerate(arguments)]
+    outputs = [f"o{n}" if name else "" for n, name in enumerate(node.output)]
+    alone = onnx.helper.make_node(node.op_type, names, outputs, domain=node.domain)
+    alone.attribute.extend(sorted(node.attribute, key=lambda attribute: attribute.name))
+    named = list(zip(names, arguments, strict=True))
+    graph = onnx.helper.make_graph(
+        [alone],
+        "node",
+        [described(name, a) for name, a in named if isinstance(a, Value)],
+        [described(name, spec) for name, spec in zip(filter(None, outputs), results, strict=False)],
+        [onnx.numpy_helper.from_array(a, name) for name, a in named if isinstance(a, np.ndarray)],
+    )
+    opsets = [opset for opset in whole.opset_import if opset.domain in ("", node.domain)]
+    model = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=10)
+    return bytes(model.SerializeToString())
+
+
+@lru_cache(maxsize=256)
+def import_node(alone: bytes) -> ImportedFunction:
+    model = onnx.load_from_string(alone)
+    (node,) = model.graph.node
+    if not knows(node):
+        raise ImportFailure(UNKNOWN)
+    if any(a.HasField("g") for a in node.attribute):
+        raise ImportFailure("control flow isn't supported")
+    with quietly():  # TVM also warns when a failure's traceback is freed.
+        try:
+            return _source_of(model, alone)
+        except HOST_ERRORS:
+            raise
+        except ImportFailure as failure:
+            reason = str(failure)
+        except Exception as error:  # the importer raises anything, from KeyError to AssertionError
+            reason = f"TVM can't import it: {last_line(error)}"
+    raise ImportFailure(reason)
+
+
+def _source_of(model: onnx.ModelProto, alone: bytes) -> ImportedFunction:
+    network = spellings.respell(plain := network_of(model), spellings.BEFORE_TVM)
+    function, constants = _import(network)
+    if _needs_float64(model.graph.node[0], model.graph.output[0], function):
+        network = _in_float64(network)
+        function, constants = _import(network)
+    parameters = tuple(_spec(parameter.ty) for parameter in function.params)
+    first_output = len(model.graph.input) + len(constants)
+    wanted = [_onnx_spec(output) for output in model.graph.output]
+    if [(math.prod(shape), dtype) for shape, dtype in parameters[first_output:]] != wanted:
+        raise ImportFailure("TVM gives its result another shape or type than ONNX Runtime does")
+    text = tvm.ir.save_json(function)
+    return ImportedFunction(
+        alone, text, parameters, tuple(constants), is_mended=network is not plain
+    )
+
+
+def _import(network: Network) -> tuple[Any, list[Array]]:
+    module = relax.transform.DecomposeOpsForInference()(from_onnx(network.whole()))
+    return _fuse(relax.transform.LegalizeOps()(module))
+
+
+def _needs_float64(node: onnx.NodeProto, result: onnx.ValueInfoProto, function: Any) -> bool:
+    """Whether it keeps a sum that would drift."""
+    _, dtype = _onnx_spec(result)
+    if not dtype.startswith(("float16", "float32")) or node.op_type in _SELECTIONS:
+        return False
+    lengths = [1]
+    schedule = s_tir.Schedule(function)
+    for block in map(schedule.get, schedule.get_child_blocks(schedule.get_sblock("root"))):
+        summed = (axis for axis in block.iter_vars if axis.iter_type == tirx.IterVar.CommReduce)
+        lengths.append(math.prod(int(axis.dom.extent) for axis in summed))
+    if dtype == "float16":
+        return max(lengths) > 1
+    return max(lengths) > (_LONGEST_PRODUCT if node.op_type in _PRODUCTS else _LONGEST_SUM)
+
+
+def _in_float64(network: Network) -> Network:
+    """The same between casts, with its constants widened."""
+    proto = copy_of(network.proto)
+    graph, make = proto.graph, onnx.helper.make_node
+    types = {v.name: v.type.tensor_type.elem_type for v in (*graph.input, *graph.output)}
+    narrow = {name for name, kind in types.items() if kind in (Proto.FLOAT, Proto.FLOAT16)}
+    for node in graph.node:
+        for names in (node.input, node.output):
+            names[:] = [f"{name}w" if name in narrow else name for name in names]
+    inputs, outputs = (
+        [v.name for v in vs if v.name in narrow] for vs in (graph.input, graph.output)
+    )
+    nodes = [
+        *(make("Cast", [name], [f"{name}w"], to=Proto.DOUBLE) for name in inputs),
+        *graph.node,
+        *(make("Cast", [f"{name}w"], [name], to=types[name]) for name in outputs),
+    ]
+    del graph.node[:]
+    graph.node.extend(nodes)
+    weights = network.weights.items()
+    return Network(
+        proto, {n: a.astype(np.float64) if a.dtype.kind == "f" else a for n, a in weights}
+    )
+
+
+@relax.expr_functor.mutator
+class _ConstantLifter(relax.PyExprMutator):  # type: ignore[misc]
+    def __init__(self, module: Any) -> None:
+        super().__init__(module)
+        self.parameters: list[Any] = []
+        self.arrays: list[Array] = []
+
+    def visit_generic_const_(self, constant: Any) -> Any:
+        if not isinstance(constant.value, tvm.runtime.Tensor):
+            return constant
+        self.parameters.append(relax.Var(f"constant{len(self.arrays)}", constant.ty))
+        self.arrays.append(constant.value.numpy())
+        return self.parameters[-1]
+
+
+def _fuse(module: Any) -> tuple[Any, list[Array]]:
+    """All of main's calls as one function, whose last inputs are main's constants."""
+    lifter = _ConstantLifter(module)
+    main = relax.analysis.remove_all_unused(module["main"])
+    lifted = lifter.visit_expr(main)
+    inner = relax.Function([*lifted.params, *lifter.parameters], lifted.body, lifted.ret_ty)
+    del module["main"]
+    builder = relax.BlockBuilder(module)
+    callee = builder.add_func(inner.with_attr("Primitive", 1), "node")
+    parameters = [relax.Var(f"p{number}", p.ty) for number, p in enumerate(inner.params)]
+    with builder.function("main", parameters):
+        with builder.dataflow():
+            result = builder.emit_output(callee(*parameters))
+        builder.emit_func_output(result)
+    function = relax.transform.FuseTIR()(builder.get())["node"]
+    if not isinstance(function, tirx.PrimFunc) or "call_packed" in function.script():
+        raise ImportFailure("TVM computes it with a library that devices don't have")
+    return function, lifter.arrays
+
+
+def _spec(buffer: Any) -> tuple[tuple[int, ...], str]:
+    return tuple(int(extent) for extent in buffer.shape), str(buffer.dtype)
+
+
+def _onnx_spec(value: onnx.ValueInfoProto) -> tuple[int, str]:
+    tensor = value.type.tensor_type
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+    return math.prod(axis.dim_value for axis in tensor.shape.dim), dtype.name

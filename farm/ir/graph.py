@@ -1,0 +1,65 @@
+"""A model as typed values and unfused operators. It says nothing of memory or of a target."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from farm.ir.operator import Operator
+from farm.ir.strides import Array
+from farm.ir.task import Shape
+
+
+@dataclass(frozen=True)
+class Value:
+    id: int
+    shape: Shape
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Node:
+    """One use of an operator. `origin` names the ONNX node that it came from."""
+
+    operator: Operator
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+    origin: str
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Each of `nodes` comes after those that it reads."""
+
+    nodes: tuple[Node, ...]
+    constants: Mapping[Value, Array]
+    inputs: Mapping[str, Value]
+    outputs: tuple[Value, ...]
+
+
+class GraphBuilder:
+    """A graph in the making. New nodes get the current `origin`."""
+
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self.constants: dict[Value, Array] = {}
+        self.origin = ""
+        self._ids = itertools.count()
+
+    def value(self, shape: Shape, dtype: str) -> Value:
+        return Value(next(self._ids), tuple(shape), dtype)
+
+    def constant(self, array: Array) -> Value:
+        value = self.value(array.shape, array.dtype.name)
+        self.constants[value] = array
+        return value
+
+    def add(self, operator: Operator, *inputs: Value) -> Value:
+        (result,) = self.add_several(operator, inputs)
+        return result
+
+    def add_several(self, operator: Operator, inputs: Sequence[Value]) -> tuple[Value, ...]:
+        """For an operator with any number of results."""
+        types = operator.results([v.shape for v in inputs], [v.dtype for v in inputs])
+        outputs = tuple(itertools.starmap(self.value, types))
+        self.nodes.append(Node(operator, tuple(inputs), outputs, self.origin))
+        return outputs

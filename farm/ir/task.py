@@ -1,0 +1,139 @@
+"""A task: farm's own description of one fused kernel."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from farm.ir.operator import Computation
+
+Shape = tuple[int, ...]
+Attribute = int | float | str | Shape
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A strided window on a flat buffer of `size` elements. A stride of 0 broadcasts."""
+
+    shape: Shape
+    strides: Shape
+    size: int
+    offset: int = 0
+    dtype: str = "float32"
+    constant: bool = False
+
+    @staticmethod
+    def dense(shape: Shape, dtype: str = "float32", constant: bool = False) -> Operand:
+        strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        return Operand(shape, strides, math.prod(shape), 0, dtype, constant)
+
+    @property
+    def itemsize(self) -> int:
+        return np.dtype(self.dtype).itemsize
+
+    @property
+    def distinct_bytes(self) -> int:
+        return min(self.size, math.prod(self.shape)) * self.itemsize
+
+
+@dataclass(frozen=True)
+class Step:
+    """One elementwise operation of a tail.
+
+    An argument is a number or a name: "x" for the main operator's result, "e0" for the tail's
+    first operand, "s0" for the first step's result.
+    """
+
+    op: str
+    arguments: tuple[str | float, ...]
+
+
+@dataclass(frozen=True)
+class Tail:
+    """Elementwise work fused behind an operator. Its operands have the result's shape."""
+
+    operands: tuple[Operand, ...] = ()
+    steps: tuple[Step, ...] = ()
+    outputs: tuple[str, ...] = ("x",)
+
+
+@dataclass(frozen=True)
+class Task:
+    """An operator with its shapes and tail; free of weights, names, packing and TVM's version.
+
+    Every output is dense, with the shape `shape`.
+    """
+
+    operator: Computation
+    inputs: tuple[Operand, ...]
+    shape: Shape
+    tail: Tail = Tail()
+
+    @cached_property
+    def id(self) -> str:
+        text = json.dumps(self.to_json(), sort_keys=True, separators=(",", ":"))
+        return f"{self.op}-{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+
+    @property
+    def op(self) -> str:
+        return self.operator.name
+
+    @property
+    def dtype(self) -> str:
+        """Of the operator's result, before the tail."""
+        return self.operator.result_dtype([operand.dtype for operand in self.inputs])
+
+    @property
+    def output_dtypes(self) -> list[str]:
+        return [self.dtype] * len(self.tail.outputs)
+
+    def flops(self) -> int:
+        return self.operator.flops(self)
+
+    def traffic(self) -> int:
+        """The bytes that are read or written at least once."""
+        in_tail = sum(operand.distinct_bytes for operand in self.tail.operands)
+        written = sum(np.dtype(dtype).itemsize for dtype in self.output_dtypes)
+        return self.operator.bytes_read(self) + in_tail + written * math.prod(self.shape)
+
+    def label(self) -> str:
+        """A name for people."""
+        steps = dict.fromkeys(step.op for step in self.tail.steps)
+        return " +".join([self.operator.label(self), *steps])
+
+    def to_json(self) -> dict[str, Any]:
+        """What is stored, and hashed for the id. `operators.task_from_json` reads it.
+
+        Every key is spelt out, so that changing a class changes no id. A new key must be left out
+        wherever it has its default.
+        """
+        steps = [{"op": step.op, "arguments": list(step.arguments)} for step in self.tail.steps]
+        return {
+            "op": self.op,
+            "inputs": list(map(_operand_json, self.inputs)),
+            "shape": list(self.shape),
+            "attributes": self.operator.attributes(),
+            "tail": {
+                "operands": list(map(_operand_json, self.tail.operands)),
+                "steps": steps,
+                "outputs": list(self.tail.outputs),
+            },
+        }
+
+
+def _operand_json(operand: Operand) -> dict[str, Any]:
+    return {
+        "shape": list(operand.shape),
+        "strides": list(operand.strides),
+        "size": operand.size,
+        "offset": operand.offset,
+        "dtype": operand.dtype,
+        "constant": operand.constant,
+    }

@@ -1,1 +1,0 @@
-"""Tasks, and the templates that compute them. Only `emitter` and `function` import TVM."""

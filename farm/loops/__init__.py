@@ -1,0 +1,1 @@
+"""What kernels are written with: loops, vectors, sums and elementary functions."""

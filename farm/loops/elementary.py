@@ -1,0 +1,82 @@
+"""exp, erf and tanh as vector arithmetic. LLVM would call libm once for each lane."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from farm.loops.emitter import Emitter, Expr
+
+# Minimax fits of f(x) = x P(x^2) / Q(x^2), lowest power first, each good to 4e-7 of the value in
+# float32. Just before the limit the fit passes 1, where it is cut off.
+_ERF = (
+    4.2,
+    (1.12837915, 0.189665348, 0.0526678912, 0.00373828295, 0.000285060808, 2.06648551e-06),
+    (1.0, 0.501419321, 0.113818351, 0.0149141519, 0.00115736084, 3.82700738e-05),
+)
+_TANH = (
+    10.0,
+    (0.99999998, 0.13381037, 0.00349560125, 2.0609282e-05, 1.33549085e-08),
+    (1.0, 0.467143527, 0.0258770332, 0.000328565557, 7.77666566e-07),
+)
+# Beyond this on either side, a softmax's or a sigmoid's value is 0 in float32.
+EXP_LIMIT = 110.0
+# exp's results are scaled by 2 to this power, or its opposite, to keep them normal and finite.
+EXP_SHIFT = 32
+# Adding this rounds to a whole number, and leaves that number's biased exponent in the low bits.
+_ROUNDER = 1.5 * 2**23 + 127
+_LN2_HIGH = 355 / 512
+
+
+def scaled_exp(e: Emitter, x: Expr, shift: int, lanes: int) -> Expr:
+    """exp(x) * 2**shift, which the caller keeps within the normal numbers."""
+    rounder = e.constant(_ROUNDER + shift, lanes)
+    rounded = e.let(e.fma(x, e.constant(1 / math.log(2), lanes), rounder))
+    power = e.let(rounded - rounder)
+    rest = e.fma(power, e.constant(-_LN2_HIGH, lanes), x)
+    rest = e.let(e.fma(power, e.constant(_LN2_HIGH - math.log(2), lanes), rest))
+    series = [1 / math.factorial(degree) for degree in range(7)]
+    return _polynomial(e, rest, series, lanes) * e.shift_into_exponent(rounded, lanes)
+
+
+def sigmoid(e: Emitter, x: Expr, lanes: int) -> Expr:
+    one = e.constant(2.0**-EXP_SHIFT, lanes)
+    negated = _clamp(e, e.constant(0, lanes) - x, -EXP_LIMIT / 2, EXP_LIMIT, lanes)
+    return one / (one + scaled_exp(e, negated, -EXP_SHIFT, lanes))
+
+
+def half_power(e: Emitter, x: Expr, lanes: int) -> Expr:
+    """pow(x, 0.5), which unlike a root is positive at -0 and at minus infinity."""
+    finite = x > e.constant(-math.inf, lanes)
+    return e.absolute(e.sqrt(e.select(finite, x, e.absolute(x))))
+
+
+def erf(e: Emitter, x: Expr, lanes: int) -> Expr:
+    return _odd_rational(e, x, *_ERF, lanes)
+
+
+def tanh(e: Emitter, x: Expr, lanes: int) -> Expr:
+    return _odd_rational(e, x, *_TANH, lanes)
+
+
+def _odd_rational(
+    e: Emitter, x: Expr, limit: float, above: Sequence[float], below: Sequence[float], lanes: int
+) -> Expr:
+    x = _clamp(e, x, -limit, limit, lanes)
+    square = e.let(x * x)
+    fit = x * _polynomial(e, square, above, lanes) / _polynomial(e, square, below, lanes)
+    return _clamp(e, fit, -1, 1, lanes)
+
+
+def _clamp(e: Emitter, x: Expr, low: float, high: float, lanes: int) -> Expr:
+    raised = e.let(e.maximum(e.constant(low, lanes), x))
+    return e.let(e.minimum(e.constant(high, lanes), raised))
+
+
+def _polynomial(e: Emitter, x: Expr, coefficients: Sequence[float], lanes: int) -> Expr:
+    total = e.constant(coefficients[-1], lanes)
+    for coefficient in reversed(coefficients[:-1]):
+        total = e.fma(total, x, e.constant(coefficient, lanes))
+    return total

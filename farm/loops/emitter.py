@@ -1,0 +1,378 @@
+"""Writes low-level TIR with explicit vectors, so that a template reads like its loop nest.
+
+Schedule primitives can't express tiles of two heights or a pointer that turns to a row of zeros,
+and lowering them costs more than LLVM does. Loops here are generators: the body of
+`for row in e.loop(n)` runs once in Python and becomes the loop's body.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from tvm import tirx
+from tvm.ir import StringImm
+
+from farm.loops.machine import CACHE_LINE, Machine
+
+Expr = Any
+Index = Any  # An int, or an int32 expression that isn't negative where it is divided.
+# Takes each vector of a kernel's result: (row, column, value, lanes). The row is the flat index
+# over all axes but the last.
+Finish = Callable[[Index, Index, Expr, int], None]
+
+# Pointers into other buffers have no known length; nothing checks this one.
+_UNBOUNDED = 2**31 - 1
+# Without this, even one register is fetched from the runtime's pool by a call.
+_ON_STACK = {"disable_lower_builtin": tirx.IntImm("bool", 1)}
+
+
+def _index(value: Index) -> Expr:
+    return tirx.IntImm("int32", value) if isinstance(value, int) else value
+
+
+def _vector_type(dtype: str, lanes: int) -> str:
+    return dtype if lanes == 1 else f"{dtype}x{lanes}"
+
+
+def _element_type(value: Expr) -> tuple[str, int]:
+    dtype, _, lanes = str(value.ty.dtype).partition("x")
+    return dtype, int(lanes or 1)
+
+
+def _buffer(size: int, dtype: str, name: str, scope: str = "global") -> Any:
+    return tirx.decl_buffer((size,), dtype, name, scope=scope, layout=None)
+
+
+@dataclass(frozen=True)
+class Pointer:
+    emitter: "Emitter"
+    buffer: Any
+    offset: Index = 0
+
+    @property
+    def dtype(self) -> str:
+        return str(self.buffer.dtype)
+
+    @property
+    def itemsize(self) -> int:
+        return np.dtype(self.dtype).itemsize
+
+    @property
+    def line(self) -> int:
+        """How many elements fill a cache line."""
+        return CACHE_LINE // self.itemsize
+
+    def __add__(self, elements: Index) -> "Pointer":
+        return Pointer(self.emitter, self.buffer, self.offset + elements)
+
+    def load(self, lanes: int = 1, stride: int = 1) -> Expr:
+        if stride == 0:
+            return self.emitter.broadcast(self.load(), lanes)
+        return tirx.BufferLoad(self.buffer, [self._lanes(lanes, stride)])
+
+    def store(self, value: Expr, lanes: int = 1, stride: int = 1) -> None:
+        self.emitter.add(tirx.BufferStore(self.buffer, value, [self._lanes(lanes, stride)]))
+
+    def address(self) -> Expr:
+        return tirx.address_of(self.load())
+
+    def _lanes(self, lanes: int, stride: int) -> Expr:
+        start = _index(self.offset)
+        return start if lanes == 1 else tirx.Ramp(start, _index(stride), lanes)
+
+
+class Register:
+    """A vector variable. LLVM keeps it in a register if one is free."""
+
+    def __init__(self, emitter: "Emitter", dtype: str, lanes: int) -> None:
+        self.lanes = lanes
+        buffer = _buffer(1, _vector_type(dtype, lanes), "register", "local")
+        emitter.add(tirx.AllocBuffer(buffer, _ON_STACK))
+        self._slot = Pointer(emitter, buffer)
+        self.value = self._slot.load()
+
+    def set(self, value: Expr) -> None:
+        self._slot.store(value)
+
+
+class Emitter:
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        self._parameters: list[Any] = []
+        self._scopes: list[list[Any]] = [[]]
+        self._in_parallel = False
+
+    def function(self) -> Any:
+        function = tirx.PrimFunc(self._parameters, self._sequence(self._scopes[0]))
+        return function.with_attr("tirx.noalias", True)
+
+    def add(self, statement: Any) -> None:
+        self._scopes[-1].append(statement)
+
+    # Memory
+
+    def parameter(self, size: int, dtype: str, name: str) -> Pointer:
+        self._parameters.append(_buffer(size, dtype, name))
+        return Pointer(self, self._parameters[-1])
+
+    def stack(self, size: int, dtype: str, name: str) -> Pointer:
+        buffer = _buffer(size, dtype, name, "local")
+        self.add(tirx.AllocBuffer(buffer, _ON_STACK))
+        return Pointer(self, buffer)
+
+    def workspace(self, size: int, dtype: str, name: str) -> Pointer:
+        """Memory from the runtime's pool for this thread, until the current scope ends."""
+        buffer = _buffer(size, dtype, name)
+        self.add(tirx.AllocBuffer(buffer))
+        return Pointer(self, buffer)
+
+    def register(self, initial: Expr, lanes: int) -> Register:
+        register = Register(self, _element_type(initial)[0], lanes)
+        register.set(initial)
+        return register
+
+    def alias(self, pointer: Pointer) -> Pointer:
+        """The same place, with its address worked out once. For reading only, like `either`."""
+        return self._read_only(pointer.address(), pointer.dtype)
+
+    def either(self, condition: Expr, first: Pointer, second: Pointer) -> Pointer:
+        """One of two pointers, to memory that this kernel never writes.
+
+        TVM tells LLVM that different buffers don't overlap, so a store could be reordered
+        around a load through the result.
+        """
+        if isinstance(condition, bool):
+            return first if condition else second
+        # TVM has no conditional for pointers, so they are chosen as integers.
+        choices = [tirx.reinterpret("uint64", pointer.address()) for pointer in (first, second)]
+        address = tirx.Select(condition, *choices)
+        return self._read_only(tirx.reinterpret(first.address().ty, address), first.dtype)
+
+    def _read_only(self, address: Expr, dtype: str) -> Pointer:
+        buffer = tirx.decl_buffer(
+            (_UNBOUNDED,), dtype, "view", data_alignment=np.dtype(dtype).itemsize, layout=None
+        )
+        self.add(tirx.DeclBuffer(buffer, data=address))
+        return Pointer(self, buffer)
+
+    def clear(self, start: Pointer, count: int) -> None:
+        for offset, lanes in self.vectors(count):
+            (start + offset).store(self.constant(0, lanes, start.dtype), lanes)
+
+    def prefetch(self, pointer: Pointer) -> None:
+        """Asks for a cache line to be brought into L2.
+
+        Keep it inside a buffer. On a page that isn't mapped it can't fault, but it walks the page
+        tables every time, which has made a kernel 2.4 times slower.
+        """
+        read, second_level, data = map(_index, (0, 2, 1))
+        call = tirx.call_llvm_intrin(
+            "void", "llvm.prefetch", pointer.address(), read, second_level, data
+        )
+        self.add(tirx.Evaluate(call))
+
+    # Control
+
+    def loop(self, extent: Index, start: Index = 0, *, parallel: bool = False) -> Iterator[Index]:
+        if isinstance(extent, int) and extent <= 1:
+            yield from [start] * max(extent, 0)
+            return
+        variable = tirx.Var("i", "int32")
+        self._scopes.append([])
+        yield variable + start
+        kind = tirx.ForKind.PARALLEL if parallel else tirx.ForKind.SERIAL
+        body = self._sequence(self._scopes.pop())
+        self.add(tirx.For(variable, _index(0), _index(extent), kind, body))
+
+    def grid(self, *extents: int) -> Iterator[tuple[Index, ...]]:
+        """Nested loops, shared among the threads unless they are already at work.
+
+        Only as many outer loops are fused as an even split needs: undoing it costs divisions.
+        """
+        threads = self.machine.threads
+        if threads == 1 or self._in_parallel or math.prod(extents) == 1:
+            yield from self._nest(extents)
+            return
+        fused, count = 0, 1
+        while fused < len(extents) and count % threads and count < 32 * threads:
+            count *= extents[fused]
+            fused += 1
+        self._in_parallel = True
+        for flat in self.loop(count, parallel=True):
+            outer = self.unravel(flat, extents[:fused])
+            for inner in self._nest(extents[fused:]):
+                yield (*outer, *inner)
+        self._in_parallel = False
+
+    def vectors(self, count: int) -> Iterator[tuple[Index, int]]:
+        """Covers `count` elements with whole vectors, then a short one: (start, lanes)."""
+        lanes = self.machine.lanes
+        for vector in self.loop(count // lanes):
+            yield vector * lanes, lanes
+        if count % lanes:
+            yield count - count % lanes, count % lanes
+
+    def branch(self, condition: Expr) -> Iterator[bool]:
+        """Yields True for the branch where the condition holds, then False for the other."""
+        if isinstance(condition, bool):
+            yield condition
+            return
+        bodies = []
+        for holds in (True, False):
+            self._scopes.append([])
+            yield holds
+            bodies.append(self._sequence(self._scopes.pop()))
+        self.add(tirx.IfThenElse(condition, *bodies))
+
+    @contextmanager
+    def when(self, condition: Expr) -> Iterator[None]:
+        self._scopes.append([])
+        yield
+        body = self._sequence(self._scopes.pop())
+        if condition is not False:
+            self.add(body if condition is True else tirx.IfThenElse(condition, body, None))
+
+    def require(self, condition: Expr, message: str) -> None:
+        """Makes the call fail with an IndexError. Not for use inside `grid`."""
+        # Python's signature has the kind first, but hands both on to C++, which wants it second.
+        self.add(tirx.AssertStmt(condition, StringImm("IndexError"), [StringImm(message)]))
+
+    # Indices
+
+    def let(self, value: Expr) -> Expr:
+        """Names a value, so that it is computed once."""
+        if isinstance(value, int | float | tirx.Var):
+            return value
+        variable = tirx.Var("v", value.ty)
+        self.add(tirx.Bind(variable, value))
+        return variable
+
+    def divide(self, index: Index, divisor: int) -> tuple[Index, Index]:
+        if isinstance(index, int) or divisor == 1:
+            return divmod(index, divisor) if isinstance(index, int) else (index, 0)
+        quotient = self.let(tirx.truncdiv(index, divisor))
+        return quotient, self.let(index - quotient * divisor)
+
+    def unravel(self, flat: Index, shape: Sequence[int]) -> tuple[Index, ...]:
+        indices = []
+        for extent in reversed(shape[1:]):
+            flat, index = self.divide(flat, extent)
+            indices.append(index)
+        return (flat, *reversed(indices))[: len(shape)]
+
+    def smaller(self, first: Index, second: Index) -> Index:
+        if isinstance(first, int) and isinstance(second, int):
+            return min(first, second)
+        return self.let(tirx.Min(_index(first), _index(second)))
+
+    def larger(self, first: Index, second: Index) -> Index:
+        if isinstance(first, int) and isinstance(second, int):
+            return max(first, second)
+        return self.let(tirx.Max(_index(first), _index(second)))
+
+    def within(self, *bounds: tuple[Index, int]) -> Expr:
+        """Whether each (index, extent) has 0 <= index < extent."""
+        if any(isinstance(index, int) and not 0 <= index < extent for index, extent in bounds):
+            return False
+        # Not a cast, which TVM refuses if the index turns out to be a negative constant.
+        tests = [
+            tirx.reinterpret("uint32", index) < tirx.IntImm("uint32", extent)
+            for index, extent in bounds
+            if not isinstance(index, int)
+        ]
+        return tirx.all(*tests) if tests else True
+
+    # Values
+
+    def constant(self, value: float, lanes: int = 1, dtype: str = "float32") -> Expr:
+        is_float = dtype.startswith("float")
+        scalar = tirx.FloatImm(dtype, value) if is_float else tirx.IntImm(dtype, int(value))
+        return self.broadcast(scalar, lanes)
+
+    def constant_like(self, number: float, value: Expr) -> Expr:
+        dtype, lanes = _element_type(value)
+        return self.constant(number, lanes, dtype)
+
+    def zero_like(self, value: Expr) -> Expr:
+        return self.constant_like(0, value)
+
+    def cast_like(self, value: Expr, other: Expr) -> Expr:
+        return tirx.Cast(other.ty, value)
+
+    def opaque(self, value: Expr) -> Expr:
+        """Hides a value from TVM, which reasons about floats as it does about integers.
+
+        It folds NaN * 0 to 0, and crashes on dividing by x - x or on multiplying a choice.
+        """
+        return self.register(value, _element_type(value)[1]).value
+
+    def broadcast(self, value: Expr, times: int) -> Expr:
+        """A scalar, or a short vector, so many times over."""
+        if (lanes := _element_type(value)[1]) > 1:
+            return self.pick(value, list(range(lanes)) * times)
+        return value if times == 1 else tirx.Broadcast(value, times)
+
+    def reinterpret(self, value: Expr, dtype: str) -> Expr:
+        """The same bits, as however many elements of another type they make."""
+        own, lanes = _element_type(value)
+        count = lanes * np.dtype(own).itemsize // np.dtype(dtype).itemsize
+        return value if own == dtype else tirx.reinterpret(_vector_type(dtype, count), value)
+
+    def pick(self, vector: Expr, lanes: Sequence[int]) -> Expr:
+        return tirx.Shuffle([vector], list(lanes))
+
+    def lane(self, vector: Expr, lane: int) -> Expr:
+        return self.pick(vector, [lane])
+
+    def fma(self, first: Expr, second: Expr, addend: Expr) -> Expr:
+        return tirx.call_llvm_pure_intrin(addend.ty, "llvm.fmuladd", first, second, addend)
+
+    def maximum(self, first: Expr, second: Expr) -> Expr:
+        """Gives `second` if either is NaN."""
+        return tirx.Max(first, second)
+
+    def minimum(self, first: Expr, second: Expr) -> Expr:
+        """Gives `second` if either is NaN."""
+        return tirx.Min(first, second)
+
+    def keeping_nan(self, first: Expr, otherwise: Expr) -> Expr:
+        """`first` where it is NaN. Around `maximum`, it makes either operand's NaN the result."""
+        return self.select(tirx.isnan(first), first, otherwise)
+
+    def absolute(self, value: Expr) -> Expr:
+        return tirx.call_llvm_pure_intrin(value.ty, "llvm.fabs", value)
+
+    def select(self, condition: Expr, first: Expr, second: Expr) -> Expr:
+        chosen = tirx.Select(condition, first, second)
+        return self.opaque(chosen) if _element_type(chosen)[0].startswith("float") else chosen
+
+    def sqrt(self, value: Expr) -> Expr:
+        return tirx.sqrt(value)
+
+    def shift_into_exponent(self, value: Expr, lanes: int) -> Expr:
+        """The float whose exponent field is the low bits of `value`."""
+        integers = _vector_type("int32", lanes)
+        bits = tirx.reinterpret(integers, value) << self.broadcast(_index(23), lanes)
+        return tirx.reinterpret(_vector_type("float32", lanes), bits)
+
+    def cast(self, value: Expr, dtype: str) -> Expr:
+        value = _index(value)
+        own, lanes = _element_type(value)
+        return value if own == dtype else tirx.Cast(_vector_type(dtype, lanes), value)
+
+    def _nest(self, extents: Sequence[int]) -> Iterator[tuple[Index, ...]]:
+        if not extents:
+            yield ()
+            return
+        for outer in self.loop(extents[0]):
+            for inner in self._nest(extents[1:]):
+                yield (outer, *inner)
+
+    @staticmethod
+    def _sequence(statements: list[Any]) -> Any:
+        if not statements:
+            return tirx.Evaluate(_index(0))
+        return statements[0] if len(statements) == 1 else tirx.SeqStmt(statements)

@@ -1,0 +1,51 @@
+"""A copy into a dense buffer. It also carries the tails that no other kernel can take."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from farm.ir.operator import elementwise_flops
+from farm.ir.strides import Array
+from farm.ir.task import Shape, Task
+from farm.loops.addressing import offset_of
+from farm.operators.plain import PlainComputation
+
+if TYPE_CHECKING:
+    from farm.loops.emitter import Emitter, Finish, Pointer
+
+
+_PIECE = 256  # columns; long rows are cut up so that threads can share them
+_BAND = 16  # rows; a cache line of a transposed input
+
+
+@dataclass(frozen=True)
+class Copy(PlainComputation):
+    name = "elementwise"
+    only_moves = True
+
+    def result_shape(self, shapes: Sequence[Shape]) -> Shape:
+        return shapes[0]
+
+    def meaning(self, *inputs: Array) -> Array:
+        return inputs[0]
+
+    def flops(self, task: Task) -> int:
+        return elementwise_flops(task)
+
+    def emit(self, e: Emitter, task: Task, inputs: Sequence[Pointer], finish: Finish) -> None:
+        (operand,) = task.inputs
+        *leading, columns = operand.shape
+        rows, stride = math.prod(leading), operand.strides[-1]
+        # A transposing copy uses the rest of each cache line that it reads in the next rows.
+        band = math.gcd(rows, _BAND) if abs(stride) > 1 else 1
+        whole, rest = divmod(columns, _PIECE)
+        for first, piece in e.grid(rows // band, whole + bool(rest)):
+            for is_whole in e.branch(piece < whole if rest else True):
+                for row in e.loop(band, first * band):
+                    line = inputs[0] + offset_of(e, row, operand.shape[:-1], operand.strides[:-1])
+                    for offset, lanes in e.vectors(_PIECE if is_whole else rest):
+                        column = piece * _PIECE + offset
+                        finish(row, column, (line + column * stride).load(lanes, stride), lanes)

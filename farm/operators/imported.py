@@ -1,0 +1,91 @@
+"""An ONNX node that TVM's importer has lowered, since no operator of farm's covers it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from farm.ir.operator import Computation, Operator, elementwise_flops, shape_text
+from farm.ir.source import ImportedFunction
+from farm.ir.strides import Array, memory_order
+from farm.ir.task import Attribute, Operand, Shape, Task
+
+if TYPE_CHECKING:
+    from farm.passes.layout import Layout, Placed
+
+
+@dataclass(frozen=True)
+class Imported(Computation):
+    """What a task keeps of such a node: its ONNX `operator`, and a digest of the `node`.
+
+    `form` is "mended" where farm has replaced TVM's own form, whose traces don't suit it.
+    """
+
+    name = "onnx"
+    operator: str
+    node: str
+    form: str = ""
+
+    def attributes(self) -> dict[str, Attribute]:
+        mended = {"form": self.form} if self.form else {}
+        return {"operator": self.operator, "node": self.node, **mended}
+
+    def result_shape(self, shapes: Sequence[Shape]) -> Shape:
+        raise TypeError("Only its ImportedNode knows an imported node's results.")
+
+    def meaning(self, *inputs: Array) -> Array:
+        raise TypeError("An imported node means what ONNX Runtime makes of it.")
+
+    def flops(self, task: Task) -> int:
+        return elementwise_flops(task)
+
+    def label(self, task: Task) -> str:
+        return f"{self.operator} {shape_text(task.shape)}"
+
+    def test_data(self, task: Task, noise: list[Array], random: np.random.Generator) -> list[Array]:
+        def draw(operand: Operand) -> Array:
+            if operand.dtype.startswith("float"):
+                return random.uniform(0.5, 1, operand.size)
+            if self.operator in ("Div", "Mod"):
+                return random.integers(1, 9, operand.size)
+            # The only integers that are sure to be valid indices are -1 and 0.
+            return random.integers(operand.dtype.startswith("int") * -1, 1, operand.size)
+
+        return list(map(draw, task.inputs))
+
+
+@dataclass(frozen=True)
+class ImportedNode(Operator):
+    """Such a node in a graph, with the `function` that computes it on dense tensors.
+
+    One that treats every element alike has `reshaped`, which imports it for another shape. So it
+    can run on its input in whatever order that has in memory.
+    """
+
+    stored: Imported
+    function: ImportedFunction
+    types: tuple[tuple[Shape, str], ...]
+    jumps: bool
+    reshaped: Callable[[Shape], ImportedNode] | None = None
+
+    def result_shape(self, shapes: Sequence[Shape]) -> Shape:
+        return self.types[0][0]
+
+    def results(self, shapes: Sequence[Shape], dtypes: Sequence[str]) -> list[tuple[Shape, str]]:
+        return list(self.types)
+
+    def arrange(self, layout: Layout, *inputs: Placed) -> Sequence[Placed]:
+        if self.reshaped:
+            order = memory_order(inputs[0].view)
+            source = inputs[0].permute(order)
+            (result,) = self.reshaped(source.shape).arrange(layout, source)
+            return [result.unpermute(order)]
+        dense = [*map(layout.dense, inputs), *map(layout.constant, self.function.constants)]
+        return layout.call_function(self.stored, self.function.to_bytes(), dense, self.types)
+
+    @property
+    def is_jump(self) -> bool:
+        return self.jumps

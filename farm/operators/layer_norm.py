@@ -1,0 +1,87 @@
+"""Layer normalisation."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from farm.ir.graph import Value
+from farm.ir.operator import elementwise_flops
+from farm.ir.strides import Array
+from farm.ir.task import Attribute, Shape, Task
+from farm.loops.addressing import rows
+from farm.loops.sums import fold
+from farm.operators.arithmetic import apply
+from farm.operators.onnx_node import OnnxNode, Rule
+from farm.operators.plain import PlainComputation
+from farm.operators.views import reshape
+
+if TYPE_CHECKING:
+    from farm.loops.emitter import Emitter, Expr, Finish, Index, Pointer
+    from farm.passes.layout import Layout, Placed
+
+
+@dataclass(frozen=True)
+class LayerNorm(PlainComputation):
+    """Zero mean and unit variance along the last axis. Scale and bias go in the tail."""
+
+    name = "layer_norm"
+    is_inexact = True
+    epsilon: float
+
+    def attributes(self) -> dict[str, Attribute]:
+        return {"epsilon": self.epsilon}
+
+    def result_shape(self, shapes: Sequence[Shape]) -> Shape:
+        return shapes[0]
+
+    def arrange(self, layout: Layout, *inputs: Placed) -> Placed:
+        return layout.call(self, [layout.contiguous_rows(inputs[0])])
+
+    def meaning(self, *inputs: Array) -> Array:
+        (x,) = inputs
+        spread = np.sqrt(x.var(-1, keepdims=True) + self.epsilon)
+        return np.asarray((x - x.mean(-1, keepdims=True)) / spread)
+
+    def flops(self, task: Task) -> int:
+        return elementwise_flops(task)
+
+    def emit(self, e: Emitter, task: Task, inputs: Sequence[Pointer], finish: Finish) -> None:
+        for row, line in rows(e, task.inputs[0], inputs[0]):
+            self._emit_row(e, task.shape[-1], row, line, finish)
+
+    def _emit_row(self, e: Emitter, count: int, row: Index, line: Pointer, finish: Finish) -> None:
+        first = e.let(line.load())
+
+        def offset(column: Index, lanes: int) -> Expr:
+            return (line + column).load(lanes) - e.broadcast(first, lanes)
+
+        # Taken from the first value, a flat row's mean is exact. Its error would be magnified.
+        mean = e.let(first + fold(e, count, offset) / e.constant(count))
+
+        def centred(column: Index, lanes: int) -> Expr:
+            return e.let((line + column).load(lanes) - e.broadcast(mean, lanes))
+
+        def squared(column: Index, lanes: int) -> Expr:
+            value = centred(column, lanes)
+            return value * value
+
+        variance = fold(e, count, squared) / e.constant(count)
+        scale = e.let(e.constant(1) / e.sqrt(variance + e.constant(self.epsilon)))
+        for column, lanes in e.vectors(count):
+            finish(row, column, centred(column, lanes) * e.broadcast(scale, lanes), lanes)
+
+
+def _layer_norm(node: OnnxNode) -> Value:
+    graph, axis = node.graph, node.axis(-1)
+    flat = reshape(graph, node[0], (*node.shape[:axis], math.prod(node.shape[axis:])))
+    normal = graph.add(LayerNorm(node.get("epsilon", 1e-5)), flat)
+    result = apply(graph, "mul", reshape(graph, normal, node.shape), node[1])
+    return apply(graph, "add", result, node[2]) if node.optional(2) else result
+
+
+RULES: dict[str, Rule] = {"LayerNormalization": _layer_norm}

@@ -1,0 +1,82 @@
+"""Pooling."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from farm.ir.graph import Value
+from farm.ir.strides import Array
+from farm.ir.task import Attribute, Shape, Task
+from farm.operators.onnx_node import OnnxNode, Rule
+from farm.operators.sliding import (
+    Pair,
+    Sliding,
+    image_of,
+    result_of,
+    steps_of,
+    two,
+    window_pads,
+)
+
+
+@dataclass(frozen=True)
+class Pool(Sliding):
+    """With ONNX's ceil_mode, the last window can reach even past `pads_after`."""
+
+    pads_after: Pair
+    window: Pair
+
+    def attributes(self) -> dict[str, Attribute]:
+        pads = self.pads_before + self.pads_after
+        return {**super().attributes(), "pads": pads, "window": self.window}
+
+    def result_shape(self, shapes: Sequence[Shape]) -> Shape:
+        return shapes[0][0], *self.output, shapes[0][3]
+
+    def flops(self, task: Task) -> int:
+        return math.prod(task.shape) * math.prod(self.window)
+
+
+@dataclass(frozen=True)
+class MaxPool(Pool):
+    name = "max_pool"
+
+    def meaning(self, *inputs: Array) -> Array:
+        taps = self.taps(inputs[0], self.window, -np.inf)
+        return functools.reduce(np.maximum, (seen for _, _, seen in taps))
+
+
+@dataclass(frozen=True)
+class AveragePool(Pool):
+    name = "average_pool"
+    counts_padding: int
+
+    def attributes(self) -> dict[str, Attribute]:
+        return {**super().attributes(), "counts_padding": self.counts_padding}
+
+    def meaning(self, *inputs: Array) -> Array:
+        (image,), counts = inputs, []
+        for axis in range(2):
+            starts = np.arange(self.output[axis]) * self.strides[axis] - self.pads_before[axis]
+            places = starts[:, None] + np.arange(self.window[axis]) * self.dilations[axis]
+            end = image.shape[1 + axis] + (self.pads_after[axis] if self.counts_padding else 0)
+            counts.append(((places < end) & ((places >= 0) | bool(self.counts_padding))).sum(1))
+        total = sum(seen for _, _, seen in self.taps(image, self.window, 0))
+        return np.asarray(total / np.maximum(np.outer(*counts), 1)[..., None])
+
+
+def _pool(node: OnnxNode, kind: Callable[..., Pool], *more: int) -> Value:
+    window = two(node.get("kernel_shape"))
+    pool = kind(*steps_of(node), *window_pads(node, window), window, *more)
+    return result_of(node, node.graph.add(pool, image_of(node)))
+
+
+RULES: dict[str, Rule] = {
+    "MaxPool": lambda n: _pool(n, MaxPool),
+    "AveragePool": lambda n: _pool(n, AveragePool, n.get("count_include_pad", 0)),
+}

@@ -1,0 +1,166 @@
+"""Sums and maxima over axes, and what is made of them."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+from farm.ir.graph import GraphBuilder, Value
+from farm.ir.strides import Array, memory_order
+from farm.ir.task import Shape, Task
+from farm.loops.sums import CHAINS, LONGEST_CHAIN, RUN, Runs, fold
+from farm.operators.arithmetic import apply
+from farm.operators.onnx_node import OnnxNode, Rule
+from farm.operators.plain import PlainComputation
+from farm.operators.views import per_channel, reshape
+
+if TYPE_CHECKING:
+    from farm.loops.emitter import Emitter, Expr, Finish, Pointer
+    from farm.passes.layout import Layout, Placed
+
+
+@dataclass(frozen=True)
+class Reduce(PlainComputation):
+    """Keeps the reduced axes, with a length of 1. A task's input is (outer, reduced, inner)."""
+
+    start: ClassVar[float]
+    axes: tuple[int, ...] = (1,)
+
+    @classmethod
+    def template_name(cls) -> str:
+        return "reduce"
+
+    @abstractmethod
+    def combiner(self, e: Emitter) -> Callable[[Expr, Expr], Expr]: ...
+
+    def result_shape(self, shapes: Sequence[Shape]) -> Shape:
+        return tuple(1 if axis in self.axes else size for axis, size in enumerate(shapes[0]))
+
+    def arrange(self, layout: Layout, *inputs: Placed) -> Placed:
+        (value,), reduced = inputs, self.axes
+        order = memory_order(value.view)
+        last = max(at for at, axis in enumerate(order) if axis in reduced and value.shape[axis] > 1)
+        outer = [axis for axis in order[:last] if axis not in reduced]
+        inner = [axis for axis in order[last:] if axis not in reduced]
+        groups = outer, [axis for axis in order if axis in reduced], inner
+        sizes = tuple(math.prod(value.shape[axis] for axis in group) for group in groups)
+        order = tuple(axis for group in groups for axis in group)
+        source = layout.reshape(value.permute(order), sizes)
+        result = layout.call(type(self)(), [source], sizes[::2])
+        kept = tuple(1 if axis in reduced else value.shape[axis] for axis in order)
+        return layout.reshape(result, kept).unpermute(order)
+
+    def flops(self, task: Task) -> int:
+        return math.prod(task.inputs[0].shape)
+
+    def emit(self, e: Emitter, task: Task, inputs: Sequence[Pointer], finish: Finish) -> None:
+        (operand,) = task.inputs
+        outer, count, inner = operand.shape
+        apart, down, across = operand.strides
+        combine, start = self.combiner(e), self.start
+
+        def along(line: Pointer) -> Expr:
+            return fold(e, count, lambda k, n: (line + k * down).load(n, down), combine, start)
+
+        if inner == 1:
+            for (row,) in e.grid(outer):
+                finish(row, 0, along(inputs[0] + row * apart), 1)
+            return
+
+        lanes = e.machine.lanes
+        whole, rest = divmod(inner, CHAINS * lanes)
+        for row, group in e.grid(outer, whole + bool(rest)):
+            for is_whole in e.branch(group < whole if rest else True):
+                width = CHAINS * lanes if is_whole else rest
+                vectors = [
+                    (group * (CHAINS * lanes) + offset, min(lanes, width - offset))
+                    for offset in range(0, width, lanes)
+                ]
+                totals = [e.register(e.constant(start, used), used) for _, used in vectors]
+                runs = Runs(e, totals, combine is operator.add and count > LONGEST_CHAIN)
+                for k in runs.loop(count, RUN):
+                    for total, (column, used) in zip(totals, vectors, strict=True):
+                        place = inputs[0] + (row * apart + k * down + column * across)
+                        total.set(combine(total.value, e.let(place.load(used, across))))
+                runs.finish()
+                for total, (column, used) in zip(totals, vectors, strict=True):
+                    finish(row, column, total.value, used)
+
+
+@dataclass(frozen=True)
+class Sum(Reduce):
+    name, start = "sum", 0
+
+    def meaning(self, *inputs: Array) -> Array:
+        return np.asarray(inputs[0].sum(self.axes, keepdims=True))
+
+    def combiner(self, e: Emitter) -> Callable[[Expr, Expr], Expr]:
+        return operator.add
+
+
+@dataclass(frozen=True)
+class Max(Reduce):
+    name, start = "max", -math.inf
+
+    def meaning(self, *inputs: Array) -> Array:
+        return np.asarray(inputs[0].max(self.axes, keepdims=True))
+
+    def combiner(self, e: Emitter) -> Callable[[Expr, Expr], Expr]:
+        return lambda total, value: e.keeping_nan(total, e.maximum(total, value))
+
+
+def _reduce(graph: GraphBuilder, kind: str, value: Value, axes: Iterable[int]) -> Value:
+    reduced = tuple(sorted({axis % len(value.shape) for axis in axes}))
+    count = math.prod(value.shape[axis] for axis in reduced)
+    if count == 1:
+        return value
+    match kind:
+        case "mean":
+            return apply(graph, "div", graph.add(Sum(reduced), value), float(count))
+        case "min":
+            return apply(
+                graph, "mul", graph.add(Max(reduced), apply(graph, "mul", value, -1.0)), -1.0
+            )
+    return graph.add(Max(reduced) if kind == "max" else Sum(reduced), value)
+
+
+def _over_axes(kind: str) -> Rule:
+    def lower(node: OnnxNode) -> Value:
+        axes = node.get("axes") or node.numbers(1)
+        if not axes and not node.get("noop_with_empty_axes"):
+            axes = range(len(node[0].shape))
+        return reshape(node.graph, _reduce(node.graph, kind, node[0], axes), node.shape)
+
+    return lower
+
+
+def _over_pixels(kind: str) -> Rule:
+    return lambda node: _reduce(node.graph, kind, node[0], range(2, len(node.shape)))
+
+
+def _instance_norm(node: OnnxNode) -> Value:
+    graph, rank = node.graph, len(node.shape)
+    step, pixels = functools.partial(apply, graph), range(2, rank)
+    centred = step("sub", node[0], _reduce(graph, "mean", node[0], pixels))
+    variance = _reduce(graph, "mean", step("mul", centred, centred), pixels)
+    spread = step("sqrt", step("add", variance, node.get("epsilon", 1e-5)))
+    factor = step("div", per_channel(graph, node[1], rank), spread)
+    return step("add", step("mul", centred, factor), per_channel(graph, node[2], rank))
+
+
+RULES: dict[str, Rule] = {
+    "ReduceSum": _over_axes("sum"),
+    "ReduceMean": _over_axes("mean"),
+    "ReduceMax": _over_axes("max"),
+    "ReduceMin": _over_axes("min"),
+    "GlobalAveragePool": _over_pixels("mean"),
+    "GlobalMaxPool": _over_pixels("max"),
+    "InstanceNormalization": _instance_norm,
+}

@@ -1,0 +1,72 @@
+"""Softmax."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from farm.ir.operator import elementwise_flops
+from farm.ir.strides import Array, memory_order
+from farm.ir.task import Shape, Task
+from farm.loops import elementary
+from farm.loops.addressing import rows
+from farm.loops.sums import fold
+from farm.operators.onnx_node import Rule
+from farm.operators.plain import PlainComputation
+
+if TYPE_CHECKING:
+    from farm.loops.emitter import Emitter, Finish, Index, Pointer
+    from farm.passes.layout import Layout, Placed
+
+
+@dataclass(frozen=True)
+class Softmax(PlainComputation):
+    """A task's is along the last axis, whose stride is 1."""
+
+    name = "softmax"
+    is_inexact = True
+    axis: int = -1
+
+    def result_shape(self, shapes: Sequence[Shape]) -> Shape:
+        return shapes[0]
+
+    def arrange(self, layout: Layout, *inputs: Placed) -> Placed:
+        order = [*(axis for axis in memory_order(inputs[0].view) if axis != self.axis), self.axis]
+        return layout.call(Softmax(), [layout.contiguous_rows(inputs[0].permute(order))]).unpermute(
+            order
+        )
+
+    def meaning(self, *inputs: Array) -> Array:
+        powers = np.exp(inputs[0] - inputs[0].max(self.axis, keepdims=True))
+        return np.asarray(powers / powers.sum(self.axis, keepdims=True))
+
+    def flops(self, task: Task) -> int:
+        return elementwise_flops(task)
+
+    def emit(self, e: Emitter, task: Task, inputs: Sequence[Pointer], finish: Finish) -> None:
+        for row, line in rows(e, task.inputs[0], inputs[0]):
+            self._emit_row(e, task.shape[-1], row, line, finish)
+
+    def _emit_row(self, e: Emitter, count: int, row: Index, line: Pointer, finish: Finish) -> None:
+        powers = (e.stack if count <= 8192 else e.workspace)(count, line.dtype, "powers")
+        top = fold(e, count, lambda k, lanes: (line + k).load(lanes), e.maximum, -math.inf)
+        for column, lanes in e.vectors(count):
+            gap = e.let((line + column).load(lanes) - e.broadcast(top, lanes))
+            # Masked scores become zeros here, since some CPUs are slow to underflow.
+            lowest = e.constant(-elementary.EXP_LIMIT, lanes)
+            power = elementary.scaled_exp(
+                e, e.let(e.maximum(lowest, gap)), elementary.EXP_SHIFT, lanes
+            )
+            power = e.select(gap < lowest, e.constant(0, lanes), power)
+            (powers + column).store(power, lanes)
+        total = fold(e, count, lambda k, lanes: (powers + k).load(lanes))
+        scale = e.let(e.constant(1) / total)
+        for column, lanes in e.vectors(count):
+            finish(row, column, (powers + column).load(lanes) * e.broadcast(scale, lanes), lanes)
+
+
+RULES: dict[str, Rule] = {"Softmax": lambda n: n.graph.add(Softmax(n.axis(-1)), n[0])}

@@ -1,0 +1,139 @@
+"""Operators that only change how a buffer is read, and so cost nothing."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from farm.ir.graph import GraphBuilder, Value
+from farm.ir.operator import Operator
+from farm.ir.strides import with_axis
+from farm.ir.task import Shape
+from farm.operators.onnx_node import OnnxNode, Rule
+
+if TYPE_CHECKING:
+    from farm.passes.layout import Layout, Placed
+
+
+@dataclass(frozen=True)
+class Transpose(Operator):
+    order: tuple[int, ...]
+
+    def result_shape(self, shapes: Sequence[Shape]) -> Shape:
+        return tuple(shapes[0][axis] for axis in self.order)
+
+    def arrange(self, layout: Layout, *inputs: Placed) -> Placed:
+        return inputs[0].permute(self.order)
+
+
+@dataclass(frozen=True)
+class Reshape(Operator):
+    """It takes a copy where no strides give the new shape."""
+
+    shape: Shape
+
+    def result_shape(self, shapes: Sequence[Shape]) -> Shape:
+        return self.shape
+
+    def arrange(self, layout: Layout, *inputs: Placed) -> Placed:
+        return layout.reshape(inputs[0], self.shape)
+
+
+@dataclass(frozen=True)
+class Broadcast(Reshape):
+    def arrange(self, layout: Layout, *inputs: Placed) -> Placed:
+        return inputs[0].broadcast(self.shape)
+
+
+@dataclass(frozen=True)
+class Slice(Operator):
+    axis: int
+    start: int
+    count: int
+    step: int = 1
+
+    def result_shape(self, shapes: Sequence[Shape]) -> Shape:
+        return with_axis(shapes[0], self.axis, self.count)
+
+    def arrange(self, layout: Layout, *inputs: Placed) -> Placed:
+        view = inputs[0].view
+        stride = view.strides[self.axis]
+        cut = replace(
+            view,
+            shape=self.result_shape([view.shape]),
+            strides=with_axis(view.strides, self.axis, stride * self.step),
+            offset=view.offset + self.start * stride,
+        )
+        return replace(inputs[0], view=cut)
+
+
+def transpose(graph: GraphBuilder, value: Value, order: Iterable[int]) -> Value:
+    return graph.add(Transpose(tuple(order)), value)
+
+
+def reshape(graph: GraphBuilder, value: Value, shape: Shape) -> Value:
+    return graph.add(Reshape(shape), value)
+
+
+def per_channel(graph: GraphBuilder, value: Value, rank: int) -> Value:
+    """A vector, shaped to broadcast along the second of `rank` axes."""
+    return reshape(graph, value, (value.shape[0], *[1] * (rank - 2)))
+
+
+def _reshape(node: OnnxNode) -> Value:
+    value = node.optional(0)  # of any type: only floats are ever strided
+    assert value
+    return reshape(node.graph, value, node.shape)
+
+
+def _dropout(node: OnnxNode) -> list[Value]:
+    """Outside training it keeps everything, and its mask says so."""
+    return [_reshape(node), *(node.graph.constant(np.ones(s, bool)) for s in node.shapes[1:])]
+
+
+def _slice(node: OnnxNode) -> Value:
+    value, starts = node[0], node.numbers(1)
+    axes = node.numbers(3) or range(len(starts))
+    for start, axis, step in zip(starts, axes, node.numbers(4) or [1] * len(starts), strict=True):
+        size = value.shape[axis]
+        first = min(max(start + size if start < 0 else start, 0), size - 1)
+        value = node.graph.add(Slice(axis % len(value.shape), first, node.shape[axis], step), value)
+    return value
+
+
+def _split(node: OnnxNode) -> list[Value]:
+    axis = node.axis(0)
+    sizes = [shape[axis] for shape in node.shapes]
+    starts = itertools.accumulate(sizes, initial=0)
+    return [
+        node.graph.add(Slice(axis, start, size), node[0])
+        for start, size in zip(starts, sizes, strict=False)
+    ]
+
+
+def _depth_to_space(node: OnnxNode) -> Value:
+    graph, block = node.graph, node.get("blocksize")
+    batches, _, height, width = node[0].shape
+    channels = node.shape[1]
+    if node.get("mode", "DCR") == "DCR":
+        split, order = (block, block, channels), (0, 4, 1, 5, 2, 3)
+    else:
+        split, order = (channels, block, block), (0, 4, 2, 5, 3, 1)
+    pieces = transpose(graph, reshape(graph, node[0], (batches, *split, height, width)), order)
+    pixels = reshape(graph, pieces, (batches, *node.shape[2:], channels))
+    return transpose(graph, pixels, (0, 3, 1, 2))
+
+
+RULES: dict[str, Rule] = {
+    **dict.fromkeys(("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity"), _reshape),
+    "Dropout": _dropout,
+    "Transpose": lambda n: transpose(n.graph, n[0], n.get("perm") or range(len(n.shape))[::-1]),
+    "Expand": lambda n: n.graph.add(Broadcast(n.shape), n[0]),
+    "Slice": _slice,
+    "Split": _split,
+    "DepthToSpace": _depth_to_space,
+}

@@ -1,0 +1,24 @@
+"""From a graph to a program for one target: rewrites of the graph, then its layout."""
+
+from collections.abc import Callable, Mapping
+
+from farm.backends import BACKENDS
+from farm.ir.graph import Graph
+from farm.ir.program import Program
+from farm.loops.machine import Machine
+from farm.passes import division
+from farm.passes.assembly import assemble
+from farm.passes.context import Context
+from farm.passes.layout import Layout
+
+PASSES: tuple[Callable[[Graph, Context], Graph], ...] = (division.multiply_by_reciprocals,)
+
+
+def make_program(graph: Graph, machine: Machine, choices: Mapping[str, str]) -> Program:
+    """A choice that isn't on offer is ignored."""
+    context = Context(BACKENDS[machine.backend], machine, choices)
+    for rewrite in PASSES:
+        graph = rewrite(graph, context)
+    layout = Layout(graph, context)
+    inputs = {name: layout.place(value) for name, value in graph.inputs.items()}
+    return assemble(layout, inputs, [layout.output(value) for value in graph.outputs])

@@ -1,0 +1,85 @@
+"""Drafts become the calls of a program."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from farm.ir.program import Call, Kernel, Port, Program
+from farm.ir.strides import merge_axes
+from farm.ir.task import Operand, Step, Tail, Task
+from farm.operators.copy import Copy
+from farm.passes.drafts import Draft, Placed
+from farm.passes.layout import Layout
+
+
+def assemble(layout: Layout, inputs: Mapping[str, Placed], outputs: Sequence[Placed]) -> Program:
+    """Keeps what the outputs need: a call stores only those of its results that are read."""
+    needed = {value.buffer for value in outputs}
+    kept: list[tuple[Call, Draft]] = []
+    for draft in reversed(layout.drafts):
+        if not needed.isdisjoint(draft.results):
+            call = _call(draft, needed)
+            needed.update(call.inputs)
+            kept.append((call, draft))
+    kept.reverse()
+
+    kernels: dict[str, Kernel] = {}
+    for call, draft in kept:
+        kernel = kernels.get(call.task.id) or Kernel(call.task, 0, call.nodes, draft.source)
+        kernels[call.task.id] = replace(kernel, count=kernel.count + 1)
+    used = {buffer: array for buffer, array in layout.constants.items() if buffer in needed}
+    return Program(
+        kernels,
+        tuple(call for call, _ in kept),
+        used,
+        {name: Port(value.buffer, value.view) for name, value in inputs.items()},
+        tuple(Port(value.buffer, value.view) for value in outputs),
+        layout.context.offers,
+        layout.context.choices,
+    )
+
+
+def _call(draft: Draft, needed: set[int]) -> Call:
+    written = {b: name for b, name in draft.results.items() if b in needed or draft.source}
+    tail, operands = _tail(draft, written.values()) if not draft.source else (Tail(), [])
+    task = Task(draft.operator, tuple(map(_plain, draft.inputs)), draft.shape, tail)
+    if isinstance(draft.operator, Copy):
+        task = _with_long_rows(task)
+    read = tuple(value.buffer for value in (*draft.inputs, *operands))
+    return Call(task, read, tuple(written), tuple(filter(None, draft.nodes)))
+
+
+def _tail(draft: Draft, outputs: Iterable[str]) -> tuple[Tail, list[Placed]]:
+    """The steps that lead to the outputs, numbered afresh."""
+    outputs = list(outputs)
+    live: set[str | float] = set(outputs)
+    for number, step in reversed(list(enumerate(draft.steps))):
+        if f"s{number}" in live:
+            live.update(step.arguments)
+    operands = {f"e{n}": value for n, value in enumerate(draft.operands) if f"e{n}" in live}
+    steps = {f"s{n}": step for n, step in enumerate(draft.steps) if f"s{n}" in live}
+    names = {old: f"{old[0]}{new}" for group in (operands, steps) for new, old in enumerate(group)}
+    names["x"] = "x"
+    renamed = tuple(
+        Step(step.op, tuple(names[a] if isinstance(a, str) else a for a in step.arguments))
+        for step in steps.values()
+    )
+    tail = Tail(tuple(map(_plain, operands.values())), renamed, tuple(names[o] for o in outputs))
+    return tail, list(operands.values())
+
+
+def _plain(value: Placed) -> Operand:
+    """The stride of an axis of length 1 means nothing, and must not tell equal tasks apart."""
+    view = value.view
+    strides = (s if n > 1 else 0 for n, s in zip(view.shape, view.strides, strict=True))
+    return replace(view, strides=tuple(strides))
+
+
+def _with_long_rows(task: Task) -> Task:
+    operands = (*task.inputs, *task.tail.operands)
+    shape, strides = merge_axes(task.shape, *(operand.strides for operand in operands))
+    first, *rest = (
+        replace(operand, shape=shape or (1,), strides=merged or (0,))
+        for operand, merged in zip(operands, strides, strict=True)
+    )
+    tail = replace(task.tail, operands=tuple(rest))
+    return replace(task, inputs=(first,), shape=first.shape, tail=tail)

@@ -1,0 +1,68 @@
+"""Elementwise steps join the tail of the call that makes their input."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from farm.ir import strides
+from farm.ir.task import Step
+from farm.operators.copy import Copy
+from farm.operators.steps import STEPS
+from farm.passes.drafts import Placed
+
+if TYPE_CHECKING:
+    from farm.passes.layout import Layout
+
+
+def fuse(
+    layout: Layout, op: str, arguments: Sequence[Placed | float], lead: Placed
+) -> Placed | None:
+    """The step's result, if the call that makes `lead` takes it."""
+    producer = layout.producers[lead.buffer]
+    if producer < 0:
+        return None
+    draft = layout.drafts[producer]
+    if draft.source or len(draft.steps) >= layout.context.backend.longest_tail:
+        return None
+    order = strides.memory_order(lead.view)
+    names: list[str | float] = []
+    operands = list(draft.operands)
+    for argument in arguments:
+        if not isinstance(argument, Placed):
+            names.append(float(np.array(argument, lead.view.dtype)))
+            continue
+        value = argument.permute(order)
+        if value.buffer in draft.results:
+            if not strides.is_dense(value.view):
+                return None
+            names.append(draft.results[value.buffer])
+        elif math.prod(value.shape) != math.prod(draft.shape):
+            return None
+        elif operand := _in_reading_order(layout, value).viewed_as(draft.shape):
+            names.append(f"e{len(operands)}")
+            operands.append(operand)
+        else:
+            return None
+    # Long code can cost a product's tile its registers, so that a pass of its own is faster.
+    is_open = STEPS[op].fitted and not isinstance(draft.operator, Copy)
+    if is_open and layout.context.choose(f"tail of {layout.origin}", "fused", "apart") == "apart":
+        return None
+    result = layout.buffer(lead.permute(order).shape, lead.view.dtype, producer)
+    draft.results[result.buffer] = f"s{len(draft.steps)}"
+    draft.steps.append(Step(op, tuple(names)))
+    draft.operands = operands
+    if layout.origin not in draft.nodes:
+        draft.nodes.append(layout.origin)
+    return result.unpermute(order)
+
+
+def _in_reading_order(layout: Layout, value: Placed) -> Placed:
+    """Constants are rearranged now, so that the kernel reads them as vectors."""
+    if not value.view.constant:
+        return value
+    varying = tuple(slice(None) if stride else slice(1) for stride in value.view.strides)
+    return layout.constant(layout.array(value)[(*varying, ...)]).broadcast(value.shape)

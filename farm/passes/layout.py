@@ -1,0 +1,132 @@
+"""Gives each value of a graph a place in memory, and each operator its calls.
+
+A place is a strided view of a flat buffer, so transposes, slices and most reshapes cost nothing.
+That is also how channels-last carries through a network: a convolution's result is a transposed
+view, and elementwise work keeps whatever order its input has in memory. Where a step is fused
+decides the order of its result, so fusion is part of the same walk.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from farm import faults
+from farm.ir import strides
+from farm.ir.graph import Graph, Value
+from farm.ir.operator import Computation
+from farm.ir.strides import Array
+from farm.ir.task import Operand, Shape
+from farm.operators.copy import Copy
+from farm.passes import fusion
+from farm.passes.context import Context
+from farm.passes.drafts import Draft
+from farm.passes.drafts import Placed as Placed
+
+
+class Layout:
+    """The buffers and calls of a graph, which its operators arrange one after another."""
+
+    def __init__(self, graph: Graph, context: Context) -> None:
+        self.context = context
+        self.drafts: list[Draft] = []
+        self.constants: dict[int, Array] = {}
+        self.producers: list[int] = []  # by buffer; -1 for inputs and constants
+        self.origin = ""  # of the node being arranged
+        self._graph = graph
+        self._places = {v: self.buffer(v.shape, v.dtype) for v in graph.inputs.values()}
+        self._origins = {value: node.origin for node in graph.nodes for value in node.outputs}
+        for node in graph.nodes:
+            self.origin = node.origin
+            with faults.blaming_farm([node.origin]):
+                results = node.operator.arrange(self, *map(self.place, node.inputs))
+            results = [results] if isinstance(results, Placed) else results
+            self._places.update(zip(node.outputs, results, strict=True))
+
+    def place(self, value: Value) -> Placed:
+        if value not in self._places:
+            self._places[value] = self.constant(self._graph.constants[value])
+        return self._places[value]
+
+    def output(self, value: Value) -> Placed:
+        """In a buffer of its own shape. A copy that this takes counts as its node's work."""
+        self.origin = self._origins.get(value, "")
+        return self.dense(self.place(value))
+
+    def buffer(self, shape: Shape, dtype: str, producer: int = -1) -> Placed:
+        self.producers.append(producer)
+        return Placed(len(self.producers) - 1, Operand.dense(shape, dtype))
+
+    def constant(self, array: Array) -> Placed:
+        value = self.buffer(array.shape, array.dtype.name)
+        self.constants[value.buffer] = np.ascontiguousarray(array).reshape(-1)
+        return replace(value, view=replace(value.view, constant=True))
+
+    def array(self, constant: Placed) -> Array:
+        return strides.window(self.constants[constant.buffer], constant.view)
+
+    def call(
+        self, operator: Computation, inputs: Sequence[Placed], shape: Shape | None = None
+    ) -> Placed:
+        """A `shape` regroups the result's axes."""
+        ((own, dtype),) = operator.results(
+            [i.shape for i in inputs], [i.view.dtype for i in inputs]
+        )
+        result = self.buffer(own if shape is None else shape, dtype, len(self.drafts))
+        self.drafts.append(
+            Draft(operator, list(inputs), result.shape or (1,), [self.origin], {result.buffer: "x"})
+        )
+        return result
+
+    def call_function(
+        self,
+        operator: Computation,
+        source: bytes,
+        inputs: Sequence[Placed],
+        types: Sequence[tuple[Shape, str]],
+    ) -> list[Placed]:
+        """A call of an imported function, which takes no tail."""
+        results = [self.buffer(shape, dtype, len(self.drafts)) for shape, dtype in types]
+        written = {result.buffer: "x" for result in results}
+        self.drafts.append(
+            Draft(operator, list(inputs), results[0].shape, [self.origin], written, source=source)
+        )
+        return results
+
+    def dense(self, value: Placed) -> Placed:
+        """The value in a buffer of its own shape, copied only if it must be."""
+        if strides.is_dense(value.view):
+            return value
+        if value.view.constant:
+            return self.constant(self.array(value))
+        return self._copy(value)
+
+    def contiguous_rows(self, value: Placed) -> Placed:
+        """The value with a stride of 1 along its last axis."""
+        return value if value.view.strides[-1] == 1 or value.shape[-1] == 1 else self.dense(value)
+
+    def reshape(self, value: Placed, shape: Shape) -> Placed:
+        if viewed := value.viewed_as(shape):
+            return viewed
+        return self.reshape(self.dense(value), shape)
+
+    def apply(self, step: str, arguments: Sequence[Placed | float]) -> Placed:
+        """An elementwise step, in the tail of the latest call that it reads, or else of a copy."""
+        shape = np.broadcast_shapes(*(a.shape for a in arguments if isinstance(a, Placed)))
+        given = [a.broadcast(shape) if isinstance(a, Placed) else a for a in arguments]
+        values = [a for a in given if isinstance(a, Placed)]
+        latest = max(values, key=lambda value: self.producers[value.buffer])
+        if fused := fusion.fuse(self, step, given, latest):
+            return fused
+
+        lead = max(values, key=lambda value: (not value.view.constant, value.distinct))
+        whole = lead.distinct == math.prod(shape)
+        axes = strides.memory_order(lead.view) if whole else range(len(shape))
+        copy = self._copy(lead.permute(axes)).unpermute(axes)
+        fused = fusion.fuse(self, step, [copy if a == lead else a for a in given], copy)
+        assert fused
+        return fused
+
+    def _copy(self, value: Placed) -> Placed:
+        return self.call(Copy(), [value.broadcast(value.shape or (1,))], value.shape)

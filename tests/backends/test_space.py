@@ -1,0 +1,43 @@
+import pytest
+
+from benchmarks.inner_loops import layer
+from farm.backends import space
+from farm.ir.config import Config
+from farm.loops.machine import AVX2, AVX512, NEON
+
+
+def tiles(machine):
+    return {(c["rows"], c["vectors"] * machine.lanes) for c in space.configs(layer(1, 1), machine)}
+
+
+def test_tiles_follow_the_vector_unit():
+    assert {(6, 16), (4, 24)} <= tiles(AVX2)
+    assert (6, 64) in tiles(AVX512) - tiles(AVX2)
+    assert {(5, 16), (7, 12)} <= tiles(NEON)
+
+
+def test_winograd_competes_with_the_direct_form_but_large_patches_are_never_the_default():
+    configs = space.configs(layer(3, 1), AVX2)
+    assert {config.template for config in configs} == {"conv", "winograd"}
+    assert {c["size"] for c in configs if c.template == "winograd"} >= {4, 5, 6}
+    assert configs[0] == space.default_config(layer(3, 1), AVX2)
+    assert configs[0]["size"] == 4
+
+
+@pytest.mark.parametrize(
+    "change", [{"rows": 0}, {"rows": 1000}, {"chunks": 5}, {"colour": 1}, {"version": 2}]
+)
+def test_a_config_that_cannot_be_built_does_not_fit(change):
+    task = layer(1, 1)
+    good = {"version": 1, **dict(space.default_config(task, AVX2).knobs)}
+    assert space.fits(task, Config.of("conv", **good), AVX2)
+    assert not space.fits(task, Config.of("conv", **{**good, **change}), AVX2)
+
+
+def test_winograd_does_not_fit_a_strided_layer():
+    assert not space.fits(layer(3, 2), space.default_config(layer(3, 1), AVX2), AVX2)
+
+
+@pytest.mark.parametrize("size", [10, 14, 20])
+def test_the_default_cuts_a_reduction_whose_weights_overflow_l2(size):
+    assert space.default_config(layer(3, 2, channels=512, size=size), AVX512)["chunks"] > 1
