@@ -75,7 +75,9 @@ class LibraryBuilder:
         packed: Mapping[int, Array] = {}
         if space.template_for(task, config, machine).packings(config):
             arguments = task, config, machine
-            packed = self.local.call(cases.packed_inputs, *arguments, timeout=self.patience.build)
+            packed = self.local.call(
+                cases.packed_inputs, *arguments, timeout=self.timeouts.build, at_once=True
+            )
         with cores.working(self.stop):
             return cases.make_case(kernel, packed)
 

@@ -61,10 +61,19 @@ class LocalPool:
         self.close()
 
     def call(
-        self, function: Callable[..., T], *arguments: Any, timeout: float, retire: bool = False
+        self,
+        function: Callable[..., T],
+        *arguments: Any,
+        timeout: float,
+        retire: bool = False,
+        at_once: bool = False,
     ) -> T:
-        """`retire` ends the worker afterwards, which returns its memory."""
-        with self._slots, disk.writing_to(disk.temporary_folder()), cores.working(self._closed):
+        """`retire` ends the worker afterwards, which returns its memory.
+
+        A thread that is timing must call `at_once`: those before it in line wait for its cores.
+        """
+        slot = contextlib.nullcontext() if at_once else self._slots
+        with slot, disk.writing_to(disk.temporary_folder()), cores.working(self._closed):
             for _ in range(ATTEMPTS):
                 worker = self._take_worker()
                 try:
