@@ -19,7 +19,7 @@ def write_resnet(path: Path, times: int) -> int:
     """With random weights and `times` as many blocks in each stage. Returns the node count."""
     from farm.models.builtin import builder, resnet
 
-    model = resnet.resnet50(builder.Builder(), [times * depth for depth in RESNET50_DEPTHS])
+    model = resnet.resnet50(builder.GraphWriter(), [times * depth for depth in RESNET50_DEPTHS])
     path.write_bytes(model.SerializeToString())
     return len(model.graph.node)
 

@@ -15,9 +15,10 @@ ModelSource = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
-class Source:
-    """`resizable`: the input is an image whose size --shape may change, though the file fixes it.
+class ModelFile:
+    """A model's ONNX file on this machine.
 
+    `resizable`: the input is an image whose size --shape may change, though the file fixes it.
     `default_sizes` are for symbolic axes, by name.
     """
 
@@ -28,7 +29,7 @@ class Source:
     default_sizes: Mapping[str, int] = field(default_factory=dict)
 
 
-def locate(source: ModelSource, random_weights: bool = False) -> Source:
+def locate(source: ModelSource, random_weights: bool = False) -> ModelFile:
     """Downloads or generates the file if it isn't in the cache."""
     if not isinstance(source, str | os.PathLike):
         raise InputError(
@@ -40,7 +41,7 @@ def locate(source: ModelSource, random_weights: bool = False) -> Source:
     if built_in := BUILT_INS.get(name):
         random_weights = random_weights or built_in.pretrained is None
         path = built_in_file(name, random_weights)
-        return Source(name, path, random_weights, built_in.takes_image, built_in.default_sizes)
+        return ModelFile(name, path, random_weights, built_in.takes_image, built_in.default_sizes)
     if name.startswith(("http://", "https://", "hf://")):
         _refuse_random_weights(source, random_weights)
         return _remote(source.strip())
@@ -49,10 +50,10 @@ def locate(source: ModelSource, random_weights: bool = False) -> Source:
     if not path.is_file():
         raise _not_found(source, path)
     _refuse_random_weights(source, random_weights)
-    return Source(path.stem, path)
+    return ModelFile(path.stem, path)
 
 
-def _remote(address: str) -> Source:
+def _remote(address: str) -> ModelFile:
     try:
         file = PurePosixPath(unquote(urlsplit(address).path))
     except ValueError as error:
@@ -62,7 +63,7 @@ def _remote(address: str) -> Source:
     path = downloads.fetch_model(address)
     # Hub repositories mostly call their file model.onnx.
     name = file.parts[1].partition("@")[0] if on_hub and file.stem == "model" else file.stem
-    return Source(name or "model", path)
+    return ModelFile(name or "model", path)
 
 
 def _refuse_random_weights(source: str, random_weights: bool) -> None:

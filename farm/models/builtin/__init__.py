@@ -11,7 +11,7 @@ from farm import paths
 from farm.errors import DiskFull, FarmError
 from farm.models import downloads, reading
 from farm.models.builtin import minilm, mobilenet, resnet
-from farm.models.builtin.builder import Builder
+from farm.models.builtin.builder import GraphWriter
 
 # Raise this when a change alters the generated files, so that cached ones aren't used.
 _REVISION = 1
@@ -22,7 +22,7 @@ _IMAGE_SIZES = {"images": 1, "height": 224, "width": 224}
 class BuiltIn:
     """`pretrained` is the address of weights for `write`, or of a whole ONNX model."""
 
-    write: Callable[[Builder], onnx.ModelProto]
+    write: Callable[[GraphWriter], onnx.ModelProto]
     pretrained: str | None = None
     takes_image: bool = True
     default_sizes: Mapping[str, int] = field(default_factory=lambda: _IMAGE_SIZES)
@@ -50,7 +50,7 @@ def built_in_file(name: str, random_weights: bool) -> Path:
 
     def fill(folder: Path) -> None:
         weights = load_file(_fetch(downloads.fetch_file, pretrained)) if pretrained else None
-        model = built_in.write(Builder(weights))
+        model = built_in.write(GraphWriter(weights))
         (folder / f"{name}.onnx").write_bytes(model.SerializeToString(deterministic=True))
 
     folder = paths.cache() / "models" / f"{name}-{_REVISION}{'' if pretrained else '-random'}"

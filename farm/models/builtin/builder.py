@@ -13,11 +13,11 @@ from farm.errors import FarmError
 from farm.models.model import Array
 
 
-class Builder:
-    """Each method adds a layer and returns its output's name. Weights have PyTorch's names.
+class GraphWriter:
+    """An ONNX graph being written. Each method adds a layer and returns its output's name.
 
-    The file's bytes are the model's digest, so nothing here may depend on the machine or on a
-    library's version.
+    Weights have PyTorch's names. The file's bytes are the model's digest, so nothing here may
+    depend on the machine or on a library's version.
     """
 
     def __init__(self, stored: Mapping[str, Array] | None = None) -> None:

@@ -5,13 +5,13 @@ import math
 import onnx
 from onnx import TensorProto, helper
 
-from farm.models.builtin.builder import Builder
+from farm.models.builtin.builder import GraphWriter
 
 _LAYERS, _HEADS, _WIDTH, _FEED_FORWARD = 6, 12, 384, 1536
 _VOCABULARY, _POSITIONS = 30522, 512
 
 
-def minilm(net: Builder) -> onnx.ModelProto:
+def minilm(net: GraphWriter) -> onnx.ModelProto:
     one = net.constant("one", 1)
     mask = net.node("Cast", "mask.float", "attention_mask", to=TensorProto.FLOAT)
     mask = net.node("Unsqueeze", "mask.heads", mask, net.constant("mask.axes", [1, 2], "int64"))
@@ -37,7 +37,7 @@ def minilm(net: Builder) -> onnx.ModelProto:
     return net.finish(inputs, [hidden], opset=17)
 
 
-def _embeddings(net: Builder) -> str:
+def _embeddings(net: GraphWriter) -> str:
     def table(name: str, rows: int) -> str:
         return net.weight(f"{name}.weight", (rows, _WIDTH), 0.05)
 
@@ -50,7 +50,7 @@ def _embeddings(net: Builder) -> str:
     return _layer_norm(net, "embeddings.norm", x)
 
 
-def _attention(net: Builder, name: str, x: str, mask: str) -> str:
+def _attention(net: GraphWriter, name: str, x: str, mask: str) -> str:
     by_head = net.constant(f"{name}.by_head", [0, 0, _HEADS, _WIDTH // _HEADS], "int64")
 
     def project(role: str, order: list[int]) -> str:
@@ -73,20 +73,20 @@ def _attention(net: Builder, name: str, x: str, mask: str) -> str:
     return _linear(net, f"{name}.output", y, _WIDTH, _WIDTH)
 
 
-def _linear(net: Builder, name: str, x: str, width: int, out: int) -> str:
+def _linear(net: GraphWriter, name: str, x: str, width: int, out: int) -> str:
     weight = net.weight(f"{name}.weight", (width, out), math.sqrt(0.5 / width))
     product = net.node("MatMul", f"{name}.product", x, weight)
     return net.node("Add", name, net.weight(f"{name}.bias", (out,), 0.05), product)
 
 
-def _gelu(net: Builder, name: str, x: str, one: str) -> str:
+def _gelu(net: GraphWriter, name: str, x: str, one: str) -> str:
     y = net.node("Div", f"{name}.scaled", x, net.constant(f"{name}.root", math.sqrt(2)))
     y = net.node("Add", f"{name}.gate", net.node("Erf", f"{name}.erf", y), one)
     y = net.node("Mul", f"{name}.gated", x, y)
     return net.node("Mul", name, y, net.constant(f"{name}.half", 0.5))
 
 
-def _layer_norm(net: Builder, name: str, x: str) -> str:
+def _layer_norm(net: GraphWriter, name: str, x: str) -> str:
     scale = net.weight(f"{name}.weight", (_WIDTH,), 0.1, mean=1)
     bias = net.weight(f"{name}.bias", (_WIDTH,), 0.05)
     return net.node("LayerNormalization", name, x, scale, bias, epsilon=1e-12)

@@ -2,7 +2,7 @@
 
 import onnx
 
-from farm.models.builtin.builder import Builder
+from farm.models.builtin.builder import GraphWriter
 
 # Expansion, channels out, blocks, and the first block's stride.
 _STAGES = (
@@ -16,7 +16,7 @@ _STAGES = (
 )
 
 
-def mobilenetv2(net: Builder) -> onnx.ModelProto:
+def mobilenetv2(net: GraphWriter) -> onnx.ModelProto:
     limits = net.constant("zero", 0), net.constant("six", 6)
 
     def activate(convolution: str, channels: int) -> str:

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 
 import onnx
 
-from farm.models.builtin.builder import Builder
+from farm.models.builtin.builder import GraphWriter
 
 # Each convolution of a block: (channels out, kernel size, stride).
 Branch = Sequence[tuple[int, int, int]]
 
 
-def resnet18(net: Builder) -> onnx.ModelProto:
+def resnet18(net: GraphWriter) -> onnx.ModelProto:
     x, channels = _stem(net, "data"), 64
     for name, width, stride in _blocks((2, 2, 2, 2)):
         x = _block(net, name, x, channels, [(width, 3, stride), (width, 3, 1)])
@@ -18,7 +18,7 @@ def resnet18(net: Builder) -> onnx.ModelProto:
     return net.classifier(x, channels, opset=17)
 
 
-def resnet50(net: Builder, depths: Sequence[int] = (3, 4, 6, 3)) -> onnx.ModelProto:
+def resnet50(net: GraphWriter, depths: Sequence[int] = (3, 4, 6, 3)) -> onnx.ModelProto:
     x, channels = _stem(net, "data"), 64
     for name, width, stride in _blocks(depths):
         x = _block(net, name, x, channels, _bottleneck(width, stride))
@@ -26,7 +26,7 @@ def resnet50(net: Builder, depths: Sequence[int] = (3, 4, 6, 3)) -> onnx.ModelPr
     return net.classifier(x, channels, opset=17)
 
 
-def resnet50v2(net: Builder) -> onnx.ModelProto:
+def resnet50v2(net: GraphWriter) -> onnx.ModelProto:
     x, channels = _stem(net, net.batch_norm("bn0", "data", 3)), 64
     for name, width, stride in _blocks((3, 4, 6, 3)):
         x = _preactivation_block(net, name, x, channels, _bottleneck(width, stride))
@@ -46,13 +46,13 @@ def _bottleneck(width: int, stride: int) -> Branch:
     return [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
 
 
-def _stem(net: Builder, x: str) -> str:
+def _stem(net: GraphWriter, x: str) -> str:
     x = net.batch_norm("bn1", net.conv("conv1", x, (3, 64), 7, stride=2), 64)
     x = net.node("Relu", "relu1", x)
     return net.node("MaxPool", "maxpool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
 
 
-def _block(net: Builder, name: str, x: str, channels: int, branch: Branch) -> str:
+def _block(net: GraphWriter, name: str, x: str, channels: int, branch: Branch) -> str:
     y, width = x, channels
     for number, (out, size, stride) in enumerate(branch, 1):
         last = number == len(branch)
@@ -66,7 +66,7 @@ def _block(net: Builder, name: str, x: str, channels: int, branch: Branch) -> st
     return net.node("Relu", f"{name}.relu", net.node("Add", f"{name}.add", y, x))
 
 
-def _preactivation_block(net: Builder, name: str, x: str, channels: int, branch: Branch) -> str:
+def _preactivation_block(net: GraphWriter, name: str, x: str, channels: int, branch: Branch) -> str:
     y, width = x, channels
     for number, (out, size, stride) in enumerate(branch, 1):
         y = net.batch_norm(f"{name}.bn{number}", y, width, gain=0.2 if number == len(branch) else 1)
