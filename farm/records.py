@@ -36,12 +36,13 @@ class RunStatus(StrEnum):
 
 @dataclass(frozen=True)
 class Scope:
-    """Timings are compared only within one scope."""
+    """The conditions of a timing. Timings are compared only within one scope."""
 
     device_class: str
     threads: int
     tvm_version: str
     timing_method: int = TIMING_METHOD
+    backend: str = "cpu"
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,7 @@ class Selection:
     """The configs, by task id, that were verified and timed together for one model.
 
     `fingerprint` is a digest of the library that they gave, and None where that is unknown.
+    `choices` has the compiler's alternatives that were taken, as in {"tail of conv3": "apart"}.
     """
 
     model: ModelIdentity
@@ -99,6 +101,7 @@ class Selection:
     id: str = field(default_factory=new_id)
     created: float = field(default_factory=time.time)
     fingerprint: str | None = None
+    choices: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

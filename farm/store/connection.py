@@ -109,11 +109,12 @@ class Connection:
         self._use_write_ahead_log()
         # A commit then survives any death of the process without waiting for the disk.
         self._sqlite.execute("PRAGMA synchronous = NORMAL")
-        self._sqlite.execute("PRAGMA foreign_keys = ON")
         self._sqlite.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
         if outdated:
             with self.writing():
                 migrations.migrate(self._sqlite, self.path)
+        # Only now, as a migration may replace a table that others refer to.
+        self._sqlite.execute("PRAGMA foreign_keys = ON")
 
     def _use_write_ahead_log(self) -> None:
         # SQLite's busy timeout doesn't cover this switch, which processes race for on a new file.

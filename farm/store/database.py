@@ -94,8 +94,8 @@ class Store:
     def save_peak(self, scope: Scope, flops: float) -> None:
         with self.db.writing():
             self.db.change(
-                "INSERT OR REPLACE INTO peaks VALUES (?, ?, ?)",
-                (scope.device_class, scope.threads, flops),
+                "INSERT OR REPLACE INTO peaks VALUES (?, ?, ?, ?)",
+                (scope.device_class, scope.threads, scope.backend, flops),
             )
 
     def start_run(self, run: Run) -> None:
@@ -149,9 +149,10 @@ class Store:
     def peak(self, scope: Scope) -> float | None:
         """Floating-point operations a second, as last measured on this farm."""
         flops: float | None = self.db.value(
-            "SELECT flops FROM peaks WHERE class = ? AND threads = ?",
+            "SELECT flops FROM peaks WHERE class = ? AND threads = ? AND backend = ?",
             scope.device_class,
             scope.threads,
+            scope.backend,
         )
         return flops
 
@@ -253,13 +254,14 @@ class Store:
         """This farm's latest nights of a job, oldest first, under any version of TVM."""
         rows = self.db.rows(
             f"""{reading.NIGHTS} JOIN runs ON runs.id = nights.run JOIN scopes ON scopes.n = scope
-            WHERE job = ? AND class = ? AND threads = ? AND timing_method = ?
+            WHERE job = ? AND class = ? AND threads = ? AND timing_method = ? AND backend = ?
                 AND NOT nights.imported
             ORDER BY created DESC LIMIT ?""",
             job,
             scope.device_class,
             scope.threads,
             scope.timing_method,
+            scope.backend,
             limit,
         )
         return reading.sound(self.db, reading.night, reversed(rows))

@@ -22,7 +22,9 @@ def _nearest_first(
 ) -> Iterator[tuple[Task, DeviceClass, Trial]]:
     scopes = db.rows(
         """SELECT n, class, classes.body FROM scopes JOIN classes ON classes.id = class
+        WHERE backend = ?
         ORDER BY class != ?, threads != ?, tvm_version != ?, timing_method != ?, n DESC""",
+        scope.backend,
         scope.device_class,
         scope.threads,
         scope.tvm_version,

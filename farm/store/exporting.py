@@ -104,6 +104,8 @@ class Export:
         configs = {task: c.to_json() for task, c in selection.configs.items() if _is_allowed(c)}
         stored = "SELECT count(*) FROM selected_configs WHERE selection = ?"
         self.damaged += Counter(selected_config=self._db.value(stored, selection.id) - len(configs))
+        if not reading.sound(self._db, reading.choices, [row[-1]]):
+            self.damaged["choices"] += 1
         model, scope = vars(selection.model), vars(selection.scope)
         return {**vars(selection), "model": model, "scope": scope, "configs": configs}
 

@@ -66,6 +66,7 @@ class _Scope(_Fields):
     threads: Count
     tvm_version: Id
     timing_method: Count
+    backend: Id = "cpu"
 
 
 class _Model(_Fields):
@@ -225,6 +226,7 @@ class SelectionLine(Line):
     id: Id
     created: Moment
     fingerprint: Id | None = None
+    choices: dict[Text, Text] = {}
 
     def put(self, db: Connection) -> bool:
         return writing.put_selection(db, records.Selection(**vars(self)), imported=True)

@@ -30,7 +30,7 @@ from farm.target import DeviceClass, Target
 T = TypeVar("T")
 DAMAGE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError)
 
-SCOPE = "scopes.class, scopes.threads, scopes.tvm_version, scopes.timing_method"
+SCOPE = "scopes.class, scopes.threads, scopes.tvm_version, scopes.timing_method, scopes.backend"
 
 TRIALS = f"""SELECT tasks.id, configs.body, {SCOPE}, t.outcome, t.seconds, t.device, t.cpus,
         t.checked, t.imported, t.final, t.error, t.temperature, t.run, t.id, t.created,
@@ -40,7 +40,7 @@ TRIALS = f"""SELECT tasks.id, configs.body, {SCOPE}, t.outcome, t.seconds, t.dev
 
 SELECTIONS = f"""SELECT s.name, digest, shapes, s.random_weights, {SCOPE}, s.latency_ms,
         s.default_latency_ms, s.max_error, s.device, s.checked, s.imported, s.run, s.id, s.created,
-        s.fingerprint
+        s.fingerprint, s.choices
     FROM selections s JOIN models ON models.n = s.model JOIN scopes ON scopes.n = s.scope"""
 
 CHECKS = f"""SELECT c.name, digest, shapes, c.random_weights, {SCOPE}, c.fingerprint, c.device,
@@ -80,8 +80,8 @@ def sound(db: Connection, read: Callable[[Any], T], rows: Iterable[Any]) -> list
 
 
 def scope_number(db: Connection, scope: Scope) -> int | None:
-    values = (scope.device_class, scope.threads, scope.tvm_version, scope.timing_method)
-    number: int | None = db.value(f"SELECT n FROM scopes WHERE ({SCOPE}) = (?, ?, ?, ?)", *values)
+    query = f"SELECT n FROM scopes WHERE ({SCOPE}) = (?, ?, ?, ?, ?)"
+    number: int | None = db.value(query, *vars(scope).values())
     return number
 
 
@@ -94,11 +94,11 @@ def model_number(db: Connection, model: ModelIdentity) -> int | None:
 
 def trial(row: Any, as_claimed: bool = False) -> Trial:
     """With `as_claimed`, an imported trial keeps the `checked` that its own farm gave it."""
-    outcome, seconds, device, cpus, checked, imported, final, *rest = row[6:]
+    outcome, seconds, device, cpus, checked, imported, final, *rest = row[7:]
     return Trial(
         row[0],
         config(row[1]),
-        _scope(*row[2:6]),
+        _scope(*row[2:7]),
         Outcome(outcome),
         seconds,
         device,
@@ -110,8 +110,9 @@ def trial(row: Any, as_claimed: bool = False) -> Trial:
 
 
 def selection(db: Connection, row: Any, as_claimed: bool = False) -> Selection:
-    """A damaged config is left out of it."""
-    latency, default_latency, error, device, checked, imported, run_id, id_, *rest = row[8:]
+    """A damaged config is left out of it, and so are damaged choices."""
+    latency, default_latency, error, device, checked, imported, run_id, id_, *rest = row[9:]
+    created, fingerprint, taken = rest
     configs = db.rows(
         """SELECT tasks.id, configs.body FROM selected_configs
         JOIN tasks ON tasks.n = task JOIN configs ON configs.n = config
@@ -120,7 +121,7 @@ def selection(db: Connection, row: Any, as_claimed: bool = False) -> Selection:
     )
     return Selection(
         _model(*row[:4]),
-        _scope(*row[4:8]),
+        _scope(*row[4:9]),
         dict(sound(db, lambda pair: (pair[0], config(pair[1])), configs)),
         latency,
         default_latency,
@@ -129,17 +130,19 @@ def selection(db: Connection, row: Any, as_claimed: bool = False) -> Selection:
         bool(checked) and (as_claimed or not imported),
         run_id,
         id_,
-        *rest,
+        created,
+        fingerprint,
+        next(iter(sound(db, choices, [taken])), {}),
     )
 
 
 def check(row: Any) -> Check:
-    return Check(_model(*row[:4]), _scope(*row[4:8]), *row[8:])
+    return Check(_model(*row[:4]), _scope(*row[4:9]), *row[9:])
 
 
 def run(row: Any) -> Run:
-    key, version, settings, status, *rest = row[8:]
-    model, scope = _model(*row[:4]), _scope(*row[4:8])
+    key, version, settings, status, *rest = row[9:]
+    model, scope = _model(*row[:4]), _scope(*row[4:9])
     return Run(model, key, scope, version, json.loads(settings), RunStatus(status), *rest)
 
 
@@ -192,6 +195,12 @@ def listed(text: str, kind: type[T]) -> tuple[T, ...]:
     items = json.loads(text)
     _require(type(items) is list and all(type(item) is kind for item in items))
     return tuple(items)
+
+
+def choices(text: str) -> dict[str, str]:
+    taken: dict[str, str] = json.loads(text)
+    _require(all(type(choice) is str for choice in taken.values()))
+    return taken
 
 
 def _require(condition: bool) -> None:

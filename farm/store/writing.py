@@ -111,7 +111,7 @@ def put_trial(db: Connection, trial: Trial, imported: bool) -> bool:
 
 def put_selection(db: Connection, selection: Selection, imported: bool) -> bool:
     added = db.change(
-        """INSERT INTO selections VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+        """INSERT INTO selections VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
         ON CONFLICT (id) DO NOTHING""",
         (
             selection.id,
@@ -126,6 +126,7 @@ def put_selection(db: Connection, selection: Selection, imported: bool) -> bool:
             selection.created,
             imported,
             selection.fingerprint,
+            to_text(dict(selection.choices)),
         ),
     )
     if added:
@@ -224,8 +225,8 @@ def _model_columns(db: Connection, model: ModelIdentity) -> tuple[int, str, bool
 
 
 def _scope_number(db: Connection, scope: Scope) -> int:
-    values = (scope.device_class, scope.threads, scope.tvm_version, scope.timing_method)
-    return _number(db, "scopes", "class, threads, tvm_version, timing_method", *values)
+    columns = "class, threads, tvm_version, timing_method, backend"
+    return _number(db, "scopes", columns, *vars(scope).values())
 
 
 def _task_number(db: Connection, task_id: str) -> int:

@@ -46,7 +46,14 @@ def test_a_run_keeps_its_end(store):
 
 
 @pytest.mark.parametrize(
-    "other", [{"device_class": "x"}, {"threads": 1}, {"tvm_version": "9"}, {"timing_method": 9}]
+    "other",
+    [
+        {"device_class": "x"},
+        {"threads": 1},
+        {"tvm_version": "9"},
+        {"timing_method": 9},
+        {"backend": "opencl"},
+    ],
 )
 def test_nothing_crosses_scopes(store, other):
     add_run(store)

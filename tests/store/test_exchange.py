@@ -70,6 +70,30 @@ def test_an_export_survives_a_round_trip(store, three_exports):
     assert exported(store) == three_exports[1]
 
 
+@pytest.mark.parametrize("lines", [exporting.Export.all_lines, exporting.Export.best_lines])
+def test_each_back_end_keeps_its_own_selection_and_choices(store, lines):
+    gpu = replace(SCOPE, backend="opencl")
+    made = [selection(2, choices={"tail of conv3": "apart"}), selection(3, scope=gpu)]
+    for each in made:
+        store.add_selection(each)
+    assert [store.best_selection(NET, scope) for scope in (SCOPE, gpu)] == made
+    with fresh() as other:
+        assert merge(other, exported(store, lines)).problems == []
+        arrived = [other.imported_selection(NET, scope) for scope in (SCOPE, gpu)]
+    assert arrived == [replace(each, checked=False) for each in made]
+
+
+def test_damaged_choices_are_counted_and_leave_the_configs(store):
+    store.add_selection(made := selection(2, choices={"tail of conv3": "apart"}))
+    with store.db.writing():
+        store.db.change("UPDATE selections SET choices = '[1]'", ())
+    assert store.best_selection(NET, SCOPE) == replace(made, choices={})
+    assert store.notices
+    export = exporting.Export(store.db)
+    assert any(made.id in line for line in list(export.all_lines()))
+    assert export.damaged == {"choices": 1}
+
+
 def test_imported_records_are_unchecked_but_can_be_built(store, three_exports):
     merge(store, three_exports[1])
     assert not any(made.checked for made in store.trials(SCOPE, TASKS))

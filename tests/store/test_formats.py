@@ -38,6 +38,9 @@ def assert_holds_the_frozen_records(checked):
 def test_a_database_of_every_format_opens(number):
     run_sql((FROZEN / f"{number}.sql").read_text())
     assert_holds_the_frozen_records(checked=True)
+    with open_store() as store:
+        assert store.peak(SCOPE) == 150e9
+        assert store.db.value("PRAGMA foreign_keys") == 1
 
 
 @pytest.mark.parametrize("number", range(1, EXPORT_FORMAT + 1))

@@ -27,3 +27,33 @@ CREATE TABLE compiled (
     fingerprint TEXT,
     PRIMARY KEY (scope, task, config)
 ) WITHOUT ROWID;
+
+-- A JSON object: the compiler's alternatives that were taken, by name.
+ALTER TABLE selections ADD COLUMN choices TEXT NOT NULL DEFAULT '{}';
+
+-- Scopes and peaks gain a back end. SQLite can't alter a key, so the tables are made anew.
+CREATE TABLE old_scopes AS SELECT * FROM scopes;
+DROP TABLE scopes;
+CREATE TABLE scopes (
+    n INTEGER PRIMARY KEY,
+    class TEXT NOT NULL,
+    threads INTEGER NOT NULL,
+    tvm_version TEXT NOT NULL,
+    timing_method INTEGER NOT NULL,
+    backend TEXT NOT NULL,
+    UNIQUE (class, threads, tvm_version, timing_method, backend)
+);
+INSERT INTO scopes SELECT *, 'cpu' FROM old_scopes;
+DROP TABLE old_scopes;
+
+CREATE TABLE old_peaks AS SELECT * FROM peaks;
+DROP TABLE peaks;
+CREATE TABLE peaks (
+    class TEXT NOT NULL,
+    threads INTEGER NOT NULL,
+    backend TEXT NOT NULL,
+    flops REAL NOT NULL,
+    PRIMARY KEY (class, threads, backend)
+) WITHOUT ROWID;
+INSERT INTO peaks SELECT class, threads, 'cpu', flops FROM old_peaks;
+DROP TABLE old_peaks;

@@ -101,10 +101,11 @@ INSERT INTO "nights" VALUES('bb200ea670c84fdcb1c72fa536e64af4','net',12.0,10.0,'
 CREATE TABLE peaks (
     class TEXT NOT NULL,
     threads INTEGER NOT NULL,
+    backend TEXT NOT NULL,
     flops REAL NOT NULL,
-    PRIMARY KEY (class, threads)
+    PRIMARY KEY (class, threads, backend)
 ) WITHOUT ROWID;
-INSERT INTO "peaks" VALUES('pi-1',4,150000000000.0);
+INSERT INTO "peaks" VALUES('pi-1',4,'cpu',150000000000.0);
 CREATE TABLE runs (
     id TEXT PRIMARY KEY,
     model INTEGER NOT NULL REFERENCES models,
@@ -131,9 +132,10 @@ CREATE TABLE scopes (
     threads INTEGER NOT NULL,
     tvm_version TEXT NOT NULL,
     timing_method INTEGER NOT NULL,
-    UNIQUE (class, threads, tvm_version, timing_method)
+    backend TEXT NOT NULL,
+    UNIQUE (class, threads, tvm_version, timing_method, backend)
 );
-INSERT INTO "scopes" VALUES(1,'pi-1',4,'0.27.0',1);
+INSERT INTO "scopes" VALUES(1,'pi-1',4,'0.27.0',1,'cpu');
 CREATE TABLE selected_configs (
     selection TEXT NOT NULL REFERENCES selections,
     task INTEGER NOT NULL REFERENCES tasks,
@@ -156,8 +158,8 @@ CREATE TABLE selections (
     run TEXT,
     created REAL NOT NULL,
     imported INTEGER NOT NULL
-, fingerprint TEXT);
-INSERT INTO "selections" VALUES('04ca39f1d0534a23ae3094faeacb7e67',1,'net',0,1,10.0,20.0,1.0e-06,'pi',1,'0973b05aab9a4c7da5bee25df8332332',1772366450.0,0,'00000000000000aa');
+, fingerprint TEXT, choices TEXT NOT NULL DEFAULT '{}');
+INSERT INTO "selections" VALUES('04ca39f1d0534a23ae3094faeacb7e67',1,'net',0,1,10.0,20.0,1.0e-06,'pi',1,'0973b05aab9a4c7da5bee25df8332332',1772366450.0,0,'00000000000000aa','{"tail of conv3":"apart"}');
 CREATE TABLE tallies (
     run TEXT NOT NULL,  -- '' for trials outside any run
     scope INTEGER NOT NULL,
