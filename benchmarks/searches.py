@@ -100,7 +100,7 @@ def search(
             raise _Enough
 
     lowered = lowering.lower(model)
-    spec = RunSpec(model, lowered, Budget(trials=10**9), 1, 0, 1, {})
+    spec = RunSpec(model, len(lowered.kernels), Budget(trials=10**9), 1, 0, 1, {})
     keys = keys or [farm.settings.devices[0].key]
     with open_store() as store, LocalPool(preload=COMPILER_MODULES if compiles else ()) as pool:
         builders = _BuilderFactory(pool, pool, farm.settings, timeouts or Timeouts(), builder)

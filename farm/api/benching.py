@@ -3,13 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
-from farm import backends
 from farm.api import specs
 from farm.api.classes import attached_class, current_settings
-from farm.api.specs import BuildSpec, Shapes
-from farm.backends import space
+from farm.api.options import ModelOptions, takes_model_options
+from farm.api.specs import BuildSpec
 from farm.builds.builder import Built
 from farm.compiler import cases
 from farm.coordinator.client import connect
@@ -18,7 +17,6 @@ from farm.host.timeouts import Timeouts
 from farm.ir.config import Config
 from farm.measure import leases, sampling
 from farm.measure.runner import DeviceRunner
-from farm.models.model import Array
 from farm.models.sources import ModelSource
 from farm.rpc.vm import RemoteModel
 from farm.settings import Settings
@@ -67,18 +65,17 @@ class BenchResult:
     notices: tuple[str, ...]
 
 
+@takes_model_options
 def bench(
     model: ModelSource,
     *,
     key: str | None = None,
     device_class: str | None = None,
     threads: int | None = None,
-    shapes: Shapes | None = None,
-    inputs: Mapping[str, Array] | None = None,
     runs: int | None = None,
     profile: bool = False,
-    random_weights: bool = False,
     config: Path | None = None,
+    **options: Unpack[ModelOptions],
 ) -> BenchResult:
     """Checks and times the default and the best configs, in turn. No timing is stored.
 
@@ -89,13 +86,15 @@ def bench(
     settings = current_settings(config)
     (key,) = leases.choose_keys(settings, [key] if key else [])
     with specs.off_device_cores(settings):
-        loaded, program = specs.prepare(model, shapes, inputs, random_weights)
+        loaded = specs.load(model, options)
+        specs.check_import(loaded)
 
     with connect(settings, [key]) as farm:
         settings = farm.settings
         with open_store() as store:
             chosen = attached_class(farm, store, key, device_class)
-            spec = specs.make_spec(store, loaded, program, key, chosen, threads)
+            with specs.off_device_cores(settings):
+                spec = specs.make_spec(store, loaded, key, chosen, threads)
         libraries, kernels = _compile(spec, settings, profile)
         threads = spec.scope.threads
         with (
@@ -145,17 +144,13 @@ def _compile(
     spec: BuildSpec, settings: Settings, profile: bool
 ) -> tuple[dict[str, Path], dict[str, tuple[Config, Built]]]:
     """The model's libraries by name and, with `profile`, one for each task."""
-    choices = {"default": {}, "tuned": spec.configs} if spec.configs else {"default": spec.configs}
-    kernels = {}
+    identity, kernels = spec.model.identity, {}
     with specs.off_device_cores(settings), specs.builder_for(spec, settings) as builder:
-        libraries = {
-            name: builder.model(spec.program, spec.model.identity, configs)
-            for name, configs in choices.items()
-        }
-        machine = backends.machine_for(spec.device_class.target, spec.scope.threads)
-        for task_id, kernel in spec.program.kernels.items() if profile else ():
-            config = spec.configs.get(task_id) or space.default_config(kernel.task, machine)
-            kernels[task_id] = config, builder.kernel(kernel, config)
+        libraries = {"default": builder.model(spec.default_program, identity, {})}
+        if spec.configs or spec.program.choices:
+            libraries["tuned"] = builder.model(spec.program, identity, spec.configs)
+        for task_id, config in spec.all_configs.items() if profile else ():
+            kernels[task_id] = config, builder.kernel(spec.program.kernels[task_id], config)
     return libraries, kernels
 
 

@@ -1,16 +1,16 @@
 """From the best configs to a library."""
 
 import shutil
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Unpack
 
 from farm.agent.runtime import build_runtime
 from farm.api.classes import current_settings, known_class
 from farm.api.clearance import clear
-from farm.api.specs import Progress, Shapes, builder_for, make_spec, off_device_cores, prepare
+from farm.api.options import ModelOptions, takes_model_options
+from farm.api.specs import Progress, builder_for, check_import, load, make_spec, off_device_cores
 from farm.host import cores
-from farm.models.model import Array
 from farm.models.sources import ModelSource
 from farm.shipping import files
 from farm.shipping.bundle import write_bundle
@@ -41,6 +41,7 @@ class BuildResult:
     non_default_tasks: int = 0
 
 
+@takes_model_options
 def build(
     model: ModelSource,
     output: str | Path,
@@ -48,13 +49,11 @@ def build(
     key: str | None = None,
     device_class: str | None = None,
     threads: int | None = None,
-    shapes: Shapes | None = None,
-    inputs: Mapping[str, Array] | None = None,
     untuned: bool = False,
     bundle: bool = False,
-    random_weights: bool = False,
     config: Path | None = None,
     on_progress: Progress | None = None,
+    **options: Unpack[ModelOptions],
 ) -> BuildResult:
     """Writes model.so and manifest.json into the folder `output`, and nothing if it fails.
 
@@ -66,8 +65,10 @@ def build(
     with open_store() as store:
         key, chosen = known_class(settings, store, key, device_class)
         with off_device_cores(settings):
-            loaded, program = prepare(model, shapes, inputs, random_weights)
-        spec = make_spec(store, loaded, program, key, chosen, threads, untuned)
+            loaded = load(model, options)
+            check_import(loaded)
+            spec = make_spec(store, loaded, key, chosen, threads, untuned)
+        program = spec.program
         searched = len(store.searched(spec.scope, program.kernels))
     threads = spec.scope.threads
     counts = {
@@ -79,7 +80,9 @@ def build(
     with off_device_cores(settings), builder_for(spec, settings) as builder:
         built = builder.model(program, loaded.identity, spec.configs)
         with open_store() as store:
-            unchecked = clear(store, spec, built, builder, settings, recheck=bool(inputs))
+            unchecked = clear(
+                store, spec, built, builder, settings, recheck=bool(options["inputs"])
+            )
     with files.staged(folder) as scratch:
         library = Path(shutil.copy(built, scratch / "model.so"))
         write_manifest(library, loaded, chosen, threads=threads, checked=not unchecked, **counts)

@@ -1,12 +1,13 @@
 """Runs a model on a device."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Unpack
 
 from farm.api import specs
 from farm.api.classes import attached_class, current_settings
-from farm.api.specs import Shapes
+from farm.api.options import ModelOptions, takes_model_options
 from farm.coordinator.client import connect
 from farm.errors import InputError
 from farm.measure import leases
@@ -41,22 +42,21 @@ class RunResult:
     notices: tuple[str, ...]
 
 
+@takes_model_options
 def run(
     model: ModelSource,
     *,
     key: str | None = None,
     device_class: str | None = None,
     threads: int | None = None,
-    shapes: Shapes | None = None,
-    inputs: Mapping[str, Array] | None = None,
     image: str | Path | None = None,
     preprocessing: Preprocessing | None = None,
     labels: str | Path | None = None,
     output: str | Path | None = None,
     untuned: bool = False,
-    random_weights: bool = False,
     config: Path | None = None,
     on_image: Callable[[ImageResult], None] | None = None,
+    **options: Unpack[ModelOptions],
 ) -> RunResult:
     """Runs `inputs`, or `image`: a file or a folder of them. Other inputs get sample data.
 
@@ -68,20 +68,22 @@ def run(
     if image is None and (labels or preprocessing not in (None, Preprocessing())):
         raise InputError("--labels and the options for pixels are for --image. Add it.")
     with specs.off_device_cores(settings):
-        loaded, program = specs.prepare(model, shapes, inputs, random_weights)
+        loaded = specs.load(model, options)
+        specs.check_import(loaded)
     destination = files.destination(output, len(loaded.outputs))
-    job = None
+    job, given = None, list(options["inputs"] or ())
     if image is not None:
         how = preprocessing or Preprocessing()
-        job = ImageJob(loaded, list(inputs or ()), Path(image), how, labels, destination)
+        job = ImageJob(loaded, given, Path(image), how, labels, destination)
 
     with connect(settings, [key]) as farm:
         settings = farm.settings
         with open_store() as store:
             chosen = attached_class(farm, store, key, device_class)
-            spec = specs.make_spec(store, loaded, program, key, chosen, threads, untuned)
+            with specs.off_device_cores(settings):
+                spec = specs.make_spec(store, loaded, key, chosen, threads, untuned)
         with specs.off_device_cores(settings), specs.builder_for(spec, settings) as builder:
-            library = builder.model(program, loaded.identity, spec.configs)
+            library = builder.model(spec.program, loaded.identity, spec.configs)
         threads = spec.scope.threads
         with (
             leases.lease(farm, key, chosen.id, threads, lifetime=_LEASE_SECONDS) as held,
@@ -97,7 +99,7 @@ def run(
         saved = destination.folder / "outputs.npz"
     if saved:
         files.save_arrays(saved, outputs)
-    notices = job.notices if job else _sampled(loaded, list(inputs or ()))
+    notices = job.notices if job else _sampled(loaded, given)
     return RunResult(
         model=loaded.identity.name,
         key=key,

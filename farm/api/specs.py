@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from farm import backends
+from farm.api.options import ModelOptions
 from farm.backends import space
 from farm.builds import fingerprints
 from farm.builds.builder import LibraryBuilder
@@ -19,6 +20,7 @@ from farm.host import cores
 from farm.host.timeouts import Timeouts
 from farm.ir.config import Config
 from farm.ir.program import Program
+from farm.loops.machine import Machine
 from farm.measure.runner import Fault
 from farm.models.loading import load_model, model_file
 from farm.models.model import Array, Model
@@ -31,14 +33,14 @@ from farm.store.database import Store, open_store
 from farm.target import DeviceClass
 from farm.toolchains import toolchain_for
 
-Shapes = Mapping[str, tuple[int, ...]]
 Progress = Callable[[str], None]
 
 
 @dataclass(frozen=True)
 class BuildSpec:
-    """`configs` has the tasks that are tuned, and `selection` is where they come from.
+    """What to compile: a model's program for one device class, and the configs of its tasks.
 
+    `configs` has the tasks that are tuned. They and the program's choices come from `selection`.
     `imported` counts the configs that only another farm has checked.
     """
 
@@ -53,9 +55,17 @@ class BuildSpec:
     imported: int = 0
 
     @property
+    def machine(self) -> Machine:
+        return _machine(self.device_class, self.scope)
+
+    @property
+    def default_program(self) -> Program:
+        """The program that takes no alternative."""
+        return _lower(self.model, self.machine, None) if self.program.choices else self.program
+
+    @property
     def defaults(self) -> dict[str, Config]:
-        machine = backends.machine_for(self.device_class.target, self.scope.threads)
-        kernels = self.program.kernels
+        machine, kernels = self.machine, self.program.kernels
         return {
             task_id: space.default_config(kernels[task_id].task, machine) for task_id in kernels
         }
@@ -73,28 +83,25 @@ class BuildSpec:
         return (notice,) if self.imported else ()
 
 
-def prepare(
-    source: ModelSource,
-    shapes: Shapes | None,
-    inputs: Mapping[str, Array] | None,
-    random_weights: bool,
-    check: bool = True,
-) -> tuple[Model, Program]:
-    """With `check`, also compares the imported model with ONNX Runtime, on the host."""
+def load(source: ModelSource, options: ModelOptions) -> Model:
     install.check_install()
+    random_weights = options["random_weights"]
     model_file(source, random_weights)  # A download needn't keep a local device waiting.
     with cores.working():
-        model = load_model(source, shapes, inputs, random_weights)
+        return load_model(source, options["shapes"], options["inputs"], random_weights)
+
+
+def check_import(model: Model) -> Program:
+    """Compares the program for any CPU with ONNX Runtime on the host, before a device is needed."""
+    with cores.working():
         program = lower(model)
-        if check:
-            interpret.check_import(model, program)
-    return model, program
+        interpret.check_import(model, program)
+    return program
 
 
 def make_spec(
     store: Store,
     model: Model,
-    program: Program,
     key: str,
     device_class: DeviceClass,
     threads: int | None,
@@ -113,11 +120,13 @@ def make_spec(
         threads = tuned_for[0]
         notices.append(f"Using --threads {threads}, with which the model was tuned.")
     scope = Scope(device_class.id, threads or device_class.threads, version)
+    machine = _machine(device_class, scope)
+    selection = None if untuned else store.selection_to_build(model.identity, scope)
+    program = _lower(model, machine, selection)
     if untuned:
         return BuildSpec(model, program, key, device_class, scope, {}, tuple(notices))
 
     best = store.best_configs(model.identity, scope, program.kernels)
-    machine = backends.machine_for(device_class.target, scope.threads)
     configs = {
         task_id: config
         for task_id, config in best.configs.items()
@@ -133,6 +142,15 @@ def make_spec(
     return BuildSpec(
         model, program, key, device_class, scope, configs, tuple(notices), best.selection, imported
     )
+
+
+def _machine(device_class: DeviceClass, scope: Scope) -> Machine:
+    return backends.machine_for(device_class.target, scope.threads, scope.backend)
+
+
+def _lower(model: Model, machine: Machine, selection: Selection | None) -> Program:
+    with cores.working():
+        return lower(model, machine, selection.choices if selection else None)
 
 
 def off_device_cores(settings: Settings) -> contextlib.AbstractContextManager[None]:

@@ -1,15 +1,14 @@
 """A model's tasks, and what is known of each."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from farm.api.classes import current_settings, known_class
-from farm.api.specs import BuildSpec, Shapes, make_spec, off_device_cores, prepare
+from farm.api.options import ModelOptions, takes_model_options
+from farm.api.specs import BuildSpec, load, make_spec, off_device_cores
 from farm.builds.fingerprints import KernelFingerprints
 from farm.ir.program import Kernel
-from farm.models.model import Array
 from farm.models.sources import ModelSource
 from farm.records import Trial
 from farm.store.database import read_store
@@ -44,28 +43,27 @@ class TaskList:
     notices: tuple[str, ...]
 
 
+@takes_model_options
 def tasks(
     model: ModelSource,
     *,
     key: str | None = None,
     device_class: str | None = None,
     threads: int | None = None,
-    shapes: Shapes | None = None,
-    inputs: Mapping[str, Array] | None = None,
-    random_weights: bool = False,
     config: Path | None = None,
+    **options: Unpack[ModelOptions],
 ) -> TaskList:
     """The model's distinct kernels, in the order of their first calls."""
     settings = current_settings(config)
     with read_store() as store:
         key, chosen = known_class(settings, store, key, device_class)
         with off_device_cores(settings):
-            loaded, program = prepare(model, shapes, inputs, random_weights, check=False)
-        spec = make_spec(store, loaded, program, key, chosen, threads)
-        today = KernelFingerprints(store, spec.scope, chosen.target, program.kernels)
+            loaded = load(model, options)
+            spec = make_spec(store, loaded, key, chosen, threads)
+        today = KernelFingerprints(store, spec.scope, chosen.target, spec.program.kernels)
         found = tuple(
             _describe(kernel, spec, store.trials(spec.scope, [task_id]), today)
-            for task_id, kernel in program.kernels.items()
+            for task_id, kernel in spec.program.kernels.items()
         )
     notices = tuple(dict.fromkeys([*spec.notices, *spec.import_notices, *store.notices]))
     if outdated := sum(task.best_ms is not None and not task.current for task in found):

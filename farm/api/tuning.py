@@ -1,23 +1,24 @@
 """Tuning a model on the farm."""
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack
 
 from farm import waiting
+from farm.api.options import ModelOptions, takes_model_options
 from farm.errors import InputError
 from farm.host.timeouts import Timeouts
 from farm.tuning.progress import Phase, Progress, TuneResult
 
 if TYPE_CHECKING:
-    from farm.models.model import Array
     from farm.models.sources import ModelSource
 
 __all__ = ["Progress", "TuneResult", "tune"]
 
 
+@takes_model_options
 def tune(
     model: "ModelSource",
     *,
@@ -25,9 +26,6 @@ def tune(
     trials: int | None = None,
     time: float | None = None,
     threads: int | None = None,
-    shapes: Mapping[str, tuple[int, ...]] | None = None,
-    inputs: "Mapping[str, Array] | None" = None,
-    random_weights: bool = False,
     seed: int | None = None,
     priority: int = 1,
     wait: float = Timeouts.device,
@@ -35,6 +33,7 @@ def tune(
     build_cluster: str | None = None,
     skip_converged: bool = False,
     on_progress: Callable[[Progress], None] | None = None,
+    **options: Unpack[ModelOptions],
 ) -> list[TuneResult]:
     """Tunes `model` for each device class of `keys`, continuing from what the database holds.
 
@@ -78,21 +77,18 @@ def tune(
 
             pool = stack.enter_context(ClusterPool(address, local))
 
+        from farm.api import specs
         from farm.builds.builder import BuilderFactory
-        from farm.compiler import interpret, lowering
-        from farm.models.loading import load_model
         from farm.tuning.run import RunSpec
         from farm.tuning.run_group import RunGroup
         from farm.tuning.searching import Budget
 
-        with cores.working():
-            loaded = load_model(model, shapes or {}, inputs or {}, random_weights)
-            report(Progress(loaded.identity.name, Phase.PREPARING, notices=loaded.notices))
-            lowered = lowering.lower(loaded)
-            interpret.check_import(loaded, lowered)
+        loaded = specs.load(model, options)
+        report(Progress(loaded.identity.name, Phase.PREPARING, notices=loaded.notices))
+        task_count = len(specs.check_import(loaded).kernels)
 
         budget = Budget(trials, time and started + time, skip_converged)
         stored = {"trials": trials, "time": time, "seed": seed, "priority": priority}
-        spec = RunSpec(loaded, lowered, budget, threads, seed, priority, stored)
+        spec = RunSpec(loaded, task_count, budget, threads, seed, priority, stored)
         builders = BuilderFactory(pool, local, farm.settings, Timeouts(device=wait))
         return RunGroup(spec, keys, farm, store, builders).execute(report)

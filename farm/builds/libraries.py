@@ -71,7 +71,8 @@ def library_path(
         (task_id, (configs.get(task_id) or space.default_config(kernel.task, machine)).text)
         for task_id, kernel in sorted(program.kernels.items())
     ]
-    recipe = (identity.digest, identity.shapes, chosen, target, threads, toolchain, _compiler())
+    plan = sorted(program.choices.items()), chosen
+    recipe = (identity.digest, identity.shapes, plan, target, threads, toolchain, _compiler())
     return paths.cache() / "libraries" / f"{hashlib.sha256(repr(recipe).encode()).hexdigest()}.so"
 
 

@@ -2,6 +2,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from farm.api.options import DEFAULTS, ModelOptions
 from farm.cli import options
 from farm.cli.output import plain, print_notices, print_table, printable
 
@@ -9,36 +10,32 @@ if TYPE_CHECKING:
     from farm.api.benching import BenchResult
 
 
+@options.with_model_flags
 def command(
     model: options.ModelArgument,
     key: options.KeyOption = None,
     device_class: options.ClassOption = None,
     threads: options.ThreadsOption = None,
-    shape: options.ShapeOption = None,
-    data: options.InputOption = None,
+    model_options: ModelOptions = DEFAULTS,
     runs: Annotated[
         int | None, typer.Option(help="Timed passes of each. Default: ten seconds' worth.")
     ] = None,
     profile: Annotated[bool, typer.Option("--profile", help="Also time each kernel.")] = False,
-    random_weights: options.RandomWeightsOption = False,
     as_json: options.JsonOption = False,
     config: options.ConfigOption = None,
 ) -> None:
     """Time a model on a device, with default and tuned configs."""
     from farm.api.benching import bench
-    from farm.models import flags
 
     result = bench(
         model,
         key=key,
         device_class=device_class,
         threads=threads,
-        shapes=flags.parse_shapes(shape),
-        inputs=flags.read_inputs(data),
         runs=runs,
         profile=profile,
-        random_weights=random_weights,
         config=config,
+        **model_options,
     )
     if as_json:
         options.print_json(plain(result))

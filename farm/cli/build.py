@@ -3,10 +3,12 @@ from typing import Annotated
 
 import typer
 
+from farm.api.options import DEFAULTS, ModelOptions
 from farm.cli import options
 from farm.cli.output import plain, print_notices, printable
 
 
+@options.with_model_flags
 def command(
     model: options.ModelArgument,
     output: Annotated[
@@ -15,19 +17,16 @@ def command(
     key: options.KeyOption = None,
     device_class: options.ClassOption = None,
     threads: options.ThreadsOption = None,
-    shape: options.ShapeOption = None,
-    data: options.InputOption = None,
+    model_options: ModelOptions = DEFAULTS,
     untuned: Annotated[bool, typer.Option("--untuned", help="Use only default configs.")] = False,
     bundle: Annotated[
         bool, typer.Option("--bundle", help="Add TVM's runtime, its headers and a C++ example.")
     ] = False,
-    random_weights: options.RandomWeightsOption = False,
     as_json: options.JsonOption = False,
     config: options.ConfigOption = None,
 ) -> None:
     """Compile the best configs into DIR/model.so."""
     from farm.api.building import build
-    from farm.models import flags
 
     result = build(
         model,
@@ -35,13 +34,11 @@ def command(
         key=key,
         device_class=device_class,
         threads=threads,
-        shapes=flags.parse_shapes(shape),
-        inputs=flags.read_inputs(data),
         untuned=untuned,
         bundle=bundle,
-        random_weights=random_weights,
         config=config,
         on_progress=lambda step: print_notices([step]),
+        **model_options,
     )
     print_notices(result.notices)
     if as_json:

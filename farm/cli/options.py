@@ -1,11 +1,16 @@
 """Arguments and options that several commands share."""
 
+import functools
+import inspect
 import json
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+
+from farm.api.options import ModelOptions
 
 ModelArgument = Annotated[
     str,
@@ -28,18 +33,46 @@ ClassOption = Annotated[
 ThreadsOption = Annotated[
     int | None, typer.Option("--threads", min=1, help="Default: the device's fast cores.")
 ]
-ShapeOption = Annotated[
-    list[str] | None,
-    typer.Option("--shape", metavar="NAME=1x3x224x224", help="Fix an input's shape."),
-]
-InputOption = Annotated[
-    list[str] | None,
-    typer.Option("--input", metavar="NAME=FILE.npy", help="Real data for an input."),
-]
-RandomWeightsOption = Annotated[
-    bool, typer.Option("--random-weights", help="Give a built-in model random weights (offline).")
-]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+
+
+def _read_model_flags(
+    shape: Annotated[
+        list[str] | None,
+        typer.Option("--shape", metavar="NAME=1x3x224x224", help="Fix an input's shape."),
+    ] = None,
+    data: Annotated[
+        list[str] | None,
+        typer.Option("--input", metavar="NAME=FILE.npy", help="Real data for an input."),
+    ] = None,
+    random_weights: Annotated[
+        bool,
+        typer.Option("--random-weights", help="Give a built-in model random weights (offline)."),
+    ] = False,
+) -> ModelOptions:
+    from farm.models import flags
+
+    return ModelOptions(
+        shapes=flags.parse_shapes(shape),
+        inputs=flags.read_inputs(data),
+        random_weights=random_weights,
+    )
+
+
+def with_model_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows Typer the flags of `_read_model_flags` in place of the parameter `model_options`."""
+    flags = inspect.signature(_read_model_flags).parameters
+    parameters: list[inspect.Parameter] = []
+    for name, parameter in inspect.signature(command).parameters.items():
+        parameters += flags.values() if name == "model_options" else [parameter]
+
+    @functools.wraps(command)
+    def call(**given: Any) -> None:
+        model_options = _read_model_flags(**{name: given.pop(name) for name in flags})
+        command(**given, model_options=model_options)
+
+    call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return call
 
 
 def print_json(document: object) -> None:

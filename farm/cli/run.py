@@ -3,6 +3,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from farm.api.options import DEFAULTS, ModelOptions
 from farm.cli import options
 from farm.cli.output import plain, print_notices, printable
 from farm.errors import InputError
@@ -14,11 +15,11 @@ if TYPE_CHECKING:
 _SHOWN_CLASSES = 10
 
 
+@options.with_model_flags
 def command(
     model: options.ModelArgument,
     key: options.KeyOption = None,
     image: Annotated[Path | None, typer.Option(help="A photo, or a folder of them.")] = None,
-    data: options.InputOption = None,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", help="An .npy or .npz file, or a folder for results."),
@@ -45,9 +46,8 @@ def command(
     ] = None,
     device_class: options.ClassOption = None,
     threads: options.ThreadsOption = None,
-    shape: options.ShapeOption = None,
+    model_options: ModelOptions = DEFAULTS,
     untuned: Annotated[bool, typer.Option("--untuned", help="Use only default configs.")] = False,
-    random_weights: options.RandomWeightsOption = False,
     as_json: options.JsonOption = False,
     config: options.ConfigOption = None,
 ) -> None:
@@ -68,16 +68,14 @@ def command(
         key=key,
         device_class=device_class,
         threads=threads,
-        shapes=flags.parse_shapes(shape),
-        inputs=flags.read_inputs(data),
         image=image,
         preprocessing=preprocessing,
         labels=labels,
         output=output,
         untuned=untuned,
-        random_weights=random_weights,
         config=config,
         on_image=None if as_json else _show_image,
+        **model_options,
     )
     if as_json:
         options.print_json({**plain(result), "outputs": _summaries(result)})

@@ -1,5 +1,6 @@
 from typing import TYPE_CHECKING
 
+from farm.api.options import DEFAULTS, ModelOptions
 from farm.cli import options
 from farm.cli.output import plain, print_notices, print_table, printable
 
@@ -7,30 +8,26 @@ if TYPE_CHECKING:
     from farm.api.tasks import TaskList
 
 
+@options.with_model_flags
 def command(
     model: options.ModelArgument,
     key: options.KeyOption = None,
     device_class: options.ClassOption = None,
     threads: options.ThreadsOption = None,
-    shape: options.ShapeOption = None,
-    data: options.InputOption = None,
-    random_weights: options.RandomWeightsOption = False,
+    model_options: ModelOptions = DEFAULTS,
     as_json: options.JsonOption = False,
     config: options.ConfigOption = None,
 ) -> None:
     """List a model's tasks and what is known of each."""
     from farm.api.tasks import tasks
-    from farm.models import flags
 
     result = tasks(
         model,
         key=key,
         device_class=device_class,
         threads=threads,
-        shapes=flags.parse_shapes(shape),
-        inputs=flags.read_inputs(data),
-        random_weights=random_weights,
         config=config,
+        **model_options,
     )
     if as_json:
         options.print_json(plain(result))

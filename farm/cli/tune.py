@@ -4,9 +4,11 @@ from typing import Annotated
 
 import typer
 
+from farm.api.options import DEFAULTS, ModelOptions
 from farm.cli import options
 
 
+@options.with_model_flags
 def command(
     model: options.ModelArgument,
     key: Annotated[
@@ -19,9 +21,7 @@ def command(
         str | None, typer.Option("--time", metavar="10m", help="Time for the whole run.")
     ] = None,
     threads: options.ThreadsOption = None,
-    shape: options.ShapeOption = None,
-    input_: options.InputOption = None,
-    random_weights: options.RandomWeightsOption = False,
+    model_options: ModelOptions = DEFAULTS,
     seed: Annotated[int | None, typer.Option("--seed", help="Seed of the search.")] = None,
     priority: Annotated[
         int, typer.Option("--priority", help="With the tracker: higher gets devices first.")
@@ -42,7 +42,6 @@ def command(
     from farm.api.tuning import tune
     from farm.cli import tune_display
     from farm.errors import FarmError
-    from farm.models import flags
     from farm.settings import parse_duration
 
     with tune_display.progress_display() as show:
@@ -52,15 +51,13 @@ def command(
             trials=trials,
             time=None if time is None else parse_duration(time),
             threads=threads,
-            shapes=flags.parse_shapes(shape),
-            inputs=flags.read_inputs(input_),
-            random_weights=random_weights,
             seed=seed,
             priority=priority,
             wait=parse_duration(wait),
             config=config,
             build_cluster=build_cluster,
             on_progress=show,
+            **model_options,
         )
     if json:
         options.print_json({"results": [asdict(result) for result in results]})

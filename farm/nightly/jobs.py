@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from datetime import datetime, time, timedelta
 from pathlib import PurePosixPath
 from statistics import fmean
+from typing import cast
 
+from farm.api.options import DEFAULTS, ModelOptions
 from farm.errors import InputError
 from farm.settings import NightlyJob, Settings
 
@@ -28,6 +30,12 @@ class Job:
     folder: str
     key: str | None
     settings: NightlyJob
+
+    @property
+    def model_options(self) -> ModelOptions:
+        return cast(
+            ModelOptions, {name: value for name, value in self.settings if name in DEFAULTS}
+        )
 
 
 def plan_jobs(settings: Settings) -> list[Job]:

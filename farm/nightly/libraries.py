@@ -24,9 +24,8 @@ def publish_library(job: Job, run: Run, out: Path, config: Path | None) -> Path:
             key=run.key,
             device_class=run.scope.device_class,
             threads=run.scope.threads,
-            shapes=job.settings.shapes,
-            random_weights=job.settings.random_weights,
             config=config,
+            **job.model_options,
         )
         if not built.checked:
             raise FarmError(

@@ -46,12 +46,11 @@ class Work:
             trials=trials,
             time=seconds,
             threads=entry.threads,
-            shapes=entry.shapes,
-            random_weights=entry.random_weights,
             priority=PRIORITY,
             config=self._spec.config,
             skip_converged=True,
             on_progress=self._log,
+            **self._job.model_options,
         )
 
     def _follow_up(self, store: Store, tuned: TuneResult) -> JobResult:

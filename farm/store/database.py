@@ -211,6 +211,9 @@ class Store:
         """The latest selection from other farms. It is not `checked`."""
         return self._selection(model, scope, imported=True)
 
+    def selection_to_build(self, model: ModelIdentity, scope: Scope) -> Selection | None:
+        return self.best_selection(model, scope) or self.imported_selection(model, scope)
+
     def best_configs(
         self, model: ModelIdentity, scope: Scope, task_ids: Iterable[str]
     ) -> BestConfigs:
@@ -220,7 +223,7 @@ class Store:
         """
         wanted = list(task_ids)
         with self.db.reading():
-            selection = self.best_selection(model, scope) or self.imported_selection(model, scope)
+            selection = self.selection_to_build(model, scope)
             selected = selection.configs if selection else {}
             configs = {task_id: selected[task_id] for task_id in wanted if task_id in selected}
             unchecked = set(configs) if selection and not selection.checked else set()

@@ -13,13 +13,12 @@ from farm.backends import space
 from farm.builds.builder import Built, LibraryBuilder
 from farm.builds.fingerprints import KernelFingerprints
 from farm.builds.worker import WorkFailed
-from farm.compiler import install
+from farm.compiler import install, lowering
 from farm.coordinator.client import Farm
 from farm.errors import FarmError
 from farm.host import cores
 from farm.host.background import Stopped, spawn
 from farm.ir.config import Config
-from farm.ir.program import Program
 from farm.measure import leases
 from farm.measure.device_pool import DevicePool, LeaseRequest
 from farm.measure.monitor import DeviceMonitor
@@ -44,10 +43,13 @@ MENTION_WAIT_AFTER = 3.0
 
 @dataclass(frozen=True)
 class RunSpec:
-    """What the runs of one `farm tune` share. `settings` is stored with each."""
+    """What the runs of one `farm tune` share. `settings` is stored with each.
+
+    `task_count` is for a class that fails before it has a program of its own.
+    """
 
     model: Model
-    program: Program
+    task_count: int
     budget: Budget
     threads: int | None
     seed: int | None
@@ -68,9 +70,13 @@ class ClassRun:
     ) -> None:
         self._spec, self._class = spec, device_class
         self._builder, self._store = builder, store
-        self._kernels = spec.program.kernels
         self._machine = backends.machine_for(device_class.target, builder.threads)
         scope = Scope(device_class.id, builder.threads, install.check_install())
+        selection = store.selection_to_build(spec.model.identity, scope)
+        with cores.working(builder.stop):
+            choices = selection.choices if selection else None
+            self._program = lowering.lower(spec.model, self._machine, choices)
+        self._kernels = self._program.kernels
         self.run = Run(spec.model.identity, key, scope, __version__, spec.settings)
         self._fingerprints = KernelFingerprints(store, scope, builder.target, self._kernels)
         self._logbook = Logbook(store, self._kernels, (), self._fingerprints)
@@ -132,7 +138,7 @@ class ClassRun:
     def _tune(self, device_pool: DevicePool, peak_kernel: Built) -> TuneResult:
         spec, store, run = self._spec, self._store, self.run
         self._selection = selection = SelectionStage(
-            spec.model, spec.program, self._builder, device_pool, peak_kernel, store, run
+            spec.model, self._program, self._builder, device_pool, peak_kernel, store, run
         )
         previous = store.best_selection(run.model, run.scope)
         planner = self._make_planner(self._measure_peak(device_pool, peak_kernel))

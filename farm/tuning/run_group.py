@@ -102,10 +102,10 @@ class RunGroup:
                     builder = self._builders.builder(
                         key, device.device_class.target, threads, self._stop
                     )
+                    run = ClassRun(self._spec, key, device.device_class, builder, self._store)
                 except FarmError as error:
                     self._fail(*place, error)
                     continue
-                run = ClassRun(self._spec, key, device.device_class, builder, self._store)
                 self._runs[place] = run, spawn(run.execute, self._farm, monitor)
 
     def _awaits(self, key: str, devices: Sequence[DeviceStatus]) -> bool:
@@ -135,7 +135,7 @@ class RunGroup:
         return device.device_class is not None and (key, device.device_class.id) in self._runs
 
     def _fail(self, key: str, device_class: str | None, error: FarmError) -> None:
-        model, tasks = self._spec.model, len(self._spec.program.kernels)
+        model, tasks = self._spec.model, self._spec.task_count
         self._failed[key, device_class] = TuneResult(
             model.identity.name, key, device_class, RunStatus.FAILED, tasks, error=str(error)
         )

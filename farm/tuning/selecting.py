@@ -139,6 +139,7 @@ class SelectionStage:
         if (
             selection is None
             or dict(selection.configs) != self._configs[winner]
+            or selection.choices != self._program.choices
             or selection.fingerprint != fingerprint
         ):
             selection = Selection(
@@ -151,6 +152,7 @@ class SelectionStage:
                 device.name,
                 run_id=run.id,
                 fingerprint=fingerprint,
+                choices=self._program.choices,
             )
             store.add_selection(selection)
         timing = ModelTiming(

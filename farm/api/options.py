@@ -1,0 +1,45 @@
+"""The keywords that say how to read a model, which every function that takes one shares.
+
+A new option goes into `ModelOptions` and `DEFAULTS`, gets its flag in `farm.cli.options`, and is
+used in `farm.api.specs`. A field of the same name in `NightlyJob` gives it to nightly jobs.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, ParamSpec, TypedDict, TypeVar
+
+if TYPE_CHECKING:
+    from farm.models.model import Array
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class ModelOptions(TypedDict, total=False):
+    shapes: Mapping[str, tuple[int, ...]] | None
+    inputs: Mapping[str, "Array"] | None
+    random_weights: bool
+
+
+DEFAULTS = ModelOptions(shapes=None, inputs=None, random_weights=False)
+
+
+def takes_model_options(function: Callable[P, R]) -> Callable[P, R]:
+    """Makes `**options` act like named keywords: listed by help(), with defaults, and no others."""
+    declared = inspect.signature(function)
+    *own, rest = declared.parameters.values()
+    shared = [
+        inspect.Parameter(name, rest.KEYWORD_ONLY, default=dict(DEFAULTS)[name], annotation=kind)
+        for name, kind in ModelOptions.__annotations__.items()
+    ]
+    signature = declared.replace(parameters=[*own, *shared])
+
+    @functools.wraps(function)
+    def call(*arguments: P.args, **keywords: P.kwargs) -> R:
+        bound = signature.bind(*arguments, **keywords)
+        bound.apply_defaults()
+        return function(*bound.args, **bound.kwargs)
+
+    call.__signature__ = signature  # type: ignore[attr-defined]
+    return call
