@@ -12,7 +12,13 @@ class Stopped(Exception):
     """The run is over, so the work was given up."""
 
 
+def start(function: Callable[..., None], *arguments: object, name: str) -> None:
+    """For work that nobody waits for. What it raises is printed, not lost in a future."""
+    threading.Thread(target=function, args=arguments, name=name, daemon=True).start()
+
+
 def spawn(function: Callable[..., T], *arguments: object) -> Future[T]:
+    """For work with a result. The caller must read the future, which also holds any error."""
     future: Future[T] = Future()
 
     def work() -> None:
@@ -21,5 +27,5 @@ def spawn(function: Callable[..., T], *arguments: object) -> Future[T]:
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=work, daemon=True).start()
+    start(work, name=getattr(function, "__qualname__", "work"))
     return future

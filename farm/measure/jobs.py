@@ -4,11 +4,12 @@ import collections
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
 
+from farm.measure.blame import Failures
 from farm.measure.runner import DeviceRunner
 
 # A device that shares the host's cores waits this long at most for a batch to fill.
@@ -17,17 +18,18 @@ BATCH_WAIT = 5.0
 
 @dataclass(eq=False)
 class DeviceJob:
-    """`work` may be started several times, and takes `limit` seconds at most."""
+    """Work for any device. It may be started several times, and takes `limit` seconds at most."""
 
     work: Callable[[DeviceRunner], Any]
     limit: float
     result: Future[Any] = field(default_factory=Future)
-    suspects: set[Hashable] = field(default_factory=set)
-    losses: int = 0
+    failures: Failures = field(default_factory=Failures)
     due: float = field(default_factory=time.monotonic)
 
 
 class JobQueue:
+    """The jobs that wait, oldest first. One that is taken belongs to that thread alone."""
+
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._jobs: collections.deque[DeviceJob] = collections.deque()

@@ -11,8 +11,7 @@ from farm.coordinator import link
 from farm.coordinator.client import Farm
 from farm.devices.status import DeviceStatus
 from farm.errors import FarmError, InputError
-from farm.host import cores
-from farm.host.background import spawn
+from farm.host import background, cores
 from farm.host.timeouts import Timeouts
 from farm.rpc import session as rpc
 from farm.rpc import tracker
@@ -23,7 +22,19 @@ WATCH_INTERVAL = 2.0
 
 
 @dataclass(frozen=True)
+class LeaseRequest:
+    """What to ask the tracker and the device for."""
+
+    key: str
+    device_class: str
+    threads: int
+    priority: int
+
+
+@dataclass(frozen=True)
 class Lease:
+    """An open session, and the device that it is on."""
+
     session: rpc.RpcSession
     device: DeviceStatus
 
@@ -106,8 +117,10 @@ def _watching_coordinator(farm: Farm, session: rpc.RpcSession) -> Iterator[None]
                 farm.devices()
         except link.Silent:
             session.abort()
+        except (FarmError, OSError):
+            pass  # The coordinator is gone, so the session fails by itself.
 
-    spawn(watch)
+    background.start(watch, name="watchdog")
     try:
         yield
     except FarmError:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from farm.coordinator.client import Farm
 from farm.devices.status import DeviceStatus, State
 from farm.errors import FarmError
-from farm.host.background import spawn
+from farm.host import background
 
 INTERVAL = 1.0
 
@@ -16,7 +16,7 @@ class DeviceMonitor:
     def __init__(self, farm: Farm, stop: threading.Event) -> None:
         self._farm = farm
         self._last_seen = farm.devices()
-        spawn(self._follow, stop)
+        background.start(self._follow, stop, name="monitor")
 
     @property
     def devices(self) -> list[DeviceStatus]:

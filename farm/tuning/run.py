@@ -20,7 +20,7 @@ from farm.host import cores
 from farm.host.background import Stopped, spawn
 from farm.ir.config import Config
 from farm.measure import leases
-from farm.measure.device_pool import DevicePool, LeaseRequest
+from farm.measure.device_pool import DevicePool
 from farm.measure.monitor import DeviceMonitor
 from farm.models.model import Model
 from farm.records import Run, RunStatus, Scope, Selection, Trial
@@ -97,7 +97,7 @@ class ClassRun:
             self._store.start_run(self.run)
             peak_kernel = self._builder.peak_kernel()
             scope = self.run.scope
-            request = LeaseRequest(
+            request = leases.LeaseRequest(
                 self.run.key, scope.device_class, scope.threads, self._spec.priority
             )
             self._device_pool = DevicePool(
@@ -156,8 +156,10 @@ class ClassRun:
             variants[selecting.IMPORTED] = self._completed(imported)
 
         # The libraries that are known already are built while the search starts.
-        for configs in (self._completed(None), *variants.values()):
+        early_builds = [
             spawn(selection.build, configs)
+            for configs in (self._completed(None), *variants.values())
+        ]
         self._phase = Phase.SEARCHING
         self._search = Search(
             planner,
@@ -180,6 +182,10 @@ class ClassRun:
         else:
             self._retime_outdated(trials, device_pool, variants[selecting.PREVIOUS])
         self._phase, self._finishes_at = Phase.BUILDING, time.monotonic() + self._model_seconds()
+        for build in early_builds:
+            # A library that is still wanted is built again below, which reports these.
+            with contextlib.suppress(WorkFailed, FarmError, OSError):
+                build.result()
         if previous:
             selection.add_variant(selecting.PREVIOUS, variants.pop(selecting.PREVIOUS))
         selection.add_variant(selecting.DEFAULT, self._completed(None))
@@ -191,7 +197,7 @@ class ClassRun:
         try:
             timing, error = selection.record(selection.compare(), previous, keep=only_retime)
         except selecting.ModelWrong as wrong:
-            # A build may choose a mixture of configs that wasn't among the entrants.
+            # A build may choose a mixture of configs that wasn't among the variants.
             stored = store.best_configs(run.model, run.scope, self._kernels).configs
             selection.block({task: c for task, c in stored.items() if self._fits(task)(c)}, wrong)
             raise

@@ -17,7 +17,7 @@ from farm.builds.builder import BuilderFactory
 from farm.coordinator.client import Farm
 from farm.devices.status import DeviceStatus
 from farm.errors import FarmError
-from farm.host.background import spawn
+from farm.host import background
 from farm.measure import leases
 from farm.measure.monitor import DeviceMonitor
 from farm.records import RunStatus
@@ -62,7 +62,7 @@ class RunGroup:
         try:
             sys.setswitchinterval(SWITCH_INTERVAL)
             monitor = DeviceMonitor(self._farm, self._stop)
-            spawn(self._publish)
+            background.start(self._publish, name="publisher")
             while True:
                 self._start_new_classes(monitor)
                 awaited = [key for key in self._keys if self._awaits(key, monitor.of_key(key))]
@@ -106,7 +106,7 @@ class RunGroup:
                 except FarmError as error:
                     self._fail(*place, error)
                     continue
-                self._runs[place] = run, spawn(run.execute, self._farm, monitor)
+                self._runs[place] = run, background.spawn(run.execute, self._farm, monitor)
 
     def _awaits(self, key: str, devices: Sequence[DeviceStatus]) -> bool:
         """Whether a class of this key may yet come up. Fails the key once it is too late."""

@@ -1,16 +1,7 @@
-import tempfile
-
 import pytest
 
+from tests.support.cores import own_core_lock  # noqa: F401
 from tests.support.networks import small_cnn
-
-
-@pytest.fixture(autouse=True)
-def own_core_lock(tmp_path_factory, monkeypatch):
-    """The lock on the host's cores lives in the temporary folder. Other tests shouldn't hold it."""
-    folder = tmp_path_factory.mktemp("tmp")
-    monkeypatch.setenv("TMPDIR", str(folder))
-    monkeypatch.setattr(tempfile, "tempdir", str(folder))
 
 
 @pytest.fixture

@@ -61,6 +61,17 @@ def test_closing_ends_calls(pool, tmp_path):
     assert isinstance(call.exception(60), Stopped)
 
 
+def test_a_call_at_once_does_not_wait_for_a_slot(tmp_path):
+    script = f"import time; open({str(tmp_path / 'begun')!r}, 'w'); time.sleep(600)"
+    with LocalPool(1, preload=()) as pool:
+        busy = spawn(lambda: pool.call(exec, script, timeout=600))
+        until((tmp_path / "begun").exists)
+        in_line = spawn(lambda: pool.call(abs, -1, timeout=60))
+        assert spawn(lambda: pool.call(abs, -2, timeout=60, at_once=True)).result(60) == 2
+        assert not busy.done() and not in_line.done()
+    assert_none_left()
+
+
 def test_busy_workers_die_with_their_killed_owner(tmp_path):
     work = "import time; open('begun', 'w'); time.sleep(600)"
     script = f"from farm.builds.pool import *; LocalPool(1, ()).call(exec, {work!r}, timeout=600)"

@@ -16,6 +16,7 @@ from farm.builds.cluster import ClusterPool
 from farm.builds.pool import LocalPool
 from farm.builds.worker import WorkFailed
 from farm.errors import FarmError
+from tests.support.networks import small_cnn
 from tests.support.processes_of_run import assert_none_left
 from tests.support.tuning import HERE, assert_unharmed, before_call, write_settings
 
@@ -57,7 +58,8 @@ def started(script, *arguments):
             process.kill()
 
 
-def test_a_run_compiles_on_the_cluster_and_outlives_a_worker(model, monkeypatch):
+def test_a_run_compiles_on_the_cluster_and_outlives_a_worker(tmp_path, monkeypatch):
+    model = small_cnn(tmp_path / "small.onnx")
     write_settings(HERE)
     with (
         started(SCHEDULER) as (_, address),

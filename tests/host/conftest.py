@@ -1,0 +1,1 @@
+from tests.support.cores import own_core_lock  # noqa: F401
