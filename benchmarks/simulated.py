@@ -18,6 +18,8 @@ import numpy as np
 
 from benchmarks.searches import SearchBuilder
 from farm import backends
+from farm.backends import space
+from farm.backends.signature import Parameter, with_cold_weights
 from farm.builds.builder import Built
 from farm.compiler import accuracy, cases
 from farm.devices import health
@@ -43,18 +45,20 @@ class SimulatedBuilder(SearchBuilder):
     """Takes compiling out of the way. There is no output to check."""
 
     def kernel(self, kernel: Kernel, config: Config) -> Built:
-        machine = backends.machine_for(self.target, self.threads)
         library = CANDIDATE + (kernel.task.id + config.text).encode()
-        arguments = cases.arguments_of(kernel, config, machine)
-        return Built(library.ljust(LIBRARY_BYTES), arguments)
+        return Built(library.ljust(LIBRARY_BYTES), self._parameters(kernel, config))
 
     def peak_kernel(self) -> Built:
         return Built(b"peak kernel", ())
 
     def case(self, kernel: Kernel, config: Config) -> cases.Case:
-        machine = backends.machine_for(self.target, self.threads)
-        nothing = (None,) * len(cases.arguments_of(kernel, config, machine))
+        nothing = (None,) * len(self._parameters(kernel, config))
         return _EmptyCase(nothing, nothing)
+
+    def _parameters(self, kernel: Kernel, config: Config) -> tuple[Parameter, ...]:
+        machine = backends.machine_for(self.target, self.threads)
+        template = space.template_for(kernel.task, config, machine)
+        return tuple(with_cold_weights(template.parameters(config, kernel)))
 
 
 class _EmptyCase(cases.Case):
