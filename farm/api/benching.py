@@ -110,7 +110,7 @@ def bench(
             timers = {name: _timer(remote) for name, remote in remotes.items()}
             if _is_this_machine(device.name, settings):
                 timers["onnxruntime"] = timing.onnxruntime_timer(loaded, threads, device.cpus)
-            latencies = timing.time_in_turn(timers, runs)
+            latencies = timing.latencies(timers, runs)
             kernel_times = _profile(DeviceRunner(held.session, device), spec, kernels)
         was_hot = any(
             now.name == device.name and now.throttled_at != device.throttled_at
@@ -154,7 +154,7 @@ def _compile(
     return libraries, kernels
 
 
-def _timer(remote: RemoteModel) -> timing.Timer:
+def _timer(remote: RemoteModel) -> sampling.Timer:
     return lambda passes: remote.time(repeat=passes)
 
 

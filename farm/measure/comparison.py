@@ -20,6 +20,7 @@ DURATION, SAMPLE = 8.0, 0.01
 ROUNDS = (3, 25)
 # New configs must be faster by this much, or noise alone would replace the old ones.
 MARGIN = 0.005
+_PEAK = "peak kernel"
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,10 @@ class LibraryResult:
 
 @dataclass(frozen=True)
 class Comparison:
+    """How some libraries, and the peak kernel between them, did on one device."""
+
     results: Mapping[Path, LibraryResult]
-    reference_ms: float
+    peak_kernel_ms: float
     device: DeviceStatus
 
 
@@ -83,19 +86,22 @@ def compare(
             (guesses[library],) = remote[library].time(timeout=2 * pass_timeout)
     peak = runner.load(peak_kernel)
 
+    def time_library(library: Path, repeat: int) -> list[float]:
+        number = sampling.calls_to_fill(SAMPLE, guesses[library])
+        timeout = timeouts.for_kernel(1 + number * repeat, guesses[library], 0)
+        with runner.running(library):
+            return remote[library].time(number=number, repeat=repeat, timeout=timeout)
+
+    timers: dict[Path | str, sampling.Timer] = {
+        _PEAK: lambda repeat: peak.time(1, repeat, timeouts.answer),
+        **{library: functools.partial(time_library, library) for library in libraries},
+    }
     # Each sample follows a pass to warm up, which brings that library's weights back.
     round_seconds = sum(seconds + max(seconds, SAMPLE) for seconds in guesses.values())
-    samples: dict[Path, list[float]] = {library: [] for library in libraries}
-    peak_samples = []
-    for _ in range(sampling.rounds_to_fill(DURATION, round_seconds, *ROUNDS)):
-        peak_samples += peak.time(1, 1, timeouts.answer)
-        for library, seconds in guesses.items():
-            number = sampling.calls_to_fill(SAMPLE, seconds)
-            timeout = timeouts.for_kernel(number + 1, seconds, 0)
-            with runner.running(library):
-                samples[library] += remote[library].time(number=number, timeout=timeout)
+    rounds = sampling.rounds_to_fill(DURATION, round_seconds, *ROUNDS)
+    samples = sampling.time_in_turn(timers, rounds)
     results = {
         library: LibraryResult(check.error, tuple(1e3 * s for s in samples[library]), check.problem)
         for library, check in checks.items()
     }
-    return Comparison(results, 1e3 * min(peak_samples), runner.device)
+    return Comparison(results, 1e3 * min(samples[_PEAK]), runner.device)

@@ -3,17 +3,16 @@
 import contextlib
 import os
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from farm.measure import sampling
+from farm.measure.sampling import Timer
 from farm.models import reference
 from farm.models.model import Model
 from farm.models.network import Network
-
-# Makes one pass to warm up, then gives the seconds of each of so many passes.
-Timer = Callable[[int], Sequence[float]]
 
 _BUDGET_SECONDS = 10.0
 _FEWEST_RUNS, _MOST_RUNS = 5, 200
@@ -42,15 +41,12 @@ def summarise(seconds: Sequence[float]) -> Latency:
     )
 
 
-def time_in_turn(timers: Mapping[str, Timer], runs: int | None) -> dict[str, Latency]:
-    """Without `runs`, as many as take about ten seconds in all."""
+def latencies(timers: Mapping[str, Timer], runs: int | None) -> dict[str, Latency]:
+    """Each timer warms up before its passes. Without `runs`, they fill about ten seconds."""
     if runs is None:
-        one_each = max(sum(timer(1)[0] for timer in timers.values()), 1e-9)
-        runs = min(max(int(_BUDGET_SECONDS / one_each), _FEWEST_RUNS), _MOST_RUNS)
-    samples: dict[str, list[float]] = {name: [] for name in timers}
-    for done in range(0, runs, _RUNS_IN_A_TURN):
-        for name, timer in timers.items():
-            samples[name] += timer(min(_RUNS_IN_A_TURN, runs - done))
+        one_each = sum(timer(1)[0] for timer in timers.values())
+        runs = sampling.rounds_to_fill(_BUDGET_SECONDS, one_each, _FEWEST_RUNS, _MOST_RUNS)
+    samples = sampling.time_in_turn(timers, runs, _RUNS_IN_A_TURN)
     return {name: summarise(seconds) for name, seconds in samples.items()}
 
 

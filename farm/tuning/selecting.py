@@ -162,7 +162,7 @@ class SelectionStage:
             best.samples_ms,
             best.latency_ms,
             default_ms,
-            found.reference_ms,
+            found.peak_kernel_ms,
             device.software,
             device.temperature,
         )

@@ -1,6 +1,7 @@
 """From a config to a committed trial: build, time, check."""
 
 import collections
+import functools
 import math
 import threading
 import time
@@ -144,7 +145,7 @@ class Trials:
         quick = self._quick_samples(kernel, task_id)
         seconds = sampling.typical(quick)
         if not sampling.is_clear_loser(seconds, fastest) and 2 * seconds < SEARCH_TIMING:
-            # The glances at a long kernel are samples already.
+            # The quick samples of a long kernel are as good as the others.
             samples = quick if seconds >= SAMPLE else []
             repeat = sampling.rounds_to_fill(
                 SEARCH_TIMING, seconds, 1, SEARCH_SAMPLES - len(samples)
@@ -164,12 +165,9 @@ class Trials:
             c: sampling.typical(self._quick_samples(kernel, task_id))
             for c, kernel in kernels.items()
         }
-        samples: dict[Config, list[float]] = {config: [] for config in kernels}
-        for _ in range(
-            sampling.rounds_to_fill(FINAL_TIMING, 2 * max(guesses.values()), 1, FINAL_ROUNDS)
-        ):
-            for config, kernel in kernels.items():
-                samples[config] += self._sample(kernel, guesses[config], 1)
+        timers = {c: functools.partial(self._sample, kernels[c], guesses[c]) for c in kernels}
+        rounds = sampling.rounds_to_fill(FINAL_TIMING, 2 * max(guesses.values()), 1, FINAL_ROUNDS)
+        samples = sampling.time_in_turn(timers, rounds)
         return [
             self._checked(
                 kernel,

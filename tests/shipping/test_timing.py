@@ -16,6 +16,6 @@ def test_contenders_take_turns_for_about_ten_seconds(seconds, runs):
     def timer(name):
         return lambda passes: turns.append(name) or [seconds] * passes
 
-    latencies = timing.time_in_turn({"a": timer("a"), "b": timer("b")}, None)
+    latencies = timing.latencies({"a": timer("a"), "b": timer("b")}, None)
     assert [latency.runs for latency in latencies.values()] == [runs, runs]
     assert turns == ["a", "b"] * (1 + runs // 5)
