@@ -3,11 +3,11 @@
 A fingerprint is a digest of generated code: a kernel's object file, or a model's whole library.
 """
 
-import functools
 import hashlib
 from collections.abc import Iterable
 from pathlib import Path
 
+from farm.builds import source_digest
 from farm.ir.config import Config
 from farm.records import Outcome, Scope, Trial
 from farm.store.database import Store
@@ -17,7 +17,7 @@ _DIGITS = 16
 
 
 def of_kernel(object_code: bytes) -> str:
-    return hashlib.sha256(object_code).hexdigest()[:_DIGITS]
+    return _digest(object_code)
 
 
 def of_library(library: Path) -> str:
@@ -28,12 +28,13 @@ def of_library(library: Path) -> str:
 class KernelFingerprints:
     """What the configs of some tasks compile to today, as far as that is known.
 
-    Finding out takes a compilation, so the store remembers each answer until farm's own files or
-    the target change. Then a config is compiled again, and may well give the same fingerprint.
+    Finding out takes a compilation, so the store remembers each answer until the compiler or the
+    target changes. Then a config is compiled again, and may well give the same fingerprint.
     """
 
     def __init__(self, store: Store, scope: Scope, target: Target, task_ids: Iterable[str]) -> None:
-        self._store, self._scope, self._compiler = store, scope, _compiler(target)
+        self._store, self._scope = store, scope
+        self._compiler = _digest(f"{source_digest.of_compiler()} {target!r}".encode())
         self._known = {task: store.compiled(scope, task, self._compiler) for task in task_ids}
 
     def knows(self, task_id: str, config: Config) -> bool:
@@ -64,9 +65,5 @@ class KernelFingerprints:
         )
 
 
-@functools.cache
-def _compiler(target: Target) -> str:
-    digest = hashlib.sha256(repr(target).encode())
-    for source in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(source.read_bytes())
-    return digest.hexdigest()[:_DIGITS]
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:_DIGITS]

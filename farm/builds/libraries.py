@@ -1,19 +1,17 @@
 """Whole-model libraries, cached by all that goes into them."""
 
 import contextlib
-import functools
 import hashlib
 import os
 import shutil
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from farm import backends, cache, paths
 from farm.backends import space
-from farm.compiler import install
-from farm.host import cores
+from farm.builds import source_digest
 from farm.ir.config import Config
 from farm.records import ModelIdentity
 from farm.target import Target
@@ -28,13 +26,6 @@ IN_USE_SECONDS = 900
 ABANDONED_SECONDS = 24 * 3600
 
 
-def compile_library(*arguments: Any) -> None:
-    from farm.compiler import library
-
-    with cores.working():
-        library.build_library(*arguments)
-
-
 def cached_library(
     program: "Program",
     identity: ModelIdentity,
@@ -42,7 +33,7 @@ def cached_library(
     target: Target,
     threads: int,
     toolchain: "Toolchain",
-    build: Callable[..., None] = compile_library,
+    build: Callable[..., None],
 ) -> Path:
     """The model.so with these configs. Copy it to keep it. A task left out takes its default."""
     path = library_path(program, identity, configs, target, threads, toolchain)
@@ -72,7 +63,8 @@ def library_path(
         for task_id, kernel in sorted(program.kernels.items())
     ]
     plan = sorted(program.choices.items()), chosen
-    recipe = (identity.digest, identity.shapes, plan, target, threads, toolchain, _compiler())
+    compiler = source_digest.of_compiler()
+    recipe = (identity.digest, identity.shapes, plan, target, threads, toolchain, compiler)
     return paths.cache() / "libraries" / f"{hashlib.sha256(repr(recipe).encode()).hexdigest()}.so"
 
 
@@ -91,23 +83,3 @@ def trim(folder: Path, limit: int = CACHE_BYTES) -> None:
         elif (kept := kept + size) > limit and age > IN_USE_SECONDS:
             cache.remove(path)
             cache.remove(cache.checksum_file(path))
-
-
-@functools.cache
-def _compiler() -> str:
-    """A digest of the code that makes libraries, which in a checkout changes between versions."""
-    digest = hashlib.sha256(install.check_install().encode())
-    for package in (
-        "backends",
-        "compiler",
-        "frontend",
-        "ir",
-        "loops",
-        "models",
-        "operators",
-        "passes",
-        "toolchains",
-    ):
-        for source in sorted((Path(__file__).parents[1] / package).rglob("*.py")):
-            digest.update(source.read_bytes())
-    return digest.hexdigest()

@@ -99,23 +99,6 @@ def request_device(
     return Grant(*reply[1]) if reply else None
 
 
-def waiting(
-    address: tuple[str, int],
-    key: str,
-    *,
-    device: str | None = None,
-    device_class: str | None = None,
-) -> int:
-    """How many requests wait under `key`, less those that ask for another device or class."""
-    with TrackerConnection(address) as tracker:
-        queue = tracker.call(TrackerCode.SUMMARY)[1]["queue_info"].get(key, {})
-    return sum(
-        (device is None or wanted in (None, device))
-        and (device_class is None or wanted_class in (None, device_class))
-        for wanted, wanted_class in queue.get("wanted", ())
-    )
-
-
 def receive_exactly(connection: socket.socket, size: int) -> bytes:
     data = bytearray()
     while len(data) < size:

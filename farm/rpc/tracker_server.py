@@ -82,14 +82,9 @@ class _Scheduler:
 
     def summary(self) -> dict[str, object]:
         listings = [self._directory.listing(self._key, server) for server in self._offers]
-        selectors = [request.selector for request in self._requests]
-        wanted = [
-            (selector.device, selector.device_class) if selector else (None, None)
-            for selector in selectors
-            if not (selector and selector.for_check)
-        ]
         free = sum(accepts(None, listing) for listing in listings)
-        return {"free": free, "pending": len(wanted), "wanted": wanted}
+        pending = sum(not (each.selector and each.selector.for_check) for each in self._requests)
+        return {"free": free, "pending": pending}
 
     def schedule(self) -> None:
         if not self._requests:

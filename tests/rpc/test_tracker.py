@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from farm.rpc.tracker import TrackerCode, TrackerConnection, request_device, waiting
+from farm.rpc.tracker import TrackerCode, TrackerConnection, request_device
 from farm.rpc.tracker_queue import Listing, Request, Selector, in_turn, parse_selector
 from farm.rpc.tracker_server import Presence, Tracker
 from tests.support.farms import wait_for
@@ -56,6 +56,11 @@ def bench():
     thread.join()
 
 
+def pending(bench):
+    with TrackerConnection(bench.address) as tracker:
+        return tracker.call(TrackerCode.SUMMARY)[1]["queue_info"].get("k", {}).get("pending", 0)
+
+
 def test_a_request_can_name_a_device_or_a_class(bench):
     bench.offer(1), bench.offer(2)
     assert bench.request(device_class="small") == "b"
@@ -69,7 +74,7 @@ def test_a_withheld_device_goes_only_to_its_health_check(bench):
     bench.offer(1)
     with ThreadPoolExecutor() as pool:
         patient = pool.submit(bench.request)
-        wait_for(lambda: waiting(bench.address, "k") == 1)
+        wait_for(lambda: pending(bench) == 1)
         assert bench.request(device="a", for_check=True) == "a"
         bench.offer(1)
         bench.listings[1] = Listing("a", "big", withheld=False)
@@ -92,20 +97,10 @@ def test_a_server_on_every_interface_is_granted_at_the_address_the_client_used(b
 
 def test_requests_and_offers_end_with_their_connections(bench):
     assert bench.request(0.1) is None
-    wait_for(lambda: waiting(bench.address, "k") == 0)
+    wait_for(lambda: pending(bench) == 0)
     bench.offer(1).__exit__()
     wait_for(lambda: bench.presence[1] is Presence.GONE)
     assert bench.request(0.1) is None
-
-
-def test_waiting_counts_only_requests_that_a_device_could_serve(bench):
-    with ThreadPoolExecutor() as pool:
-        granted = pool.submit(bench.request, device_class="small")
-        wait_for(lambda: waiting(bench.address, "k") == 1)
-        assert waiting(bench.address, "k", device="a", device_class="big") == 0
-        assert waiting(bench.address, "k", device="b", device_class="small") == 1
-        bench.offer(2)
-        assert granted.result() == "b"
 
 
 def test_a_burst_of_64_requests_gets_64_different_devices(bench):
