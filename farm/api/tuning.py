@@ -51,7 +51,7 @@ def tune(
     if time is not None and not time > 0:
         raise InputError(f"time must be more than 0 seconds, not {time}.")
 
-    from farm.builds.pool import LocalPool, Pool
+    from farm.builds.pool import BuildPool, LocalPool
     from farm.compiler import install
     from farm.coordinator.client import connect
     from farm.host import cores
@@ -71,7 +71,7 @@ def tune(
         keys = leases.choose_keys(farm.settings, keys)
         stack.enter_context(cores.avoiding(farm.settings.reserved_cpus))
         local = stack.enter_context(LocalPool())
-        pool: Pool = local
+        pool: BuildPool = local
         if address := build_cluster or settings.build_cluster:
             from farm.builds.cluster import ClusterPool
 

@@ -11,7 +11,7 @@ from farm import backends, disk
 from farm.backends import space
 from farm.backends.signature import Parameter
 from farm.builds import compiling, fingerprints, libraries
-from farm.builds.pool import LocalPool, Pool
+from farm.builds.pool import BuildPool, LocalPool
 from farm.builds.worker import WorkFailed
 from farm.compiler import cases
 from farm.compiler.cases import Case
@@ -43,9 +43,12 @@ class Built:
 
 @dataclass(frozen=True)
 class LibraryBuilder:
-    """Kernels go to `pool`. Whole models stay in `local`, near their weights."""
+    """A compiler and linker of kernels and models, for one target and thread count.
 
-    pool: Pool
+    Kernels go to `pool`. Whole models stay in `local`, near their weights.
+    """
+
+    pool: BuildPool
     local: LocalPool
     target: Target
     threads: int
@@ -112,7 +115,7 @@ class LibraryBuilder:
 class BuilderFactory:
     """What the builders of all device classes share."""
 
-    pool: Pool
+    pool: BuildPool
     local: LocalPool
     settings: Settings
     timeouts: Timeouts

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
 from farm import disk
-from farm.builds.pool import Pool
+from farm.builds.pool import BuildPool
 from farm.builds.worker import WorkFailed, describe
 from farm.errors import FarmError, InputError
 from farm.host import cores
@@ -21,9 +21,12 @@ CENSUS_INTERVAL = 2.0
 
 
 class ClusterPool:
-    """What the cluster fails to deliver is built by `fallback`, which settles who is to blame."""
+    """A build pool on a Dask cluster.
 
-    def __init__(self, address: str, fallback: Pool) -> None:
+    What the cluster fails to deliver is built by `fallback`, which settles who is to blame.
+    """
+
+    def __init__(self, address: str, fallback: BuildPool) -> None:
         try:
             import distributed
         except ImportError:

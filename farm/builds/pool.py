@@ -33,8 +33,8 @@ _START = (
 )
 
 
-class Pool(Protocol):
-    """Runs functions in other processes. Any number of threads may call at once."""
+class BuildPool(Protocol):
+    """Processes that run functions for this one. Any number of threads may call at once."""
 
     @property
     def width(self) -> int:
@@ -45,6 +45,8 @@ class Pool(Protocol):
 
 
 class LocalPool:
+    """A build pool on this machine, whose workers are forked with TVM already imported."""
+
     def __init__(self, width: int | None = None, preload: Sequence[str] = COMPILER_MODULES) -> None:
         self.width = width or cores.available()
         self._preload = preload
@@ -165,6 +167,8 @@ _LOST = (OSError, EOFError, pickle.UnpicklingError)
 
 
 class _Worker:
+    """The pool's end of the connection to one worker process."""
+
     def __init__(self, connection: socket.socket, log: io.FileIO) -> None:
         self._connection, self._log = connection, log
         self._stream = connection.makefile("rwb")

@@ -19,7 +19,10 @@ from farm.errors import DiskFull, FarmError
 
 
 class WorkFailed(Exception):
-    """The function raised. Only the text travels, since TVM's errors would import TVM."""
+    """An error that a worker's function raised.
+
+    Only the text travels, since TVM's errors would import TVM.
+    """
 
 
 def describe(error: BaseException) -> str:

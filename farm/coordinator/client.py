@@ -58,8 +58,9 @@ def exposure_warnings(tracker: Address, dashboard: Address | None) -> list[str]:
 
 
 class Farm:
-    """Safe to use from many threads. If its coordinator dies, it finds or starts another.
+    """A command's connection to the coordinator.
 
+    It is safe to use from many threads. If its coordinator dies, it finds or starts another.
     `settings` has the running coordinator's devices, which need not be those that were asked for.
     """
 

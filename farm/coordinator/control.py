@@ -13,10 +13,11 @@ LINE_LIMIT = 1 << 24
 
 
 class Control:
-    """Sets `finished` when the coordinator has no reason left to run.
+    """The server that answers commands' requests.
 
-    One that a command started for itself ends after its last client. That of `farm up` ends with
-    the command that started it, unless it is told to stay.
+    It sets `finished` when the coordinator has no reason left to run. One that a command started
+    for itself ends after its last client. That of `farm up` ends with the command that started it,
+    unless it is told to stay.
     """
 
     def __init__(self, registry: DeviceRegistry, description: Mapping[str, Any]) -> None:

@@ -60,7 +60,10 @@ class Condition:
 
 
 class Device:
-    """`on_change` is called, from any thread, when the device stops or starts taking work."""
+    """One device's settings and condition.
+
+    `on_change` is called, from any thread, when the device stops or starts taking work.
+    """
 
     def __init__(self, settings: DeviceSettings, on_change: Callable[[], None]) -> None:
         self.settings = settings

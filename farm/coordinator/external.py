@@ -17,6 +17,8 @@ _SILENCE_SECONDS = 20
 
 
 class ExternalSupervisor:
+    """The supervisor of a device whose server farm doesn't start."""
+
     has_server = False
 
     def __init__(self, context: SupervisorContext, device: Device) -> None:

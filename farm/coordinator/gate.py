@@ -54,7 +54,10 @@ def listen(address: Address) -> socket.socket:
 
 
 class Gate:
-    """`layout` turns a session's wish for threads into their number and their cores."""
+    """A port that looks like a stock RPC server, and relays to a device's own.
+
+    `layout` turns a session's wish for threads into their number and their cores.
+    """
 
     def __init__(
         self,

@@ -29,7 +29,7 @@ _LEAVE_SECONDS = 3
 
 
 class Silent(FarmError):
-    """The coordinator is there, and doesn't answer."""
+    """The error for a coordinator that is there, and doesn't answer."""
 
     def __init__(self, seconds: float) -> None:
         process = _coordinator()
@@ -41,7 +41,9 @@ class Silent(FarmError):
 
 
 class Link:
-    """`ask` raises ConnectionError when the coordinator is gone. One thread at a time.
+    """A connection to a coordinator's control socket.
+
+    `ask` raises ConnectionError when the coordinator is gone. One thread at a time.
 
     `silence` is the seconds for which it has owed a reply, and any thread may read it.
     """

@@ -31,6 +31,8 @@ _log = logging.getLogger(__name__)
 
 
 class ManagedSupervisor:
+    """The supervisor of a device whose server farm starts."""
+
     def __init__(self, context: SupervisorContext, device: Device) -> None:
         self._context, self._device = context, device
         self._place = place_for(device.settings, context.sockets)

@@ -22,6 +22,8 @@ _STOP_SECONDS = 20
 
 
 class DeviceRegistry:
+    """The coordinator's devices, by name and by RPC server."""
+
     def __init__(self, context: SupervisorContext, on_change: Callable[[], None]) -> None:
         self._context, self._on_change = context, on_change
         self._lock = threading.RLock()

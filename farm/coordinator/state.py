@@ -18,7 +18,10 @@ _TEMPORARY = "farm-sockets-"
 
 @dataclass(frozen=True)
 class Published:
-    """`born` tells the process from a later one with the same number."""
+    """A running coordinator's process and addresses.
+
+    `born` tells the process from a later one with the same number.
+    """
 
     pid: int
     born: float

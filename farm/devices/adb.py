@@ -41,6 +41,8 @@ _TUNNEL = (
 
 
 class AdbTransport:
+    """The way in to an Android phone."""
+
     def __init__(self, device: DeviceSettings, settings: Settings, place: Place) -> None:
         assert device.serial
         self._device, self._serial, self._place = device, device.serial, place

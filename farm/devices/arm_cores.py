@@ -5,6 +5,8 @@ from enum import IntEnum
 
 
 class Size(IntEnum):
+    """A core's rank within a chip."""
+
     LITTLE = 0
     BIG = 1
     PRIME = 2
@@ -12,7 +14,10 @@ class Size(IntEnum):
 
 @dataclass(frozen=True)
 class CoreType:
-    """`mcpu` is LLVM's name. `version` is the architecture's: 7, 8.0, or 8.2 for any later."""
+    """A design of core.
+
+    `mcpu` is LLVM's name. `version` is the architecture's: 7, 8.0, or 8.2 for any later.
+    """
 
     mcpu: str
     size: Size

@@ -11,7 +11,10 @@ from farm.settings.values import parse_cpus
 
 @dataclass(frozen=True)
 class Core:
-    """`part` is the raw identity. `is_sibling` marks a physical core's second hardware thread."""
+    """One online core.
+
+    `part` is the raw identity. `is_sibling` marks a physical core's second hardware thread.
+    """
 
     index: int
     part: str

@@ -20,7 +20,9 @@ SYSFS_FILES = (
 
 @dataclass(frozen=True)
 class Facts:
-    """`machine` is `uname -m`. `bits` is the userland's, which may be 32 on a 64-bit kernel.
+    """What a device says of its processor and system.
+
+    `machine` is `uname -m`. `bits` is the userland's, which may be 32 on a 64-bit kernel.
 
     `cpuinfo_by_core` is the file as read on each core, for kernels that describe only the reader's.
     """

@@ -48,6 +48,8 @@ def scratch_folder() -> Path:
 
 
 class LocalTransport:
+    """The way in to this machine, or to an emulator on it."""
+
     def __init__(self, device: DeviceSettings, settings: Settings, place: Place) -> None:
         self._device, self._settings, self._place = device, settings, place
 

@@ -13,9 +13,9 @@ _Task = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.c_void_p, ctypes.c_v
 
 
 class Pins:
-    """One core for each of TVM's threads or, where there are more cores than threads, all for each.
+    """The cores that TVM's threads are held to.
 
-    A miss is a text that says which thread is not where it belongs. Without one the text is empty.
+    One core for each thread or, where there are more cores than threads, all for each.
     """
 
     def __init__(self, runtime: ctypes.CDLL, threads: int, cpus: Sequence[int]) -> None:

@@ -19,7 +19,10 @@ from farm.target import DeviceClass, Target
 
 @dataclass(frozen=True)
 class Probe:
-    """`cpus` are the cores to time on, fastest first; `spare` ones serve further threads."""
+    """A device's class and cores.
+
+    `cpus` are the cores to time on, fastest first; `spare` ones serve further threads.
+    """
 
     device_class: DeviceClass
     cpus: tuple[int, ...] = ()

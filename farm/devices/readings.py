@@ -27,7 +27,10 @@ _CPU_SENSOR, _SKIN_SENSOR = 0, 3
 
 @dataclass(frozen=True)
 class Readings:
-    """Degrees Celsius and percent. `throttling` says how the device shows that it throttles."""
+    """A device's temperatures and charge, in degrees Celsius and percent.
+
+    `throttling` says how the device shows that it throttles.
+    """
 
     temperature: float | None = None
     throttling: str | None = None
@@ -37,6 +40,8 @@ class Readings:
 
 @dataclass(frozen=True)
 class Rest:
+    """Why a device must take no work for now."""
+
     reason: str
     is_hot: bool
 

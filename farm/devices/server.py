@@ -19,9 +19,10 @@ _log = logging.getLogger(__name__)
 
 
 class ServerProcess:
-    """Calls `on_change` when the server first answers, and when it dies or freezes.
+    """The host's process that keeps a device's server running.
 
-    `said` has its latest lines other than heartbeats.
+    It calls `on_change` when the server first answers, and when it dies or freezes. `said` has its
+    latest lines other than heartbeats.
     """
 
     def __init__(self, name: str, command: Sequence[str], on_change: Callable[[], None]) -> None:

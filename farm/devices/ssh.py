@@ -34,6 +34,8 @@ _ADVICE = {
 
 
 class SshTransport:
+    """The way in to a Linux board."""
+
     def __init__(self, device: DeviceSettings, settings: Settings, place: Place) -> None:
         self._device, self._place = device, place
         self._control = place.socket.with_suffix(".ssh")

@@ -7,6 +7,8 @@ from farm.target import DeviceClass
 
 
 class State(StrEnum):
+    """Whether a device can take work, or why not."""
+
     STARTING = "starting"
     READY = "ready"
     BUSY = "busy"
@@ -17,7 +19,10 @@ class State(StrEnum):
 
 @dataclass(frozen=True)
 class DeviceStatus:
-    """`throttled_at` is when the device was last seen hot, in Unix seconds."""
+    """A snapshot of one device.
+
+    `throttled_at` is when the device was last seen hot, in Unix seconds.
+    """
 
     name: str
     key: str

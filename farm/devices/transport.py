@@ -19,7 +19,9 @@ UPLOAD_SECONDS = 300
 
 @dataclass(frozen=True)
 class Place:
-    """`name` is unique to one device of one farm, stays the same and is safe in a shell.
+    """Where a device's server lives.
+
+    `name` is unique to one device of one farm, stays the same and is safe in a shell.
 
     The device's server is reached on this host through the Unix socket `socket`.
     """
@@ -29,7 +31,7 @@ class Place:
 
 
 class Transport(Protocol):
-    """Methods raise FarmError with a reason for the user."""
+    """A way in to a device. Methods raise FarmError with a reason for the user."""
 
     def probe(self) -> Probe: ...
 

@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 class Stopped(Exception):
-    """The run is over, so the work was given up."""
+    """Raised in work that was given up because the run is over."""
 
 
 def start(function: Callable[..., None], *arguments: object, name: str) -> None:

@@ -20,7 +20,7 @@ _START_SECONDS, _EXIT_SECONDS = 300.0, 30.0
 
 
 class Crashed(Exception):
-    """The library failed. The message reads on from "the model"."""
+    """A crash of the library. The message reads on from "the model"."""
 
 
 @contextlib.contextmanager

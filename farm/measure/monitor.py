@@ -13,6 +13,8 @@ INTERVAL = 1.0
 
 
 class DeviceMonitor:
+    """A copy of the coordinator's list of devices, which a thread keeps fresh."""
+
     def __init__(self, farm: Farm, stop: threading.Event) -> None:
         self._farm = farm
         self._last_seen = farm.devices()

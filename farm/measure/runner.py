@@ -19,7 +19,7 @@ from farm.rpc.session import Module, RpcError, RpcSession, SessionTimeout, Tenso
 
 
 class Fault(Exception):
-    """The session failed while the code of `subject` ran. The device may be the cause."""
+    """A session's failure while the code of `subject` ran. The device may be the cause."""
 
     def __init__(self, subject: Hashable, error: RpcError, device: DeviceStatus) -> None:
         timed_out = isinstance(error, SessionTimeout)
@@ -29,7 +29,10 @@ class Fault(Exception):
 
 
 class DeviceRunner:
-    """`spoilt` asks for a new session, since wrong code may have written anywhere."""
+    """A leased session with the buffers that its kernels share.
+
+    Set `needs_new_session` when its memory can't be trusted: wrong code may have written anywhere.
+    """
 
     def __init__(self, session: RpcSession, device: DeviceStatus) -> None:
         self.session, self.device = session, device
@@ -75,6 +78,8 @@ class DeviceRunner:
 
 @dataclass(frozen=True)
 class LoadedKernel:
+    """A kernel in a device's session. `subject` is what a failure of it is held against."""
+
     runner: DeviceRunner
     module: Module
     arguments: tuple[Parameter, ...]

@@ -30,7 +30,10 @@ class SessionTimeout(SessionLost):
 
 
 class Channel:
-    """One thread uses a channel at a time; any thread may `abort` it."""
+    """A connection to an RPC server.
+
+    One thread uses a channel at a time; any thread may `abort` it.
+    """
 
     def __init__(self, connection: socket.socket, timeout: float) -> None:
         self._socket = connection

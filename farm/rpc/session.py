@@ -70,10 +70,11 @@ def connect(
 
 
 class RpcSession:
-    """Takes over a connected socket. `key` is the tracker's match key, or the server's own.
+    """A session on an RPC server, which takes over a connected socket.
 
-    `threads` is asked of the server, which ends the session itself after `lifetime` seconds.
-    `timeout` is the deadline of every call that names none. Closing frees all that was made.
+    `key` is the tracker's match key, or the server's own. `threads` is asked of the server, which
+    ends the session itself after `lifetime` seconds. `timeout` is the deadline of every call that
+    names none. Closing frees all that was made.
     """
 
     def __init__(
@@ -252,15 +253,23 @@ class RpcSession:
 
 
 class ThreadMismatch(RpcError):
-    """A stock server takes its thread count from its environment, not from the session."""
+    """The error for a server with another thread count than was asked for.
+
+    A stock server takes its thread count from its environment, not from the session.
+    """
 
 
 class Disturbed(FarmError):
-    """No timing could be trusted. It is no RpcError, so that the code that ran is never blamed."""
+    """The error for timings of which none could be trusted.
+
+    It is no RpcError, so that the code that ran is never blamed.
+    """
 
 
 @dataclass(frozen=True)
 class Function:
+    """A function in the server."""
+
     session: RpcSession
     handle: Handle
 
@@ -270,6 +279,8 @@ class Function:
 
 @dataclass(frozen=True)
 class Module:
+    """A library that the server has loaded."""
+
     session: RpcSession
     handle: Handle
 

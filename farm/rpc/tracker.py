@@ -14,6 +14,8 @@ _REPLY_SECONDS = 20
 
 
 class TrackerCode(IntEnum):
+    """What a message asks of the tracker."""
+
     PUT = 3
     REQUEST = 4
     UPDATE_INFO = 5
@@ -32,7 +34,7 @@ class Grant:
 
 
 class TrackerConnection:
-    """Raises OSError when the tracker is gone or silent."""
+    """A connection to a tracker. It raises OSError when the tracker is gone or silent."""
 
     def __init__(self, address: tuple[str, int]) -> None:
         self._socket = socket.create_connection(address, _REPLY_SECONDS)

@@ -28,7 +28,7 @@ class Listing:
 
 @dataclass(frozen=True, eq=False)
 class Request:
-    """A stock client has no selector."""
+    """A client's wait for a device. A stock client has no selector."""
 
     selector: Selector | None
     priority: float

@@ -21,12 +21,16 @@ Reply = Callable[[tuple[object, ...]], bool]
 
 
 class Presence(Enum):
+    """What the tracker last saw of a server."""
+
     FREE = auto()
     TAKEN = auto()
     GONE = auto()
 
 
 class Directory(Protocol):
+    """The coordinator, as the tracker sees it."""
+
     def listing(self, key: str, server: Server) -> Listing | None: ...
 
     def seen(self, key: str, server: Server, presence: Presence) -> None: ...
@@ -147,6 +151,8 @@ class _Connection(_stock.TCPEventHandler):  # type: ignore[misc, name-defined]
 
 
 class Tracker(_stock.TrackerServerHandler):  # type: ignore[misc, name-defined]
+    """TVM's tracker, with a scheduler of farm's for each key."""
+
     def __init__(self, listener: socket.socket, directory: Directory) -> None:
         self._directory = directory
         # No JSON equals this key, so no client can stop the tracker.

@@ -1,4 +1,4 @@
-"""Each task's best few configs meet on one device, where luck and a faster unit don't help."""
+"""Finals: the best few configs of a task, timed on one device so that all have the same one."""
 
 import concurrent.futures
 import math
@@ -18,7 +18,7 @@ DEVICE_BESTS = 4
 def contenders(
     notes: TaskNotes, nominated: Iterable[Config], fits: Callable[[Config], bool]
 ) -> list[Config]:
-    """Who must meet; nobody if all of them have been in an undisturbed final before.
+    """A task's finalists; none if all of them have been in an undisturbed final before.
 
     The best config may have had the slowest device, so each device's own best is invited.
     """

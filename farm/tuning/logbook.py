@@ -14,7 +14,10 @@ from farm.store.database import Store
 
 @dataclass
 class TaskNotes:
-    """Only what was checked here counts as verified, so an imported timing can't mislead."""
+    """What a task's trials add up to.
+
+    Only what was checked here counts as verified, so an imported timing can't mislead.
+    """
 
     verified: dict[Config, float] = field(default_factory=dict)
     failed: set[Config] = field(default_factory=set)
@@ -74,7 +77,9 @@ class TaskNotes:
 
 
 class Logbook:
-    """`tasks` has the notes on today's code, and `outdated` those on other code.
+    """A run's writer of trials, with notes on each task.
+
+    `tasks` has the notes on today's code, and `outdated` those on other code.
 
     `devices` counts this run's search trials; the finalists' timings come on top.
     """

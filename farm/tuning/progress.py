@@ -11,6 +11,8 @@ COMPILE_BOUND = 1.25
 
 
 class Phase(StrEnum):
+    """What a run is doing, in the words that the user sees."""
+
     PREPARING = "preparing"
     WAITING = "waiting for a device"
     SEARCHING = "searching"
@@ -22,7 +24,7 @@ class Phase(StrEnum):
 
 @dataclass(frozen=True)
 class Progress:
-    """Of one device class, or of what comes before while `device_class` is None.
+    """A snapshot of one class's run, or of what comes before while `device_class` is None.
 
     `estimated_ms` is the sum of the best kernel timings. `note` holds for now; `notices` last.
     """
@@ -42,9 +44,10 @@ class Progress:
 
 @dataclass(frozen=True)
 class TuneResult:
-    """One model on one device class, which is None if no device of the key ever came up.
+    """The result for one model on one device class.
 
-    `trials` and `devices` count this run's search. `max_error` is relative to the output's range.
+    The class is None if no device of the key ever came up. `trials` and `devices` count this run's
+    search. `max_error` is relative to the output's range.
     """
 
     model: str

@@ -58,7 +58,10 @@ class RunSpec:
 
 
 class ClassRun:
-    """`execute` runs in a thread of its own; others may ask for `progress`, or `interrupt`."""
+    """The run of one model on one device class.
+
+    `execute` runs in a thread of its own; others may ask for `progress`, or `interrupt`.
+    """
 
     def __init__(
         self,

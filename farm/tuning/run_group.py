@@ -35,6 +35,8 @@ SWITCH_INTERVAL = 0.0003
 
 
 class RunGroup:
+    """The runs of one `farm tune`, one for each key and device class."""
+
     def __init__(
         self,
         spec: RunSpec,

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 
-from farm.builds.pool import Pool
+from farm.builds.pool import BuildPool
 from farm.errors import FarmError
 from farm.host import cores
 from farm.host.background import Stopped, spawn
@@ -29,7 +29,7 @@ HEAT_LAG = 15.0
 
 @dataclass(frozen=True)
 class Budget:
-    """`deadline` is on the monotonic clock."""
+    """The limits of a search. `deadline` is on the monotonic clock."""
 
     trials: int | None = None
     deadline: float | None = None
@@ -46,14 +46,17 @@ def pipeline_depth(devices: int, builders: int, takes_turns: bool) -> int:
 
 
 class Search:
-    """`closing_seconds` says how much of the time to leave for what follows the search."""
+    """The loop that keeps trials under way until the budget is spent.
+
+    `reserved_seconds` says how much of the time to leave for what follows the search.
+    """
 
     def __init__(
         self,
         planner: Planner,
         trials: Trials,
         device_pool: DevicePool,
-        pool: Pool,
+        pool: BuildPool,
         logbook: Logbook,
         budget: Budget,
         reserved_seconds: Callable[[], float],

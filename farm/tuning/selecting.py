@@ -28,7 +28,7 @@ TRANSFER_LIMIT = 1800.0
 
 
 class ModelWrong(FarmError):
-    """The run has no right library to leave."""
+    """The error of a run that has no right library to leave."""
 
     def __init__(self, message: str, device: str, problem: str) -> None:
         super().__init__(message)
@@ -36,7 +36,10 @@ class ModelWrong(FarmError):
 
 
 class SelectionStage:
-    """Entrants are named sets of configs. The default ones must be among them."""
+    """A run's last stage, which builds variants of the model, compares them and stores one.
+
+    A variant is a named set of configs. The default ones must be among them.
+    """
 
     def __init__(
         self,

@@ -45,7 +45,10 @@ class Pace:
 
 
 class Trials:
-    """Each method blocks until its trials are committed. Many threads call at once."""
+    """A run's maker of trials, for the search and for the finals.
+
+    Each method blocks until its trials are committed. Many threads call at once.
+    """
 
     def __init__(
         self,
