@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import json
+import statistics
 import subprocess
 import time
 from pathlib import Path
@@ -18,6 +19,7 @@ from farm.errors import FarmError, InputError
 from farm.host.timeouts import Timeouts
 from farm.ir.config import METASCHEDULE
 from farm.measure import comparison
+from farm.measure.runner import LoadedKernel
 from farm.records import Outcome
 from farm.search.planner import Planner
 from farm.store.database import open_store
@@ -55,7 +57,10 @@ def test_the_command_tunes_continues_and_times_again(cli, model):
         done = cli("tune", model, "--trials", 14, "--seed", 1, "--json")
         (first,) = json.loads(done.stdout)["results"]
         assert first["max_error"] <= 1e-4
-        assert 0 < first["latency_ms"] <= first["default_latency_ms"]
+        with open_store() as store:
+            (timing,) = store.model_timings(first["run_id"])
+        assert len(timing.samples_ms) >= 3
+        assert first["latency_ms"] == pytest.approx(statistics.median(timing.samples_ms))
         expected = {"model": "small", "key": "local", "status": "done", "tasks": 5, "trials": 14}
         assert first.items() >= {**expected, "devices": {"here": 14}, "threads": 1}.items()
         assert "searching" in done.stderr
@@ -145,24 +150,29 @@ def test_keys_and_budgets_are_checked(cli, model):
 
 @pytest.mark.slow
 def test_the_whole_model_has_the_last_word(model, monkeypatch):
-    """First the tuned model seems slower than the default one, then faster but wrong."""
-    honest = comparison.compare
+    """The tuned model seems slower than the default one, then faster but wrong, then faster."""
+    honest, ranks = comparison.compare, {}
+
+    def ever_faster(kernel, number, repeat, timeout):  # So that no default wins its final.
+        return [1e-3 * 0.9 ** ranks.setdefault(kernel.subject, len(ranks))] * repeat
 
     def judged_as(rival):
         def compare(libraries, *arguments):
-            found = honest(libraries, *arguments)
-            results = dict.fromkeys(libraries, rival)
-            results[libraries[0]] = comparison.LibraryResult(0.0, (2.0, 2.0, 2.0))
-            return dataclasses.replace(found, results=results)
+            default, tuned = libraries
+            results = {default: comparison.LibraryResult(0.0, (2.0, 2.0, 2.0)), tuned: rival}
+            return dataclasses.replace(honest(libraries, *arguments), results=results)
 
         monkeypatch.setattr(comparison, "compare", compare)
-        (result,) = tune(model, trials=15)
-        assert result.latency_ms == 2.0
-        return selection_of(result)
+        (result,) = tune(model, trials=8)
+        return result.latency_ms, result.default_latency_ms, selection_of(result).id
 
+    monkeypatch.setattr(LoadedKernel, "time", ever_faster)
     with running_farm(HERE):
-        first = judged_as(comparison.LibraryResult(0.0, (3.0, 3.0, 3.0)))
-        assert judged_as(comparison.LibraryResult(0.1, (1.0, 1.0, 1.0), "is off")).id == first.id
+        slower = judged_as(comparison.LibraryResult(0.0, (3.0, 3.0, 3.0)))
+        wrong = judged_as(comparison.LibraryResult(0.1, (1.0, 1.0, 1.0), "is off"))
+        faster = judged_as(comparison.LibraryResult(0.0, (1.0, 1.0, 1.0)))
+    assert slower[:2] == (2.0, 2.0) and wrong == slower
+    assert faster[:2] == (1.0, 2.0) and faster[2] != slower[2]
 
 
 @pytest.mark.slow
@@ -202,7 +212,8 @@ def test_the_search_ends_before_the_time_is_up(model, monkeypatch):
     deadline = time.monotonic() + 20
     (result,) = tune(model, time=20)
     assert result.status == "done"
-    assert all(moment < deadline + 1 for moment in moments)
+    assert len(moments) >= result.trials > 0
+    assert max(moments) < deadline
 
 
 @pytest.mark.slow
