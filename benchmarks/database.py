@@ -174,7 +174,6 @@ def _measure(label: str, models: int, classes: int, nights: int, trials: int) ->
             task_ids = [task.id for task in tuned.tasks]
             with open_store(database) as store:
                 store.best_configs(tuned.model, tuned.scope, task_ids)
-                store.best_trials(tuned.scope, task_ids)
 
         cells = [
             label,

@@ -139,7 +139,7 @@ def ledgers(trials: Iterable[Trial]) -> dict[str, Ledger]:
 
 def leaders(trials: Iterable[Trial]) -> dict[str, Config]:
     """Each task's best config, going by these trials alone."""
-    return {task: ledger.best for task, ledger in ledgers(trials).items() if ledger.best}
+    return {task: ledger.fastest for task, ledger in ledgers(trials).items() if ledger.fastest}
 
 
 def _resident_bytes(process: psutil.Process) -> int:

@@ -38,7 +38,7 @@ def leaders_by_trial(defaults: Mapping[str, Config], trials: Sequence[Trial]) ->
     steps = [dict(defaults)]
     for trial in trials:
         ledgers[trial.task_id].add(trial)
-        best = ledgers[trial.task_id].best or defaults[trial.task_id]
+        best = ledgers[trial.task_id].fastest or defaults[trial.task_id]
         steps.append({**steps[-1], trial.task_id: best})
     return steps
 

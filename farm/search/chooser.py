@@ -130,7 +130,7 @@ class Chooser:
         if self._unopened and turn >= TEMPLATE_TURN:
             among = self._untried & (self._grid.template == min(self._unopened))
             return np.flatnonzero(among)[:CANDIDATES]
-        best, nearby = self._ledger.best, np.array([], np.intp)
+        best, nearby = self._ledger.fastest, np.array([], np.intp)
         if best is not None:
             nearby = self._grid.nearest(best, self._untried, DESCENT_NEIGHBOURS)
         if len(nearby) and turn % DESCENT_EVERY == 0:

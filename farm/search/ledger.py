@@ -2,9 +2,11 @@
 
 import math
 import statistics
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from farm.ir.config import Config
+from farm.ranking import Ranking
 from farm.records import Outcome, Trial
 
 # A smaller step forward is more often noise than progress.
@@ -20,23 +22,27 @@ class _Timings:
 
 
 class Ledger:
-    """Stored trials, replayed in their order, give the state that the live ones gave.
+    """The search's view of one task's timings, checked or not. Replayed trials give the same view.
 
+    `fastest` only guides the search and names finalists; `Ranking` says which config is best.
     `steps` counts the search's trials, `stale` those since it last made progress, and `record`
-    is the fastest of them. Finalists' timings change none of the three. What a config did with
+    is their least time. Finalists' timings change none of the three. What a config did with
     other code counts until it has a trial with the new code.
     """
 
     def __init__(self) -> None:
         self.seconds: dict[Config, float] = {}
-        self.failed: dict[Config, Outcome] = {}
-        self.best: Config | None = None
+        self.fastest: Config | None = None
         self.steps = 0
         self.stale = 0
         self.record = math.inf
         self._mark = math.inf
         self._timings: dict[Config, _Timings] = {}
-        self._wrong: set[tuple[Config, str | None]] = set()
+        self._ranking = Ranking()
+
+    @property
+    def failed(self) -> Mapping[Config, Outcome]:
+        return self._ranking.failed
 
     def __contains__(self, config: Config) -> bool:
         return config in self.seconds or config in self.failed
@@ -46,26 +52,27 @@ class Ledger:
         if not trial.final:
             self.steps += 1
             self.stale += 1
-        if (config, trial.fingerprint) in self._wrong:
+        if not self._ranking.add(trial):
             return
-        if trial.outcome is Outcome.WRONG:
-            self._wrong.add((config, trial.fingerprint))
-        if trial.outcome is Outcome.OK and trial.seconds:
+        if trial.seconds:
             if not trial.final:
                 self._note_progress(trial.seconds)
             self._add_timing(config, trial.seconds, trial.final, trial.fingerprint)
         else:
-            self._add_failure(config, trial.outcome)
-        if self.best in (None, config) or self.seconds.get(config, math.inf) < self.best_seconds:
-            self.best = min(self.seconds, key=self.seconds.__getitem__, default=None)
+            self._forget(config)
+        if (
+            self.fastest in (None, config)
+            or self.seconds.get(config, math.inf) < self.least_seconds
+        ):
+            self.fastest = min(self.seconds, key=self.seconds.__getitem__, default=None)
 
     @property
-    def best_seconds(self) -> float:
-        return math.inf if self.best is None else self.seconds[self.best]
+    def least_seconds(self) -> float:
+        return math.inf if self.fastest is None else self.seconds[self.fastest]
 
     def leaders(self, limit: int, margin: float) -> list[Config]:
-        """The fastest configs, as far as they are within `margin` of the best."""
-        ceiling = self.best_seconds * (1 + margin)
+        """The fastest configs, as far as they are within `margin` of the fastest."""
+        ceiling = self.least_seconds * (1 + margin)
         close = [config for config, seconds in self.seconds.items() if seconds <= ceiling]
         return sorted(close, key=self.seconds.__getitem__)[:limit]
 
@@ -87,13 +94,11 @@ class Ledger:
         earlier = known.seconds[1 - KEPT_TIMINGS :] if known.final == final else ()
         self._timings[config] = _Timings((*earlier, seconds), final, fingerprint)
         self.seconds[config] = statistics.median_low((*earlier, seconds))
-        self.failed.pop(config, None)
 
-    def _add_failure(self, config: Config, outcome: Outcome) -> None:
-        self.failed[config] = outcome
+    def _forget(self, config: Config) -> None:
         self._timings.pop(config, None)
         self.seconds.pop(config, None)
-        if config == self.best:
+        if config == self.fastest:
             # What a fast but wrong config seemed to reach must not end the search.
             self.record = self._mark = min(self.seconds.values(), default=math.inf)
             self.stale = 0

@@ -103,7 +103,7 @@ class Planner:
 
     def best_seconds(self, task_id: str) -> float | None:
         ledger = self._searches[task_id].ledger
-        return None if ledger.best is None else ledger.best_seconds
+        return None if ledger.fastest is None else ledger.least_seconds
 
     def finalists(self, task_id: str) -> list[Config]:
         """The configs that noise can't tell from the best, fastest first, and the default."""
@@ -113,7 +113,7 @@ class Planner:
 
     def estimated_seconds(self) -> float | None:
         """The sum of the best timings over the model; None until every task has one."""
-        total = sum(s.count * s.ledger.best_seconds for s in self._searches.values())
+        total = sum(s.count * s.ledger.least_seconds for s in self._searches.values())
         return total if math.isfinite(total) else None
 
     def _opening(self) -> TaskSearch | None:

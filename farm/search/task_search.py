@@ -80,7 +80,7 @@ class TaskSearch:
 
     def standing(self, share: float, peak_flops: float | None) -> Standing:
         ledger, pending = self.ledger, len(self.pending)
-        timed = ledger.best is not None
+        timed = ledger.fastest is not None
         if self.sampled:
             return Standing(share, ledger.stale, pending, timed, sampled=True)
         # A second template is another algorithm, such as Winograd's, which can beat the peak

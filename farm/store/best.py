@@ -1,46 +1,47 @@
 """What "best" means, for a task and for a model. Scopes and models are given by their `n`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+from farm.ranking import Ranking
 from farm.store import reading
 from farm.store.connection import Connection
 
-_CHECKED = f"""FROM trials t INDEXED BY checked_trials
-    WHERE t.scope = ? AND t.task = (SELECT n FROM tasks WHERE id = ?)
-    AND t.checked AND t.outcome = 'ok' AND {reading.NEVER_WRONG}"""
-# Keeps the search of a task with years of history to a short stretch of the index.
-_LONGEST_MEETING_SECONDS = 24 * 3600
+_OF_TASK = "t.scope = ?1 AND t.task = (SELECT n FROM tasks WHERE id = ?2)"
+# Only checked and failed trials bear on the best. Their indexes spare reading the many others.
+_EVIDENCE = f"""{reading.TRIALS} WHERE t.rowid IN (
+        SELECT rowid FROM trials t INDEXED BY checked_trials
+        WHERE {_OF_TASK} AND checked AND outcome = 'ok'
+        UNION ALL
+        SELECT rowid FROM trials t INDEXED BY failed_trials WHERE {_OF_TASK} AND outcome != 'ok')
+    ORDER BY t.created, t.id"""
 
 
-def trial_rows(
-    db: Connection, scope: int | None, task_ids: Iterable[str], or_imported: bool
-) -> list[Any]:
-    """For each task, the winner of the latest meeting of finalists, else the fastest checked trial.
+def trial_rows(db: Connection, scope: int | None, task_ids: Iterable[str]) -> Iterator[Any]:
+    """Each task's best trial: one checked here, else one that another farm checked.
 
-    The fastest of many timings, taken on different days and devices, is mostly the luckiest.
+    Damaged rows are given too, for the reader to count.
     """
-    rows = []
     for task_id in task_ids:
-        latest = db.rows(
-            f"""SELECT imported, final, run, device, created {_CHECKED} AND imported <= ?
-            ORDER BY imported, final DESC, created DESC, id LIMIT 1""",
-            scope,
-            task_id,
-            or_imported,
-        )
-        for imported, final, run, device, created in latest:
-            meeting = "AND run IS ? AND device = ? AND created > ?" if final else ""
-            rows += db.rows(
-                f"""{reading.TRIALS} WHERE t.rowid = (SELECT t.rowid {_CHECKED}
-                AND imported = ? AND final = ? {meeting} ORDER BY seconds, id LIMIT 1)""",
-                scope,
-                task_id,
-                imported,
-                final,
-                *((run, device, created - _LONGEST_MEETING_SECONDS) if final else ()),
-            )
-    return rows
+        ours, theirs, rows = Ranking(), Ranking(), {}
+        failed_here = []
+        for row in db.rows(_EVIDENCE, scope, task_id):
+            try:
+                trial = reading.trial(row)
+            except reading.DAMAGE:
+                yield row
+                continue
+            rows[trial.id] = row
+            ours.add(trial)
+            if reading.is_imported_trial(row):
+                theirs.add(reading.trial(row, as_claimed=True))
+            elif trial.seconds is None:
+                failed_here.append(trial)
+        # A failure here outweighs another farm's check, whichever came first.
+        for trial in failed_here:
+            theirs.add(trial)
+        if best := ours.best or theirs.best:
+            yield rows[best.id]
 
 
 def selection_row(db: Connection, model: int | None, scope: int | None, imported: bool) -> Any:

@@ -197,12 +197,6 @@ class Store:
         """At most `limit` successful trials of any task: this scope's, then its neighbours'."""
         return experience.sample(self.db, scope, limit)
 
-    def best_trials(self, scope: Scope, task_ids: Iterable[str]) -> dict[str, Trial]:
-        """Checked on this farm, and never with code that was once wrong."""
-        number = reading.scope_number(self.db, scope)
-        rows = best.trial_rows(self.db, number, task_ids, or_imported=False)
-        return {trial.task_id: trial for trial in reading.sound(self.db, reading.trial, rows)}
-
     def best_selection(self, model: ModelIdentity, scope: Scope) -> Selection | None:
         """The incumbent: the latest selection that was verified on this farm."""
         return self._selection(model, scope, imported=False)
@@ -229,7 +223,7 @@ class Store:
             unchecked = set(configs) if selection and not selection.checked else set()
             rest = [task_id for task_id in wanted if task_id not in configs]
             number = reading.scope_number(self.db, scope)
-            rows = best.trial_rows(self.db, number, rest, or_imported=True)
+            rows = best.trial_rows(self.db, number, rest)
             for trial in reading.sound(self.db, reading.trial, rows):
                 configs[trial.task_id] = trial.config
                 if not trial.checked:

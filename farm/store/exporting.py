@@ -56,7 +56,7 @@ class Export:
             rows = (best.selection_row_to_build(db, model, scope) for (model,) in models)
             yield from self._lines("selection", filter(None, rows), self._selection)
             yield from self._lines("check", best.check_rows_once_failed(db, scope), _check)
-            trials = best.trial_rows(db, scope, task_ids, or_imported=True)
+            trials = best.trial_rows(db, scope, task_ids)
             yield from self._lines("trial", trials, _trial)
 
     def autotvm_lines(self) -> Iterator[str]:

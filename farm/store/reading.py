@@ -62,6 +62,7 @@ NIGHTS = """SELECT nights.run, job, latency_ms, baseline_ms, second_run, regress
 # Whether the config of the trial `t` has never given a wrong answer for its task in its scope,
 # unless that was before `t` and with other code.
 # The test against 'ok' lets SQLite use the small index of failures.
+# `Ranking`'s rule for wrong code, for queries that pick from too many trials to read them all.
 NEVER_WRONG = """NOT EXISTS (SELECT 1 FROM trials w INDEXED BY failed_trials
     WHERE (w.scope, w.task, w.outcome, w.config) = (t.scope, t.task, 'wrong', t.config)
     AND w.outcome != 'ok' AND (t.fingerprint IS NULL OR t.fingerprint IS w.fingerprint
@@ -95,6 +96,7 @@ def model_number(db: Connection, model: ModelIdentity) -> int | None:
 def trial(row: Any, as_claimed: bool = False) -> Trial:
     """With `as_claimed`, an imported trial keeps the `checked` that its own farm gave it."""
     outcome, seconds, device, cpus, checked, imported, final, *rest = row[7:]
+    _require(type(seconds) is float if outcome == Outcome.OK else seconds is None)
     return Trial(
         row[0],
         config(row[1]),
@@ -107,6 +109,10 @@ def trial(row: Any, as_claimed: bool = False) -> Trial:
         bool(final),
         *rest,
     )
+
+
+def is_imported_trial(row: Any) -> bool:
+    return bool(row[12])
 
 
 def selection(db: Connection, row: Any, as_claimed: bool = False) -> Selection:

@@ -2,12 +2,13 @@
 
 import collections
 import threading
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from farm.builds.fingerprints import KernelFingerprints
 from farm.ir.config import Config
 from farm.measure import sampling
+from farm.ranking import Ranking
 from farm.records import Outcome, Trial
 from farm.store.database import Store
 
@@ -19,23 +20,20 @@ class TaskNotes:
     Only what was checked here counts as verified, so an imported timing can't mislead.
     """
 
-    verified: dict[Config, float] = field(default_factory=dict)
-    failed: set[Config] = field(default_factory=set)
-    wrong: set[Config] = field(default_factory=set)
-    # Configs that have been in an undisturbed final, and the timings of the latest finals.
+    ranking: Ranking = field(default_factory=Ranking)
+    # Configs that have been in an undisturbed final.
     met: set[Config] = field(default_factory=set)
-    last_finals: dict[Config, float] = field(default_factory=dict)
-    last_finals_run: str | None = None
     device_bests: dict[str, tuple[float, Config]] = field(default_factory=dict)
     # The latest timing of each config, by device.
     latest: dict[str, dict[Config, float]] = field(default_factory=dict)
 
     def add(self, trial: Trial) -> None:
         config = trial.config
-        if trial.seconds is None or config in self.wrong:
-            self._drop(config, trial.outcome)
+        if not self.ranking.add(trial) or trial.seconds is None:
+            self.device_bests = {
+                device: best for device, best in self.device_bests.items() if best[1] != config
+            }
             return
-        self.failed.discard(config)
         on_device = self.latest.setdefault(trial.device, {})
         disturbed = sampling.is_disturbed(trial.seconds, on_device.get(config))
         on_device[config] = trial.seconds
@@ -43,37 +41,28 @@ class TaskNotes:
             known = self.device_bests.get(trial.device)
             if known is None or trial.seconds < known[0]:
                 self.device_bests[trial.device] = trial.seconds, config
-        if not trial.checked:
-            return
-        self.verified[config] = trial.seconds
-        if trial.final:
-            if trial.run_id != self.last_finals_run:
-                self.last_finals, self.last_finals_run = {}, trial.run_id
-            if disturbed:
-                self.met.discard(config)
-            else:
-                self.met.add(config)
-            self.last_finals[config] = trial.seconds
+        elif trial.checked and disturbed:
+            self.met.discard(config)
+        elif trial.checked:
+            self.met.add(config)
+
+    @property
+    def verified(self) -> dict[Config, float]:
+        """The latest checked timing of each config."""
+        return {t.config: t.seconds for t in list(self.ranking.checked.values()) if t.seconds}
+
+    @property
+    def failed(self) -> Collection[Config]:
+        return self.ranking.failed
 
     @property
     def best_seconds(self) -> float | None:
-        return min(list(self.verified.values()), default=None)
+        return min(self.verified.values(), default=None)
 
     @property
     def winner(self) -> Config | None:
-        """Of the latest finals, or failing that the fastest verified config."""
-        timings = self.last_finals or self.verified
-        return min(timings, key=timings.__getitem__, default=None)
-
-    def _drop(self, config: Config, outcome: Outcome) -> None:
-        self.failed.add(config)
-        if outcome is Outcome.WRONG:
-            self.wrong.add(config)
-        self.verified.pop(config, None)
-        self.last_finals.pop(config, None)
-        self.device_bests = {
-            device: best for device, best in self.device_bests.items() if best[1] != config
-        }
+        best = self.ranking.best
+        return best.config if best else None
 
 
 class Logbook:
@@ -112,7 +101,7 @@ class Logbook:
     def winner(self, task_id: str) -> Config | None:
         """Until today's code has had its finals, the winner with other code is the best guess."""
         notes, earlier = self.tasks[task_id], self.outdated[task_id].winner
-        if notes.last_finals or earlier is None or earlier in notes.failed:
+        if notes.ranking.finals or earlier is None or earlier in notes.failed:
             return notes.winner
         return earlier
 

@@ -18,9 +18,9 @@ def ledger_of(*results, finals=()):
 
 def test_a_final_timing_undoes_a_lucky_short_one():
     ledger = ledger_of((A, 1.0), (B, 0.8), finals=[(B, 1.1)])
-    assert (ledger.best, ledger.best_seconds) == (A, 1.0)
+    assert (ledger.fastest, ledger.least_seconds) == (A, 1.0)
     ledger.add(trial(TASK, B, 0.7))
-    assert ledger.best == A
+    assert ledger.fastest == A
 
 
 def test_finals_neither_stop_nor_prolong_the_search():
@@ -29,7 +29,7 @@ def test_finals_neither_stop_nor_prolong_the_search():
 
 
 def test_a_timing_taken_again_replaces_a_throttled_one():
-    assert ledger_of((A, 1.8), (A, 1.0)).best_seconds == 1.0
+    assert ledger_of((A, 1.8), (A, 1.0)).least_seconds == 1.0
 
 
 def test_small_gains_are_progress_once_they_add_up():
@@ -39,7 +39,7 @@ def test_small_gains_are_progress_once_they_add_up():
 
 def test_a_config_that_was_ever_wrong_never_leads_again():
     ledger = ledger_of((A, 1.0), (B, 0.1), (C, 1.0), (B, Outcome.WRONG))
-    assert (ledger.best, ledger.record, ledger.stale) == (A, 1.0, 0)
+    assert (ledger.fastest, ledger.record, ledger.stale) == (A, 1.0, 0)
     ledger.add(trial(TASK, B, 0.1))
     assert B not in ledger.leaders(3, margin=1.0)
 
@@ -52,4 +52,4 @@ def test_a_trial_of_new_code_displaces_what_the_old_code_did():
 
 
 def test_other_failures_are_forgiven_when_the_config_runs():
-    assert ledger_of((A, Outcome.TIMED_OUT), (A, 1.0)).best == A
+    assert ledger_of((A, Outcome.TIMED_OUT), (A, 1.0)).fastest == A

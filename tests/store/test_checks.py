@@ -44,6 +44,6 @@ def test_another_farms_check_counts_only_against_a_library(store, best, monkeypa
 def test_a_wrong_answer_holds_only_until_other_code_is_checked(store):
     store.add_trial(trial(2, Outcome.WRONG, fingerprint="aa"))
     store.add_trial(trial(2, 0.1, checked=True, fingerprint="aa"))
-    assert store.best_trials(SCOPE, [BIG.id]) == {}
+    assert store.best_configs(NET, SCOPE, [BIG.id]).configs == {}
     store.add_trial(mended := trial(2, 0.2, checked=True, fingerprint="bb"))
-    assert store.best_trials(SCOPE, [BIG.id]) == {BIG.id: mended}
+    assert store.best_configs(NET, SCOPE, [BIG.id]).configs == {BIG.id: mended.config}

@@ -19,7 +19,7 @@ def add(store, *trials):
 
 
 def best_config(store):
-    return store.best_trials(SCOPE, [BIG.id])[BIG.id].config
+    return store.best_configs(NET, SCOPE, [BIG.id]).configs[BIG.id]
 
 
 def test_records_come_back_as_they_went_in(store):

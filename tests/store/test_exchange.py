@@ -97,7 +97,8 @@ def test_damaged_choices_are_counted_and_leave_the_configs(store):
 def test_imported_records_are_unchecked_but_can_be_built(store, three_exports):
     merge(store, three_exports[1])
     assert not any(made.checked for made in store.trials(SCOPE, TASKS))
-    assert (store.best_trials(SCOPE, TASKS), store.best_selection(NET, SCOPE)) == ({}, None)
+    assert store.best_selection(NET, SCOPE) is None
+    assert store.best_configs(replace(NET, digest="c" * 64), SCOPE, TASKS).unchecked == set(TASKS)
     best = store.best_configs(NET, SCOPE, TASKS)
     assert (best.configs[BIG.id], best.unchecked) == (config(4), set(TASKS))
     assert not results().results[0].checked
