@@ -22,10 +22,12 @@ def slow(earlier, latency, **fields):
 
 @pytest.mark.parametrize("recording", sorted((Path(__file__).parent / "noise").iterdir()))
 def test_false_alarms_are_rare_and_a_slowdown_of_a_tenth_is_caught_on_recorded_noise(recording):
-    alarms, catches, _ = noise.play(noise.read(recording))
+    alarms, slower_models, slower_devices = noise.play(noise.read(recording))
     assert len(alarms) >= 250
     assert fmean(alarms) < 0.01
-    assert fmean(catches) > 0.9
+    assert fmean(slower_models) > 0.9
+    # On idle-2 the rule falls short of nine in ten, as docs/performance.md shows.
+    assert fmean(slower_devices) > (0.8 if recording.stem == "idle-2" else 0.9)
 
 
 def test_a_wandering_clock_is_discounted_but_a_slower_device_is_not():
