@@ -19,7 +19,7 @@ from benchmarks.markdown import print_table
 from benchmarks.recordings import RecordedTask, Recording
 from farm.ir.config import Config
 from farm.records import Outcome, Scope, Trial
-from farm.search.cost_model import CostModel, Lesson
+from farm.search.cost_model import CostModel, TaskTimings
 from farm.search.ledger import Ledger
 from farm.search.planner import FINALIST_MARGIN, FINALISTS, Planner
 
@@ -33,7 +33,7 @@ Policy = Callable[[Recording, Timer, int], Iterator[Trial]]
 class Untrained(CostModel):
     """Keeps to the analytic estimate."""
 
-    def fit(self, lessons: Sequence[Lesson]) -> None:
+    def fit(self, tasks: Sequence[TaskTimings]) -> None:
         pass
 
 

@@ -28,6 +28,8 @@ class Outcome(StrEnum):
 
 
 class RunStatus(StrEnum):
+    """Whether a run is going on, or how it ended."""
+
     RUNNING = "running"
     DONE = "done"
     FAILED = "failed"

@@ -49,7 +49,10 @@ class KernelTime:
 
 @dataclass(frozen=True)
 class BenchResult:
-    """`tuned` is None if no task is tuned, and `onnxruntime` unless the device is this machine."""
+    """A model's latencies on one device.
+
+    `tuned` is None if no task is tuned, and `onnxruntime` unless the device is this machine.
+    """
 
     model: str
     key: str

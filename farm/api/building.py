@@ -20,10 +20,11 @@ from farm.store.database import open_store
 
 @dataclass(frozen=True)
 class BuildResult:
-    """`checked`: a device of this farm ran this very library, and it was right.
+    """A library that was built, and how much of it is tuned.
 
-    Of the tasks, `tuned_tasks` have a stored config, which may be their default; `searched_tasks`
-    have had a second config tried; and `non_default_tasks` use another config than their default.
+    `checked`: a device of this farm ran this very library, and it was right. Of the tasks,
+    `tuned_tasks` have a stored config, which may be their default; `searched_tasks` have had a
+    second config tried; and `non_default_tasks` use another config than their default.
     """
 
     model: str

@@ -24,7 +24,10 @@ _USUAL_PHONE = Target("aarch64-unknown-linux-android")
 
 @dataclass(frozen=True)
 class Finding:
-    """When not `ok`, `detail` gives the cause and how to mend it."""
+    """The result of one of the doctor's checks.
+
+    When not `ok`, `detail` gives the cause and how to mend it.
+    """
 
     subject: str
     ok: bool

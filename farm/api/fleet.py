@@ -17,7 +17,7 @@ _POLL_SECONDS = 0.25
 
 @dataclass(frozen=True)
 class FleetStatus:
-    """`tracker` is None when no coordinator runs."""
+    """The state of the coordinator and its devices. `tracker` is None when no coordinator runs."""
 
     tracker: Address | None
     dashboard: Address | None

@@ -17,6 +17,8 @@ R = TypeVar("R")
 
 
 class ModelOptions(TypedDict, total=False):
+    """How to read a model. Within an API function every key is present."""
+
     shapes: Mapping[str, tuple[int, ...]] | None
     inputs: Mapping[str, "Array"] | None
     random_weights: bool

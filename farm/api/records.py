@@ -18,7 +18,10 @@ from farm.store.importing import FileResult
 
 @dataclass(frozen=True)
 class ExportResult:
-    """`damaged` counts the records that couldn't be read, and were left out."""
+    """An export that was written.
+
+    `damaged` counts the records that couldn't be read, and were left out.
+    """
 
     file: str
     records: int

@@ -24,9 +24,10 @@ _LEASE_SECONDS = 24 * 3600
 
 @dataclass(frozen=True)
 class RunResult:
-    """`outputs` is by name, and is empty for a folder of images.
+    """What a model gave on a device.
 
-    `max_error` is the difference from ONNX Runtime's answer on the given or sample inputs.
+    `outputs` is by name, and is empty for a folder of images. `max_error` is the difference from
+    ONNX Runtime's answer on the given or sample inputs.
     """
 
     model: str

@@ -16,10 +16,11 @@ from farm.store.database import read_store
 
 @dataclass(frozen=True)
 class TaskInfo:
-    """`weight` is how often the model calls the task. `flops` and `best_ms` are for one call.
+    """One task of a model, and what is known of it.
 
-    `config` is the one that `build` would use, and None where that is the untimed default.
-    `current` says that `best_ms` is known to be of the code that farm generates now.
+    `weight` is how often the model calls the task. `flops` and `best_ms` are for one call. `config`
+    is the one that `build` would use, and None where that is the untimed default. `current` says
+    that `best_ms` is known to be of the code that farm generates now.
     """
 
     id: str
@@ -35,6 +36,8 @@ class TaskInfo:
 
 @dataclass(frozen=True)
 class TaskList:
+    """A model's tasks for one device class and thread count."""
+
     model: str
     key: str
     device_class: str

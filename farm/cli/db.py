@@ -14,6 +14,8 @@ app = typer.Typer(help="Move and merge records.", no_args_is_help=True, rich_mar
 
 
 class Format(StrEnum):
+    """The kinds of file that an export can be."""
+
     FARM = "farm"
     AUTOTVM = "autotvm"
 

@@ -48,7 +48,10 @@ def print_status(status: FleetStatus) -> None:
 
 
 class ChangeLog:
-    """Prints each warning once, and a line whenever a device's state or reason changes."""
+    """The devices' states as plain lines.
+
+    Prints each warning once, and a line whenever a device's state or reason changes.
+    """
 
     def __init__(self) -> None:
         self._console = Console(stderr=True, soft_wrap=True)

@@ -51,6 +51,8 @@ class PlainLines:
 
 
 class LiveTable:
+    """The runs' progress as a table on a terminal."""
+
     def __init__(self, live: Live) -> None:
         self._live = live
         self._said: set[str] = set()

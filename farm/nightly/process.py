@@ -27,6 +27,8 @@ _PARTING_SECONDS = 10
 
 @dataclass(frozen=True)
 class JobSpec:
+    """What a job's process is told to do."""
+
     job: Job
     seconds: float | None
     config: Path | None

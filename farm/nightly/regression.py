@@ -51,7 +51,10 @@ class Reading:
 
 @dataclass(frozen=True)
 class Expectation:
-    """`nights` are those that the baseline rests on. A slowdown past `margin` is beyond noise."""
+    """The latency that earlier nights lead one to expect.
+
+    `nights` are those that the baseline rests on. A slowdown past `margin` is beyond noise.
+    """
 
     baseline_ms: float
     margin: float

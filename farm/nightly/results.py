@@ -50,6 +50,8 @@ class JobResult:
 
 @dataclass(frozen=True)
 class NightResult:
+    """The results of all of a night's jobs."""
+
     started: str
     results: tuple[JobResult, ...]
     warnings: tuple[str, ...] = ()

@@ -12,7 +12,10 @@ TIMEOUT_SECONDS = 15.0
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """urllib would follow with a GET, and lose the summary without a word."""
+    """A handler that refuses redirects.
+
+    urllib would follow with a GET, and lose the summary without a word.
+    """
 
     def redirect_request(self, *arguments: object, **keywords: object) -> None:
         return None

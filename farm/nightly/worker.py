@@ -25,6 +25,8 @@ PRIORITY = 0
 
 
 class Work:
+    """One job, as its own process carries it out."""
+
     def __init__(self, spec: JobSpec) -> None:
         self._spec, self._job = spec, spec.job
         self._phases: dict[str | None, str] = {}

@@ -40,7 +40,10 @@ def tuning_curve(store: Store, series: Series) -> dict[str, Any]:
 
 
 class TuningClock:
-    """Turns a time of day into the seconds that had been spent in runs by then."""
+    """A clock that runs only during runs.
+
+    Turns a time of day into the seconds that had been spent in runs by then.
+    """
 
     def __init__(self, spans: Sequence[Point]) -> None:
         self._spans = spans

@@ -6,7 +6,10 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Regression:
-    """Both figures are fastest samples. `changes` is what else differed from the night before."""
+    """A night on which a model got slower.
+
+    Both figures are fastest samples. `changes` is what else differed from the night before.
+    """
 
     latency_ms: float
     baseline_ms: float
@@ -15,7 +18,10 @@ class Regression:
 
 @dataclass(frozen=True)
 class TaskResult:
-    """`latency_ms` is one call's; `share` of the model's kernel time counts all `count` calls."""
+    """One task's part in a result.
+
+    `latency_ms` is one call's; `share` of the model's kernel time counts all `count` calls.
+    """
 
     task: str
     label: str
@@ -82,7 +88,10 @@ class Result:
 
 @dataclass(frozen=True)
 class DeviceResult:
-    """Temperatures are in degrees Celsius: the highest of the latest run, and of all runs."""
+    """One device's part in a result.
+
+    Temperatures are in degrees Celsius: the highest of the latest run, and of all runs.
+    """
 
     name: str
     device_class: str
@@ -95,6 +104,8 @@ class DeviceResult:
 
 @dataclass(frozen=True)
 class AutoTvmResult:
+    """The best imported AutoTVM record of one target and workload."""
+
     target: str
     workload: list[Any]
     latency_ms: float
@@ -103,6 +114,8 @@ class AutoTvmResult:
 
 @dataclass(frozen=True)
 class Report:
+    """What `farm report` shows."""
+
     results: tuple[Result, ...]
     devices: tuple[DeviceResult, ...]
     autotvm: tuple[AutoTvmResult, ...]

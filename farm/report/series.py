@@ -15,7 +15,7 @@ from farm.store.history import RunRow, TallyRow, TimingRow
 
 @dataclass(frozen=True)
 class Filter:
-    """Dates are local, and both ends count."""
+    """Which records a report covers. Dates are local, and both ends count."""
 
     model: str | None = None
     key: str | None = None
@@ -32,7 +32,10 @@ class Filter:
 
 @dataclass
 class Series:
-    """Runs and timings, oldest first. The rest describes the one that the report leads with."""
+    """The history behind one result.
+
+    Runs and timings, oldest first. The rest describes the one that the report leads with.
+    """
 
     model: ModelIdentity
     model_number: int

@@ -14,7 +14,7 @@ NEAR_PEAK = 0.92
 
 
 @dataclass(frozen=True)
-class Standing:
+class SearchState:
     """Where the search of one task stands.
 
     `peak_share` is the share of the device's peak that its best config reaches, or 0 where the
@@ -31,11 +31,11 @@ class Standing:
     promise: float = 0.0
 
 
-def worth_searching(task: Standing) -> bool:
+def worth_searching(task: SearchState) -> bool:
     return not task.timed or task.share >= (MIN_SAMPLED_SHARE if task.sampled else MIN_SHARE)
 
 
-def trials_wanted(task: Standing, most_patience: int = MAX_PATIENCE) -> int:
+def trials_wanted(task: SearchState, most_patience: int = MAX_PATIENCE) -> int:
     """How many more trials the task gets if none of them makes progress."""
     if not worth_searching(task) or task.peak_share >= NEAR_PEAK:
         return 0
@@ -43,7 +43,7 @@ def trials_wanted(task: Standing, most_patience: int = MAX_PATIENCE) -> int:
     return max(min(patience, most_patience) - task.stale, task.untried_templates, 0)
 
 
-def expected_saving(task: Standing) -> float:
+def expected_saving(task: SearchState) -> float:
     """The share of the whole model's time that one more trial may save."""
     headroom = max(1.0 - task.peak_share, 0.01)
     # Gains that the cost model doesn't see coming get rarer with each fruitless trial.

@@ -10,7 +10,7 @@ from farm.ir.config import Config
 from farm.ir.task import Task
 from farm.loops.machine import Machine
 from farm.search import transfer
-from farm.search.cost_model import CostModel, Lesson, stack
+from farm.search.cost_model import CostModel, TaskTimings, stack
 from farm.search.ledger import Ledger
 from farm.search.spaces import Grid, Indices, Spaces
 from farm.search.surface import Points, expected_gains
@@ -27,7 +27,10 @@ DESCENT_NEIGHBOURS = 12
 
 
 class Chooser:
-    """Offers each config once: neighbours' winners first, then the most promising."""
+    """The order in which one task's configs are tried.
+
+    Offers each config once: neighbours' winners first, then the most promising.
+    """
 
     def __init__(
         self,
@@ -113,10 +116,10 @@ class Chooser:
             self._heard.append(index)
         self._log_seconds[index] = math.log(self._ledger.seconds.get(config, math.inf))
 
-    def lesson(self) -> Lesson:
+    def timings(self) -> TaskTimings:
         timed = np.flatnonzero(np.isfinite(self._log_seconds))
         self._open(timed)
-        return Lesson(self._rows[self._row[timed]], self._log_seconds[timed])
+        return TaskTimings(self._rows[self._row[timed]], self._log_seconds[timed])
 
     def _mark_tried(self, index: int) -> None:
         self.left -= int(self._untried[index])

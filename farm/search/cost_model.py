@@ -28,7 +28,7 @@ PARAMETERS = {
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TaskTimings:
     """Timings of one task in one scope: rows from `CostModel.encode`, and their log seconds."""
 
     rows: Floats
@@ -37,10 +37,11 @@ class Lesson:
 
 
 class CostModel:
-    """Predicts a config's log seconds up to a constant for each task and scope.
+    """A learnt correction of the analytic estimate.
 
-    Only differences within a lesson are learnt, so devices of any speed can teach each other.
-    Until it is first fitted, it gives the estimate.
+    Predicts a config's log seconds up to a constant for each task and scope. Only differences
+    within a task are learnt, so devices of any speed can teach each other. Until it is first
+    fitted, it gives the estimate.
     """
 
     def __init__(self, seed: int) -> None:
@@ -72,25 +73,25 @@ class CostModel:
             row[where] = list(values.values())
         return rows
 
-    def fit(self, lessons: Sequence[Lesson]) -> None:
-        lessons = self.thinned([lesson for lesson in lessons if len(lesson.rows) > 1])
-        if not lessons:
+    def fit(self, tasks: Sequence[TaskTimings]) -> None:
+        tasks = self.thinned([task for task in tasks if len(task.rows) > 1])
+        if not tasks:
             return
         import xgboost  # A second's work, which a run with nothing to search is spared.
 
-        rows = stack([lesson.rows for lesson in lessons])
-        residuals = np.concatenate([lesson.log_seconds for lesson in lessons]) - rows[:, 0]
-        sizes = np.array([len(lesson.rows) for lesson in lessons])
-        group = np.repeat(np.arange(len(lessons)), sizes)
-        weights = np.array([lesson.weight for lesson in lessons])[group]
+        rows = stack([task.rows for task in tasks])
+        residuals = np.concatenate([task.log_seconds for task in tasks]) - rows[:, 0]
+        sizes = np.array([len(task.rows) for task in tasks])
+        group = np.repeat(np.arange(len(tasks)), sizes)
+        weights = np.array([task.weight for task in tasks])[group]
 
-        def within_lessons(values: Floats) -> Floats:
+        def within_tasks(values: Floats) -> Floats:
             centred: Floats = values - (np.bincount(group, values) / sizes)[group]
             return centred
 
         def objective(predicted: Floats, _: object) -> tuple[Floats, Floats]:
-            errors = np.clip(within_lessons(predicted - residuals), -MAX_ERROR, MAX_ERROR)
-            return within_lessons(errors) * weights, weights
+            errors = np.clip(within_tasks(predicted - residuals), -MAX_ERROR, MAX_ERROR)
+            return within_tasks(errors) * weights, weights
 
         data = xgboost.DMatrix(rows, nthread=1)
         self._booster = xgboost.train(PARAMETERS, data, ROUNDS, obj=objective)
@@ -103,16 +104,16 @@ class CostModel:
             predicted += self._booster.inplace_predict(_with_width(rows, self._fitted_width))
         return predicted
 
-    def thinned(self, lessons: list[Lesson]) -> list[Lesson]:
-        """At most MAX_ROWS rows. Long lessons give way first, and keep their fastest configs."""
-        lessons = sorted(lessons[: MAX_ROWS // 4], key=lambda lesson: len(lesson.rows))
+    def thinned(self, tasks: list[TaskTimings]) -> list[TaskTimings]:
+        """At most MAX_ROWS rows. Tasks with many give way first, and keep their fastest."""
+        tasks = sorted(tasks[: MAX_ROWS // 4], key=lambda task: len(task.rows))
         thinned, room = [], MAX_ROWS
-        for position, lesson in enumerate(lessons):
-            size = min(len(lesson.rows), room // (len(lessons) - position))
-            order = np.argsort(lesson.log_seconds)
+        for position, task in enumerate(tasks):
+            size = min(len(task.rows), room // (len(tasks) - position))
+            order = np.argsort(task.log_seconds)
             self._random.shuffle(order[size // 2 :])
             kept = order[:size]
-            thinned.append(Lesson(lesson.rows[kept], lesson.log_seconds[kept], lesson.weight))
+            thinned.append(TaskTimings(task.rows[kept], task.log_seconds[kept], task.weight))
             room -= size
         return thinned
 

@@ -10,8 +10,8 @@ from farm.ir.task import Task
 from farm.loops.machine import Machine
 from farm.records import Trial
 from farm.search import budget, transfer
-from farm.search.budget import Standing
-from farm.search.cost_model import CostModel, Lesson
+from farm.search.budget import SearchState
+from farm.search.cost_model import CostModel, TaskTimings
 from farm.search.spaces import Spaces
 from farm.search.task_search import Proposal, TaskSearch
 
@@ -66,15 +66,15 @@ class Planner:
         searches.sort(key=lambda search: -search.estimated_cycles)
         self._searches = {search.task.id: search for search in searches}
 
-        self._lessons: list[Lesson] | None = None
+        self._training_data: list[TaskTimings] | None = None
         self._observed, self._refit_at = len(history), 0
         self._just_started: TaskSearch | None = None
         # A task that another model's run gave up on isn't reopened for weighing more in this one.
         self._tuned_before = {
             search
-            for search, standing in self._standings()
-            if budget.worth_searching(standing)
-            and not budget.trials_wanted(standing, budget.MIN_PATIENCE)
+            for search, state in self._states()
+            if budget.worth_searching(state)
+            and not budget.trials_wanted(state, budget.MIN_PATIENCE)
         }
 
     @property
@@ -82,7 +82,7 @@ class Planner:
         """Gains have dried up. `propose` goes on all the same, for a run with budget to spend."""
         if any(search.awaits_default for search in self._searches.values()):
             return False
-        return not any(self._wanted(search, standing) for search, standing in self._standings())
+        return not any(self._wanted(search, state) for search, state in self._states())
 
     def propose(self) -> Proposal | None:
         """None when every config that is worth a trial has been tried or is out."""
@@ -126,26 +126,26 @@ class Planner:
         return search
 
     def _most_promising(self) -> TaskSearch | None:
-        standings = list(self._standings())
-        choices = [(s, now) for s, now in standings if self._wanted(s, now) > now.pending]
+        states = list(self._states())
+        choices = [(s, now) for s, now in states if self._wanted(s, now) > now.pending]
         if not choices:
             # Devices would stand idle. Only a run that outlasts the search reopens old tasks.
             spared = set() if self.finished else self._tuned_before
             choices = [
-                (search, standing)
-                for search, standing in standings
-                if search not in spared and (budget.worth_searching(standing) or not search.sampled)
+                (search, state)
+                for search, state in states
+                if search not in spared and (budget.worth_searching(state) or not search.sampled)
             ]
         if not choices:
             return None
         return max(choices, key=lambda choice: budget.expected_saving(choice[1]))[0]
 
-    def _wanted(self, search: TaskSearch, standing: Standing) -> int:
+    def _wanted(self, search: TaskSearch, state: SearchState) -> int:
         if search in self._tuned_before:
-            return budget.trials_wanted(standing, budget.MIN_PATIENCE)
-        return budget.trials_wanted(standing)
+            return budget.trials_wanted(state, budget.MIN_PATIENCE)
+        return budget.trials_wanted(state)
 
-    def _standings(self) -> Iterator[tuple[TaskSearch, Standing]]:
+    def _states(self) -> Iterator[tuple[TaskSearch, SearchState]]:
         """Of the tasks with something to offer. One with no timing yet has an even share."""
         searches = self._searches.values()
         weights = [search.count * search.ledger.record for search in searches]
@@ -154,20 +154,20 @@ class Planner:
         for search, weight in zip(searches, weights, strict=True):
             if search.can_offer:
                 share = (weight if weight < math.inf else usual) / (usual * len(searches))
-                yield search, search.standing(share, self._peak_flops)
+                yield search, search.state(share, self._peak_flops)
 
     def _refit(self) -> None:
         if self._observed < self._refit_at:
             return
-        if self._lessons is None:
-            self._lessons = transfer.lessons(
+        if self._training_data is None:
+            self._training_data = transfer.training_data(
                 self._precedents, self._machine, self._spaces, self._model
             )
         own = [
-            s.chooser.lesson()
+            s.chooser.timings()
             for s in self._searches.values()
             if s.ledger.steps > 1 and not s.sampled
         ]
-        self._model.fit(own + self._lessons)
+        self._model.fit(own + self._training_data)
         least, most = REFIT_TRIALS
         self._refit_at = self._observed + min(max(int(self._observed * REFIT_GROWTH), least), most)

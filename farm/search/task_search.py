@@ -11,7 +11,7 @@ from farm.ir.task import Task
 from farm.loops.machine import Machine
 from farm.operators.imported import Imported
 from farm.records import Outcome, Trial
-from farm.search.budget import Standing
+from farm.search.budget import SearchState
 from farm.search.chooser import Chooser
 from farm.search.cost_model import CostModel
 from farm.search.ledger import Ledger
@@ -32,6 +32,8 @@ class Proposal:
 
 
 class TaskSearch:
+    """The search of one task: what it has proposed, and what came of that."""
+
     def __init__(
         self,
         task: Task,
@@ -78,15 +80,15 @@ class TaskSearch:
             return not self.awaits_default and self.ledger.steps + len(self.pending) < MAX_SAMPLES
         return not self.needs_default and self.chooser.left > 0
 
-    def standing(self, share: float, peak_flops: float | None) -> Standing:
+    def state(self, share: float, peak_flops: float | None) -> SearchState:
         ledger, pending = self.ledger, len(self.pending)
         timed = ledger.fastest is not None
         if self.sampled:
-            return Standing(share, ledger.stale, pending, timed, sampled=True)
+            return SearchState(share, ledger.stale, pending, timed, sampled=True)
         # A second template is another algorithm, such as Winograd's, which can beat the peak
         # when its speed is counted in the direct form's flops.
         capped = peak_flops if len(self.chooser.templates) == 1 else None
-        return Standing(
+        return SearchState(
             share,
             ledger.stale,
             pending,

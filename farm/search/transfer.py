@@ -11,13 +11,13 @@ from farm.ir.config import Config
 from farm.ir.task import Attribute, Task
 from farm.loops.machine import Machine
 from farm.records import Scope, Trial
-from farm.search.cost_model import CostModel, Lesson
+from farm.search.cost_model import CostModel, TaskTimings
 from farm.search.ledger import Ledger
 from farm.search.spaces import Spaces
 
 NEIGHBOURS = 3
-LESSON_ROWS = 1024
-ROWS_PER_LESSON = 32
+PRECEDENT_ROWS = 1024
+ROWS_PER_TASK = 32
 OTHER_MACHINE_WEIGHT = 0.3
 
 # Distances, in units of the logarithm of one extent.
@@ -79,16 +79,16 @@ def distance(first: Task, second: Task) -> float:
     )
 
 
-def lessons(
+def training_data(
     known: Sequence[Precedent], machine: Machine, spaces: Spaces, model: CostModel
-) -> list[Lesson]:
-    """Training data from the first precedents, as many as LESSON_ROWS allows."""
-    found, room = [], LESSON_ROWS
+) -> list[TaskTimings]:
+    """Training data from the first precedents, as many as PRECEDENT_ROWS allows."""
+    found, room = [], PRECEDENT_ROWS
     for precedent in known:
         if room <= 0:
             break
         task, theirs = precedent.task, precedent.machine
-        stride = math.ceil(len(precedent.timings) / ROWS_PER_LESSON)
+        stride = math.ceil(len(precedent.timings) / ROWS_PER_TASK)
         try:
             timings = {c: s for c, s in precedent.timings[::stride] if spaces.fits(task, c, theirs)}
             features = [spaces.features(task, config, theirs) for config in timings]
@@ -96,7 +96,7 @@ def lessons(
         except (LookupError, ValueError, TypeError, ArithmeticError):
             continue  # A task that another release or farm described must not end this run.
         weight = 1.0 if theirs == machine else OTHER_MACHINE_WEIGHT
-        found.append(Lesson(rows, np.log(list(timings.values())), weight))
+        found.append(TaskTimings(rows, np.log(list(timings.values())), weight))
         room -= len(timings)
     return found
 

@@ -18,7 +18,10 @@ _EXPECTED = {"tuple_type": "a list", "model_type": "fields, like name: value"}
 
 
 class _TextLoader(yaml.SafeLoader):
-    """Leaves scalars as text for the schema: YAML would read serial 0123 as 83, and no as False."""
+    """A YAML loader that guesses no types.
+
+    Leaves scalars as text for the schema: YAML would read serial 0123 as 83, and no as False.
+    """
 
     yaml_implicit_resolvers = {  # noqa: RUF012
         first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]

@@ -96,6 +96,8 @@ class _Section(BaseModel):
 
 
 class TargetSettings(_Section):
+    """What to compile for, as the settings give it."""
+
     mtriple: LlvmName | None = None
     mcpu: LlvmName | None = None
     mattr: Annotated[tuple[Feature, ...], _from_text(lambda text: text.split(","))] = ()
@@ -122,6 +124,8 @@ _ONLY_VIA = {
 
 
 class DeviceSettings(_Section):
+    """One entry of `devices`."""
+
     name: Name
     key: Key
     via: Annotated[Literal["local", "ssh", "adb", "external"], _from_text(str.lower)]
@@ -159,7 +163,10 @@ class DeviceSettings(_Section):
 
 
 class NightlyJob(_Section):
-    """`time` is in seconds. After reading, `keys` includes `key`; none means the only key."""
+    """One entry of `nightly`.
+
+    `time` is in seconds. After reading, `keys` includes `key`; none means the only key.
+    """
 
     model: Annotated[str, Field(min_length=1)]
     key: Key | None = None
@@ -192,6 +199,8 @@ class NightlyJob(_Section):
 
 
 class Settings(_Section):
+    """The whole of devices.yaml."""
+
     tracker: SocketAddress = Address("127.0.0.1", 9190)
     dashboard: SocketAddress | None = Address("127.0.0.1", 9180)
     devices: Annotated[tuple[DeviceSettings, ...], Field(min_length=1)] = (

@@ -12,7 +12,7 @@ _AMOUNT = r"(\d{1,9}(?:\.\d+)?)"
 
 
 class Address(NamedTuple):
-    """Port 0 asks for a free one."""
+    """A host and a port. Port 0 asks for a free one."""
 
     host: str
     port: int

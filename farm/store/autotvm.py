@@ -26,7 +26,10 @@ _LARGEST_NUMBER = 1e15
 
 @dataclass(frozen=True)
 class Record:
-    """`workload` is the name, then the arguments. `seconds` is None for a failure."""
+    """A line of an AutoTVM log.
+
+    `workload` is the name, then the arguments. `seconds` is None for a failure.
+    """
 
     target: str
     workload: list[Any]

@@ -17,13 +17,14 @@ _CACHE_KIB = 32_000
 
 
 class DamagedPage(FarmError):
-    """SQLite can't read a part of the file."""
+    """A part of the file that SQLite can't read."""
 
 
 class Connection:
-    """`met_damage` says that some text wasn't UTF-8, or that a reader passed over a record.
+    """An open database file, with its transactions and errors.
 
-    With `copy`, that file is opened in the place of `path`, which messages still name.
+    `met_damage` says that some text wasn't UTF-8, or that a reader passed over a record. With
+    `copy`, that file is opened in the place of `path`, which messages still name.
     """
 
     def __init__(self, path: Path, copy: Path | None = None) -> None:

@@ -57,7 +57,10 @@ def read_store() -> Iterator["Store"]:
 
 
 class Store:
-    """Every write is committed before it returns. Reads pass over damaged records."""
+    """The database, as records.
+
+    Every write is committed before it returns. Reads pass over damaged records.
+    """
 
     def __init__(self, db: Connection) -> None:
         self.db = db

@@ -11,6 +11,8 @@ from farm.store.killed_runs import is_alive
 
 
 class RunRow(NamedTuple):
+    """A run, with its model and scope by number."""
+
     id: str
     model: int
     scope: int
@@ -41,6 +43,8 @@ class TimingRow(NamedTuple):
 
 
 class TallyRow(NamedTuple):
+    """The count of a run's trials with one outcome on one device."""
+
     run: str
     scope: int
     device: str

@@ -35,8 +35,9 @@ Put = Callable[[Connection], bool]
 
 @dataclass
 class FileResult:
-    """`records` counts the sound lines by kind, and `added` those that were new to the store.
+    """What reading one file found.
 
+    `records` counts the sound lines by kind, and `added` those that were new to the store.
     `problems` describes the first of the `damaged` lines. `refusal` says why reading stopped.
     """
 

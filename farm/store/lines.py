@@ -45,6 +45,8 @@ class _Fields(BaseModel):
 
 
 class ConfigFields(_Fields):
+    """A config as an export spells it."""
+
     template: Id
     version: Count
     knobs: dict[str, StrictInt] | None = None
@@ -90,6 +92,8 @@ ATarget = Annotated[_Target, AfterValidator(lambda fields: Target(**vars(fields)
 
 
 class Line(_Fields):
+    """One record of an export. Each subclass validates and stores one `type`."""
+
     def put(self, db: Connection) -> bool:
         """Merges the record into the store, and tells whether that changed anything."""
         raise NotImplementedError

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from benchmarks import recordings, replay
-from farm.search.cost_model import CostModel, Lesson
+from farm.search.cost_model import CostModel, TaskTimings
 
 
 @pytest.fixture(scope="module")
@@ -28,15 +28,15 @@ def test_the_planner_beats_random_search(recording):
 
 
 def test_the_cost_model_picks_better_than_chance_for_a_task_it_never_saw(recording):
-    model, lessons = CostModel(0), []
+    model, tasks = CostModel(0), []
     for recorded in recording.blind(0).tasks:
         configs = list(recorded.timings)
         rows = model.encode(configs, [recorded.features[c] for c in configs], recorded.flops)
-        lessons.append(Lesson(rows, np.log([recorded.seconds(config) for config in configs])))
+        tasks.append(TaskTimings(rows, np.log([recorded.seconds(config) for config in configs])))
 
     picked, chance = [], []
-    for unseen in lessons:
-        model.fit([lesson for lesson in lessons if lesson is not unseen])
+    for unseen in tasks:
+        model.fit([timings for timings in tasks if timings is not unseen])
         loss = unseen.log_seconds - unseen.log_seconds.min()
         picked.append(loss[np.argsort(model.predict(unseen.rows))[:5]].mean())
         chance.append(loss.mean())

@@ -20,7 +20,10 @@ _IMAGE_SIZES = {"images": 1, "height": 224, "width": 224}
 
 @dataclass(frozen=True)
 class BuiltIn:
-    """`pretrained` is the address of weights for `write`, or of a whole ONNX model."""
+    """A model that farm knows by name.
+
+    `pretrained` is the address of weights for `write`, or of a whole ONNX model.
+    """
 
     write: Callable[[GraphWriter], onnx.ModelProto]
     pretrained: str | None = None
