@@ -15,32 +15,34 @@ from farm.ir.source import ImportedFunction
 from farm.ir.strides import Array
 from farm.ir.task import Task
 from farm.loops.machine import Machine
-from farm.operators.evaluation import evaluate, seeded_buffers
+from farm.operators.evaluation import evaluate_with_ties, seeded_buffers
+from farm.operators.product import Product
 
 if TYPE_CHECKING:
     from farm.models.samples import Sample
 
 ENTRY = "kernel"  # a candidate's function
+_HALF_LIMIT = 4e-3  # of the range, for sums whose runs may be taken in float16
 
 
 @dataclass(frozen=True)
 class Case:
     """For each argument, what to write at its start, and what it must hold after one call.
 
-    An imported node's `sample` lets a doubtful answer be compared with the exact one.
+    An imported node's `sample` lets a doubtful answer be compared with the exact one. For others,
+    `outputs` says how far from each value an answer may be.
     """
 
     contents: tuple[Array | None, ...]
     expected: tuple[Array | None, ...]
     sample: "Sample | None" = None
+    outputs: Sequence[accuracy.Expected] = ()
 
     def check(self, outputs: Sequence[Array]) -> accuracy.Agreement:
-        limit = accuracy.KERNEL_LIMIT
         if self.sample:
             shaped = [a.reshape(e.shape) for a, e in zip(outputs, self.sample.outputs, strict=True)]
-            return accuracy.check_sample(self.sample, shaped, limit)
-        expected = [accuracy.Expected.near(a, limit) for a in self.expected if a is not None]
-        return accuracy.check_outputs(outputs, expected)
+            return accuracy.check_sample(self.sample, shaped, accuracy.KERNEL_LIMIT)
+        return accuracy.check_outputs(outputs, self.outputs)
 
 
 def make_case(kernel: Kernel, packed: Mapping[int, Array]) -> Case:
@@ -51,7 +53,18 @@ def make_case(kernel: Kernel, packed: Mapping[int, Array]) -> Case:
     inputs = [packed.get(number, array) for number, array in enumerate(inputs)]
     cursor = [np.zeros(1, np.int64)] if packed else []
     contents = (*inputs, *[None] * len(outputs), *cursor)
-    return Case(contents, (*[None] * len(inputs), *outputs, *[None] * len(cursor)))
+    expected = (*[None] * len(inputs), *(each.values for each in outputs), *[None] * len(cursor))
+    return Case(contents, expected, outputs=outputs)
+
+
+def expected_outputs(task: Task, buffers: Sequence[Array]) -> list[accuracy.Expected]:
+    """Where a tail rounds, a value next to a tie may go either way. Other integers are exact."""
+    in_half = isinstance(task.operator, Product) and task.inputs[0].dtype == "float16"
+    limit = _HALF_LIMIT if in_half else accuracy.KERNEL_LIMIT
+    return [
+        accuracy.Expected(values, accuracy.Expected.near(values, limit).slack + ties)
+        for values, ties in evaluate_with_ties(task, buffers, limit)
+    ]
 
 
 def packed_inputs(task: Task, config: Config, machine: Machine) -> dict[int, Array]:
@@ -65,8 +78,8 @@ _inputs = lru_cache(maxsize=2)(seeded_buffers)
 
 
 @lru_cache(maxsize=2)
-def _template_case(task: Task) -> tuple[list[Array], list[Array]]:
-    return _inputs(task), evaluate(task, _inputs(task))
+def _template_case(task: Task) -> tuple[list[Array], list[accuracy.Expected]]:
+    return _inputs(task), expected_outputs(task, _inputs(task))
 
 
 def _imported_case(task: Task, source: ImportedFunction) -> Case:

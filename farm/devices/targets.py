@@ -26,6 +26,7 @@ _X86_V2 = {"ssse3": "ssse3", "sse4.1": "sse4_1", "sse4.2": "sse4_2", "popcnt": "
 _X86_V3 = {name: name for name in ("avx", "avx2", "fma", "f16c", "bmi2", "movbe")}
 _X86_V3 |= {"bmi": "bmi1", "lzcnt": "abm"}
 _X86_V4 = {f"avx512{name}": f"avx512{name}" for name in ("f", "bw", "cd", "dq", "vl")}
+_X86_VNNI = {"avxvnni": "avx_vnni", "avx512vnni": "avx512_vnni"}
 
 
 def architecture_of(facts: Facts, cores: Sequence[Core]) -> str:
@@ -93,4 +94,4 @@ def _x86(triple: str, flags: Set[str]) -> Target:
             break
         mcpu = f"x86-64-v{level}"
     mcpu = "pentium4" if triple.startswith("i686") else mcpu
-    return Target(triple, mcpu, _stated(_X86_V2 | _X86_V3 | _X86_V4, flags))
+    return Target(triple, mcpu, _stated(_X86_V2 | _X86_V3 | _X86_V4 | _X86_VNNI, flags))

@@ -1,5 +1,6 @@
 """Walks a model's nodes, giving each to its rule or else to TVM's importer."""
 
+import contextlib
 import hashlib
 import math
 from collections.abc import Sequence
@@ -11,18 +12,22 @@ import onnx
 
 from farm import faults
 from farm.errors import InputError
-from farm.ir.graph import Graph, GraphBuilder, Value
+from farm.ir.graph import Graph, GraphBuilder, Node, Value
 from farm.ir.strides import Array
 from farm.ir.task import Shape
 from farm.models import jumps
 from farm.models.model import Model, TensorSpec
 from farm.models.samples import node_sample
 from farm.operators import RULES
+from farm.operators.arithmetic import Pointwise, convert
 from farm.operators.imported import Imported, ImportedNode
 from farm.operators.onnx_node import NotNative, OnnxNode
+from farm.operators.steps import STEPS
+from farm.operators.views import View
 
 MOST_ELEMENTS = 2**30  # kernels index with 32 bits
 _MOST_LISTED_NODES = 5
+_KEEPING_CODES = ("DequantizeLinear", "Transpose", "Reshape")
 _SHAPELESS = "the shape of its result depends on the data"
 # These treat every element alike, so they can run on a value in whatever order it has in memory.
 _ORDER_BLIND = {
@@ -89,7 +94,7 @@ class Importer:
         if not any(math.prod(spec.shape) for spec in specs):
             return list(map(self._empty, specs))
         if given and all(value is None or value in self._builder.constants for value in given):
-            return self._folded(node, given, specs)
+            return self._constants(node, given, specs)
         try:
             return self._native(node, given, specs)
         except NotNative:
@@ -97,6 +102,28 @@ class Importer:
 
     def _empty(self, spec: TensorSpec) -> Value:
         return self._builder.constant(np.zeros(spec.shape, spec.dtype))
+
+    def _constants(
+        self, node: onnx.NodeProto, given: Sequence[Value | None], specs: Sequence[TensorSpec]
+    ) -> Sequence[Value]:
+        """Quantised weights, and views of them, also keep the nodes that lead from their codes."""
+        first = len(self._builder.nodes)
+        if node.op_type in _KEEPING_CODES:
+            with contextlib.suppress(NotNative):
+                results = self._native(node, given, specs)
+                for each in self._builder.nodes[first:]:
+                    self._builder.constants[each.outputs[0]] = self._meaning(each)
+                return results
+        return self._folded(node, given, specs)
+
+    def _meaning(self, node: Node) -> Array:
+        arrays = (self._builder.constants[value] for value in node.inputs)
+        if isinstance(node.operator, View):
+            return node.operator.meaning(*arrays)
+        assert isinstance(node.operator, Pointwise)
+        floats = (array.astype(np.float32) for array in arrays)
+        arguments = [next(floats) if n is None else n for n in node.operator.numbers]
+        return np.asarray(STEPS[node.operator.step].meaning(*arguments), node.operator.dtype)
 
     def _folded(
         self, node: onnx.NodeProto, given: Sequence[Value | None], specs: Sequence[TensorSpec]
@@ -113,11 +140,14 @@ class Importer:
         if node.domain or node.op_type not in RULES or not all(map(math.prod, shapes)):
             raise NotNative
         attributes = {attribute.name: _plain(attribute) for attribute in node.attribute}
-        lowered = RULES[node.op_type](OnnxNode(self._builder, given, shapes, attributes))
+        rule = RULES[node.op_type]
+        lowered = rule(OnnxNode(self._builder, given, shapes, specs[0].dtype, attributes))
         results = [lowered] if isinstance(lowered, Value) else lowered
         if [result.shape for result in results] != shapes:
             raise NotNative
-        return results
+        # Float16 is computed in float32, and rounded where it is stored.
+        pairs = zip(results, specs, strict=True)
+        return [convert(self._builder, result, spec.dtype) for result, spec in pairs]
 
     def _imported(
         self, node: onnx.NodeProto, given: Sequence[Value | None], specs: Sequence[TensorSpec]

@@ -28,7 +28,10 @@ class Node:
 
 @dataclass(frozen=True)
 class Graph:
-    """Each of `nodes` comes after those that it reads."""
+    """Each of `nodes` comes after those that it reads.
+
+    A node's result may be among the `constants` too. Then the node only tells how it was quantised.
+    """
 
     nodes: tuple[Node, ...]
     constants: Mapping[Value, Array]
@@ -39,11 +42,20 @@ class Graph:
 class GraphBuilder:
     """A graph in the making. New nodes get the current `origin`."""
 
-    def __init__(self) -> None:
+    def __init__(self, first_id: int = 0) -> None:
         self.nodes: list[Node] = []
         self.constants: dict[Value, Array] = {}
         self.origin = ""
-        self._ids = itertools.count()
+        self._ids = itertools.count(first_id)
+
+    @staticmethod
+    def rewriting(graph: Graph) -> "GraphBuilder":
+        """One that has a graph's constants, and can take over any of its nodes."""
+        results = (value for node in graph.nodes for value in node.outputs)
+        values = itertools.chain(graph.inputs.values(), graph.constants, results)
+        builder = GraphBuilder(1 + max((value.id for value in values), default=0))
+        builder.constants.update(graph.constants)
+        return builder
 
     def value(self, shape: Shape, dtype: str) -> Value:
         return Value(next(self._ids), tuple(shape), dtype)

@@ -50,7 +50,11 @@ class Computation(Operator):
     """An operator that becomes a task. Stored tasks know it by `name` and `attributes`."""
 
     name: ClassVar[str]
-    only_moves: ClassVar[bool] = False  # It computes nothing, so it needs no float64 inputs.
+    # It computes nothing, so its result has its input's type. Others read any type as float32.
+    only_moves: ClassVar[bool] = False
+
+    def result_dtype(self, dtypes: Sequence[str]) -> str:
+        return dtypes[0] if self.only_moves else "float32"
 
     def arrange(self, layout: Layout, *inputs: Placed) -> Placed | Sequence[Placed]:
         return layout.call(self, inputs)
@@ -69,8 +73,12 @@ class Computation(Operator):
         return f"{self.name} {shape_text(task.shape)}"
 
     def test_data(self, task: Task, noise: list[Array], random: np.random.Generator) -> list[Array]:
-        """Flat inputs to check a kernel with. `noise` has floats of about 1 for each."""
+        """Flat inputs to check a kernel with. `noise` has floats of about 1, or any bytes."""
         return noise
+
+    def spread(self, task: Task) -> float:
+        """About how large its result is on those."""
+        return 128 if task.inputs[0].itemsize == 1 else 1
 
     def attributes(self) -> dict[str, Attribute]:
         """Its fields as a task stores them. Leave a new one out wherever it has its default."""

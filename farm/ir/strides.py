@@ -86,6 +86,15 @@ def memory_order(operand: Operand) -> tuple[int, ...]:
     )
 
 
+def compact(array: Array) -> Array:
+    """With a length of 1 along each axis where it doesn't vary."""
+    for axis in range(array.ndim):
+        first = array[(slice(None),) * axis + (slice(1),)]
+        if not array.strides[axis] or (array == first).all():
+            array = first
+    return array
+
+
 def window(buffer: Array, operand: Operand) -> Array:
     """What the operand sees of a flat buffer."""
     strides = [stride * buffer.itemsize for stride in operand.strides]

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 Shape = tuple[int, ...]
 Attribute = int | float | str | Shape
+BYTES = ("uint8", "int8")
 
 
 @dataclass(frozen=True)
@@ -48,11 +49,13 @@ class Step:
     """One elementwise operation of a tail.
 
     An argument is a number or a name: "x" for the main operator's result, "e0" for the tail's
-    first operand, "s0" for the first step's result.
+    first operand, "s0" for the first step's result. All steps compute in float32. `dtype` is what
+    the result is rounded to if it is stored.
     """
 
     op: str
     arguments: tuple[str | float, ...]
+    dtype: str = "float32"
 
 
 @dataclass(frozen=True)
@@ -92,7 +95,8 @@ class Task:
 
     @property
     def output_dtypes(self) -> list[str]:
-        return [self.dtype] * len(self.tail.outputs)
+        steps = {f"s{number}": step.dtype for number, step in enumerate(self.tail.steps)}
+        return [steps.get(name) or self.dtype for name in self.tail.outputs]
 
     def flops(self) -> int:
         return self.operator.flops(self)
@@ -114,7 +118,6 @@ class Task:
         Every key is spelt out, so that changing a class changes no id. A new key must be left out
         wherever it has its default.
         """
-        steps = [{"op": step.op, "arguments": list(step.arguments)} for step in self.tail.steps]
         return {
             "op": self.op,
             "inputs": list(map(_operand_json, self.inputs)),
@@ -122,10 +125,15 @@ class Task:
             "attributes": self.operator.attributes(),
             "tail": {
                 "operands": list(map(_operand_json, self.tail.operands)),
-                "steps": steps,
+                "steps": list(map(_step_json, self.tail.steps)),
                 "outputs": list(self.tail.outputs),
             },
         }
+
+
+def _step_json(step: Step) -> dict[str, Any]:
+    dtype = {} if step.dtype == "float32" else {"dtype": step.dtype}
+    return {"op": step.op, "arguments": list(step.arguments), **dtype}
 
 
 def _operand_json(operand: Operand) -> dict[str, Any]:

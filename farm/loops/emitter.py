@@ -8,7 +8,7 @@ and lowering them costs more than LLVM does. Loops here are generators: the body
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,8 @@ Finish = Callable[[Index, Index, Expr, int], None]
 _UNBOUNDED = 2**31 - 1
 # Without this, even one register is fetched from the runtime's pool by a call.
 _ON_STACK = {"disable_lower_builtin": tirx.IntImm("bool", 1)}
+# Adding this to a float32 rounds it, and leaves the whole number in the low bits.
+_ROUNDER = 1.5 * 2**23
 
 
 def _index(value: Index) -> Expr:
@@ -48,9 +50,12 @@ def _buffer(size: int, dtype: str, name: str, scope: str = "global") -> Any:
 
 @dataclass(frozen=True)
 class Pointer:
+    """A place in a buffer. One that `widens` loads any type as float32."""
+
     emitter: "Emitter"
     buffer: Any
     offset: Index = 0
+    widens: bool = False
 
     @property
     def dtype(self) -> str:
@@ -66,18 +71,22 @@ class Pointer:
         return CACHE_LINE // self.itemsize
 
     def __add__(self, elements: Index) -> "Pointer":
-        return Pointer(self.emitter, self.buffer, self.offset + elements)
+        return replace(self, offset=self.offset + elements)
+
+    def widening(self) -> "Pointer":
+        return replace(self, widens=True)
 
     def load(self, lanes: int = 1, stride: int = 1) -> Expr:
         if stride == 0:
             return self.emitter.broadcast(self.load(), lanes)
-        return tirx.BufferLoad(self.buffer, [self._lanes(lanes, stride)])
+        value = tirx.BufferLoad(self.buffer, [self._lanes(lanes, stride)])
+        return self.emitter.cast(value, "float32") if self.widens else value
 
     def store(self, value: Expr, lanes: int = 1, stride: int = 1) -> None:
         self.emitter.add(tirx.BufferStore(self.buffer, value, [self._lanes(lanes, stride)]))
 
     def address(self) -> Expr:
-        return tirx.address_of(self.load())
+        return tirx.address_of(tirx.BufferLoad(self.buffer, [_index(self.offset)]))
 
     def _lanes(self, lanes: int, stride: int) -> Expr:
         start = _index(self.offset)
@@ -158,9 +167,10 @@ class Emitter:
         self.add(tirx.DeclBuffer(buffer, data=address))
         return Pointer(self, buffer)
 
-    def clear(self, start: Pointer, count: int) -> None:
-        for offset, lanes in self.vectors(count):
-            (start + offset).store(self.constant(0, lanes, start.dtype), lanes)
+    def clear(self, start: Pointer, count: int, value: Expr | None = None) -> None:
+        value = self.constant(0, 1, start.dtype) if value is None else value
+        for offset, lanes in self.vectors(count, start.dtype):
+            (start + offset).store(self.broadcast(value, lanes), lanes)
 
     def prefetch(self, pointer: Pointer) -> None:
         """Asks for a cache line to be brought into L2.
@@ -207,9 +217,9 @@ class Emitter:
                 yield (*outer, *inner)
         self._in_parallel = False
 
-    def vectors(self, count: int) -> Iterator[tuple[Index, int]]:
+    def vectors(self, count: int, dtype: str | None = None) -> Iterator[tuple[Index, int]]:
         """Covers `count` elements with whole vectors, then a short one: (start, lanes)."""
-        lanes = self.machine.lanes
+        lanes = self.machine.lanes_of(dtype or "float32")
         for vector in self.loop(count // lanes):
             yield vector * lanes, lanes
         if count % lanes:
@@ -324,11 +334,21 @@ class Emitter:
     def pick(self, vector: Expr, lanes: Sequence[int]) -> Expr:
         return tirx.Shuffle([vector], list(lanes))
 
+    def join(self, vectors: Sequence[Expr]) -> Expr:
+        lanes = sum(_element_type(vector)[1] for vector in vectors)
+        return vectors[0] if len(vectors) == 1 else tirx.Shuffle(list(vectors), list(range(lanes)))
+
     def lane(self, vector: Expr, lane: int) -> Expr:
         return self.pick(vector, [lane])
 
+    def instruction(self, name: str, like: Expr, *arguments: Expr) -> Expr:
+        """One of LLVM's intrinsics, whose result has the type of `like`."""
+        return tirx.call_llvm_pure_intrin(like.ty, f"llvm.{name}", *arguments)
+
     def fma(self, first: Expr, second: Expr, addend: Expr) -> Expr:
-        return tirx.call_llvm_pure_intrin(addend.ty, "llvm.fmuladd", first, second, addend)
+        if "int" in _element_type(addend)[0]:
+            return addend + first * second
+        return self.instruction("fmuladd", addend, first, second, addend)
 
     def maximum(self, first: Expr, second: Expr) -> Expr:
         """Gives `second` if either is NaN."""
@@ -338,12 +358,29 @@ class Emitter:
         """Gives `second` if either is NaN."""
         return tirx.Min(first, second)
 
+    def clamp(self, value: Expr, low: Expr, high: Expr) -> Expr:
+        """Gives `low` for NaN."""
+        return self.minimum(self.let(self.maximum(self.let(value), low)), high)
+
+    def rounded(self, value: Expr) -> Expr:
+        """To the nearest whole number, or the even one. It must be within 2**22 of 0."""
+        rounder = self.constant_like(_ROUNDER, value)
+        return self.let(value + rounder) - rounder
+
+    def narrowed(self, value: Expr, dtype: str) -> Expr:
+        """A float32 as another type. For a short integer it is rounded, and must be in range."""
+        if dtype.startswith("float"):
+            return self.cast(value, dtype)
+        return self.cast(
+            self.reinterpret(value + self.constant_like(_ROUNDER, value), "int32"), dtype
+        )
+
     def keeping_nan(self, first: Expr, otherwise: Expr) -> Expr:
         """`first` where it is NaN. Around `maximum`, it makes either operand's NaN the result."""
         return self.select(tirx.isnan(first), first, otherwise)
 
     def absolute(self, value: Expr) -> Expr:
-        return tirx.call_llvm_pure_intrin(value.ty, "llvm.fabs", value)
+        return self.instruction("fabs", value, value)
 
     def select(self, condition: Expr, first: Expr, second: Expr) -> Expr:
         chosen = tirx.Select(condition, first, second)

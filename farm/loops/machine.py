@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 CACHE_LINE = 64  # bytes
 
 
@@ -10,6 +12,7 @@ class Machine:
     """A processor with `registers` vector registers of `vector_bytes` each.
 
     `by_lane` is NEON's multiply-add, which takes its scalar from one lane of a register.
+    `features` are those of LLVM's that give it other inner products.
     """
 
     vector_bytes: int
@@ -17,11 +20,15 @@ class Machine:
     threads: int = 1
     by_lane: bool = False
     backend: str = "cpu"
+    features: tuple[str, ...] = ()
 
     @property
     def lanes(self) -> int:
         """How many 32-bit values fit a register."""
         return self.vector_bytes // 4
+
+    def lanes_of(self, dtype: str) -> int:
+        return max(self.lanes, self.vector_bytes // np.dtype(dtype).itemsize)
 
 
 AVX2 = Machine(vector_bytes=32, registers=16)

@@ -25,15 +25,22 @@ LONGEST_CHAIN, RUN = 64, 16
 
 
 class Runs:
-    """Float64 totals behind the float registers `sums`. Unless `is_long`, it adds no code."""
+    """Wider totals behind the float registers `sums`. Unless `is_long`, it adds no code."""
 
-    def __init__(self, e: Emitter, sums: Sequence[Register], is_long: bool) -> None:
+    def __init__(
+        self, e: Emitter, sums: Sequence[Register], is_long: bool, dtype: str = "float64"
+    ) -> None:
         self._e = e
         self._totals = [
-            (short, e.register(e.constant(0, short.lanes, "float64"), short.lanes))
+            (short, e.register(e.constant(0, short.lanes, dtype), short.lanes))
             for short in (sums if is_long else ())
         ]
         self.end_run()
+
+    @property
+    def totals(self) -> list[Expr]:
+        """Of the runs that have ended."""
+        return [total.value for _, total in self._totals]
 
     def loop(self, count: int, run: int) -> Iterator[Index]:
         """A loop that ends a run after every `run` turns, and after its last."""
@@ -47,7 +54,7 @@ class Runs:
 
     def end_run(self) -> None:
         for short, total in self._totals:
-            total.set(total.value + self._e.cast(short.value, "float64"))
+            total.set(total.value + self._e.cast_like(short.value, total.value))
             short.set(self._e.zero_like(short.value))
 
     def finish(self) -> None:

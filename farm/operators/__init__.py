@@ -10,6 +10,7 @@ from farm.operators.onnx_node import Rule
 
 _FILES = (
     "arithmetic",
+    "coded_matmul",
     "concat",
     "conv",
     "copy",
@@ -18,6 +19,7 @@ _FILES = (
     "layer_norm",
     "matmul",
     "pool",
+    "quantize",
     "reduce",
     "resize",
     "softmax",

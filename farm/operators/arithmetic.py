@@ -23,26 +23,49 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Pointwise(Operator):
-    """One of `STEPS`, on inputs that broadcast. `numbers` has None where an input goes."""
+    """One of `STEPS`, on inputs of any types that broadcast.
+
+    `numbers` has None where an input goes.
+    """
 
     step: str
     numbers: tuple[float | None, ...]
+    dtype: str = "float32"
+
+    def result_dtype(self, dtypes: Sequence[str]) -> str:
+        return self.dtype
 
     def result_shape(self, shapes: Sequence[Shape]) -> Shape:
         return np.broadcast_shapes(*shapes)
 
     def arrange(self, layout: Layout, *inputs: Placed) -> Placed:
         given = iter(inputs)
-        return layout.apply(self.step, [next(given) if n is None else n for n in self.numbers])
+        arguments = [next(given) if n is None else n for n in self.numbers]
+        return layout.apply(self.step, arguments, self.dtype)
+
+    @property
+    def is_jump(self) -> bool:
+        return STEPS[self.step].nudged is not None
 
     @property
     def is_inexact(self) -> bool:
         return STEPS[self.step].fitted
 
 
-def apply(graph: GraphBuilder, step: str, *arguments: Value | float) -> Value:
+def apply(
+    graph: GraphBuilder, step: str, *arguments: Value | float, dtype: str = "float32"
+) -> Value:
     numbers = tuple(None if isinstance(a, Value) else a for a in arguments)
-    return graph.add(Pointwise(step, numbers), *(a for a in arguments if isinstance(a, Value)))
+    inputs = (a for a in arguments if isinstance(a, Value))
+    return graph.add(Pointwise(step, numbers, dtype), *inputs)
+
+
+def convert(graph: GraphBuilder, value: Value, dtype: str) -> Value:
+    if value.dtype == dtype:
+        return value
+    if value in graph.constants:
+        return graph.constant(graph.constants[value].astype(dtype))
+    return apply(graph, "convert", value, dtype=dtype)
 
 
 def operand(node: OnnxNode, position: int) -> Value | float:
@@ -109,7 +132,7 @@ def _batch_norm(node: OnnxNode) -> Value:
     scale, bias, mean, variance = (node.array(i).astype(np.float64) for i in range(1, 5))
     factor = scale / np.sqrt(variance + node.get("epsilon", 1e-5))
     for op, array in (("mul", factor), ("add", bias - mean * factor)):
-        constant = graph.constant(array.astype(x.dtype))
+        constant = graph.constant(array.astype(np.float32))
         x = apply(graph, op, x, per_channel(graph, constant, len(x.shape)))
     return x
 

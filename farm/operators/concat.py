@@ -15,7 +15,7 @@ from farm.ir.operator import elementwise_flops
 from farm.ir.strides import Array, memory_order, with_axis
 from farm.ir.task import Attribute, Operand, Shape, Task
 from farm.loops.addressing import offset_of
-from farm.operators.onnx_node import NotNative, OnnxNode, Rule
+from farm.operators.onnx_node import NotNative, OnnxNode, Rule, also_on_bytes
 from farm.operators.plain import PlainComputation
 from farm.operators.views import Broadcast
 
@@ -58,7 +58,9 @@ class Concat(PlainComputation):
         def copy(operand: Operand, source: Pointer, row: Index, to: Index, start: int) -> None:
             line = source + offset_of(e, row, operand.shape[:-1], operand.strides[:-1])
             stride = operand.strides[-1]
-            for column, lanes in e.vectors(operand.shape[-1]):
+            for column, lanes in e.vectors(
+                operand.shape[-1], source.dtype if stride == 1 else None
+            ):
                 finish(to, start + column, (line + column * stride).load(lanes, stride), lanes)
 
         if axis == len(shape) - 1:
@@ -95,7 +97,8 @@ def _pad(node: OnnxNode) -> Value:
     return value
 
 
-RULES: dict[str, Rule] = {
-    "Concat": lambda n: _join(n.graph, [n[i] for i in range(len(n.inputs))], n.axis(0)),
-    "Pad": _pad,
-}
+def _concat(node: OnnxNode) -> Value:
+    return _join(node.graph, [node[i] for i in range(len(node.inputs))], node.axis(0))
+
+
+RULES: dict[str, Rule] = {"Concat": also_on_bytes(_concat), "Pad": also_on_bytes(_pad)}

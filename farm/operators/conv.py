@@ -14,8 +14,9 @@ from farm.ir.graph import Value
 from farm.ir.operator import shape_text
 from farm.ir.strides import Array
 from farm.ir.task import Attribute, Shape, Task
-from farm.operators.matmul import with_small_weights
+from farm.operators.arithmetic import convert
 from farm.operators.onnx_node import OnnxNode, Rule
+from farm.operators.product import Product, precision_label
 from farm.operators.sliding import (
     Sliding,
     image_of,
@@ -25,19 +26,18 @@ from farm.operators.sliding import (
     two,
     window_pads,
 )
+from farm.operators.views import reshape
 
 if TYPE_CHECKING:
     from farm.passes.layout import Layout, Placed
 
 
 # A convolution reads an image with this few channels where it lies, in any layout.
-_MOST_STRIDED_CHANNELS = 4
+MOST_STRIDED_CHANNELS = 4
 
 
 @dataclass(frozen=True)
-class Convolution(Sliding):
-    is_inexact = True
-
+class Convolution(Product, Sliding):
     def result_shape(self, shapes: Sequence[Shape]) -> Shape:
         return shapes[0][0], *self.output, shapes[1][0]
 
@@ -46,9 +46,10 @@ class Convolution(Sliding):
         return 2 * math.prod(task.shape) * math.prod(task.inputs[1].shape[1:])
 
     def label(self, task: Task) -> str:
-        image, weights = task.inputs
+        image, weights, *_ = task.inputs
         stride = f"/{self.strides[0]}" if self.strides != (1, 1) else ""
-        return f"{self.name} {shape_text(weights.shape[2:])}{stride} {shape_text(image.shape[1:])}"
+        window = f"{shape_text(weights.shape[2:])}{stride}"
+        return f"{precision_label(task)}{self.name} {window} {shape_text(image.shape[1:])}"
 
 
 @dataclass(frozen=True)
@@ -57,9 +58,8 @@ class Depthwise(Convolution):
 
     name = "depthwise"
 
-    def meaning(self, *inputs: Array) -> Array:
-        image, weights = inputs
-        taps = self.taps(image, weights.shape[2:], 0)
+    def sums(self, left: Array, weights: Array) -> Array:
+        taps = self.taps(left, weights.shape[2:], 0)
         return np.asarray(sum(seen * weights[:, 0, i, j] for i, j, seen in taps))
 
 
@@ -75,24 +75,20 @@ class Grouped(Convolution):
     def label(self, task: Task) -> str:
         return f"{super().label(task)}>{task.shape[-1]}"
 
-    def test_data(self, task: Task, noise: list[Array], random: np.random.Generator) -> list[Array]:
-        return with_small_weights(task, noise)
-
 
 @dataclass(frozen=True)
 class Conv(Grouped):
     name = "conv"
 
     def arrange(self, layout: Layout, *inputs: Placed) -> Placed:
-        if inputs[0].shape[3] <= _MOST_STRIDED_CHANNELS:
+        if inputs[0].shape[3] <= MOST_STRIDED_CHANNELS:
             return layout.call(self, inputs)
         return super().arrange(layout, *inputs)
 
-    def meaning(self, *inputs: Array) -> Array:
-        image, weights = inputs
+    def sums(self, left: Array, weights: Array) -> Array:
         grouped = weights.reshape(self.groups, -1, *weights.shape[1:])
-        total = np.zeros(self.result_shape([image.shape, weights.shape]))
-        for i, j, seen in self.taps(image, weights.shape[2:], 0):
+        total = np.zeros(self.result_shape([left.shape, weights.shape]))
+        for i, j, seen in self.taps(left, weights.shape[2:], 0):
             total += _grouped_product(seen, grouped[..., i, j].transpose(0, 2, 1))
         return total
 
@@ -112,18 +108,17 @@ class Deconv(Grouped):
     def result_shape(self, shapes: Sequence[Shape]) -> Shape:
         return shapes[0][0], *self.output, shapes[1][1] * self.groups
 
-    def meaning(self, *inputs: Array) -> Array:
-        image, weights = inputs
+    def sums(self, left: Array, weights: Array) -> Array:
         (down, across), (top, edge) = self.strides, self.pads_before
-        batches, height, width, filters = self.result_shape([image.shape, weights.shape])
-        spans = image.shape[1] * down, image.shape[2] * across
+        batches, height, width, filters = self.result_shape([left.shape, weights.shape])
+        spans = left.shape[1] * down, left.shape[2] * across
         ends = top + height, edge + width
         room = [max(spans[a] + weights.shape[2 + a], ends[a]) for a in range(2)]
         total = np.zeros((batches, *room, filters))
         grouped = weights.reshape(self.groups, -1, *weights.shape[1:])
         for i, j in itertools.product(*map(range, (0, 0), weights.shape[2:], self.dilations)):
             spread = total[:, i : i + spans[0] : down, j : j + spans[1] : across]
-            spread += _grouped_product(image, grouped[..., i, j])
+            spread += _grouped_product(left, grouped[..., i, j])
         return total[:, top : ends[0], edge : ends[1]]
 
     def flops(self, task: Task) -> int:
@@ -138,23 +133,26 @@ def _grouped_product(pixels: Array, matrices: Array) -> Array:
     return result.reshape(*pixels.shape[:-1], -1)
 
 
-def _weights(node: OnnxNode) -> Array:
-    weights = node.array(1)
-    return weights.reshape(*weights.shape[:2], *two(weights.shape[2:]))
+def convolution(node: OnnxNode) -> tuple[Convolution, Value, Value]:
+    """The operator, its image and its weights, which have to be constant."""
+    filters, channels, *window = node.array(1).shape
+    shape, groups = (filters, channels, *two(window)), node.get("group", 1)
+    geometry = (*steps_of(node), window_pads(node, shape[2:])[0])
+    is_depthwise = groups > 1 and shape[:2] == (groups, 1)
+    conv = Depthwise(*geometry) if is_depthwise else Conv(*geometry, groups)
+    return conv, image_of(node), reshape(node.graph, node[1], shape)
 
 
 def _conv(node: OnnxNode) -> Value:
-    image, weights, groups = image_of(node), _weights(node), node.get("group", 1)
-    geometry = (*steps_of(node), window_pads(node, weights.shape[2:])[0])
-    is_depthwise = groups > 1 and weights.shape[:2] == (groups, 1)
-    conv = Depthwise(*geometry) if is_depthwise else Conv(*geometry, groups)
-    return result_of(node, node.graph.add(conv, image, node.graph.constant(weights)))
+    return result_of(node, node.graph.add(*convolution(node)))
 
 
 def _transposed_conv(node: OnnxNode) -> Value:
-    image, given, (output, strides, dilations) = image_of(node), _weights(node), steps_of(node)
+    image, given = convert(node.graph, image_of(node), "float32"), node.array(1)
+    given = given.reshape(*given.shape[:2], *two(given.shape[2:]))
+    output, strides, dilations = steps_of(node)
     window = [(given.shape[2 + a] - 1) * dilations[a] + 1 for a in range(2)]
-    weights = np.zeros((*given.shape[:2], *window), given.dtype)
+    weights = np.zeros((*given.shape[:2], *window), np.float32)
     weights[:, :, :: dilations[0], :: dilations[1]] = given
     extra = two(node.get("output_padding", ()), 0)
     totals = [

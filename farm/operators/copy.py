@@ -41,11 +41,12 @@ class Copy(PlainComputation):
         rows, stride = math.prod(leading), operand.strides[-1]
         # A transposing copy uses the rest of each cache line that it reads in the next rows.
         band = math.gcd(rows, _BAND) if abs(stride) > 1 else 1
+        dtype = operand.dtype if stride == 1 else None
         whole, rest = divmod(columns, _PIECE)
         for first, piece in e.grid(rows // band, whole + bool(rest)):
             for is_whole in e.branch(piece < whole if rest else True):
                 for row in e.loop(band, first * band):
                     line = inputs[0] + offset_of(e, row, operand.shape[:-1], operand.strides[:-1])
-                    for offset, lanes in e.vectors(_PIECE if is_whole else rest):
+                    for offset, lanes in e.vectors(_PIECE if is_whole else rest, dtype):
                         column = piece * _PIECE + offset
                         finish(row, column, (line + column * stride).load(lanes, stride), lanes)

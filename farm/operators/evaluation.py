@@ -2,29 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from farm.ir.strides import Array, window
-from farm.ir.task import Task
-from farm.operators.steps import STEPS
+from farm.ir.task import Operand, Task
+from farm.operators.steps import CODES, STEPS
+
+_ZERO_POINTS = (100, 150)
 
 
 def evaluate(task: Task, buffers: Sequence[Array]) -> list[Array]:
     """The flat outputs, from the flat buffers of the inputs and then the tail's operands."""
-    operands = (*task.inputs, *task.tail.operands)
-    arrays = [window(buffer, operand) for buffer, operand in zip(buffers, operands, strict=True)]
-    count = len(task.inputs)
-    values = {f"e{number}": _widened(array) for number, array in enumerate(arrays[count:])}
-    inputs = arrays[:count] if task.operator.only_moves else map(_widened, arrays[:count])
-    with np.errstate(all="ignore"):
-        values["x"] = _widened(task.operator.meaning(*inputs)).reshape(task.shape)
-        for number, step in enumerate(task.tail.steps):
-            arguments = [values[a] if isinstance(a, str) else a for a in step.arguments]
-            values[f"s{number}"] = STEPS[step.op].meaning(*arguments)
-        outputs = zip(task.tail.outputs, task.output_dtypes, strict=True)
-        return [values[name].astype(dtype, order="C").ravel() for name, dtype in outputs]
+    return _finish(task, _before_tail(task, buffers), 0)
+
+
+def evaluate_with_ties(
+    task: Task, buffers: Sequence[Array], share: float
+) -> list[tuple[Array, Array]]:
+    """Each output, and how far it moves if what is rounded is off by this share of its range."""
+    values = _before_tail(task, buffers)
+    outputs = _finish(task, values, 0)
+    if not any(STEPS[step.op].nudged or step.op == "clamp" for step in task.tail.steps):
+        return [(output, np.zeros(())) for output in outputs]
+    nudged = zip(_finish(task, values, share), _finish(task, values, -share), strict=True)
+    with np.errstate(invalid="ignore"):
+        return [
+            (output, np.nan_to_num(np.abs(np.subtract(both, output, dtype=np.float64))).max(0))
+            for output, both in zip(outputs, nudged, strict=True)
+        ]
 
 
 def seeded_buffers(task: Task) -> list[Array]:
@@ -32,13 +39,75 @@ def seeded_buffers(task: Task) -> list[Array]:
     random, count = np.random.default_rng(0), len(task.inputs)
     positive = any(STEPS[step.op].needs_positive for step in task.tail.steps)
     operands = (*task.inputs, *task.tail.operands)
-    noise: list[Array] = [
-        random.uniform(0.5, 1, o.size) if positive else random.standard_normal(o.size, np.float32)
-        for o in operands
-    ]
+
+    def draw(operand: Operand) -> Array:
+        if np.dtype(operand.dtype).kind in "iu" and operand.itemsize < 4:
+            return random.integers(256, size=operand.size)
+        if positive:
+            return random.uniform(0.5, 1, operand.size)
+        return random.standard_normal(operand.size, np.float32)
+
+    noise = list(map(draw, operands))
     noise[:count] = task.operator.test_data(task, noise[:count], random)
+    for number, (low, high) in _quantizing_ranges(task).items():
+        if task.tail.operands[number].dtype.startswith("float"):
+            drawn = random.uniform(low, high, noise[count + number].size)
+            noise[count + number] = drawn.round() if (low, high) == _ZERO_POINTS else drawn
     return [array.astype(o.dtype, copy=False) for array, o in zip(noise, operands, strict=True)]
 
 
+def _quantizing_ranges(task: Task) -> dict[int, tuple[float, float]]:
+    """For the operands that are scales, zero points or bounds: values that leave codes in range."""
+    spreads: dict[str | float, float] = {"x": task.operator.spread(task)}
+    spreads |= {f"e{n}": 128 for n, each in enumerate(task.tail.operands) if each.itemsize == 1}
+    ranges: dict[str | float, tuple[float, float]] = {}
+    for number, step in enumerate(task.tail.steps):
+        spread = spreads.get(step.arguments[0], 1)
+        roles: dict[str, list[tuple[float, float]]] = {
+            "dequantize": [(0.5 / spread, 1 / spread), _ZERO_POINTS],
+            "quantize": [(spread / 50, spread / 25), _ZERO_POINTS],
+            "affine": [(20 / spread, 40 / spread), _ZERO_POINTS],
+            "clamp": [(0, 20), (230, CODES)],
+            "mul": [(0.5 / spread, 1 / spread)] if spread > 1 else [],
+        }
+        ranges |= zip(step.arguments[1:], roles.get(step.op, []), strict=False)
+        spreads[f"s{number}"] = {"quantize": 50, "round": 50, "convert": spread}.get(step.op, 1)
+    return {n: ranges[f"e{n}"] for n in range(len(task.tail.operands)) if f"e{n}" in ranges}
+
+
+def _before_tail(task: Task, buffers: Sequence[Array]) -> dict[str, Array]:
+    operands = (*task.inputs, *task.tail.operands)
+    arrays = [window(buffer, operand) for buffer, operand in zip(buffers, operands, strict=True)]
+    count = len(task.inputs)
+    values = {f"e{number}": _widened(array) for number, array in enumerate(arrays[count:])}
+    inputs = arrays[:count] if task.operator.only_moves else map(_widened, arrays[:count])
+    with np.errstate(all="ignore"):
+        return {**values, "x": _widened(task.operator.meaning(*inputs)).reshape(task.shape)}
+
+
+def _finish(task: Task, given: Mapping[str, Array], nudge: float) -> list[Array]:
+    values = dict(given)
+
+    def stored(name: str, dtype: str) -> Array:
+        is_rounded = name != "x" and not dtype.startswith("float")
+        value = (
+            np.rint(values[name] + np.clip(nudge * CODES, -0.49, 0.49))
+            if is_rounded
+            else values[name]
+        )
+        return np.asarray(value).astype(dtype, order="C").ravel()
+
+    with np.errstate(all="ignore"):
+        for number, step in enumerate(task.tail.steps):
+            kind = STEPS[step.op]
+            arguments = [values[a] if isinstance(a, str) else a for a in step.arguments]
+            if nudge and kind.nudged:
+                arguments[0] = kind.nudged(nudge, *arguments)
+            values[f"s{number}"] = kind.meaning(*arguments)
+        return list(map(stored, task.tail.outputs, task.output_dtypes))
+
+
 def _widened(array: Array) -> Array:
-    return array.astype(np.float64, copy=False) if array.dtype.kind == "f" else array
+    """Wider integers are indices."""
+    is_number = array.dtype.kind == "f" or array.itemsize < 4
+    return array.astype(np.float64, copy=False) if is_number else array

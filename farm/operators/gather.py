@@ -13,7 +13,7 @@ from farm.ir.graph import Value
 from farm.ir.operator import elementwise_flops
 from farm.ir.strides import Array, with_axis
 from farm.ir.task import Shape, Task
-from farm.operators.onnx_node import OnnxNode, Rule
+from farm.operators.onnx_node import OnnxNode, Rule, also_on_bytes
 from farm.operators.plain import PlainComputation
 from farm.operators.views import Slice, reshape
 
@@ -77,4 +77,4 @@ def _gather(node: OnnxNode) -> Value:
     return reshape(graph, picked, node.shape)
 
 
-RULES: dict[str, Rule] = {"Gather": _gather}
+RULES: dict[str, Rule] = {"Gather": also_on_bytes(_gather)}

@@ -36,6 +36,9 @@ class Imported(Computation):
     def result_shape(self, shapes: Sequence[Shape]) -> Shape:
         raise TypeError("Only its ImportedNode knows an imported node's results.")
 
+    def result_dtype(self, dtypes: Sequence[str]) -> str:
+        return dtypes[0]
+
     def meaning(self, *inputs: Array) -> Array:
         raise TypeError("An imported node means what ONNX Runtime makes of it.")
 

@@ -1,14 +1,14 @@
 """An ONNX node as the rule that imports it sees it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from farm.ir.graph import GraphBuilder, Value
 from farm.ir.strides import Array
-from farm.ir.task import Shape
+from farm.ir.task import BYTES, Shape
 
-COMPUTED_DTYPES = ("float32",)  # what the templates can compute with
+FLOATS = ("float32", "float16")
 
 
 class NotNative(Exception):
@@ -17,17 +17,22 @@ class NotNative(Exception):
 
 @dataclass(frozen=True)
 class OnnxNode:
-    """A node's inputs, with None for one that is left out, and its outputs' `shapes`."""
+    """A node's inputs, with None for one that is left out, and its outputs' `shapes` and `dtype`.
+
+    The rule `accepts` inputs of these types.
+    """
 
     graph: GraphBuilder
     inputs: Sequence[Value | None]
     shapes: Sequence[Shape]
+    dtype: str
     attributes: Mapping[str, Any]
+    accepts: tuple[str, ...] = FLOATS
 
     def __getitem__(self, position: int) -> Value:
         """An input that templates can compute with."""
         value = self.optional(position)
-        if value is None or value.dtype not in COMPUTED_DTYPES:
+        if value is None or value.dtype not in self.accepts:
             raise NotNative
         return value
 
@@ -57,3 +62,7 @@ class OnnxNode:
 
 
 Rule = Callable[[OnnxNode], Value | Sequence[Value]]
+
+
+def also_on_bytes(rule: Rule) -> Rule:
+    return lambda node: rule(replace(node, accepts=FLOATS + BYTES))

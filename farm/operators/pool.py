@@ -11,8 +11,8 @@ import numpy as np
 
 from farm.ir.graph import Value
 from farm.ir.strides import Array
-from farm.ir.task import Attribute, Shape, Task
-from farm.operators.onnx_node import OnnxNode, Rule
+from farm.ir.task import BYTES, Attribute, Shape, Task
+from farm.operators.onnx_node import OnnxNode, Rule, also_on_bytes
 from farm.operators.sliding import (
     Pair,
     Sliding,
@@ -46,6 +46,9 @@ class Pool(Sliding):
 class MaxPool(Pool):
     name = "max_pool"
 
+    def result_dtype(self, dtypes: Sequence[str]) -> str:
+        return dtypes[0] if dtypes[0] in BYTES else "float32"
+
     def meaning(self, *inputs: Array) -> Array:
         taps = self.taps(inputs[0], self.window, -np.inf)
         return functools.reduce(np.maximum, (seen for _, _, seen in taps))
@@ -77,6 +80,6 @@ def _pool(node: OnnxNode, kind: Callable[..., Pool], *more: int) -> Value:
 
 
 RULES: dict[str, Rule] = {
-    "MaxPool": lambda n: _pool(n, MaxPool),
+    "MaxPool": also_on_bytes(lambda n: _pool(n, MaxPool)),
     "AveragePool": lambda n: _pool(n, AveragePool, n.get("count_include_pad", 0)),
 }

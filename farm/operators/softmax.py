@@ -52,7 +52,7 @@ class Softmax(PlainComputation):
             self._emit_row(e, task.shape[-1], row, line, finish)
 
     def _emit_row(self, e: Emitter, count: int, row: Index, line: Pointer, finish: Finish) -> None:
-        powers = (e.stack if count <= 8192 else e.workspace)(count, line.dtype, "powers")
+        powers = (e.stack if count <= 8192 else e.workspace)(count, "float32", "powers")
         top = fold(e, count, lambda k, lanes: (line + k).load(lanes), e.maximum, -math.inf)
         for column, lanes in e.vectors(count):
             gap = e.let((line + column).load(lanes) - e.broadcast(top, lanes))

@@ -16,18 +16,24 @@ if TYPE_CHECKING:
     from farm.loops.emitter import Emitter, Expr
 
 
+CODES = 255  # steps in the range of a byte
+
+
 @dataclass(frozen=True)
 class StepKind:
     """An elementwise function. `emit` takes an emitter, the arguments and their number of lanes.
 
     A `fitted` one is a polynomial fit: long, and inexact in its last bit. One that `needs_positive`
-    has a pole or a root, near which rounding alone would fail a check.
+    has a pole or a root, near which rounding alone would fail a check. One that rounds has
+    `nudged`, which takes a share of the range and the arguments, and moves the first by that much.
     """
 
     meaning: Callable[..., Array]
     emit: Callable[..., Expr]
     fitted: bool = False
     needs_positive: bool = False
+    nudged: Callable[..., Array] | None = None
+    instructions: int = 1
 
 
 def _prelu(x: Array, slope: Array | float) -> Array:
@@ -45,6 +51,20 @@ def _half_power(x: Array) -> Array:
     return np.asarray(np.abs(np.sqrt(np.where(x > -np.inf, x, np.abs(x)))))
 
 
+def _clamp(x: Array, low: Array, high: Array) -> Array:
+    return np.asarray(np.fmin(np.fmax(x, low), high))
+
+
+def _quantize(x: Array, scale: Array, zero: Array, low: float, high: float) -> Array:
+    return _clamp(np.rint(x / scale) + zero, np.asarray(low), np.asarray(high))
+
+
+def _emit_quantize(
+    e: Emitter, x: Expr, scale: Expr, zero: Expr, low: Expr, high: Expr, lanes: int
+) -> Expr:
+    return e.rounded(e.clamp(x / e.opaque(scale), low - zero, high - zero)) + zero
+
+
 STEPS = {
     "add": StepKind(np.add, lambda e, a, b, lanes: a + b),
     "sub": StepKind(np.subtract, lambda e, a, b, lanes: a - b),
@@ -58,12 +78,36 @@ STEPS = {
     "sigmoid": StepKind(lambda x: 1 / (1 + np.exp(-x)), elementary.sigmoid, fitted=True),
     "erf": StepKind(_erf, elementary.erf, fitted=True),
     "tanh": StepKind(np.tanh, elementary.tanh, fitted=True),
+    # It changes only the type that is stored. "half" is ONNX's Cast, which rounds in any case.
+    "convert": StepKind(np.asarray, lambda e, x, lanes: x, instructions=0),
+    "half": StepKind(
+        lambda x: x.astype(np.float16).astype(np.float64),
+        lambda e, x, lanes: e.cast(e.cast(x, "float16"), "float32"),
+        nudged=lambda share, x: x * (1 + np.sign(share) * 2.0**-10),
+    ),
+    "dequantize": StepKind(
+        lambda codes, scale, zero: (codes - zero) * scale,
+        lambda e, codes, scale, zero, lanes: (codes - zero) * scale,
+        instructions=2,
+    ),
+    "quantize": StepKind(
+        _quantize,
+        _emit_quantize,
+        nudged=lambda share, x, scale, *_: x + share * CODES * scale,
+        instructions=10,
+    ),
+    # What `passes.requantizing` makes of "quantize" and the steps before it.
+    "affine": StepKind(lambda x, a, b: x * a + b, lambda e, x, a, b, lanes: e.fma(x, a, b)),
+    "clamp": StepKind(_clamp, lambda e, x, low, high, lanes: e.clamp(x, low, high), instructions=3),
+    "round": StepKind(
+        np.rint, lambda e, x, lanes: e.rounded(x), nudged=lambda share, x: x + share * CODES
+    ),
 }
 
 
 def instructions(tail: Tail) -> int:
     """Roughly how many vector instructions the tail takes for each vector of the result."""
-    steps = sum(20 if STEPS[step.op].fitted else 1 for step in tail.steps)
+    steps = sum(20 if STEPS[step.op].fitted else STEPS[step.op].instructions for step in tail.steps)
     return steps + len(tail.operands) + len(tail.outputs)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -11,17 +12,26 @@ import numpy as np
 
 from farm.ir.graph import GraphBuilder, Value
 from farm.ir.operator import Operator
-from farm.ir.strides import with_axis
+from farm.ir.strides import Array, with_axis
 from farm.ir.task import Shape
-from farm.operators.onnx_node import OnnxNode, Rule
+from farm.operators.onnx_node import OnnxNode, Rule, also_on_bytes
 
 if TYPE_CHECKING:
     from farm.passes.layout import Layout, Placed
 
 
 @dataclass(frozen=True)
-class Transpose(Operator):
+class View(Operator):
+    @abstractmethod
+    def meaning(self, array: Array) -> Array: ...
+
+
+@dataclass(frozen=True)
+class Transpose(View):
     order: tuple[int, ...]
+
+    def meaning(self, array: Array) -> Array:
+        return array.transpose(self.order)
 
     def result_shape(self, shapes: Sequence[Shape]) -> Shape:
         return tuple(shapes[0][axis] for axis in self.order)
@@ -31,10 +41,13 @@ class Transpose(Operator):
 
 
 @dataclass(frozen=True)
-class Reshape(Operator):
+class Reshape(View):
     """It takes a copy where no strides give the new shape."""
 
     shape: Shape
+
+    def meaning(self, array: Array) -> Array:
+        return array.reshape(self.shape)
 
     def result_shape(self, shapes: Sequence[Shape]) -> Shape:
         return self.shape
@@ -45,16 +58,23 @@ class Reshape(Operator):
 
 @dataclass(frozen=True)
 class Broadcast(Reshape):
+    def meaning(self, array: Array) -> Array:
+        return np.broadcast_to(array, self.shape)
+
     def arrange(self, layout: Layout, *inputs: Placed) -> Placed:
         return inputs[0].broadcast(self.shape)
 
 
 @dataclass(frozen=True)
-class Slice(Operator):
+class Slice(View):
     axis: int
     start: int
     count: int
     step: int = 1
+
+    def meaning(self, array: Array) -> Array:
+        before = (slice(None),) * self.axis
+        return array[(*before, slice(self.start, None, self.step))][(*before, slice(self.count))]
 
     def result_shape(self, shapes: Sequence[Shape]) -> Shape:
         return with_axis(shapes[0], self.axis, self.count)
@@ -85,7 +105,7 @@ def per_channel(graph: GraphBuilder, value: Value, rank: int) -> Value:
 
 
 def _reshape(node: OnnxNode) -> Value:
-    value = node.optional(0)  # of any type: only floats are ever strided
+    value = node.optional(0)  # of any type: only floats and bytes are ever strided
     assert value
     return reshape(node.graph, value, node.shape)
 
@@ -128,7 +148,7 @@ def _depth_to_space(node: OnnxNode) -> Value:
     return transpose(graph, pixels, (0, 3, 1, 2))
 
 
-RULES: dict[str, Rule] = {
+_RULES: dict[str, Rule] = {
     **dict.fromkeys(("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity"), _reshape),
     "Dropout": _dropout,
     "Transpose": lambda n: transpose(n.graph, n[0], n.get("perm") or range(len(n.shape))[::-1]),
@@ -137,3 +157,4 @@ RULES: dict[str, Rule] = {
     "Split": _split,
     "DepthToSpace": _depth_to_space,
 }
+RULES = {op_type: also_on_bytes(rule) for op_type, rule in _RULES.items()}

@@ -6,12 +6,15 @@ from farm.backends import BACKENDS
 from farm.ir.graph import Graph
 from farm.ir.program import Program
 from farm.loops.machine import Machine
-from farm.passes import division
+from farm.passes import division, integers
 from farm.passes.assembly import assemble
 from farm.passes.context import Context
 from farm.passes.layout import Layout
 
-PASSES: tuple[Callable[[Graph, Context], Graph], ...] = (division.multiply_by_reciprocals,)
+PASSES: tuple[Callable[[Graph, Context], Graph], ...] = (
+    integers.compute_on_codes,
+    division.multiply_by_reciprocals,
+)
 
 
 def make_program(graph: Graph, machine: Machine, choices: Mapping[str, str]) -> Program:

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from farm.ir.program import Call, Kernel, Port, Program
 from farm.ir.strides import merge_axes
-from farm.ir.task import Operand, Step, Tail, Task
+from farm.ir.task import Operand, Tail, Task
 from farm.operators.copy import Copy
+from farm.passes import requantizing
 from farm.passes.drafts import Draft, Placed
 from farm.passes.layout import Layout
 
@@ -17,7 +18,7 @@ def assemble(layout: Layout, inputs: Mapping[str, Placed], outputs: Sequence[Pla
     kept: list[tuple[Call, Draft]] = []
     for draft in reversed(layout.drafts):
         if not needed.isdisjoint(draft.results):
-            call = _call(draft, needed)
+            call = _call(requantizing.fold(layout, draft), needed)
             needed.update(call.inputs)
             kept.append((call, draft))
     kept.reverse()
@@ -60,7 +61,9 @@ def _tail(draft: Draft, outputs: Iterable[str]) -> tuple[Tail, list[Placed]]:
     names = {old: f"{old[0]}{new}" for group in (operands, steps) for new, old in enumerate(group)}
     names["x"] = "x"
     renamed = tuple(
-        Step(step.op, tuple(names[a] if isinstance(a, str) else a for a in step.arguments))
+        replace(
+            step, arguments=tuple(names[a] if isinstance(a, str) else a for a in step.arguments)
+        )
         for step in steps.values()
     )
     tail = Tail(tuple(map(_plain, operands.values())), renamed, tuple(names[o] for o in outputs))

@@ -1,7 +1,7 @@
 """Values that have a place in memory, and calls that are still being put together."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -41,6 +41,19 @@ class Placed:
         return math.prod(n for n, s in zip(self.shape, self.view.strides, strict=True) if s)
 
 
+@dataclass(frozen=True)
+class Deferred(Placed):
+    """A narrow buffer, with the step that widens it. Each tail that reads it takes that step."""
+
+    step: str
+    constants: tuple[Placed | float, ...]
+    dtype: str
+
+    @property
+    def arguments(self) -> list[Placed | float]:
+        return [Placed(self.buffer, self.view), *self.constants]
+
+
 @dataclass
 class Draft:
     """A call whose tail can still grow. `results` names each buffer that it could write."""
@@ -53,3 +66,4 @@ class Draft:
     operands: list[Placed] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     source: bytes | None = None
+    widened: dict[Hashable, Placed | None] = field(default_factory=dict)  # deferred values

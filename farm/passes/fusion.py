@@ -12,30 +12,33 @@ from farm.ir import strides
 from farm.ir.task import Step
 from farm.operators.copy import Copy
 from farm.operators.steps import STEPS
-from farm.passes.drafts import Placed
+from farm.passes.drafts import Deferred, Placed
 
 if TYPE_CHECKING:
     from farm.passes.layout import Layout
 
 
 def fuse(
-    layout: Layout, op: str, arguments: Sequence[Placed | float], lead: Placed
+    layout: Layout, op: str, arguments: Sequence[Placed | float], dtype: str, lead: Placed
 ) -> Placed | None:
-    """The step's result, if the call that makes `lead` takes it."""
+    """The step's result, if the call that makes `lead`, which has the result's shape, takes it."""
     producer = layout.producers[lead.buffer]
     if producer < 0:
         return None
     draft = layout.drafts[producer]
     if draft.source or len(draft.steps) >= layout.context.backend.longest_tail:
         return None
+    given = [_widened(layout, a, lead) if isinstance(a, Deferred) else a for a in arguments]
     order = strides.memory_order(lead.view)
     names: list[str | float] = []
     operands = list(draft.operands)
-    for argument in arguments:
+    for argument in given:
+        if argument is None:
+            return None
         if not isinstance(argument, Placed):
-            names.append(float(np.array(argument, lead.view.dtype)))
+            names.append(float(np.float32(argument)))
             continue
-        value = argument.permute(order)
+        value = argument.broadcast(lead.shape).permute(order)
         if value.buffer in draft.results:
             if not strides.is_dense(value.view):
                 return None
@@ -51,18 +54,28 @@ def fuse(
     is_open = STEPS[op].fitted and not isinstance(draft.operator, Copy)
     if is_open and layout.context.choose(f"tail of {layout.origin}", "fused", "apart") == "apart":
         return None
-    result = layout.buffer(lead.permute(order).shape, lead.view.dtype, producer)
+    result = layout.buffer(lead.permute(order).shape, dtype, producer)
     draft.results[result.buffer] = f"s{len(draft.steps)}"
-    draft.steps.append(Step(op, tuple(names)))
+    draft.steps.append(Step(op, tuple(names), dtype))
     draft.operands = operands
     if layout.origin not in draft.nodes:
         draft.nodes.append(layout.origin)
     return result.unpermute(order)
 
 
+def _widened(layout: Layout, value: Deferred, lead: Placed) -> Placed | None:
+    """Once in each tail."""
+    known, key = (
+        layout.drafts[layout.producers[lead.buffer]].widened,
+        (value, lead.shape, strides.memory_order(lead.view)),
+    )
+    if key not in known:
+        known[key] = fuse(layout, value.step, value.arguments, value.dtype, lead)
+    return known[key]
+
+
 def _in_reading_order(layout: Layout, value: Placed) -> Placed:
     """Constants are rearranged now, so that the kernel reads them as vectors."""
     if not value.view.constant:
         return value
-    varying = tuple(slice(None) if stride else slice(1) for stride in value.view.strides)
-    return layout.constant(layout.array(value)[(*varying, ...)]).broadcast(value.shape)
+    return layout.constant(layout.varying(value)).broadcast(value.shape)

@@ -18,10 +18,11 @@ from farm.ir.graph import Graph, Value
 from farm.ir.operator import Computation
 from farm.ir.strides import Array
 from farm.ir.task import Operand, Shape
+from farm.operators.arithmetic import Pointwise
 from farm.operators.copy import Copy
 from farm.passes import fusion
 from farm.passes.context import Context
-from farm.passes.drafts import Draft
+from farm.passes.drafts import Deferred, Draft
 from farm.passes.drafts import Placed as Placed
 
 
@@ -35,16 +36,27 @@ class Layout:
         self.producers: list[int] = []  # by buffer; -1 for inputs and constants
         self.origin = ""  # of the node being arranged
         self._graph = graph
+        self._widened: dict[Placed, Placed] = {}
         self._places = {v: self.buffer(v.shape, v.dtype) for v in graph.inputs.values()}
         self._origins = {value: node.origin for node in graph.nodes for value in node.outputs}
         for node in graph.nodes:
+            if all(value in graph.constants for value in node.outputs):
+                continue
             self.origin = node.origin
+            place = self._as_it_lies if isinstance(node.operator, Pointwise) else self.place
             with faults.blaming_farm([node.origin]):
-                results = node.operator.arrange(self, *map(self.place, node.inputs))
+                results = node.operator.arrange(self, *map(place, node.inputs))
             results = [results] if isinstance(results, Placed) else results
             self._places.update(zip(node.outputs, results, strict=True))
 
     def place(self, value: Value) -> Placed:
+        """In a buffer of its own type."""
+        placed = self._as_it_lies(value)
+        if isinstance(placed, Deferred) and placed not in self._widened:
+            self._widened[placed] = self._apply(placed.step, placed.arguments, placed.dtype)
+        return self._widened.get(placed, placed)
+
+    def _as_it_lies(self, value: Value) -> Placed:
         if value not in self._places:
             self._places[value] = self.constant(self._graph.constants[value])
         return self._places[value]
@@ -65,6 +77,11 @@ class Layout:
 
     def array(self, constant: Placed) -> Array:
         return strides.window(self.constants[constant.buffer], constant.view)
+
+    def varying(self, constant: Placed) -> Array:
+        """Its array, with a length of 1 along each axis that is broadcast."""
+        kept = tuple(slice(None) if stride else slice(1) for stride in constant.view.strides)
+        return self.array(constant)[(*kept, ...)]
 
     def call(
         self, operator: Computation, inputs: Sequence[Placed], shape: Shape | None = None
@@ -111,22 +128,41 @@ class Layout:
             return viewed
         return self.reshape(self.dense(value), shape)
 
-    def apply(self, step: str, arguments: Sequence[Placed | float]) -> Placed:
-        """An elementwise step, in the tail of the latest call that it reads, or else of a copy."""
+    def apply(self, step: str, arguments: Sequence[Placed | float], dtype: str) -> Placed:
+        """An elementwise step, in the tail of the latest call that it reads, or else of a copy.
+
+        One that only widens is left to those that read its result.
+        """
+        first, *rest = arguments
+        widens = step == "dequantize" or (step == "convert" and dtype == "float32")
+        if widens and type(first) is Placed and all(map(_is_constant, rest)):
+            return Deferred(first.buffer, first.view, step, tuple(rest), dtype)
+        return self._apply(step, arguments, dtype)
+
+    def _apply(self, step: str, arguments: Sequence[Placed | float], dtype: str) -> Placed:
         shape = np.broadcast_shapes(*(a.shape for a in arguments if isinstance(a, Placed)))
-        given = [a.broadcast(shape) if isinstance(a, Placed) else a for a in arguments]
-        values = [a for a in given if isinstance(a, Placed)]
+        values = [a.broadcast(shape) for a in arguments if isinstance(a, Placed)]
         latest = max(values, key=lambda value: self.producers[value.buffer])
-        if fused := fusion.fuse(self, step, given, latest):
+        if fused := fusion.fuse(self, step, arguments, dtype, latest):
             return fused
 
         lead = max(values, key=lambda value: (not value.view.constant, value.distinct))
         whole = lead.distinct == math.prod(shape)
         axes = strides.memory_order(lead.view) if whole else range(len(shape))
         copy = self._copy(lead.permute(axes)).unpermute(axes)
-        fused = fusion.fuse(self, step, [copy if a == lead else a for a in given], copy)
+        given = [
+            replace(a, buffer=copy.buffer, view=copy.view)
+            if isinstance(a, Placed) and a.broadcast(shape) == lead
+            else a
+            for a in arguments
+        ]
+        fused = fusion.fuse(self, step, given, dtype, copy)
         assert fused
         return fused
 
     def _copy(self, value: Placed) -> Placed:
         return self.call(Copy(), [value.broadcast(value.shape or (1,))], value.shape)
+
+
+def _is_constant(argument: Placed | float) -> bool:
+    return not isinstance(argument, Placed) or argument.view.constant

@@ -138,6 +138,7 @@ class _Operand(_Fields):
 class _Step(_Fields):
     op: Id
     arguments: list[Id | StrictInt | StrictFloat]
+    dtype: Id = "float32"
 
 
 class _Tail(_Fields):

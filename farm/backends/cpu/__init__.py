@@ -6,6 +6,7 @@ from typing import Any
 from farm.backends.backend import Backend
 from farm.backends.cpu import machines, peak
 from farm.backends.cpu.templates import (
+    coded,
     direct,
     matmul,
     plain,
@@ -28,6 +29,7 @@ _TEMPLATES: Sequence[type[Template]] = (
     strassen.Strassen,
     transposed.Transposed,
     matmul.Matmul,
+    coded.Coded,
     window.Depthwise,
     window.MaxPool,
     window.AveragePool,

@@ -11,6 +11,7 @@ from tvm import tirx
 from farm import faults
 from farm.backends.backend import CompileError
 from farm.backends.cpu.function import kernel_function
+from farm.backends.cpu.machines import machine_for
 from farm.backends.cpu.schedules import scheduled_function
 from farm.backends.cpu.template import CpuTemplate
 from farm.backends.signature import with_cold_weights
@@ -81,8 +82,10 @@ def compile_templates(
     """
     if target.architecture == "aarch64":
         # Given an in-order core's name, LLVM unrolls the tiles once more and they spill.
-        # Templates use nothing beyond the base instruction set.
-        target = replace(target, mcpu="generic")
+        features = tuple(f"+{name}" for name in machine_for(target, threads).features)
+        target = replace(
+            target, mcpu="generic", mattr=tuple(dict.fromkeys(features + target.mattr))
+        )
     host = tvm.target.Target({**target.for_tvm(threads), "opt-level": 1})
     module = tirx.transform.BindTarget(host.with_host(host))(_module(functions))
     for lowering in (

@@ -42,12 +42,15 @@ class Finisher:
 
     def __call__(self, row: Index, column: Index, value: Expr, lanes: int) -> None:
         e, tail = self._e, self._task.tail
-        values = {"x": e.let(value)}
+        value = e.let(value)
+        values = {"x": e.let(e.cast(value, "float32"))} if tail.steps else {}
         for number, (operand, start) in enumerate(zip(tail.operands, self._operands, strict=True)):
             stride = operand.strides[-1]
             offset = offset_of(e, row, operand.shape[:-1], operand.strides[:-1]) + column * stride
-            values[f"e{number}"] = e.let((start + offset).load(lanes, stride))
+            values[f"e{number}"] = e.let((start.widening() + offset).load(lanes, stride))
         for number, step in enumerate(tail.steps):
             values[f"s{number}"] = e.let(emit_step(e, step, values, lanes))
         for name, output in zip(tail.outputs, self._outputs, strict=True):
-            (output + (row * self._task.shape[-1] + column)).store(values[name], lanes)
+            dtype = output.dtype
+            stored = e.cast(value, dtype) if name == "x" else e.narrowed(values[name], dtype)
+            (output + (row * self._task.shape[-1] + column)).store(stored, lanes)

@@ -7,10 +7,18 @@ from farm.loops.machine import AVX2, AVX512, NARROW, NEON, Machine
 from farm.quiet import quietly
 from farm.target import Target
 
+_FEATURES = {
+    NEON: ("dotprod", "i8mm", "fullfp16"),
+    AVX2: ("avx2", "avxvnni"),
+    AVX512: ("avx512bw", "avx512vnni"),
+}
+
 
 @cache
 def machine_for(target: Target, threads: int) -> Machine:
-    return replace(_vector_unit(target), threads=threads)
+    unit = _vector_unit(target)
+    features = tuple(name for name in _FEATURES.get(unit, ()) if _has(target, name))
+    return replace(unit, threads=threads, features=features)
 
 
 def _vector_unit(target: Target) -> Machine:

@@ -87,15 +87,19 @@ def _arithmetic_cycles(tiling: Tiling) -> float:
     problem = tiling.problem
     height = problem.rows / tiling.tiles if tiling.tall_tiles < tiling.tiles else tiling.height
     whole, rest = divmod(ceil_div(problem.columns, tiling.lanes), tiling.vectors)
-    left_loads = height / tiling.lanes if tiling.by_lane else height
+    left_loads = height / tiling.unroll if tiling.by_lane else height
     cycles = 0.0
     for panels, vectors in ((whole, tiling.vectors), (bool(rest), rest)):
-        fmas = height * vectors
-        step = max(fmas, _FMAS_IN_FLIGHT) + 0.15 * (left_loads + vectors) + 0.3 / tiling.unroll
+        fmas = (math.ceil(height / 2) * 2 if problem.inner.paired else height) * vectors
+        step = (
+            max(fmas * problem.inner.cost, _FMAS_IN_FLIGHT)
+            + 0.15 * (left_loads + vectors)
+            + 0.3 / tiling.unroll
+        )
         # Beyond this, row addresses spill from the integer registers.
         step += 0.3 * max(0, height - 8)
         per_tap = problem.depth * step + (8 + 2 * height) * tiling.chunks
-        finish = fmas * (problem.tail_instructions + 4 * (tiling.chunks - 1))
+        finish = height * vectors * (problem.tail_instructions + 4 * (tiling.chunks - 1))
         cycles += panels * (problem.taps * per_tap + finish)
     return cycles * problem.batches * tiling.tiles / _FMAS_PER_CYCLE
 

@@ -1,20 +1,49 @@
 """What the templates that are one tiled product have in common."""
 
+import math
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import ClassVar
 
 from farm.backends.cpu.product import choices, tiles
+from farm.backends.cpu.product.inner import InnerProduct, inner_product
+from farm.backends.cpu.product.staging import has_offset
 from farm.backends.cpu.product.tiles import Problem, Tiling
 from farm.backends.cpu.template import CpuTemplate
 from farm.ir.config import Config
+from farm.ir.strides import ceil_div
+from farm.ir.task import BYTES
+from farm.operators.steps import instructions
 
 
 class TiledTemplate(CpuTemplate):
     knobs: ClassVar[Mapping[str, range]] = tiles.KNOBS
 
+    @cached_property
+    def inner(self) -> InnerProduct:
+        return inner_product(self.task, self.machine)
+
     def problem(self, knobs: Mapping[str, int]) -> Problem:
         """The product, given the values of the template's own knobs."""
         raise NotImplementedError
+
+    def whole_problem(
+        self, batches: int, columns: int, taps: int, depth: int, depth_stride: int = 1
+    ) -> Problem:
+        """One whose sums are the task's results. This `depth` counts elements."""
+        task, inner = self.task, self.inner
+        return Problem(
+            batches,
+            math.prod(task.shape) // (batches * columns),
+            columns,
+            taps,
+            ceil_div(depth, inner.depth),
+            instructions(task.tail),
+            depth_stride,
+            inner,
+            has_offset(inner, len(task.inputs) - 2),
+            gives_bytes=not set(task.output_dtypes).isdisjoint(BYTES),
+        )
 
     def variants(self) -> Iterable[Mapping[str, int]]:
         """The values of the template's own knobs that are worth trying."""

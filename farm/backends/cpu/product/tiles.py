@@ -7,18 +7,18 @@ in the order of their use.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from farm.backends.cpu.product.accumulators import PairedTile, Tile
 from farm.backends.cpu.product.inner import FLOAT32, InnerProduct
 from farm.ir.config import Config
 from farm.ir.strides import ceil_div
 from farm.loops.machine import Machine
-from farm.loops.sums import Runs
 
 if TYPE_CHECKING:
-    from farm.loops.emitter import Emitter, Expr, Index, Pointer, Register
+    from farm.loops.emitter import Emitter, Expr, Index, Pointer
 
     # (batch, row) -> (tap -> where that row's values for the tap start)
     Left = Callable[[Index, Index], Callable[[Index], Pointer]]
@@ -38,16 +38,14 @@ KNOBS = {
     "prefetch": range(2),  # fetch the next panel while this one is in use
 }
 _MOST_PARTIAL_SUMS = 64 * 1024  # bytes; they live on a thread's stack
-# A reduction of more steps than the first is cut into runs of the second.
-_LONGEST_REDUCTION, _RUN = 5120, 256
-_LONGEST_UNROLLED_TAIL = 12  # instructions
 
 
 @dataclass(frozen=True)
 class Problem:
     """`batches` products of a (rows, taps * depth) matrix and a (taps * depth, columns) one.
 
-    The depth is counted in steps of the `inner` product.
+    The depth is counted in steps of the `inner` product. If the left matrix `has_offset`, that is
+    taken from each of its elements, and the columns' sums lie behind the packed weights.
     """
 
     batches: int
@@ -58,6 +56,8 @@ class Problem:
     tail_instructions: int = 1
     depth_stride: int = 1
     inner: InnerProduct = FLOAT32
+    has_offset: bool = False
+    gives_bytes: bool = False
 
 
 @dataclass(frozen=True)
@@ -135,6 +135,11 @@ class Tiling:
         return self.problem.batches * self.panels * self.chunks * self.chunk_size
 
     @property
+    def sums_size(self) -> int:
+        """The bytes of the columns' sums."""
+        return self.problem.has_offset * self.problem.batches * self.panels * self.width * 4
+
+    @property
     def chunk_bytes(self) -> int:
         return self.chunk_size * self.problem.inner.right_bytes
 
@@ -149,17 +154,22 @@ class Tiling:
 
     @property
     def by_lane(self) -> bool:
-        contiguous = self.problem.depth_stride == 1
-        return self.machine.by_lane and contiguous and self.unroll == self.lanes
+        contiguous = self.problem.depth_stride == 1 and not self.problem.inner.paired
+        return self.machine.by_lane and contiguous and self.unroll == self.machine.lanes
 
     @property
     def registers(self) -> int:
-        held = self.height + self.vectors if self.by_lane else min(self.height, self.vectors) + 1
-        return self.height * self.vectors + held
+        height, inner = self.height, self.problem.inner
+        if inner.paired:
+            pairs = ceil_div(height, 2)
+            return 2 * pairs * self.vectors + min(pairs, 2 * self.vectors) + 2
+        held = height + self.vectors if self.by_lane else min(height, self.vectors) + 1
+        return height * self.vectors + held + inner.scratch
 
     def is_possible(self) -> bool:
         partial_sums = self.block_tiles * self.height * self.vectors * self.machine.vector_bytes
-        divides = self.problem.depth % self.chunks == 0
+        inner = self.problem.inner
+        divides = self.problem.depth % self.chunks == 0 and inner.total == inner.result
         return self.chunks == 1 or (divides and partial_sums <= _MOST_PARTIAL_SUMS)
 
 
@@ -184,6 +194,17 @@ def pack(e: Emitter, tiling: Tiling, packed: Pointer) -> Iterator[tuple[Index, i
 
     for column, lanes in e.vectors(problem.columns):
         yield column, lanes, putter(column, lanes)
+    for batch, panel, vector in e.grid(
+        problem.batches, tiling.panels, tiling.vectors * problem.has_offset
+    ):
+        number, lanes = batch * tiling.panels + panel, tiling.lanes
+        total = e.register(e.constant(0, lanes, "int32"), lanes)
+        for step, within in e.grid(problem.taps * problem.depth, deep):
+            first = (number * problem.taps * problem.depth + step) * tiling.step_size
+            weights = (packed + (first + vector * lanes * deep + within)).load(lanes, deep)
+            total.set(total.value + e.cast(weights, "int32"))
+        place = packed + (tiling.packed_size + (number * tiling.vectors + vector) * lanes * 4)
+        place.store(e.reinterpret(total.value, "int8"), lanes * 4)
 
 
 def multiply(
@@ -194,6 +215,7 @@ def multiply(
     write: Write,
     announce: Announce | None = None,
     following: Index = 0,
+    offset: Expr | None = None,
 ) -> None:
     """`following` counts the weights behind `right`'s that a later product will use."""
     problem = tiling.problem
@@ -208,26 +230,42 @@ def multiply(
         room = tiling.block_tiles * tile_size
         partial = e.stack(room, problem.inner.total, "partial") if tiling.chunks > 1 else None
         for widths in panel_widths(e, tiling, panel):
+            initial = _initial_sums(e, tiling, right, batch * tiling.panels + panel, offset)
             for chunk in e.loop(tiling.chunks):
                 number = (batch * tiling.panels + panel) * tiling.chunks + chunk
                 start = e.let(number * tiling.chunk_size)
                 for tile in e.loop(count):
                     ahead = right + _prefetch_start(e, tiling, start, tile, following)
                     for row, height in _tile_rows(e, tiling, first + tile):
-                        sums = _Tile(e, tiling, height, widths)
+                        kind = PairedTile if problem.inner.paired else Tile
+                        sums = kind(e, tiling, height, widths, initial)
                         if partial:
                             with e.when(chunk > 0):
                                 sums.load(partial + tile * tile_size)
                         if announce:
-                            for offset in e.loop(height):
-                                announce(batch, row + offset, panel * tiling.width, sum(widths))
-                        rows = [left(batch, row + offset) for offset in range(height)]
+                            for line in e.loop(height):
+                                announce(batch, row + line, panel * tiling.width, sum(widths))
+                        rows = [left(batch, row + line) for line in range(height)]
                         sums.accumulate(rows, chunk * tiling.chunk_depth, right + start, ahead)
                         for done in e.branch(chunk >= tiling.chunks - 1):
                             if done:
                                 sums.finish(write, batch, row, panel * tiling.width)
                             elif partial:
                                 sums.store(partial + tile * tile_size)
+
+
+def _initial_sums(
+    e: Emitter, tiling: Tiling, right: Pointer, panel: Index, offset: Expr | None
+) -> Callable[[int], Expr]:
+    """What a vector of a row's sums starts from: 0, or what makes up for the left one's offset."""
+    lanes = tiling.lanes
+    if offset is None:
+        return lambda vector: e.constant(0, lanes, tiling.problem.inner.total)
+    initial = e.stack(tiling.width, "int32", "initial")
+    for at in range(0, tiling.width, lanes):
+        sums = (right + (tiling.packed_size + (panel * tiling.width + at) * 4)).load(lanes * 4)
+        (initial + at).store(e.reinterpret(sums, "int32") * e.broadcast(-offset, lanes), lanes)
+    return lambda vector: (initial + vector * lanes).load(lanes)
 
 
 def _prefetch_start(
@@ -262,108 +300,3 @@ def _tile_rows(e: Emitter, tiling: Tiling, tile: Index) -> Iterator[tuple[Index,
         return
     for is_tall in e.branch(tile < tall):
         yield (tile * height, height) if is_tall else (tile * (height - 1) + tall, height - 1)
-
-
-class _Tile:
-    """Accumulators. They are whole vectors even in a narrow panel, whose packing is padded."""
-
-    def __init__(self, e: Emitter, tiling: Tiling, height: int, widths: Sequence[int]) -> None:
-        self.e, self.tiling, self.widths = e, tiling, widths
-        self.lanes = tiling.lanes
-        self.inner = tiling.problem.inner
-        zero = e.constant(0, self.lanes, self.inner.total)
-        self.sums = [[e.register(zero, self.lanes) for _ in widths] for _ in range(height)]
-
-    def accumulate(
-        self,
-        rows: Sequence[Callable[[Index], Pointer]],
-        first: Index,
-        weights: Pointer,
-        ahead: Pointer,
-    ) -> None:
-        e, tiling = self.e, self.tiling
-        depth, stride = tiling.chunk_depth, tiling.problem.depth_stride * self.inner.depth
-        steps, rest = divmod(depth, tiling.unroll)
-        is_long = tiling.problem.taps * tiling.problem.depth > _LONGEST_REDUCTION
-        runs = Runs(e, [total for _, total in self._places()], is_long)
-        for tap in e.loop(tiling.problem.taps):
-            starts = [row(tap) + first * stride for row in rows]
-            panel = weights + tap * (depth * tiling.step_size)
-            for step in runs.loop(steps, _RUN // tiling.unroll):
-                for line in range(0, tiling.prefetch * tiling.prefetch_pace, ahead.line):
-                    e.prefetch(ahead + ((tap * steps + step) * tiling.prefetch_pace + line))
-                self._multiply(starts, panel, step * tiling.unroll, tiling.unroll)
-            for last in e.loop(rest, depth - rest):
-                self._multiply(starts, panel, last, 1)
-            if not steps:
-                runs.end_run()
-        runs.finish()
-
-    def _multiply(self, starts: Sequence[Pointer], panel: Pointer, at: Index, count: int) -> None:
-        e, lanes, tiling = self.e, self.lanes, self.tiling
-        deep = self.inner.depth
-        stride = tiling.problem.depth_stride * deep
-        starts = [start + at * stride for start in starts]
-        panel += at * tiling.step_size
-        by_lane = tiling.by_lane and count == lanes
-        held = [e.let(self._words(start, lanes)) for start in starts] if by_lane else []
-
-        for k in range(count):
-            words = [e.lane(vector, k) for vector in held] or [
-                self._words(start + k * stride, 1) for start in starts
-            ]
-            lefts = [e.reinterpret(e.broadcast(word, lanes), self.inner.left) for word in words]
-            rights = [
-                (panel + (k * tiling.step_size + vector * lanes * deep)).load(lanes * deep)
-                for vector in range(len(self.widths))
-            ]
-            self._outer_product(lefts, rights)
-
-    def _words(self, start: Pointer, count: int) -> Expr:
-        """Loads the left elements of some steps, with each step's taken as one number."""
-        deep = self.inner.depth
-        word = f"int{8 * deep * start.itemsize}" if deep > 1 else start.dtype
-        return self.e.reinterpret(start.load(count * deep), word)
-
-    def _outer_product(self, lefts: Sequence[Expr], rights: Sequence[Expr]) -> None:
-        """The shorter side stays in registers while the longer one streams past it."""
-        e, sums, add = self.e, self.sums, self.inner.multiply_add
-        if len(rights) <= len(lefts):
-            rights = list(map(e.let, rights))
-            for line, left in zip(sums, map(e.let, lefts), strict=True):
-                for total, right in zip(line, rights, strict=True):
-                    total.set(add(e, left, right, total.value))
-        else:
-            lefts = list(map(e.let, lefts))
-            for column, right in zip(zip(*sums, strict=True), map(e.let, rights), strict=True):
-                for total, left in zip(column, lefts, strict=True):
-                    total.set(add(e, left, right, total.value))
-
-    def load(self, source: Pointer) -> None:
-        for offset, total in self._places():
-            total.set((source + offset).load(self.lanes))
-
-    def store(self, destination: Pointer) -> None:
-        for offset, total in self._places():
-            (destination + offset).store(total.value, self.lanes)
-
-    def finish(self, write: Write, batch: Index, first_row: Index, first_column: Index) -> None:
-        e, lanes = self.e, self.lanes
-        short_tail = self.tiling.problem.tail_instructions <= _LONGEST_UNROLLED_TAIL
-        if short_tail and self.widths[-1] == lanes:
-            for row, line in enumerate(self.sums):
-                for vector, total in enumerate(line):
-                    column = first_column + vector * lanes
-                    write(batch, first_row + row, column, total.value, lanes)
-            return
-        spilled = e.stack(len(self.sums) * self.tiling.width, self.inner.total, "spilled")
-        self.store(spilled)
-        for row in e.loop(len(self.sums)):
-            for vector, used in enumerate(self.widths):
-                value = (spilled + (row * self.tiling.width + vector * lanes)).load(used)
-                write(batch, first_row + row, first_column + vector * lanes, value, used)
-
-    def _places(self) -> Iterator[tuple[int, Register]]:
-        for row, line in enumerate(self.sums):
-            for vector, total in enumerate(line):
-                yield row * self.tiling.width + vector * self.lanes, total

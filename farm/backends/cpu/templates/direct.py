@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar
 
 from farm.backends.cpu.product import tiles
+from farm.backends.cpu.product.staging import Staging, has_offset
 from farm.backends.cpu.product.tiled import TiledTemplate
 from farm.backends.cpu.product.tiles import Problem
 from farm.backends.signature import Packing
@@ -17,8 +18,7 @@ from farm.ir.config import Config
 from farm.ir.task import Operand, Task
 from farm.loops.addressing import offset_of, pixel
 from farm.loops.machine import Machine
-from farm.operators.conv import Conv
-from farm.operators.steps import instructions
+from farm.operators.conv import MOST_STRIDED_CHANNELS, Conv
 
 if TYPE_CHECKING:
     from farm.backends.cpu.finisher import Finisher
@@ -29,7 +29,8 @@ class Direct(TiledTemplate):
     """With `staged`, the input is first copied with its padding.
 
     That suits a first layer: it has so few channels that finding each tap would cost more than
-    multiplying it, and in the copy a whole row of the window is one tap.
+    multiplying it, and in the copy a whole row of the window is one tap. It is the only way where
+    the inner product takes another type, or where the padding isn't zeros.
     """
 
     name = "conv"
@@ -38,7 +39,7 @@ class Direct(TiledTemplate):
 
     def __init__(self, task: Task, machine: Machine) -> None:
         super().__init__(task, machine)
-        self.image, weights = task.inputs
+        self.image, weights, *_ = task.inputs
         conv = task.operator
         assert isinstance(conv, Conv)
         self.groups, self.strides = conv.groups, conv.strides
@@ -56,32 +57,31 @@ class Direct(TiledTemplate):
             reach > size for reach, size in zip(self.reach, self.image.shape[1:3], strict=True)
         )
 
+    def reads_in_place(self) -> bool:
+        image, inner = self.image, self.inner
+        is_whole = image.dtype == inner.left and self.channels % inner.depth == 0
+        has_zeros = not (self.is_padded and has_offset(inner, len(self.task.inputs) - 2))
+        return is_whole and has_zeros and (image.strides[3] == 1 or image.shape[3] == 1)
+
     def variants(self) -> Iterable[Mapping[str, int]]:
-        if self.image.strides[3] == 1 or self.image.shape[3] == 1:
+        if self.reads_in_place():
             yield {"staged": 0}
-            if self.window == [1, 1] or self.channels > 128:
+            if self.window == [1, 1] or self.channels * self.image.itemsize > 512:
                 return
         yield {"staged": 1}
 
     def problem(self, knobs: Mapping[str, int]) -> Problem:
         run = self.window[1] if knobs["staged"] and self.rows_are_runs else 1
-        return Problem(
-            batches=self.groups,
-            rows=math.prod(self.task.shape[:3]),
-            columns=self.filters,
-            taps=math.prod(self.window) // run,
-            depth=self.channels * run,
-            tail_instructions=instructions(self.task.tail),
-        )
+        taps = math.prod(self.window) // run
+        return self.whole_problem(self.groups, self.filters, taps, self.channels * run)
 
     def accepts(self, config: Config) -> bool:
-        readable = config["staged"] or self.image.strides[3] == 1 or self.image.shape[3] == 1
-        return bool(readable) and super().accepts(config)
+        return bool(config["staged"] or self.reads_in_place()) and super().accepts(config)
 
     def features(self, config: Config) -> dict[str, float]:
         features = super().features(config)
         if config["staged"]:
-            features["estimate"] += 1000 + math.prod(self.image.shape) / 2 / self.machine.threads
+            features["estimate"] += 1000 + self.image.distinct_bytes / 8 / self.machine.threads
         elif self.is_padded:
             tiling = self.tiling(config)
             lookups = self.groups * tiling.problem.rows * tiling.problem.taps * tiling.panels
@@ -101,12 +101,16 @@ class Direct(TiledTemplate):
                     value = (weights + at).load(lanes, self.channels * taps)
                     put(group, first, rest * self.channels + channel, value)
 
-        return {1: Packing(tiling.packed_size + self.channels, tiling.problem.inner.right, emit)}
+        zeros = self.channels * self.inner.left_bytes // self.inner.right_bytes
+        return {
+            1: Packing(tiling.packed_size + max(tiling.sums_size, zeros), self.inner.right, emit)
+        }
 
     def emit(self, e: Emitter, config: Config, inputs: Sequence[Pointer], finish: Finisher) -> None:
-        source, weights = inputs
-        tiling = self.tiling(config)
-        left = self.left(e, config["staged"], source, zeros=weights + tiling.packed_size)
+        source, weights, *zero_point = inputs
+        tiling, staging = self.tiling(config), Staging(e, self.inner, zero_point)
+        zeros = weights + tiling.packed_size
+        left = self.left(e, staging if config["staged"] else None, source, zeros)
         tiles.multiply(
             e,
             tiling,
@@ -118,15 +122,18 @@ class Direct(TiledTemplate):
             lambda group, row, column, count: finish.prefetch(
                 row, group * self.filters + column, count
             ),
+            offset=staging.offset,
         )
 
-    def left(self, e: Emitter, staged: int, source: Pointer, zeros: Pointer) -> tiles.Left:
+    def left(
+        self, e: Emitter, staging: Staging | None, source: Pointer, zeros: Pointer
+    ) -> tiles.Left:
         """The input as the product's left matrix."""
         image, pads, padded = self.image, self.pads, self.is_padded
-        if staged:
-            source, image = self._stage(e, source)
+        if staging:
+            source, image = self._stage(e, staging, source)
             pads, padded = (0, 0), False
-        taps_in_row = self.problem({"staged": staged}).taps // self.window[0]
+        taps_in_row = self.problem({"staged": bool(staging)}).taps // self.window[0]
         pointwise = self.window == [1, 1] and self.strides == (1, 1) and not padded
 
         def left(group: Index, row: Index) -> Callable[[Index], Pointer]:
@@ -151,20 +158,36 @@ class Direct(TiledTemplate):
 
         return left
 
-    def _stage(self, e: Emitter, source: Pointer) -> tuple[Pointer, Operand]:
+    def _stage(self, e: Emitter, staging: Staging, source: Pointer) -> tuple[Pointer, Operand]:
         batches, height, width, channels = self.image.shape
         staged = Operand.dense((batches, self.reach[0], self.reach[1], channels))
-        copy = e.workspace(staged.size, source.dtype, "staged")
-        copied = min(width, self.reach[1] - self.pads[1])
-        stride = self.image.strides[3]
+        copy, (top, edge) = staging.workspace(staged.size), self.pads
+        copied = max(0, min(width, self.reach[1] - edge))
         for batch, y in e.grid(batches, self.reach[0]):
             line = pixel(copy, staged, batch, y, 0)
-            if self.is_padded:
-                e.clear(line, staged.strides[1])
-            with e.when(e.within((y - self.pads[0], height))):
-                for x in e.loop(copied):
-                    origin = pixel(source, self.image, batch, y - self.pads[0], x)
-                    for channel, lanes in e.vectors(channels):
-                        value = (origin + channel * stride).load(lanes, stride)
-                        (line + ((x + self.pads[1]) * channels + channel)).store(value, lanes)
+            for is_inside in e.branch(e.within((y - top, height)) if copied else False):
+                if not is_inside:
+                    e.clear(line, staged.strides[1], staging.zero)
+                    continue
+                for start, count in ((0, edge), (edge + copied, self.reach[1] - edge - copied)):
+                    e.clear(line + start * channels, count * channels, staging.zero)
+                origin = pixel(source, self.image, batch, y - top, 0)
+                self._copy_row(e, staging, origin, line + edge * channels, copied)
         return copy, staged
+
+    def _copy_row(
+        self, e: Emitter, staging: Staging, origin: Pointer, line: Pointer, pixels: int
+    ) -> None:
+        channels, (across, stride) = self.image.shape[3], self.image.strides[2:]
+        if across == channels and (stride == 1 or channels == 1):
+            staging.copy(origin, line, pixels * channels)
+        elif across == 1 and channels <= MOST_STRIDED_CHANNELS:
+            # An image as ONNX has it: a vector from each plane, and then a shuffle.
+            for x, lanes in e.vectors(pixels, line.dtype):
+                planes = [(origin + (x + c * stride)).load(lanes) for c in range(channels)]
+                order = [c * lanes + at for at in range(lanes) for c in range(channels)]
+                value = staging.convert(e.pick(e.join(planes), order), len(order))
+                (line + x * channels).store(value, len(order))
+        else:
+            for x in e.loop(pixels):
+                staging.copy(origin + x * across, line + x * channels, channels, stride)

@@ -7,12 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from farm.backends.cpu.product import tiles
+from farm.backends.cpu.product.staging import Staging
 from farm.backends.cpu.product.tiled import TiledTemplate
 from farm.backends.cpu.product.tiles import Problem, Tiling
 from farm.backends.signature import Packing
 from farm.ir.config import Config
+from farm.ir.task import Operand
+from farm.loops import addressing
 from farm.loops.addressing import offset_of
-from farm.operators.steps import instructions
 
 if TYPE_CHECKING:
     from farm.backends.cpu.finisher import Finisher
@@ -28,18 +30,17 @@ class Matmul(TiledTemplate):
         right = self.task.inputs[1]
         return right.constant and len(right.shape) == 2
 
+    @property
+    def is_staged(self) -> bool:
+        """Whether the left matrix is first copied, as the inner product can't read it in place."""
+        left, deep = self.task.inputs[0], self.inner.depth
+        is_whole = deep == 1 or (left.strides[-1] == 1 and left.shape[-1] % deep == 0)
+        return not (left.dtype == self.inner.left and is_whole)
+
     def problem(self, knobs: Mapping[str, int]) -> Problem:
-        left, right = self.task.inputs
-        batches = math.prod(right.shape[:-2])
-        return Problem(
-            batches=batches,
-            rows=math.prod(left.shape[:-1]) // batches,
-            columns=right.shape[-1],
-            taps=1,
-            depth=left.shape[-1],
-            tail_instructions=instructions(self.task.tail),
-            depth_stride=left.strides[-1],
-        )
+        left, right, *_ = self.task.inputs
+        batches, stride = math.prod(right.shape[:-2]), 1 if self.is_staged else left.strides[-1]
+        return self.whole_problem(batches, right.shape[-1], 1, left.shape[-1], stride)
 
     def packings(self, config: Config) -> Mapping[int, Packing]:
         tiling, (depth, columns) = self.tiling(config), self.task.inputs[1].shape[-2:]
@@ -49,13 +50,18 @@ class Matmul(TiledTemplate):
                 for k in e.loop(depth):
                     put(0, 0, k, (weights + (k * columns + column)).load(lanes))
 
-        packing = Packing(tiling.packed_size, tiling.problem.inner.right, emit)
+        packing = Packing(tiling.packed_size + tiling.sums_size, self.inner.right, emit)
         return {1: packing} if self.has_weights else {}
 
     def emit(self, e: Emitter, config: Config, inputs: Sequence[Pointer], finish: Finisher) -> None:
-        source, right = inputs
+        source, right, *zero_point = inputs
         tiling, operand = self.tiling(config), self.task.inputs[0]
-        rows = tiling.problem.rows
+        rows, staging = tiling.problem.rows, Staging(e, self.inner, zero_point)
+        if self.is_staged:
+            depth, copy = operand.shape[-1], staging.workspace(math.prod(operand.shape))
+            for row, line in addressing.rows(e, operand, source):
+                staging.copy(line, copy + row * depth, depth, operand.strides[-1])
+            source, operand = copy, Operand.dense(operand.shape)
         if not self.has_weights:
             right = self._pack_while_running(e, tiling, right)
 
@@ -76,23 +82,26 @@ class Matmul(TiledTemplate):
                 batch * rows + row, column, value, lanes
             ),
             lambda batch, row, column, count: finish.prefetch(batch * rows + row, column, count),
+            offset=staging.offset,
         )
 
     def _pack_while_running(self, e: Emitter, tiling: Tiling, source: Pointer) -> Pointer:
         problem, right = tiling.problem, self.task.inputs[1]
         down, across = right.strides[-2:]
-        packed = e.workspace(tiling.packed_size, source.dtype, "packed")
-        whole, rest = divmod(problem.columns, tiling.width)
+        packed = e.workspace(tiling.packed_size, self.inner.right, "packed")
+        (whole, rest), deep = divmod(problem.columns, tiling.width), self.inner.depth
         for batch, panel in e.grid(problem.batches, tiling.panels):
             matrix = source + offset_of(e, batch, right.shape[:-2], right.strides[:-2])
+            start = packed + (batch * tiling.panels + panel) * (problem.depth * tiling.step_size)
             for is_whole in e.branch(panel < whole if rest else True):
-                for k in e.loop(problem.depth):
+                # Stale values in the unused lanes could be denormal, and so slow.
+                if not is_whole or right.shape[-2] % deep:
+                    e.clear(start, problem.depth * tiling.step_size)
+                for k in e.loop(right.shape[-2]):
                     origin = matrix + (k * down + panel * (tiling.width * across))
-                    number = (batch * tiling.panels + panel) * problem.depth + k
-                    line = packed + number * tiling.width
-                    if not is_whole:
-                        # Stale values in the unused lanes could be denormal, and so slow.
-                        e.clear(line, tiling.width)
+                    step, within = e.divide(k, deep)
+                    line = start + (step * tiling.step_size + within)
                     for column, lanes in e.vectors(tiling.width if is_whole else rest):
-                        (line + column).store((origin + column * across).load(lanes, across), lanes)
+                        value = e.cast((origin + column * across).load(lanes, across), line.dtype)
+                        (line + column * deep).store(value, lanes, deep)
         return packed

@@ -27,6 +27,8 @@ class Imported(Template):
 class Plain(CpuTemplate):
     def emit(self, e: Emitter, config: Config, inputs: Sequence[Pointer], finish: Finisher) -> None:
         assert isinstance(self.task.operator, PlainComputation)
+        if not self.task.operator.only_moves:
+            inputs = [each.widening() if each.itemsize < 4 else each for each in inputs]
         self.task.operator.emit(e, self.task, inputs, finish)
 
 

@@ -48,7 +48,9 @@ class Strassen(PlanarTemplate):
         # Pixels of different images never share a patch, so one image's NaN stays its own.
         images_apart = self.task.shape[0] == 1 or math.prod(self.task.shape[1:3]) % side == 0
         divides = whole.depth % side == whole.columns % side == 0
-        return whole.batches == self.direct.image.strides[3] == 1 and divides and images_apart
+        image = self.direct.image
+        is_plain = whole.batches == image.strides[3] == 1 and image.dtype == "float32"
+        return is_plain and divides and images_apart
 
     def variants(self) -> Iterable[Mapping[str, int]]:
         if Winograd(self.task, self.machine).applies():
@@ -114,7 +116,7 @@ class Strassen(PlanarTemplate):
         source, weights = inputs
         tiling, side, whole = self.tiling(config), 2 ** config["levels"], self.whole
         problem, zeros = tiling.problem, weights + tiling.packed_size
-        left = self.direct.left(e, 0, source, zeros)
+        left = self.direct.left(e, None, source, zeros)
         for first in planes.passes(e, ceil_div(whole.rows, side), problem):
             work = _Pass(e, whole, side, first, finish)
             data = Planes.allocate(e, problem, problem.depth, problem.inner.left)

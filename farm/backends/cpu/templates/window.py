@@ -14,7 +14,7 @@ from farm.backends.cpu.template import CpuTemplate
 from farm.backends.signature import Packing
 from farm.ir.config import Config
 from farm.ir.strides import ceil_div
-from farm.ir.task import Task
+from farm.ir.task import BYTES, Task
 from farm.loops.addressing import pixel
 from farm.loops.machine import Machine
 from farm.loops.sums import Runs
@@ -57,6 +57,7 @@ class _Window(CpuTemplate):
         self.strides, self.dilations, self.pads = op.strides, op.dilations, op.pads_before
         self.window = op.window if isinstance(op, pool.Pool) else task.inputs[1].shape[2:]
         counts_padding = isinstance(op, pool.AveragePool) and op.counts_padding
+        self.dtype = task.dtype if task.dtype in BYTES else "float32"  # of the registers
         # The padding after the image, if an average counts padding.
         self.counted = op.pads_after if isinstance(op, pool.Pool) and counts_padding else None
 
@@ -94,7 +95,7 @@ class _Window(CpuTemplate):
                     corner = pixel(inputs[0], self.image, batch, top, edge)
                     start, count = e.let((batch * height + y) * width + x), len(strip.taps)
                     ahead = e.smaller(start + width, batches * height * width - count)
-                    for channel, lanes in e.vectors(channels):
+                    for channel, lanes in e.vectors(channels, self.dtype):
                         # A strip is stored in an order that the CPU's own prefetcher can't follow.
                         finish.prefetch(ahead, channel * count, lanes * count)
                         sums = self._slide(e, inputs, strip, corner, first, rows, channel, lanes)
@@ -114,7 +115,7 @@ class _Window(CpuTemplate):
         lanes: int,
     ) -> list[Register]:
         """Combines the window's taps, for each output of the strip."""
-        sums = [e.register(e.constant(self.start, lanes), lanes) for _ in strip.taps]
+        sums = [e.register(e.constant(self.start, lanes, self.dtype), lanes) for _ in strip.taps]
         runs = Runs(e, sums, self.adds and math.prod(self.window) > _RUN)
         for row in e.loop(rows, first_row):
             line = pixel(corner, self.image, 0, row * self.dilations[0], 0)
@@ -122,7 +123,10 @@ class _Window(CpuTemplate):
             for number, (across, uses) in enumerate(self._uses(strip)):
                 if number % _RUN == 0:
                     runs.end_run()
-                value = e.let((pixel(line, self.image, 0, 0, across) + channel).load(lanes))
+                place = pixel(line, self.image, 0, 0, across) + channel
+                value = e.let(e.cast(place.load(lanes), self.dtype))
+                for zero_point in inputs[2:]:
+                    value = e.let(value - zero_point.widening().load(lanes, 0))
                 for output, tap in uses:
                     sums[output].set(self._combine(e, sums[output].value, value, weights, tap))
         runs.finish()
@@ -169,6 +173,8 @@ class _Window(CpuTemplate):
 
 
 class Depthwise(_Window):
+    """Bytes are multiplied in float32 too, which holds their sums exactly."""
+
     name = "depthwise"
     ops = ("depthwise",)
 
@@ -179,10 +185,10 @@ class Depthwise(_Window):
         def emit(e: Emitter, weights: Pointer, packed: Pointer) -> None:
             for channel, lanes in e.vectors(channels):
                 for tap in e.loop(taps):
-                    value = (weights + (channel * taps + tap)).load(lanes, taps)
+                    value = (weights.widening() + (channel * taps + tap)).load(lanes, taps)
                     (packed + (channel * taps + tap * step)).store(value, lanes)
 
-        return {1: Packing(ceil_div(channels, step) * step * taps, self.task.dtype, emit)}
+        return {1: Packing(ceil_div(channels, step) * step * taps, "float32", emit)}
 
     def _weights(
         self, e: Emitter, inputs: Sequence[Pointer], row: Index, channel: Index, lanes: int
@@ -198,11 +204,15 @@ class Depthwise(_Window):
 class MaxPool(_Window):
     name = "max_pool"
     ops = ("max_pool",)
-    start = -math.inf
     adds = False
 
+    def __init__(self, task: Task, machine: Machine) -> None:
+        super().__init__(task, machine)
+        self.start = np.iinfo(self.dtype).min if self.dtype in BYTES else -math.inf
+
     def _combine(self, e: Emitter, total: Expr, value: Expr, weights: list[Expr], tap: int) -> Expr:
-        return e.keeping_nan(total, e.maximum(total, value))
+        larger = e.maximum(total, value)
+        return larger if self.dtype in BYTES else e.keeping_nan(total, larger)
 
 
 class AveragePool(_Window):

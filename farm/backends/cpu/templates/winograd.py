@@ -44,7 +44,9 @@ class Winograd(PlanarTemplate):
         self.conv = task.operator
 
     def applies(self) -> bool:
-        image, weights = self.task.inputs
+        image, weights, *_ = self.task.inputs
+        if image.dtype != "float32":
+            return False
         plain = self.conv.strides == self.conv.dilations == (1, 1) and self.conv.groups == 1
         wide = min(weights.shape[:2]) >= _FEWEST_CHANNELS and image.strides[3] == 1
         return plain and wide and weights.shape[2:] == (3, 3)

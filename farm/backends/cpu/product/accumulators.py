@@ -1,0 +1,182 @@
+"""One tile of a product: its accumulators, the loop that fills them, and their way out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from farm.loops.sums import Runs
+
+if TYPE_CHECKING:
+    from farm.backends.cpu.product.tiles import Tiling, Write
+    from farm.loops.emitter import Emitter, Expr, Index, Pointer
+
+# By the accumulators' type: a reduction of more steps than the first is cut into runs of the
+# second, which are added in the third.
+_RUNS = {"float32": (5120, 256, "float64"), "float16": (0, 64, "float32")}
+_LONGEST_UNROLLED_TAIL = 12  # instructions
+
+
+class Tile:
+    """Accumulators. They are whole vectors even in a narrow panel, whose packing is padded."""
+
+    def __init__(
+        self,
+        e: Emitter,
+        tiling: Tiling,
+        height: int,
+        widths: Sequence[int],
+        initial: Callable[[int], Expr],
+    ) -> None:
+        self.e, self.tiling, self.height, self.widths = e, tiling, height, widths
+        self.lanes, self.inner = tiling.lanes, tiling.problem.inner
+        rows = [[initial(vector) for vector in range(len(widths))] for _ in range(height)]
+        self.sums = [[e.register(v, self.lanes) for v in line] for line in self._from_rows(rows)]
+        self._values = [[total.value for total in line] for line in self.sums]
+
+    def accumulate(
+        self,
+        rows: Sequence[Callable[[Index], Pointer]],
+        first: Index,
+        weights: Pointer,
+        ahead: Pointer,
+    ) -> None:
+        e, tiling, inner = self.e, self.tiling, self.inner
+        depth, stride = tiling.chunk_depth, tiling.problem.depth_stride * inner.depth
+        steps, rest = divmod(depth, tiling.unroll)
+        longest, run, wider = _RUNS.get(inner.total, (2**31, 2**31, ""))
+        is_long = tiling.problem.taps * tiling.problem.depth > longest
+        runs = Runs(e, [total for line in self.sums for total in line], is_long, wider)
+        for tap in e.loop(tiling.problem.taps):
+            starts = [row(tap) + first * stride for row in rows]
+            panel = weights + tap * (depth * tiling.step_size)
+            for step in runs.loop(steps, run // tiling.unroll):
+                for line in range(0, tiling.prefetch * tiling.prefetch_pace, ahead.line):
+                    e.prefetch(ahead + ((tap * steps + step) * tiling.prefetch_pace + line))
+                self._multiply(starts, panel, step * tiling.unroll, tiling.unroll)
+            for last in e.loop(rest, depth - rest):
+                self._multiply(starts, panel, last, 1)
+            if not steps:
+                runs.end_run()
+        if inner.total == inner.result:
+            runs.finish()
+            return
+        if steps and rest:
+            runs.end_run()
+        totals = iter(runs.totals)
+        self._values = [[next(totals) for _ in line] for line in self.sums]
+
+    def _multiply(self, starts: Sequence[Pointer], panel: Pointer, at: Index, count: int) -> None:
+        tiling, deep = self.tiling, self.inner.depth
+        starts = [start + at * (tiling.problem.depth_stride * deep) for start in starts]
+        panel += at * tiling.step_size
+        size = self.lanes * deep * len(self.widths) // len(self.sums[0])
+        for k, lefts in enumerate(self._lefts(starts, count)):
+            step = panel + k * tiling.step_size
+            rights = [(step + vector * size).load(size) for vector in range(len(self.sums[0]))]
+            self._outer_product(lefts, rights)
+
+    def _lefts(self, starts: Sequence[Pointer], count: int) -> Iterator[list[Expr]]:
+        """For each of some steps, a vector for each row of accumulators."""
+        e, tiling = self.e, self.tiling
+        stride = tiling.problem.depth_stride * self.inner.depth
+        by_lane = tiling.by_lane and count == tiling.unroll
+        held = [e.let(self._words(start, count)) for start in starts] if by_lane else []
+        for k in range(count):
+            words = [e.lane(vector, k) for vector in held] or [
+                self._words(start + k * stride, 1) for start in starts
+            ]
+            yield [e.reinterpret(e.broadcast(word, self.lanes), self.inner.left) for word in words]
+
+    def _words(self, start: Pointer, count: int) -> Expr:
+        """Loads the left elements of some steps, with each step's taken as one number."""
+        deep = self.inner.depth
+        word = f"int{8 * deep * start.itemsize}" if deep > 1 else start.dtype
+        return self.e.reinterpret(start.load(count * deep), word)
+
+    def _outer_product(self, lefts: Sequence[Expr], rights: Sequence[Expr]) -> None:
+        """The shorter side stays in registers while the longer one streams past it."""
+        e, sums, add = self.e, self.sums, self.inner.multiply_add
+        if len(rights) <= len(lefts):
+            rights = list(map(e.let, rights))
+            for line, left in zip(sums, map(e.let, lefts), strict=True):
+                for total, right in zip(line, rights, strict=True):
+                    total.set(add(e, left, right, total.value))
+        else:
+            lefts = list(map(e.let, lefts))
+            for column, right in zip(zip(*sums, strict=True), map(e.let, rights), strict=True):
+                for total, left in zip(column, lefts, strict=True):
+                    total.set(add(e, left, right, total.value))
+
+    def load(self, source: Pointer) -> None:
+        places = (source + row * self.tiling.width for row in range(self.height))
+        vectors = range(0, len(self.widths) * self.lanes, self.lanes)
+        rows = [[(place + at).load(self.lanes) for at in vectors] for place in places]
+        for line, values in zip(self.sums, self._from_rows(rows), strict=True):
+            for total, value in zip(line, values, strict=True):
+                total.set(value)
+
+    def store(self, destination: Pointer) -> None:
+        for row, line in enumerate(self._to_rows(self._values)):
+            for vector, value in enumerate(line):
+                place = destination + (row * self.tiling.width + vector * self.lanes)
+                place.store(value, self.lanes)
+
+    def finish(self, write: Write, batch: Index, first_row: Index, first_column: Index) -> None:
+        e, lanes = self.e, self.lanes
+        short_tail = self.tiling.problem.tail_instructions <= _LONGEST_UNROLLED_TAIL
+        if short_tail and self.widths[-1] == lanes:
+            for row, line in enumerate(self._to_rows(self._values)):
+                for vector, count in self._pieces():
+                    value = e.join(line[vector : vector + count // lanes])
+                    write(batch, first_row + row, first_column + vector * lanes, value, count)
+            return
+        spilled = e.stack(self.height * self.tiling.width, self.inner.result, "spilled")
+        self.store(spilled)
+        for row in e.loop(self.height):
+            for vector, used in self._pieces():
+                value = (spilled + (row * self.tiling.width + vector * lanes)).load(used)
+                write(batch, first_row + row, first_column + vector * lanes, value, used)
+
+    def _pieces(self) -> Iterator[tuple[int, int]]:
+        """(first vector, lanes). Bytes are packed most cheaply from two or four vectors at once."""
+        vector, whole = 0, self.widths.count(self.lanes)
+        while vector < len(self.widths):
+            joins = self.tiling.problem.gives_bytes
+            count = next((n for n in (4, 2) if joins and vector + n <= whole), 1)
+            yield vector, sum(self.widths[vector : vector + count])
+            vector += count
+
+    def _from_rows(self, rows: list[list[Expr]]) -> list[list[Expr]]:
+        """Vectors of the result's rows, as the accumulators hold them."""
+        return rows
+
+    def _to_rows(self, values: list[list[Expr]]) -> list[list[Expr]]:
+        return values
+
+
+class PairedTile(Tile):
+    """Each accumulator holds two rows by two columns. An odd last row is paired with itself."""
+
+    def _lefts(self, starts: Sequence[Pointer], count: int) -> Iterator[list[Expr]]:
+        e, deep = self.e, self.inner.depth
+        pairs = list(zip(starts[::2], [*starts[1::2], starts[-1]], strict=False))
+        for k in range(count):
+            words = [e.join([self._words(row + k * deep, 1) for row in pair]) for pair in pairs]
+            yield [e.reinterpret(word, self.inner.left) for word in words]
+
+    def _from_rows(self, rows: list[list[Expr]]) -> list[list[Expr]]:
+        pairs = zip(rows[::2], [*rows[1::2], rows[-1]], strict=False)
+        return [
+            [half for both in zip(*pair, strict=True) for half in self._transposed(*both)]
+            for pair in pairs
+        ]
+
+    def _to_rows(self, values: list[list[Expr]]) -> list[list[Expr]]:
+        pairs = [list(map(self._transposed, line[::2], line[1::2])) for line in values]
+        return [[both[row] for both in pair] for pair in pairs for row in (0, 1)][: self.height]
+
+    def _transposed(self, first: Expr, second: Expr) -> list[Expr]:
+        """Their first halves, then their second halves."""
+        both = self.e.join([first, second])
+        return [self.e.pick(both, [at, at + 1, at + 4, at + 5]) for at in (0, 2)]

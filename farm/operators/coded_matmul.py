@@ -1,0 +1,57 @@
+"""A product of a few float rows and weights that stay in 8 or 4 bits until they are multiplied."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from farm.ir.operator import Computation, shape_text
+from farm.ir.strides import Array
+from farm.ir.task import Attribute, Shape, Task
+
+if TYPE_CHECKING:
+    from farm.passes.layout import Layout, Placed
+
+MOST_ROWS = 8  # With more, the arithmetic takes longer than fetching float weights does.
+
+
+@dataclass(frozen=True)
+class CodedMatmul(Computation):
+    """It takes (rows, depth), unsigned codes as (depth, columns), their scales and zero points.
+
+    The last two are (blocks, columns), where a block is a multiple of 8 along the depth.
+    """
+
+    name = "coded_matmul"
+    is_inexact = True
+    bits: int
+
+    def attributes(self) -> dict[str, Attribute]:
+        return {"bits": self.bits}
+
+    def result_shape(self, shapes: Sequence[Shape]) -> Shape:
+        return shapes[0][0], shapes[1][1]
+
+    def arrange(self, layout: Layout, *inputs: Placed) -> Placed:
+        return layout.call(self, [inputs[0], *map(layout.dense, inputs[1:])])
+
+    def meaning(self, *inputs: Array) -> Array:
+        left, codes, scales, zeros = inputs
+        blocks = codes.reshape(len(scales), -1, codes.shape[1])
+        weights = (blocks - zeros[:, None]) * scales[:, None]
+        return np.asarray(left @ weights.reshape(codes.shape))
+
+    def flops(self, task: Task) -> int:
+        return 2 * math.prod(task.shape) * task.inputs[0].shape[-1]
+
+    def label(self, task: Task) -> str:
+        return f"{self.bits}-bit matmul {shape_text(task.inputs[0].shape)}>{task.shape[-1]}"
+
+    def test_data(self, task: Task, noise: list[Array], random: np.random.Generator) -> list[Array]:
+        left, codes, scales, zeros = noise
+        scales = scales * 3 / 2**self.bits / math.sqrt(task.inputs[0].shape[-1])
+        return [left, codes % 2**self.bits, scales, zeros % 2**self.bits]

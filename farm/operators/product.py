@@ -1,0 +1,70 @@
+"""What convolutions and matrix products share: their types, and data to check them on."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from farm.ir.operator import Computation
+from farm.ir.strides import Array
+from farm.ir.task import Attribute, Task
+
+SEVEN_BITS = 64  # No weight is larger than this, on either side.
+SMALL_SUM = 2**25
+
+
+@dataclass(frozen=True)
+class Product(Computation):
+    """Sums of inputs times weights. Of floats they are float32; of integers, exact and int32.
+
+    An integer input is uint8, less a zero point: a third input with one element, if it isn't 0.
+    Weights are int8 or int16. They may be known to have `seven_bits`, or `small_sums`: no input can
+    take a sum to `SMALL_SUM`.
+    """
+
+    is_inexact = True
+    seven_bits: int = field(default=0, kw_only=True)
+    small_sums: int = field(default=0, kw_only=True)
+
+    def attributes(self) -> dict[str, Attribute]:
+        known = {"seven_bits": self.seven_bits, "small_sums": self.small_sums}
+        return {**super().attributes(), **{name: 1 for name, holds in known.items() if holds}}
+
+    def result_dtype(self, dtypes: Sequence[str]) -> str:
+        return "int32" if dtypes[0] == "uint8" else "float32"
+
+    def meaning(self, *inputs: Array) -> Array:
+        left, weights, *zero_point = inputs
+        return self.sums(left - zero_point[0].item() if zero_point else left, weights)
+
+    def sums(self, left: Array, weights: Array) -> Array:
+        raise NotImplementedError
+
+    def depth(self, task: Task) -> int:
+        """How many terms a sum has."""
+        return math.prod(task.inputs[1].shape) // task.shape[-1]
+
+    def test_data(self, task: Task, noise: list[Array], random: np.random.Generator) -> list[Array]:
+        if task.dtype == "int32":
+            largest = self._largest_weight(task)
+            weights = random.integers(-largest, largest + 1, noise[1].size)
+            return [noise[0], weights, *noise[2:]]
+        # Results near 1, as in a network, so that a clipping tail doesn't hide them.
+        return [noise[0], noise[1] / math.sqrt(self.depth(task))]
+
+    def spread(self, task: Task) -> float:
+        if task.dtype != "int32":
+            return 1
+        return 70 * self._largest_weight(task) * math.sqrt(self.depth(task))
+
+    def _largest_weight(self, task: Task) -> int:
+        largest = SEVEN_BITS if self.seven_bits else 127 if task.inputs[1].itemsize == 1 else 255
+        return max(
+            1, min(largest, SMALL_SUM // (255 * self.depth(task)) if self.small_sums else 255)
+        )
+
+
+def precision_label(task: Task) -> str:
+    """Goes before a product's name."""
+    return {"uint8": "int8 ", "float16": "float16 "}.get(task.inputs[0].dtype, "")
