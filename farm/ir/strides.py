@@ -2,14 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from farm.ir.task import Operand, Shape
-
-Array = NDArray[Any]
+from farm.lazy import Array as Array
+from farm.lazy import np
 
 
 def ceil_div(dividend: int, divisor: int) -> int:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
+from farm.lazy import np
 
 if TYPE_CHECKING:
     from farm.ir.operator import Computation

@@ -383,6 +383,8 @@ class Emitter:
         return self.instruction("fabs", value, value)
 
     def select(self, condition: Expr, first: Expr, second: Expr) -> Expr:
+        if isinstance(condition, bool):
+            return first if condition else second
         chosen = tirx.Select(condition, first, second)
         return self.opaque(chosen) if _element_type(chosen)[0].startswith("float") else chosen
 

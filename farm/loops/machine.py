@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-import numpy as np
+from farm.lazy import np
 
 CACHE_LINE = 64  # bytes
 

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
 from farm.ir.strides import Array, window
 from farm.ir.task import Operand, Task
+from farm.lazy import np
 from farm.operators.steps import CODES, STEPS
 
 _ZERO_POINTS = (100, 150)

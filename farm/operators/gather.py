@@ -7,12 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from farm.ir.graph import Value
 from farm.ir.operator import elementwise_flops
 from farm.ir.strides import Array, with_axis
 from farm.ir.task import Shape, Task
+from farm.lazy import np
 from farm.operators.onnx_node import OnnxNode, Rule, also_on_bytes
 from farm.operators.plain import PlainComputation
 from farm.operators.views import Slice, reshape

@@ -7,11 +7,10 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from farm.ir.graph import Value
 from farm.ir.strides import Array
 from farm.ir.task import BYTES, Attribute, Shape, Task
+from farm.lazy import np
 from farm.operators.onnx_node import OnnxNode, Rule, also_on_bytes
 from farm.operators.sliding import (
     Pair,

@@ -1,14 +1,15 @@
 """What convolutions and matrix products share: their types, and data to check them on."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from farm.ir.operator import Computation
 from farm.ir.strides import Array
 from farm.ir.task import Attribute, Task
+from farm.lazy import np
 
 SEVEN_BITS = 64  # No weight is larger than this, on either side.
 SMALL_SUM = 2**25

@@ -6,10 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from farm.ir.strides import Array
 from farm.ir.task import Step, Tail
+from farm.lazy import np
 from farm.loops import elementary
 
 if TYPE_CHECKING:
@@ -34,6 +33,10 @@ class StepKind:
     needs_positive: bool = False
     nudged: Callable[..., Array] | None = None
     instructions: int = 1
+
+
+def _numpy(function: str) -> Callable[..., Array]:
+    return lambda *arguments: getattr(np, function)(*arguments)
 
 
 def _prelu(x: Array, slope: Array | float) -> Array:
@@ -66,20 +69,20 @@ def _emit_quantize(
 
 
 STEPS = {
-    "add": StepKind(np.add, lambda e, a, b, lanes: a + b),
-    "sub": StepKind(np.subtract, lambda e, a, b, lanes: a - b),
-    "mul": StepKind(np.multiply, lambda e, a, b, lanes: a * b),
-    "div": StepKind(np.divide, lambda e, a, b, lanes: a / e.opaque(b), needs_positive=True),
-    "max": StepKind(np.maximum, lambda e, a, b, lanes: e.keeping_nan(a, e.maximum(a, b))),
-    "min": StepKind(np.minimum, lambda e, a, b, lanes: e.keeping_nan(a, e.minimum(a, b))),
-    "sqrt": StepKind(np.sqrt, lambda e, x, lanes: e.sqrt(x), needs_positive=True),
+    "add": StepKind(_numpy("add"), lambda e, a, b, lanes: a + b),
+    "sub": StepKind(_numpy("subtract"), lambda e, a, b, lanes: a - b),
+    "mul": StepKind(_numpy("multiply"), lambda e, a, b, lanes: a * b),
+    "div": StepKind(_numpy("divide"), lambda e, a, b, lanes: a / e.opaque(b), needs_positive=True),
+    "max": StepKind(_numpy("maximum"), lambda e, a, b, lanes: e.keeping_nan(a, e.maximum(a, b))),
+    "min": StepKind(_numpy("minimum"), lambda e, a, b, lanes: e.keeping_nan(a, e.minimum(a, b))),
+    "sqrt": StepKind(_numpy("sqrt"), lambda e, x, lanes: e.sqrt(x), needs_positive=True),
     "half_power": StepKind(_half_power, elementary.half_power, needs_positive=True),
     "prelu": StepKind(_prelu, lambda e, x, k, lanes: e.select(x < e.zero_like(x), x * k, x)),
     "sigmoid": StepKind(lambda x: 1 / (1 + np.exp(-x)), elementary.sigmoid, fitted=True),
     "erf": StepKind(_erf, elementary.erf, fitted=True),
-    "tanh": StepKind(np.tanh, elementary.tanh, fitted=True),
+    "tanh": StepKind(_numpy("tanh"), elementary.tanh, fitted=True),
     # It changes only the type that is stored. "half" is ONNX's Cast, which rounds in any case.
-    "convert": StepKind(np.asarray, lambda e, x, lanes: x, instructions=0),
+    "convert": StepKind(_numpy("asarray"), lambda e, x, lanes: x, instructions=0),
     "half": StepKind(
         lambda x: x.astype(np.float16).astype(np.float64),
         lambda e, x, lanes: e.cast(e.cast(x, "float16"), "float32"),
@@ -100,7 +103,7 @@ STEPS = {
     "affine": StepKind(lambda x, a, b: x * a + b, lambda e, x, a, b, lanes: e.fma(x, a, b)),
     "clamp": StepKind(_clamp, lambda e, x, low, high, lanes: e.clamp(x, low, high), instructions=3),
     "round": StepKind(
-        np.rint, lambda e, x, lanes: e.rounded(x), nudged=lambda share, x: x + share * CODES
+        _numpy("rint"), lambda e, x, lanes: e.rounded(x), nudged=lambda share, x: x + share * CODES
     ),
 }
 

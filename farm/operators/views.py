@@ -8,12 +8,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from farm.ir.graph import GraphBuilder, Value
 from farm.ir.operator import Operator
 from farm.ir.strides import Array, with_axis
 from farm.ir.task import Shape
+from farm.lazy import np
 from farm.operators.onnx_node import OnnxNode, Rule, also_on_bytes
 
 if TYPE_CHECKING:

@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 from farm.ir.config import Config
 from farm.ir.task import Task
 from farm.ir.traces import check_trace
-from farm.operators import task_from_json
 from farm.records import (
     Check,
     ModelIdentity,
@@ -175,6 +174,8 @@ def device_class(class_id: str, body: str) -> DeviceClass:
 
 @lru_cache(maxsize=4096)
 def task(task_id: str, body: str) -> Task:
+    from farm.operators import task_from_json  # slow to load, and most commands read no task
+
     found = task_from_json(json.loads(body))
     _require(found.id == task_id)
     return found

@@ -14,9 +14,9 @@ from farm.compiler.candidate import build_candidate
 from farm.compiler.interpret import check_import
 from farm.compiler.lowering import lower
 from farm.errors import FarmError, InputError
-from farm.loops import elementary, sums
+from farm.loops import elementary
 from farm.models.loading import load_model
-from farm.operators import RULES
+from farm.operators import RULES, reduce
 from farm.operators.arithmetic import apply
 from farm.operators.copy import Copy
 from farm.operators.steps import STEPS
@@ -106,7 +106,7 @@ def skewed(step, factor):
         ("image", (STEPS, "mul", skewed(STEPS["mul"], 1.0003)), "off by 0.004"),
         ("image", (vars(elementary), "EXP_LIMIT", 5.0), "off by"),
         ("image", (STEPS, "sigmoid", skewed(STEPS["sigmoid"], 0.99)), "off by 0.012"),
-        ("norm", (vars(sums), "LONGEST_CHAIN", 2**30), "on flat input"),
+        ("norm", (vars(reduce), "LONGEST_CHAIN", 2**30), "on flat input"),
         ("norm", (STEPS, "sqrt", skewed(STEPS["sqrt"], 1.0005)), "on random input"),
         ("norm", (STEPS, "sqrt", skewed(STEPS["sqrt"], np.nan)), "gives nan where"),
     ],

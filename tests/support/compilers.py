@@ -7,19 +7,19 @@ from pathlib import Path
 import farm
 
 # Each is appended to a file of the copy.
-REFACTORED = "kernels/function.py", "# The same code as before.\n"
+REFACTORED = "backends/cpu/function.py", "# The same code as before.\n"
 _ONE_MORE_STEP = """
 from dataclasses import replace
 from farm.ir.task import Step
 
-def kernel_function(task, *rest, generate=kernel_function):
+def Finisher(e, task, *rest, finisher=Finisher):
     tail = task.tail
     steps = (*tail.steps, Step({op!r}, (tail.outputs[0], {number})))
     outputs = (f"s{{len(tail.steps)}}", *tail.outputs[1:])
-    return generate(replace(task, tail=replace(tail, steps=steps, outputs=outputs)), *rest)
+    return finisher(e, replace(task, tail=replace(tail, steps=steps, outputs=outputs)), *rest)
 """
-OTHER_CODE = "kernels/function.py", _ONE_MORE_STEP.format(op="add", number=1e-12)
-WRONG_KERNELS = "kernels/function.py", _ONE_MORE_STEP.format(op="add", number=0.5)
+OTHER_CODE = "backends/cpu/function.py", _ONE_MORE_STEP.format(op="add", number=1e-12)
+WRONG_KERNELS = "backends/cpu/function.py", _ONE_MORE_STEP.format(op="add", number=0.5)
 # Only a whole model's weights are packed wrongly, so each kernel passes its own check.
 WRONG_PACKING = (
     "compiler/library.py",

@@ -16,8 +16,8 @@ from tests.support.tuning import HERE, stored_trials, write_settings
 @pytest.fixture
 def product(tmp_path):
     write_settings(HERE)
-    text = "g (float[8,32] x) => (float[8,16] y) { y = MatMul (x, w) }"
-    return networks.save(tmp_path / "product.onnx", text, {"w": (32, 16)})
+    text = "g (float[8,32] x) => (float[8,64] y) { y = MatMul (x, w) }"
+    return networks.save(tmp_path / "product.onnx", text, {"w": (32, 64)})
 
 
 @pytest.fixture

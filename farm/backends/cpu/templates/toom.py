@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING
@@ -14,8 +14,6 @@ from farm.ir.strides import Array
 if TYPE_CHECKING:
     from farm.loops.emitter import Emitter, Expr
 
-    Transform = Callable[[Emitter, int, Sequence[Expr]], list[Expr]]
-
 # Besides 0 and infinity. Pairs of opposite sign share half their sums, and points that lie evenly
 # around 1 keep rounding errors small.
 _POINTS = {
@@ -26,6 +24,8 @@ _POINTS = {
     6: (1, -1, 0.5, -0.5, 2, -2),
 }
 SIZES = range(min(_POINTS), max(_POINTS) + 1)
+_WHOLE_POINTS = {2: (1, -1), 4: (1, -1, 2, -2)}
+WHOLE_SIZES = tuple(_WHOLE_POINTS)
 
 
 @dataclass(frozen=True)
@@ -37,10 +37,72 @@ class Transforms:
     divisors: Array
     result: Array
 
+    @property
+    def size(self) -> int:
+        return len(self.result)
+
+    def of_weights(self, e: Emitter, taps: Sequence[Expr]) -> list[Expr]:
+        """From a 3x3 window to each position of a patch, in float64.
+
+        The sums are exact and the division comes last, so that every host gives the same.
+        """
+        taps = [e.let(e.cast(tap, "float64")) for tap in taps]
+        rows = [
+            [e.let(_combine(e, factors, taps[x::3])) for x in range(3)] for factors in self.weights
+        ]
+        sums = [_combine(e, factors, row) for row in rows for factors in self.weights]
+        factors = 1 / np.outer(self.divisors, self.divisors).ravel()
+        return [a * e.constant_like(b, a) for a, b in zip(sums, factors.tolist(), strict=True)]
+
+    def of_data(self, e: Emitter, values: Sequence[Expr]) -> list[Expr]:
+        results = {}
+        # A point without an opposite spoils the symmetry of every row.
+        for row in self._pairs() if self.size % 2 == 0 else ():
+            even = e.let(_combine(e, self.data[row, ::2], values[::2]))
+            odd = e.let(_combine(e, self.data[row, 1::2], values[1::2]))
+            results[row], results[row + 1] = even + odd, even - odd
+        return [
+            results[row] if row in results else _combine(e, factors, values)
+            for row, factors in enumerate(self.data)
+        ]
+
+    def of_result(self, e: Emitter, values: Sequence[Expr]) -> list[Expr]:
+        matrix = self.result.copy()
+        by_parity = [list(values), list(values)]
+        for column in self._pairs():
+            both = values[column], values[column + 1]
+            by_parity[0][column] = e.let(_combine(e, np.array([1, 1]), both))
+            by_parity[1][column] = e.let(_combine(e, np.array([1, -1]), both))
+            matrix[:, column + 1] = 0
+        return [_combine(e, factors, by_parity[row % 2]) for row, factors in enumerate(matrix)]
+
+    def _pairs(self) -> range:
+        """The positions whose point is followed by its opposite."""
+        return range(1, self.size, 2)
+
 
 @cache
 def transforms(size: int) -> Transforms:
-    points = np.array((0, *_POINTS[size]), float)
+    return _from_points(size, _POINTS[size])
+
+
+@cache
+def whole_transforms(size: int) -> tuple[Transforms, int]:
+    """In whole numbers, and how many times too large their outputs are.
+
+    Bytes and int8 weights stay within int16: they grow 100 and 144 times at the most.
+    """
+    plain = _from_points(size, _WHOLE_POINTS[size])
+    common = int(plain.divisors.max())
+    factors, result = common / plain.divisors, plain.result.copy()
+    if size == 4:  # The last position's factor is too large for the weights alone.
+        factors[-1], result[:, -1] = factors[-1] / 4, result[:, -1] * 4
+    weights = plain.weights * factors[:, None]
+    return Transforms(plain.data, weights, np.ones(size + 2), result), common**2
+
+
+def _from_points(size: int, given: Sequence[float]) -> Transforms:
+    points = np.array((0, *given), float)
     others = [np.delete(points, index) for index in range(len(points))]
     data = [np.append(np.poly(roots)[::-1], 0) for roots in others] + [np.poly(points)[::-1]]
     scales = [np.prod(point - roots) for point, roots in zip(points, others, strict=True)]
@@ -49,49 +111,6 @@ def transforms(size: int) -> Transforms:
         return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
 
     return Transforms(np.array(data), evaluation(3), np.array([*scales, 1]), evaluation(size).T)
-
-
-def transform_weights(e: Emitter, size: int, taps: Sequence[Expr]) -> list[Expr]:
-    """From a 3x3 window to each position of a patch, in float64.
-
-    The sums are exact and the division comes last, so a library is the same wherever it is built.
-    """
-    matrices, taps = transforms(size), [e.let(e.cast(tap, "float64")) for tap in taps]
-    rows = [
-        [e.let(_combine(e, factors, taps[x::3])) for x in range(3)] for factors in matrices.weights
-    ]
-    sums = [_combine(e, factors, row) for row in rows for factors in matrices.weights]
-    factors = 1 / np.outer(matrices.divisors, matrices.divisors).ravel()
-    return [a * e.constant_like(b, a) for a, b in zip(sums, factors.tolist(), strict=True)]
-
-
-def transform_data(e: Emitter, size: int, values: Sequence[Expr]) -> list[Expr]:
-    matrix = transforms(size).data
-    results = {}
-    # A point without an opposite spoils the symmetry of every row.
-    for row in _pairs(size) if size % 2 == 0 else ():
-        even = e.let(_combine(e, matrix[row, ::2], values[::2]))
-        odd = e.let(_combine(e, matrix[row, 1::2], values[1::2]))
-        results[row], results[row + 1] = even + odd, even - odd
-    return [
-        results[row] if row in results else _combine(e, factors, values)
-        for row, factors in enumerate(matrix)
-    ]
-
-
-def transform_result(e: Emitter, size: int, values: Sequence[Expr]) -> list[Expr]:
-    matrix = transforms(size).result.copy()
-    by_parity = [list(values), list(values)]
-    for column in _pairs(size):
-        by_parity[0][column] = e.let(values[column] + values[column + 1])
-        by_parity[1][column] = e.let(values[column] - values[column + 1])
-        matrix[:, column + 1] = 0
-    return [_combine(e, factors, by_parity[row % 2]) for row, factors in enumerate(matrix)]
-
-
-def _pairs(size: int) -> range:
-    """The positions whose point is followed by its opposite."""
-    return range(1, len(_POINTS[size]), 2)
 
 
 def _combine(e: Emitter, factors: Array, values: Sequence[Expr]) -> Expr:

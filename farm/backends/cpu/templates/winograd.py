@@ -2,15 +2,20 @@
 
 The image is cut into patches of `size` by `size` outputs. In the transformed domain each of a
 patch's (size + 2)^2 positions is one matrix product over the channels.
+
+Integers stay exact. Their sums may wrap around on the way, but the result fits.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 
 from farm.backends.cpu.product import planes, tiles
+from farm.backends.cpu.product.inner import FLOAT16, FLOAT32, InnerProduct, inner_product, on_words
 from farm.backends.cpu.product.planes import PlanarTemplate, Planes
 from farm.backends.cpu.product.tiles import Problem
 from farm.backends.cpu.templates import toom
@@ -24,7 +29,7 @@ from farm.operators.conv import Conv
 
 if TYPE_CHECKING:
     from farm.backends.cpu.finisher import Finisher
-    from farm.loops.emitter import Emitter, Index, Pointer
+    from farm.loops.emitter import Emitter, Expr, Index, Pointer
 
 _FEWEST_CHANNELS = 8
 # Larger patches round five times worse, and over more channels they near the error limit.
@@ -41,15 +46,31 @@ class Winograd(PlanarTemplate):
     def __init__(self, task: Task, machine: Machine) -> None:
         super().__init__(task, machine)
         assert isinstance(task.operator, Conv)
-        self.conv = task.operator
+        self.conv, self.is_whole = task.operator, task.dtype == "int32"
+
+    @cached_property
+    def inner(self) -> InnerProduct:
+        if self.is_whole:
+            return on_words(self.machine)
+        return FLOAT16 if inner_product(self.task, self.machine) is FLOAT16 else FLOAT32
+
+    def sizes(self) -> Sequence[int]:
+        """Those that give a right answer in the task's types."""
+        if self.is_whole:
+            # Their outputs are 4 and 576 times too large, which takes 2 and 6 of int32's bits.
+            fits = 255 * 128 * self.conv.depth(self.task) < 2**29, self.conv.small_sums
+            return list(itertools.compress(toom.WHOLE_SIZES, fits))
+        return toom.SIZES[:1] if self.inner is FLOAT16 else toom.SIZES
+
+    def transforms(self, size: int) -> toom.Transforms:
+        return toom.whole_transforms(size)[0] if self.is_whole else toom.transforms(size)
 
     def applies(self) -> bool:
         image, weights, *_ = self.task.inputs
-        if image.dtype != "float32":
-            return False
         plain = self.conv.strides == self.conv.dilations == (1, 1) and self.conv.groups == 1
         wide = min(weights.shape[:2]) >= _FEWEST_CHANNELS and image.strides[3] == 1
-        return plain and wide and weights.shape[2:] == (3, 3)
+        fits = weights.dtype != "int16" and weights.shape[1] % self.inner.depth == 0
+        return plain and wide and fits and weights.shape[2:] == (3, 3)
 
     def patch_grid(self, size: int) -> tuple[int, int, int]:
         batches, height, width, _ = self.task.shape
@@ -59,17 +80,18 @@ class Winograd(PlanarTemplate):
         if not self.applies():
             return
         narrow = self.task.inputs[0].shape[3] <= _MOST_CHANNELS_FOR_LARGE_SIZES
-        for size in toom.SIZES if narrow else range(toom.SIZES.start, _LARGEST_PRECISE_SIZE + 1):
+        for size in (size for size in self.sizes() if narrow or size <= _LARGEST_PRECISE_SIZE):
             for passes in self.pass_counts(math.prod(self.patch_grid(size))):
                 yield {"size": size, "passes": passes}
 
     def problem(self, knobs: Mapping[str, int]) -> Problem:
         filters, channels, _, _ = self.task.inputs[1].shape
         rows = ceil_div(math.prod(self.patch_grid(knobs["size"])), knobs["passes"])
-        return Problem((knobs["size"] + 2) ** 2, rows, filters, taps=1, depth=channels)
+        depth = channels // self.inner.depth
+        return Problem((knobs["size"] + 2) ** 2, rows, filters, 1, depth, inner=self.inner)
 
     def accepts(self, config: Config) -> bool:
-        return self.applies() and super().accepts(config)
+        return self.applies() and config["size"] in self.sizes() and super().accepts(config)
 
     def is_precise(self, config: Config) -> bool:
         return config["size"] <= _LARGEST_PRECISE_SIZE
@@ -80,27 +102,28 @@ class Winograd(PlanarTemplate):
     def packings(self, config: Config) -> Mapping[int, Packing]:
         """Pixels in the padding read zeros from behind the packed weights."""
         tiling, size = self.tiling(config), config["size"]
-        channels = tiling.problem.depth
+        channels = self.task.inputs[0].shape[3]
 
         def emit(e: Emitter, weights: Pointer, packed: Pointer) -> None:
             for column, lanes, put in tiles.pack(e, tiling, packed):
                 for k in e.loop(channels):
                     window = weights + (column * channels + k) * 9
                     taps = [(window + tap).load(lanes, channels * 9) for tap in range(9)]
-                    for position, value in enumerate(toom.transform_weights(e, size, taps)):
+                    for position, value in enumerate(self.transforms(size).of_weights(e, taps)):
                         put(position, 0, k, value)
 
         return {1: Packing(tiling.packed_size + channels, tiling.problem.inner.right, emit)}
 
     def emit(self, e: Emitter, config: Config, inputs: Sequence[Pointer], finish: Finisher) -> None:
-        source, weights = inputs
-        tiling, size = self.tiling(config), config["size"]
-        problem = tiling.problem
+        source, weights, *zero_point = inputs
+        tiling, size, channels = self.tiling(config), config["size"], self.task.inputs[0].shape[3]
+        problem, zeros = tiling.problem, weights + tiling.packed_size
+        zero = e.let(e.cast(zero_point[0].load(), "int16")) if zero_point else None
         for first in planes.passes(e, math.prod(self.patch_grid(size)), problem):
-            data = Planes.allocate(e, problem, problem.depth, problem.inner.left)
-            sums = Planes.allocate(e, problem, problem.columns, problem.inner.total)
+            data = Planes.allocate(e, problem, channels, self.inner.left)
+            sums = Planes.allocate(e, problem, problem.columns, self.inner.result)
             for (patch,) in e.grid(problem.rows):
-                self._load_patch(e, size, source, weights + tiling.packed_size, data, first, patch)
+                self._load_patch(e, size, source, zeros, zero, data, first, patch)
             planes.multiply(e, tiling, data, weights, sums)
             for (patch,) in e.grid(problem.rows):
                 self._store_patch(e, size, sums, finish, first, patch)
@@ -111,59 +134,74 @@ class Winograd(PlanarTemplate):
         size: int,
         source: Pointer,
         zeros: Pointer,
+        zero_point: Expr | None,
         data: Planes,
         first: Index,
         patch: Index,
     ) -> None:
-        image, side = self.task.inputs[0], size + 2
+        image, side, transform = self.task.inputs[0], size + 2, self.transforms(size).of_data
         batch, down, across = e.unravel(first + patch, self.patch_grid(size))
         top, edge = down * size - self.conv.pads_before[0], across * size - self.conv.pads_before[1]
         # Columns, then rows in place. Channels are innermost, so every access is a stream.
         for column in e.loop(side):
-            x = edge + column
+            x, ys = edge + column, [top + row for row in range(side)]
+            inside = [e.within((y, image.shape[1]), (x, image.shape[2])) for y in ys]
             starts = [
-                e.either(
-                    e.within((top + row, image.shape[1]), (x, image.shape[2])),
-                    pixel(source, image, batch, top + row, x),
-                    zeros,
-                )
-                for row in range(side)
+                e.either(is_inside, pixel(source, image, batch, y, x), zeros)
+                for is_inside, y in zip(inside, ys, strict=True)
+            ]
+            taken = [
+                e.let(e.select(is_inside, zero_point, e.zero_like(zero_point)))
+                for is_inside in (inside if zero_point is not None else ())
             ]
             places = [data.at(row * side + column, patch) for row in range(side)]
-            _transform(e, toom.transform_data, size, starts, places, data.channels)
+            _transform(e, transform, starts, places, data.channels, taken)
         for row in e.loop(side):
             places = [data.at(row * side + column, patch) for column in range(side)]
-            _transform(e, toom.transform_data, size, places, places, data.channels)
+            _transform(e, transform, places, places, data.channels)
 
     def _store_patch(
         self, e: Emitter, size: int, sums: Planes, finish: Finisher, first: Index, patch: Index
     ) -> None:
         _, height, width, _ = self.task.shape
-        side = size + 2
+        side, transform = size + 2, self.transforms(size).of_result
         batch, down, across = e.unravel(first + patch, self.patch_grid(size))
         for column in e.loop(side):
             places = [sums.at(row * side + column, patch) for row in range(side)]
-            _transform(e, toom.transform_result, size, places, places[:size], sums.channels)
+            _transform(e, transform, places, places[:size], sums.channels)
         for row in e.loop(e.smaller(size, height - down * size) if height % size else size):
             start = e.let((batch * height + down * size + row) * width + across * size)
             places = [sums.at(row * side + column, patch) for column in range(side)]
             for channel, lanes in e.vectors(sums.channels):
                 values = [e.let((place + channel).load(lanes)) for place in places]
-                for column, value in enumerate(toom.transform_result(e, size, values)):
+                for column, value in enumerate(transform(e, values)):
                     always = column < (width % size or size)
                     with e.when(always or across * size + column < width):
-                        finish(start + column, channel, value, lanes)
+                        result = _divided(e, value, size) if self.is_whole else value
+                        finish(start + column, channel, result, lanes)
+
+
+def _divided(e: Emitter, value: Expr, size: int) -> Expr:
+    """Modulo 2**32 an odd number has an inverse, and multiplying by it undoes any wrapping."""
+    excess = toom.whole_transforms(size)[1]
+    twos = (excess & -excess).bit_length() - 1
+    inverse = pow(excess >> twos, -1, 2**32)
+    return value * e.constant_like(inverse, value) >> e.constant_like(twos, value)
 
 
 def _transform(
     e: Emitter,
-    transform: toom.Transform,
-    size: int,
+    transform: Callable[[Emitter, Sequence[Expr]], list[Expr]],
     sources: Sequence[Pointer],
     destinations: Sequence[Pointer],
     channels: int,
+    zero_points: Sequence[Expr] = (),
 ) -> None:
-    for channel, lanes in e.vectors(channels):
-        values = [e.let((source + channel).load(lanes)) for source in sources]
-        for place, value in zip(destinations, transform(e, size, values), strict=True):
-            (place + channel).store(value, lanes)
+    stored = destinations[0].dtype
+    dtype = "float32" if stored == "float16" else stored
+    for channel, lanes in e.vectors(channels, dtype):
+        values = [e.let(e.cast((source + channel).load(lanes), dtype)) for source in sources]
+        for number, zero_point in enumerate(zero_points):
+            values[number] = e.let(values[number] - e.broadcast(zero_point, lanes))
+        for place, value in zip(destinations, transform(e, values), strict=True):
+            (place + channel).store(e.cast(value, stored), lanes)
