@@ -11,7 +11,7 @@ from farm.ir.strides import Array
 from farm.ir.task import Attribute, Task
 from farm.lazy import np
 
-SEVEN_BITS = 64  # No weight is larger than this, on either side.
+SMALL_PAIR = 128
 SMALL_SUM = 2**25
 
 
@@ -20,16 +20,16 @@ class Product(Computation):
     """Sums of inputs times weights. Of floats they are float32; of integers, exact and int32.
 
     An integer input is uint8, less a zero point: a third input with one element, if it isn't 0.
-    Weights are int8 or int16. They may be known to have `seven_bits`, or `small_sums`: no input can
-    take a sum to `SMALL_SUM`.
+    Weights are int8 or int16. With `small_pairs`, no two of them that a kernel takes together add
+    up to more than `SMALL_PAIR`. With `small_sums`, no input can take a sum to `SMALL_SUM`.
     """
 
     is_inexact = True
-    seven_bits: int = field(default=0, kw_only=True)
+    small_pairs: int = field(default=0, kw_only=True)
     small_sums: int = field(default=0, kw_only=True)
 
     def attributes(self) -> dict[str, Attribute]:
-        known = {"seven_bits": self.seven_bits, "small_sums": self.small_sums}
+        known = {"small_pairs": self.small_pairs, "small_sums": self.small_sums}
         return {**super().attributes(), **{name: 1 for name, holds in known.items() if holds}}
 
     def result_dtype(self, dtypes: Sequence[str]) -> str:
@@ -60,7 +60,9 @@ class Product(Computation):
         return 70 * self._largest_weight(task) * math.sqrt(self.depth(task))
 
     def _largest_weight(self, task: Task) -> int:
-        largest = SEVEN_BITS if self.seven_bits else 127 if task.inputs[1].itemsize == 1 else 255
+        largest = (
+            SMALL_PAIR // 2 if self.small_pairs else 127 if task.inputs[1].itemsize == 1 else 255
+        )
         return max(
             1, min(largest, SMALL_SUM // (255 * self.depth(task)) if self.small_sums else 255)
         )

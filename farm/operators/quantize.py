@@ -20,7 +20,7 @@ from farm.operators.conv import Depthwise, convolution
 from farm.operators.matmul import Matmul, aligned
 from farm.operators.onnx_node import FLOATS, NotNative, OnnxNode, Rule, also_on_bytes
 from farm.operators.plain import PlainComputation
-from farm.operators.product import SEVEN_BITS, SMALL_SUM, Product
+from farm.operators.product import SMALL_PAIR, SMALL_SUM, Product
 from farm.operators.sliding import result_of
 from farm.operators.steps import CODES
 from farm.operators.views import Slice, reshape
@@ -70,19 +70,22 @@ class Grid(PlainComputation):
 def integer_product(
     graph: GraphBuilder, product: Product, codes: Value, zero: Value | int, weights: Array
 ) -> Value | None:
-    """Of bytes less their zero point, and whole numbers within +-255. None if it could overflow."""
+    """Of bytes less their zero point, and int16 weights within +-255. None if it could overflow."""
     columns = weights.T if isinstance(product, Matmul) else weights
     reach = CODES * np.abs(columns, dtype=np.int32).reshape(len(columns), -1).sum(1).max()
     # A depthwise sum is taken in float32.
     if reach >= (2**24 if isinstance(product, Depthwise) else 2**31):
         return None
-    low, high = weights.min(), weights.max()
-    product = replace(
-        product,
-        seven_bits=int(max(-low, high) <= SEVEN_BITS),
-        small_sums=int(weights.shape[2:] == (3, 3) and reach < SMALL_SUM),
-    )
-    stored = graph.constant(weights.astype(np.int8 if low >= -128 and high < 128 else np.int16))
+    if not isinstance(product, Depthwise):
+        # Kernels pair each even channel with the next. Of an odd number, any two may meet.
+        pairs = 2 * columns if columns.shape[1] % 2 else columns[:, ::2] + columns[:, 1::2]
+        product = replace(
+            product,
+            small_pairs=int(np.abs(pairs).max() <= SMALL_PAIR),
+            small_sums=int(weights.shape[2:] == (3, 3) and reach < SMALL_SUM),
+        )
+    fits_int8 = weights.min() >= -128 and weights.max() < 128
+    stored = graph.constant(weights.astype(np.int8 if fits_int8 else np.int16))
     codes, *zero_point = _unsigned(graph, codes, zero)
     return graph.add(product, codes, stored, *zero_point)
 

@@ -64,7 +64,7 @@ def test_sums_are_exact_where_they_are_largest(target, largest):
     """Each template, on the values that make an instruction saturate or a transform overflow."""
     channels = 112
     assert 255 * largest * 9 * channels < 2**25
-    conv = Conv((6, 6), (1, 1), (1, 1), (1, 1), 1, seven_bits=int(largest == 64), small_sums=1)
+    conv = Conv((6, 6), (1, 1), (1, 1), (1, 1), 1, small_pairs=int(largest == 64), small_sums=1)
     image = Operand.dense((1, 6, 6, channels), "uint8")
     weights = Operand.dense((8, channels, 3, 3), "int8", constant=True)
     task, machine = Task(conv, (image, weights), (1, 6, 6, 8)), machine_for(target, 1)

@@ -185,6 +185,7 @@ TASKS = {
     "concat": concat,
     "gather": gather,
     "coded_matmul": coded_matmul,
+    "grid": lambda draw: task(draw, "grid", [view(draw, (draw.choice(CHANNELS) * 9,))], (2,)),
     "resize": resize,
 }
 
@@ -233,7 +234,7 @@ def narrow(draw, name, dtype):
         bits = min(bits, 8) if "winograd" in name else bits
         inputs[1] = replace(inputs[1], dtype="int8" if bits < 9 else "int16")
         inputs += [Operand.dense((1,), dtype)] * draw.randrange(2)
-        operator = replace(operator, seven_bits=int(bits == 7), small_sums=int("winograd" in name))
+        operator = replace(operator, small_pairs=int(bits == 7), small_sums=int("winograd" in name))
     elif name in ("gather", "resize"):
         inputs = [replace(first, dtype=dtype), *rest]
     return Task(operator, tuple(inputs), wide.shape, narrow_tail(draw, wide.shape, dtype))

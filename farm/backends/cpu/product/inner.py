@@ -105,7 +105,7 @@ SMMLA = InnerProduct("int8", "int8", "int32", 8, _instruction("aarch64.neon.smml
 
 # By the feature that each needs, the fastest first.
 _ON_BYTES = {"avx512vnni": VPDPBUSD, "avxvnni": VPDPBUSD, "i8mm": SMMLA, "dotprod": SDOT}
-_ON_SEVEN_BITS = {"avx512bw": PMADDUBSW, "avx2": PMADDUBSW}
+_ON_SMALL_PAIRS = {"avx512bw": PMADDUBSW, "avx2": PMADDUBSW}
 _ON_WORDS = {"avx512vnni": VPDPWSSD, "avxvnni": VPDPWSSD, "avx512bw": PMADDWD, "avx2": PMADDWD}
 
 
@@ -114,7 +114,7 @@ def inner_product(task: Task, machine: Machine) -> InnerProduct:
     product, right = task.operator, task.inputs[1]
     assert isinstance(product, Product)
     if task.dtype == "int32":
-        kinds = [*_ON_BYTES.items(), *(_ON_SEVEN_BITS.items() if product.seven_bits else ())]
+        kinds = [*_ON_BYTES.items(), *(_ON_SMALL_PAIRS.items() if product.small_pairs else ())]
         fitting = (kind for feature, kind in kinds if feature in machine.features)
         return (right.dtype == "int8" and next(fitting, None)) or on_words(machine)
     if right.dtype != "float16":
