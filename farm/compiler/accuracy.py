@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 MODEL_LIMIT, KERNEL_LIMIT = 1e-4, 4e-5
 # An answer may be this many times as far from the exact one as ONNX Runtime's, or a disturbed one.
 _RUNTIME_MARGIN, _NOISE_MARGIN = 2, 4
+# And a quantised one this many times as far from ONNX Runtime's as near ties can take it.
+_TIE_MARGIN = 2
+_PUSHED_RUNS = (2, 6, 16)  # More are made only while the answer is in doubt.
 
 
 @dataclass(frozen=True)
@@ -34,10 +37,14 @@ class Agreement:
 
 @dataclass(frozen=True)
 class Expected:
-    """The right `values` of a tensor, and how far from each an answer may be."""
+    """The right `values` of a tensor, and how far from each an answer may be.
+
+    `noise` is how far it may be from them all together, as `_noise` measures it.
+    """
 
     values: Array
     slack: Array
+    noise: float = np.inf
 
     @staticmethod
     def near(values: Array, limit: float) -> Expected:
@@ -62,7 +69,22 @@ class Expected:
         if exact.ties is not exact.ties.IN_PLACE:
             noise, drift = noise + max(map(_typical, noises)), np.maximum(drift, _typical(drift))
         slack = np.maximum(_NOISE_MARGIN * noise, _RUNTIME_MARGIN * drift)
+        if exact.ties is exact.ties.IN_PLACE and np.maximum(noise, drift).max(initial=0) <= 1:
+            slack = np.maximum(noise, drift)  # A tie is worth one step, and no more.
         return Expected(exact.values, np.maximum(near.slack, slack))
+
+    @staticmethod
+    def amid(pushed: Sequence[Array], runtime: Array, limit: float, is_spread: bool) -> Expected:
+        """Also allows for what near ties do to the value, as they did in the `pushed` runs."""
+        near = Expected.near(runtime, limit)
+        moved = np.max([_distance(other, runtime) for other in pushed], axis=0)
+        if not is_spread:
+            return Expected(runtime, near.slack + moved)
+        noise = _TIE_MARGIN * max(_noise(other, runtime) for other in pushed)
+        slack = near.slack + _TIE_MARGIN * _finite(moved, moved).max(initial=0)
+        if _is_choice(runtime):
+            return Expected(runtime, np.asarray(np.inf if noise else 0), noise)
+        return Expected(runtime, slack, noise + _typical(near.slack))
 
     def slack_around(self, other: Array) -> Array:
         """How far from another answer a right one may be."""
@@ -75,7 +97,11 @@ class Expected:
         error = float(_finite(distance, distance).max(initial=0)) / _range(self.values)
         wrong = np.where(distance > self.slack, distance, 0)
         if not wrong.any():
-            return Agreement(error)
+            if self.noise == np.inf or (noise := _noise(actual, self.values)) <= self.noise:
+                return Agreement(error)
+            return Agreement(
+                error, f"is off by {noise:.2g} on the whole, where ties explain {self.noise:.2g}"
+            )
         worst = np.unravel_index(wrong.argmax(), wrong.shape)
         example = f"{actual[worst]:.7g} where {self.values[worst]:.7g} is right"
         count = f"{np.count_nonzero(wrong):,} of {wrong.size:,} values are wrong"
@@ -94,14 +120,31 @@ def check_outputs(actual: Sequence[Array], expected: Sequence[Expected]) -> Agre
 
 
 def check_sample(sample: Sample, outputs: Sequence[Array], limit: float) -> Agreement:
-    """The exact answer is slow to work out, so only a doubtful one is compared with it."""
-    agreement = check_outputs(outputs, [Expected.near(array, limit) for array in sample.outputs])
-    return check_outputs(outputs, expected_of(sample, limit)) if agreement.problem else agreement
+    if len(outputs) != len(sample.outputs):
+        return Agreement(1.0, f"gives {len(outputs)} outputs and not {len(sample.outputs)}")
+    agreements = []
+    for number, actual in enumerate(outputs):
+        for expected in _expectations(sample, number, limit):
+            if not (agreement := expected.check(actual)).problem:
+                break
+        agreements.append(agreement)
+    return _worst(agreements)
 
 
 def expected_of(sample: Sample, limit: float) -> list[Expected]:
-    pairs = zip(sample.exact_outputs, sample.outputs, strict=True)
-    return [Expected.around(exact, runtime, limit) for exact, runtime in pairs]
+    """The last word on each output."""
+    return [[*_expectations(sample, number, limit)][-1] for number in range(len(sample.outputs))]
+
+
+def _expectations(sample: Sample, number: int, limit: float) -> Iterator[Expected]:
+    """Of one output. Each is slower to work out than the last, so only doubt leads to it."""
+    runtime = sample.outputs[number]
+    yield Expected.near(runtime, limit)
+    for count in _PUSHED_RUNS if sample.is_quantised else ():
+        pushed = [outputs[number] for outputs in sample.pushed_outputs(count)]
+        yield Expected.amid(pushed, runtime, limit, sample.is_spread[number])
+    if not sample.is_spread[number]:
+        yield Expected.around(sample.exact_outputs[number], runtime, limit)
 
 
 def check_model(model: Model, run: Callable[[Sequence[Array]], Sequence[Array]]) -> Agreement:
@@ -137,6 +180,17 @@ def _distance(actual: Array, expected: Array) -> Array:
         return np.asarray(np.maximum(gap, actual != expected))
     same = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
     return np.where(same, 0, np.where(np.isnan(gap), np.inf, gap))
+
+
+def _is_choice(values: Array) -> bool:
+    """Classes, indices and flags, of which no two are nearer than any others. Codes are shorter."""
+    return values.dtype.kind == "b" or (values.dtype.kind != "f" and values.itemsize > 4)
+
+
+def _noise(actual: Array, expected: Array) -> float:
+    """The root mean square of the differences, or the share of choices that differ."""
+    distance = _distance(actual, expected)
+    return float(np.mean(distance > 0)) if _is_choice(expected) else _typical(distance)
 
 
 def _typical(distance: Array) -> float:

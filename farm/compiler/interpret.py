@@ -7,6 +7,7 @@ import numpy as np
 
 from farm import faults
 from farm.compiler import accuracy
+from farm.compiler.lowering import lower
 from farm.errors import InputError
 from farm.frontend.importer import Importer
 from farm.ir import strides
@@ -14,6 +15,7 @@ from farm.ir.program import Call, Program
 from farm.ir.source import ImportedFunction
 from farm.ir.strides import Array
 from farm.loops.machine import NARROW
+from farm.models import layers
 from farm.models.model import Model
 from farm.models.reference import run_tensors
 from farm.models.samples import Sample
@@ -21,9 +23,13 @@ from farm.operators.evaluation import evaluate
 from farm.passes import make_program
 from farm.quiet import quietly
 
+_MOST_NAMED = 8  # nodes of one layer
+
 
 def check_import(model: Model, program: Program) -> float:
     """The error on the first sample. If any is wrong, names the first node that differs."""
+    if model.sample.is_quantised:
+        return _check_quantised(model, program)
     tried: list[Sequence[Array]] = []
 
     def run(inputs: Sequence[Array]) -> list[Array]:
@@ -34,8 +40,34 @@ def check_import(model: Model, program: Program) -> float:
     if agreement.problem is None:
         return agreement.error
     where = next(_differing_nodes(model, model.samples[len(tried) - 1]), "its outputs")
-    raise InputError(
-        f"{model.identity.name} is refused: as farm computes it, it {agreement.problem}. "
+    raise _refusal(model, f"it {agreement.problem}", where)
+
+
+def _check_quantised(model: Model, program: Program) -> float:
+    """Each layer on the reference's own inputs, since ties blur the whole model's answer."""
+    cut, ends = layers.cut_model(model)
+    cut_program, results = lower(cut), [spec.name for spec in cut.outputs]
+    for sample in model.samples:
+        values = {**sample.feed, **run_tensors(sample.network, sample.feed, results)}
+        actual = run_program(cut_program, [*sample.inputs, *(values[name] for name in ends)])
+        given = {name: values[name] for name in (*sample.feed, *ends)}
+        for name, array in zip(results, actual, strict=True):
+            if np.array_equal(array, values[name]):
+                continue
+            layer = layers.layer_sample(sample, name, {**given, name: values[name]})
+            if problem := accuracy.check_sample(layer, [array], accuracy.MODEL_LIMIT).problem:
+                where = f"node {', '.join(layers.node_names(model, layer)[-_MOST_NAMED:])}"
+                raise _refusal(model, f"a layer {problem}, on {sample.kind} input", where)
+    outputs = run_program(program, model.sample.inputs)
+    agreement = accuracy.check_sample(model.sample, outputs, accuracy.MODEL_LIMIT)
+    if agreement.problem:
+        raise _refusal(model, f"it {agreement.problem}", "its outputs")
+    return agreement.error
+
+
+def _refusal(model: Model, problem: str, where: str) -> InputError:
+    return InputError(
+        f"{model.identity.name} is refused: as farm computes it, {problem}. "
         f"The first difference is in {where}. That is a fault in farm; exporting the model with "
         "another form of that operator may get around it."
     )

@@ -216,6 +216,4 @@ def _refusal(model: Model, refused: dict[tuple[str, str], list[str]]) -> str:
         listed = ", ".join(names[:_MOST_LISTED_NODES]) + (f" and {more} more" if more > 0 else "")
         lines.append(f"  {op} ({listed}): {reason}")
     lines.append("Export the model without them.")
-    if any(op.startswith(("QLinear", "QGemm")) or op.endswith("Integer") for op, _ in refused):
-        lines.append("Those that are quantised aren't in the float model: give that instead.")
     return "\n".join(lines)

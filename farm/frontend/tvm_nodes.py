@@ -19,6 +19,7 @@ from farm.ir.strides import Array
 from farm.models import spellings
 from farm.models.model import TensorSpec
 from farm.models.network import Network, copy_of, network_of
+from farm.models.writer import respell
 from farm.quiet import quietly
 
 UNKNOWN = "TVM doesn't implement this operator"
@@ -86,7 +87,7 @@ def import_node(alone: bytes) -> ImportedFunction:
 
 
 def _source_of(model: onnx.ModelProto, alone: bytes) -> ImportedFunction:
-    network = spellings.respell(plain := network_of(model), spellings.BEFORE_TVM)
+    network = respell(plain := network_of(model), spellings.BEFORE_TVM)
     function, constants = _import(network)
     if _needs_float64(model.graph.node[0], model.graph.output[0], function):
         network = _in_float64(network)

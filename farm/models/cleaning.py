@@ -9,9 +9,10 @@ import onnxruntime
 
 from farm import disk
 from farm.errors import InputError
-from farm.models import opsets, reading, reference, spellings
+from farm.models import opsets, reading, reference, spellings, ties
 from farm.models.model import Array
 from farm.models.network import Network
+from farm.models.writer import respell
 
 # These passes move, add or drop quantisation, and so change what is rounded.
 _REQUANTISING = (
@@ -20,10 +21,11 @@ _REQUANTISING = (
     "QDQPropagationTransformer",
     "ReluQuantRewrite",
     "ClipQuantRewrite",
+    "WhereDummyDq",
 )
 # These wrap a product in reshapes, or pad a max pool with another value than the model's.
 _UNHELPFUL = ("MatMulAddFusion", "Pad_Fusion")
-# These reorder arithmetic, which a sensitive model, such as a quantised one, may not bear.
+# These reorder arithmetic, which a sensitive model may not bear.
 _ROUNDING = (
     "ConvBNFusion",
     "ConvAddFusion",
@@ -47,8 +49,12 @@ def clean(network: Network, inputs: Mapping[str, Array], expected: Sequence[Arra
             f"The model draws random numbers, in {', '.join(random)}, so its answers can't be "
             "checked. Export it with the noise as an input."
         )
-    converted = spellings.respell(opsets.for_compiler(network), spellings.BEFORE_RUNTIME)
-    cleaned = _optimised(converted, inputs, expected)
+    converted = respell(opsets.for_compiler(network), spellings.BEFORE_RUNTIME)
+    return _folded(converted, inputs, expected)
+
+
+def _folded(network: Network, inputs: Mapping[str, Array], expected: Sequence[Array]) -> Network:
+    cleaned = _optimised(network, inputs, expected)
     # ONNX Runtime spells out operators that it has no kernel for only after it has folded.
     if any(_is_foldable(node, cleaned) for node in cleaned.proto.graph.node):
         return _optimised(cleaned, inputs, expected)
@@ -61,12 +67,15 @@ def _optimised(network: Network, inputs: Mapping[str, Array], expected: Sequence
     with disk.scratch(prefix="farm-model-") as folder:
         path = folder / "clean.onnx"
         actual = reference.Session(network, _options(path), always).run(inputs)
-        if not all(map(_agrees, actual, expected)):
+        # Ties hide what a quantised network bears. It is checked later, layer by layer.
+        if not all(map(_agrees, actual, expected)) and not ties.quantisers(network):
             reference.Session(network, _options(path), (*always, *_ROUNDING))
         return _read_back(path)
 
 
 def _is_foldable(node: onnx.NodeProto, network: Network) -> bool:
+    if node.op_type == "DequantizeLinear":  # The compiler wants the codes.
+        return False
     return node.op_type == "Shape" or all(name in network.weights for name in node.input if name)
 
 
@@ -75,11 +84,8 @@ def _options(path: Path) -> object:
     # Higher levels emit operators that only ONNX Runtime has.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.optimized_model_filepath = str(path)
-    for key, value in {
-        "session.optimized_model_external_initializers_file_name": "clean.data",
-        "session.disable_quant_qdq": "1",  # also lets dequantised weights be folded
-    }.items():
-        options.add_session_config_entry(key, value)
+    key = "session.optimized_model_external_initializers_file_name"
+    options.add_session_config_entry(key, "clean.data")
     return options
 
 

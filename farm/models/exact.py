@@ -93,6 +93,16 @@ def evaluate(
                 del live[name]
 
 
+def push_size(dtype: np.dtype) -> float:
+    """A value is near a tie within this share of its tensor's largest."""
+    return max(_PUSH, 2 * float(np.finfo(dtype).eps))
+
+
+def disturbed(array: Array, random: np.random.Generator) -> Array:
+    """With errors as small as rounding's."""
+    return _noisy(_widened(array), array.dtype, random).astype(array.dtype)
+
+
 def _ties(node: onnx.NodeProto, given: Iterable[Exact], values: Array) -> Ties:
     ties = max([Ties(jumps.is_jump(node)), *(tensor.ties for tensor in given)])
     is_whole = values.dtype.kind != "f" or (values == np.rint(values)).all()
@@ -120,7 +130,7 @@ def _disturbed_inputs(
     for position, name in enumerate(node.input if jumps.is_jump(node) else ()):
         if name in given and feed[name].dtype.kind == "f":
             exact, values = given[name].values, feed[name]
-            size = max(_PUSH, 2 * float(np.finfo(dtypes.get(name, np.float32)).eps))
+            size = push_size(dtypes.get(name, np.dtype(np.float32)))
             push = size * np.abs(exact[np.isfinite(exact)]).max(initial=0)
             push = push * (-1) ** (side + position) * (values != exact)
             if node.op_type in jumps.CHOICES:  # Only the leader is pushed, towards the others.

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from farm.errors import InputError
-from farm.models import cleaning, opsets, origins, reading, reference, samples, sources
+from farm.models import cleaning, opsets, origins, qdq, reading, reference, samples, sources
 from farm.models import shapes as shaping
 from farm.models.model import Array, Model, TensorSpec
 from farm.models.network import Network
@@ -40,12 +40,11 @@ def load_model(
         notices.append(f"{found.name} has random weights: its speed is real, its answers are not.")
 
     original = network.proto.graph
-    sample = samples.first_sample(
-        opsets.for_runtime(shaping.with_inputs(network, specs)), specs, data
-    )
+    network = qdq.standardise(opsets.for_runtime(shaping.with_inputs(network, specs)))
+    sample = samples.first_sample(network, specs, data)
     if not sample.is_finite:
         notices.append("The model gives NaN or infinity on sample data. --input gives real data.")
-    network = cleaning.clean(sample.network, sample.feed, sample.outputs)
+    network = cleaning.clean(network, sample.feed, sample.outputs)
     tensors = _static_tensors(network, sample.feed)
     origins.restore_names(network.proto.graph, original)
     shapes_text = ",".join(f"{spec.name}={shaping.format_shape(spec.shape)}" for spec in specs)

@@ -41,9 +41,13 @@ def for_runtime(network: Network) -> Network:
 
 
 def for_compiler(network: Network) -> Network:
-    if network.opset >= COMPILER_OPSET:
+    return at_least(network, COMPILER_OPSET)
+
+
+def at_least(network: Network, opset: int) -> Network:
+    if network.opset >= opset:
         return network
-    converted = _convert(resizes.before_conversion(network), COMPILER_OPSET)
+    converted = _convert(resizes.before_conversion(network), opset)
     if network.opset == 10:
         converted = resizes.after_conversion_from_opset_10(converted)
         name_nodes(converted.proto.graph.node)

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from farm.errors import InputError
-from farm.models import exact, inputs, reference
+from farm.models import exact, halves, inputs, products, reference, ties
 from farm.models.model import TensorSpec
 from farm.models.network import Array, Network, network_of
 
@@ -45,6 +45,28 @@ class Sample:
         found = {name: tensor for name, tensor in self.exact_tensors() if name in names}
         return [found.get(name) for name in names]
 
+    @cached_property
+    def is_quantised(self) -> bool:
+        return bool(ties.quantisers(self.network))
+
+    @cached_property
+    def is_spread(self) -> list[bool]:
+        """For each output, whether one changed code can show anywhere in it."""
+        spread = ties.spread_tensors(self.network)
+        return [value.name in spread for value in self.network.proto.graph.output]
+
+    def pushed_outputs(self, count: int) -> list[tuple[Array, ...]]:
+        """From the first `count` runs in which near ties go other ways."""
+        if missing := range(len(self._pushed), count):
+            self._pushed.extend(
+                ties.pushed_runs(self.network, self.feed, self.kind != GIVEN, missing)
+            )
+        return self._pushed[:count]
+
+    @cached_property
+    def _pushed(self) -> list[tuple[Array, ...]]:
+        return []
+
     def variations(self) -> list["Sample"]:
         """Those of the other kinds of input on which the model gives numbers."""
         session, found = reference.Session(self.network, reference.plain_options()), []
@@ -54,13 +76,21 @@ class Sample:
             feed = {**self.feed, **varied}
             with contextlib.suppress(InputError):
                 found.append(Sample(self.network, kind, tuple(feed.values()), session.run(feed)))
-        return [sample for sample in found if sample.is_finite]
+        return [sample for sample in found if sample.is_finite and not sample._overflows()]
+
+    def _overflows(self) -> bool:
+        """ONNX Runtime passes float16 tensors on in float32, which hides that."""
+        if not (in_half := sorted(halves.half_tensors(self.network) - set(self.network.weights))):
+            return False
+        tensors = reference.run_tensors(self.network, self.feed, in_half)
+        return not all(np.isfinite(array).all() for array in tensors.values())
 
 
 def first_sample(
     network: Network, specs: Sequence[TensorSpec], given: Mapping[str, Array]
 ) -> Sample:
     """The given data, and random data for the other inputs."""
+    network = products.without_saturation(network)
     session = reference.Session(network, reference.plain_options())
     for positive in (False, True):
         feed = inputs.sample_inputs(network, specs, given, positive)
@@ -74,7 +104,7 @@ def first_sample(
 
 def node_sample(serialised: bytes, arrays: Sequence[Array]) -> Sample:
     """For a small model that farm has made itself, and made-up inputs."""
-    network = network_of(onnx.load_from_string(serialised))
+    network = products.without_saturation(network_of(onnx.load_from_string(serialised)))
     feed = dict(zip((value.name for value in network.proto.graph.input), arrays, strict=True))
     outputs = reference.Session(network, reference.plain_options()).run(feed)
     return Sample(network, RANDOM, tuple(arrays), outputs)

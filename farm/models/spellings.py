@@ -1,68 +1,12 @@
 """Operators that ONNX Runtime or TVM would spell out wrongly, spelt out rightly before they can."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
-
 import numpy as np
-import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto
 
-from farm.models import shapes
-from farm.models.network import Network, copy_of
+from farm.models.writer import Spellings, Writer
 
 
-class _Writer:
-    """Writes the nodes that take one node's place. `x` is its first input, of type `dtype`.
-
-    The last nodes give its outputs. If none is written, it stays.
-    """
-
-    def __init__(self, node: onnx.NodeProto, dtype: np.dtype, opset: int) -> None:
-        self.node, self.x, self.dtype, self.opset = node, node.input[0], dtype, opset
-        self.attributes = {a.name: helper.get_attribute_value(a) for a in node.attribute}
-        self.get = self.attributes.get
-        self.nodes: list[onnx.NodeProto] = []
-
-    def __call__(self, op: str, *inputs: Any, **attributes: Any) -> str:
-        """An input is a tensor's name, a number of the first input's type, or a list of sizes."""
-        names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
-        name = f"{self.node.output[0]}/{op}{len(self.nodes)}"
-        self.nodes.append(helper.make_node(op, names, [name], name, **attributes))
-        return name
-
-    def itself(self, op: str | None = None) -> str:
-        """The node as it is, or with another operator."""
-        return self(op or self.node.op_type, *self.node.input, **self.attributes)
-
-    def _constant(self, value: float | list[int]) -> str:
-        array = np.array(value, np.int64 if isinstance(value, list) else self.dtype)
-        return self("Constant", value=numpy_helper.from_array(array))
-
-
-Spellings = Mapping[str, Callable[[_Writer], None]]
-
-
-def respell(network: Network, spellings: Spellings) -> Network:
-    """The same network object, if nothing needs it."""
-    graph = network.proto.graph
-    if not any(node.op_type in spellings for node in graph.node):
-        return network
-    proto, dtypes = copy_of(network.proto), shapes.infer_dtypes(network)
-    del proto.graph.node[:]
-    for node in graph.node:
-        if not node.domain and node.op_type in spellings and node.input[0] in dtypes:
-            write = _Writer(node, dtypes[node.input[0]], network.opset)
-            spellings[node.op_type](write)
-            if write.nodes:
-                for written, name in zip(write.nodes[::-1], node.output[::-1], strict=False):
-                    written.output[0] = name
-                proto.graph.node.extend(write.nodes)
-                continue
-        proto.graph.node.append(node)
-    return Network(proto, network.weights) if proto != network.proto else network
-
-
-def _group_norm(write: _Writer) -> None:
+def _group_norm(write: Writer) -> None:
     """Its definition takes the variance as E[x²] - E[x]², which cancels where x has an offset."""
     groups, (x, scale, bias) = write.get("num_groups"), write.node.input
     # Before opset 21, the scale and the bias are by group.
@@ -79,7 +23,7 @@ def _group_norm(write: _Writer) -> None:
         write("Add", scaled, write("Reshape", bias, sizes))
 
 
-def _mean_variance_norm(write: _Writer) -> None:
+def _mean_variance_norm(write: Writer) -> None:
     """The same holds for this one."""
     axes = list(write.get("axes", [0, 2, 3]))
 
@@ -92,21 +36,21 @@ def _mean_variance_norm(write: _Writer) -> None:
     write("Div", centred, write("Add", write("Sqrt", mean(write("Mul", centred, centred))), 1e-9))
 
 
-def _layer_norm(write: _Writer) -> None:
+def _layer_norm(write: Writer) -> None:
     """In float16 it would go to TVM, whose sums drift. The template's don't."""
     if write.dtype == np.float16 and len(write.node.output) == 1:
         wide = [write("Cast", name, to=TensorProto.FLOAT) for name in write.node.input if name]
         write("Cast", write(write.node.op_type, *wide, **write.attributes), to=TensorProto.FLOAT16)
 
 
-def _is_inf(write: _Writer) -> None:
+def _is_inf(write: Writer) -> None:
     """TVM ignores which signs to detect."""
     signs = [s for s, name in ((1, "positive"), (-1, "negative")) if write.get(f"detect_{name}", 1)]
     if len(signs) < 2:
         write("Equal", write.x, signs[0] * np.inf if signs else np.nan)
 
 
-def _keeping_nan(write: _Writer) -> None:
+def _keeping_nan(write: Writer) -> None:
     """TVM's form drops a NaN."""
     if write.dtype.kind == "f":
         result = write.itself()
@@ -114,7 +58,7 @@ def _keeping_nan(write: _Writer) -> None:
             result = write("Where", write("IsNaN", name), name, result)
 
 
-def _mod(write: _Writer) -> None:
+def _mod(write: Writer) -> None:
     """With the divisor's sign, TVM's form gives NaN for an infinite one."""
     if write.dtype.kind == "f" and not write.get("fmod"):
         divisor = write.node.input[1]
@@ -123,7 +67,7 @@ def _mod(write: _Writer) -> None:
         write("Where", opposed, write("Add", rest, divisor), rest)
 
 
-def _bit_shift(write: _Writer) -> None:
+def _bit_shift(write: Writer) -> None:
     """LLVM's shift by the type's width or more is undefined. ONNX's shifts all bits out."""
     amount, last = write.node.input[1], 8 * write.dtype.itemsize - 1
     outside = write("Or", write("Less", amount, 0), write("Greater", amount, last))
@@ -132,7 +76,7 @@ def _bit_shift(write: _Writer) -> None:
     write("Where", outside, write("BitShift", most, 1, direction=direction), most)
 
 
-def _dynamic_quantize(write: _Writer) -> None:
+def _dynamic_quantize(write: Writer) -> None:
     """For a tensor of zeros, TVM's form divides by a scale of 0."""
     low = write("Min", write("ReduceMin", write.x, keepdims=0), 0)
     span = write("Sub", write("Max", write("ReduceMax", write.x, keepdims=0), 0), low)
@@ -144,30 +88,30 @@ def _dynamic_quantize(write: _Writer) -> None:
     write("Cast", zero, to=TensorProto.UINT8)
 
 
-def _log_sum_exp(write: _Writer) -> None:
+def _log_sum_exp(write: Writer) -> None:
     """TVM's form subtracts the largest value, also an infinite one."""
     top = write.itself("ReduceMax")
     write("Where", write("IsInf", top), top, write.itself())
 
 
-def _thresholded_relu(write: _Writer) -> None:
+def _thresholded_relu(write: Writer) -> None:
     """TVM's form multiplies by 0, which leaves NaN of minus infinity."""
     write("Where", write("Greater", write.x, write.get("alpha", 1.0)), write.x, 0)
 
 
-def _softplus(write: _Writer) -> None:
+def _softplus(write: Writer) -> None:
     """TVM's log(1 + exp(x)) is 0 once exp(x) is lost beside the 1."""
     small = _series(write, write("Exp", write.x), 1, -1 / 2, 1 / 3, -1 / 4)
     write("Where", write("Less", write.x, -4), small, write.itself())
 
 
-def _atanh(write: _Writer) -> None:
+def _atanh(write: Writer) -> None:
     """TVM's form loses a small x beside a 1."""
     small = _series(write, write.x, 1, 0, 1 / 3, 0, 1 / 5)
     write("Where", write("Less", write("Abs", write.x), 1 / 16), small, write.itself())
 
 
-def _series(write: _Writer, x: str, *factors: float) -> str:
+def _series(write: Writer, x: str, *factors: float) -> str:
     """factors[0] * x + factors[1] * x² + ..."""
     total = write("Mul", x, factors[-1])
     for factor in reversed(factors[:-1]):

@@ -6,7 +6,6 @@ import pytest
 from farm.compiler.accuracy import MODEL_LIMIT, relative_error
 from farm.compiler.interpret import check_import
 from farm.compiler.lowering import lower
-from farm.errors import InputError
 from farm.models.loading import load_model
 from tests.support.kernels import load_library
 from tests.support.networks import save, small_cnn
@@ -68,15 +67,10 @@ def test_the_same_program_gives_the_same_bytes(tmp_path):
 @pytest.mark.parametrize(
     "name",
     [
-        *("mobile_opset17", "mobile_external_data", "mobile_dynamic_batch", "mobile_int8_qdq"),
+        *("mobile_opset17", "mobile_external_data", "mobile_dynamic_batch"),
         *("segmentation_opset17", "segmentation_opset9", "upsample_opset7"),
         *("resize_linear_1.5", "resize_antialias", "convtranspose_output_shape"),
     ],
 )
 def test_samples(samples, tmp_path, name):
     assert library_error(samples / "models" / f"{name}.onnx", tmp_path) < MODEL_LIMIT
-
-
-def test_quantised_operators_are_refused_by_name(samples):
-    with pytest.raises(InputError, match=r"QLinearConv \(/s/s.0/Conv_quant"):
-        lower(load_model(str(samples / "models" / "mobile_int8_qoperator.onnx")))

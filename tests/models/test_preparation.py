@@ -107,7 +107,7 @@ def test_quantisation_stays_where_the_model_has_it():
     weights = {"coarse": np.array(0.5, "f"), "fine": np.array(0.03, "f"), "zero": np.array(0, "b")}
     weights["stored"] = np.arange(4, dtype="b").reshape(2, 2, 1, 1)
     model = assert_prepared(networks.save("m.onnx", f"{IMAGE} {{ {body} }}", weights))
-    assert operators(model) == ["QuantizeLinear", "DequantizeLinear"] * 2 + ["Conv"]
+    assert sorted(operators(model)) == ["Conv", *["DequantizeLinear"] * 3, *["QuantizeLinear"] * 2]
 
 
 def test_a_fusion_that_would_change_the_answer_is_left_out():
