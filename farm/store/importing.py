@@ -142,6 +142,8 @@ def _json(text: str) -> Any:
     except ValueError as error:
         if text.startswith("SQLite format 3"):
             raise _Foreign("is a database. Run `farm db export` on the farm it is from.") from None
+        if text == "[":
+            raise _Foreign("is one JSON array. Write one record a line: jq -c '.[]'.") from None
         if _PICKLED.match(text):
             raise _Foreign(
                 "is an AutoTVM log in the pickle protocol, which can carry code. "

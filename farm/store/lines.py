@@ -68,7 +68,8 @@ class _Scope(_Fields):
     threads: Count
     tvm_version: Id
     timing_method: Count
-    backend: Id = "cpu"
+    # Its records would be of no use under another spelling, such as "CPU".
+    backend: Annotated[str, Field(pattern=r"^[a-z][a-z0-9]{0,31}$")] = "cpu"
 
 
 class _Model(_Fields):

@@ -170,6 +170,7 @@ IMPORT_LLVM = [[["Annotate", ["l0", '"define i32 @f()"'], ["pragma_import_llvm"]
         ("trial", "seconds", None, "seconds if its outcome"),
         ("trial", "created", 1e300, "created"),
         ("trial", "scope.threads", 10**30, "threads"),
+        ("trial", "scope.backend", "CPU", "scope.backend"),
         ("trial", "device", "\ud800", "not JSON"),
         ("trial", "imported", False, "Extra inputs"),
         ("class", "target.mcpu", "x -load=evil.so", "mcpu"),
@@ -189,6 +190,11 @@ def test_an_invalid_record_is_left_out(store, three_exports, kind, path, value, 
     result = merge(store, [three_exports[1][0], json.dumps(record)])
     assert (result.added, result.damaged) == (0, 1)
     assert result.problems[0].startswith("line 2: ") and complaint in result.problems[0]
+
+
+def test_an_export_that_became_a_json_array_is_named(three_exports):
+    Path("array.json").write_text(json.dumps(list(map(json.loads, three_exports[1])), indent=2))
+    assert "one record a line" in import_records([Path("array.json")])[0].refusal
 
 
 def test_a_file_as_windows_saves_it_reads_the_same(store, three_exports):
