@@ -66,7 +66,8 @@ def fill(store: Store, models: int, classes: int, nights: int, trials: int) -> l
             """WITH RECURSIVE copies(n) AS (SELECT 1 UNION SELECT n + 1 FROM copies WHERE n < ?)
             INSERT INTO trials
             SELECT id || n, scope, task, config, outcome, seconds * (1 + n / 9.0),
-                device, cpus, checked, final, error, temperature, run, created + n / 1e4, imported
+                device, cpus, checked, final, error, temperature, run, created + n / 1e4, imported,
+                fingerprint
             FROM trials CROSS JOIN copies""",
             [_COPIES],
         )
@@ -174,6 +175,8 @@ def _measure(label: str, models: int, classes: int, nights: int, trials: int) ->
             task_ids = [task.id for task in tuned.tasks]
             with open_store(database) as store:
                 store.best_configs(tuned.model, tuned.scope, task_ids)
+                # A model with no selection has to go by its tasks' trials.
+                store.best_configs(replace(tuned.model, digest="new"), tuned.scope, task_ids)
 
         cells = [
             label,
