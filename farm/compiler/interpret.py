@@ -1,5 +1,6 @@
 """Runs a program on the host, to check the import before any device time is spent."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -23,6 +24,7 @@ from farm.operators.evaluation import evaluate
 from farm.passes import make_program
 from farm.quiet import quietly
 
+_MANY_CODES = 2**21  # in all layers; each sample then takes about a second
 _MOST_NAMED = 8  # nodes of one layer
 
 
@@ -47,7 +49,11 @@ def _check_quantised(model: Model, program: Program) -> float:
     """Each layer on the reference's own inputs, since ties blur the whole model's answer."""
     cut, ends = layers.cut_model(model)
     cut_program, results = lower(cut), [spec.name for spec in cut.outputs]
-    for sample in model.samples:
+    samples = list(model.samples)
+    if sum(math.prod(spec.shape) for spec in cut.outputs) > _MANY_CODES:
+        # Its first quantiser makes the other kinds much alike. Large values try saturation.
+        samples[1:] = [sample for sample in samples[1:] if sample.kind == "large"]
+    for sample in samples:
         values = {**sample.feed, **run_tensors(sample.network, sample.feed, results)}
         actual = run_program(cut_program, [*sample.inputs, *(values[name] for name in ends)])
         given = {name: values[name] for name in (*sample.feed, *ends)}

@@ -9,7 +9,7 @@ import onnxruntime
 
 from farm import disk
 from farm.errors import InputError
-from farm.models import opsets, reading, reference, spellings, ties
+from farm.models import halves, opsets, reading, reference, spellings, ties
 from farm.models.model import Array
 from farm.models.network import Network
 from farm.models.writer import respell
@@ -50,7 +50,13 @@ def clean(network: Network, inputs: Mapping[str, Array], expected: Sequence[Arra
             "checked. Export it with the noise as an input."
         )
     converted = respell(opsets.for_compiler(network), spellings.BEFORE_RUNTIME)
-    return _folded(converted, inputs, expected)
+    in_half = halves.half_tensors(converted)
+    if not in_half or not halves.can_widen(converted):
+        return _folded(converted, inputs, expected)
+    wide, inputs = halves.widen(converted), {n: halves.wide_array(a) for n, a in inputs.items()}
+    expected = reference.Session(wide, reference.plain_options()).run(inputs)
+    known = {name for node in converted.proto.graph.node for name in node.output} | set(inputs)
+    return halves.narrow(_folded(wide, inputs, expected), in_half, known)
 
 
 def _folded(network: Network, inputs: Mapping[str, Array], expected: Sequence[Array]) -> Network:

@@ -12,7 +12,7 @@ from farm.ir.graph import GraphBuilder, Value
 from farm.ir.operator import Operator
 from farm.ir.task import Shape
 from farm.lazy import np
-from farm.operators.onnx_node import NotNative, OnnxNode, Rule
+from farm.operators.onnx_node import NotNative, OnnxNode, Rule, also_on_bytes
 from farm.operators.steps import STEPS
 from farm.operators.views import per_channel
 
@@ -145,7 +145,7 @@ RULES: dict[str, Rule] = {
     "Min": _folded("min"),
     "Div": lambda n: apply(n.graph, "div", operand(n, 0), operand(n, 1)),
     "Pow": _power,
-    "Clip": _clip,
+    "Clip": also_on_bytes(_clip),
     "Gelu": _gelu,
     "BatchNormalization": _batch_norm,
     "Relu": lambda n: apply(n.graph, "max", 0.0, n[0]),

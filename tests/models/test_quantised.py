@@ -11,7 +11,7 @@ from farm.models import opsets, reference
 from farm.models.loading import load_model
 from farm.models.network import Network
 from farm.models.origins import node_label
-from tests.support import networks
+from tests.support import networks, quantised
 from tests.support.quantised import FORMS, HALVES
 
 
@@ -76,6 +76,33 @@ def test_the_reference_does_not_saturate(call):
     path = networks.save("m.onnx", f"m (uint8[4,64] x) => (y) {{ y = {call} }}", weights)
     (y,) = load_model(path, inputs={"x": np.full((4, 64), 255, "B")}).sample.outputs
     assert (y == (255 if y.dtype == np.uint8 else 255 * 64 * 127)).all()
+
+
+def test_float16_stays_float16_and_its_batch_norms_are_folded():
+    text = """m (float[1,2,6,6] x) => (float[1,2,12,12] y) {
+        c = Conv (x, w) n = BatchNormalization (c, s, s, s, v)
+        twice = Constant <value = float[4] {1, 1, 2, 2}> () y = Resize (n, "", twice) }"""
+    weights = {"w": (2, 2, 1, 1), "s": (2,), "v": np.float32([0.5, 2])}
+    model = onnx.load(quantised.half(text, weights))
+    model.graph.node[2].attribute[0].t.CopyFrom(
+        onnx.numpy_helper.from_array(np.float32([1, 1, 2, 2]))
+    )
+    onnx.save(model, "m.onnx")
+    model = load_model("m.onnx")
+    types = [
+        (node.op_type, *(model.tensors[name].dtype for name in node.input if name))
+        for node in model.graph.graph.node
+    ]
+    assert types == [("Conv", "float16", "float16", "float16"), ("Resize", "float16", "float32")]
+
+
+def test_what_a_float16_model_keeps_in_float32_stays_so():
+    text = """m (float[4,8] x) => (float[4,8] y) {
+        h = Cast <to = 10> (x) p = MatMul (h, w) f = Cast <to = 1> (p) y = Mul (f, f) }"""
+    model = load_model(networks.save("m.onnx", text, {"w": np.eye(8, dtype="e")}))
+    types = {node.op_type: model.tensors[node.output[0]].dtype for node in model.graph.graph.node}
+    assert (types["MatMul"], types["Mul"]) == ("float16", "float32")
+    assert len(nodes_of(model, "Cast")) == 2
 
 
 def test_a_made_up_input_that_overflows_float16_is_left_out():
