@@ -138,9 +138,8 @@ def _quantize_dynamically(node: OnnxNode) -> list[Value]:
     graph = node.graph
     grid = graph.add(Grid(), node[0])
     scale, zero = (reshape(graph, graph.add(Slice(0, at, 1), grid), ()) for at in range(2))
-    zero_point = convert(graph, zero, "uint8")
     codes = apply(graph, "quantize", node[0], scale, zero, 0.0, float(CODES), dtype="uint8")
-    return [codes, scale, zero_point]
+    return [codes, scale, convert(graph, zero, "uint8")]
 
 
 def _cast(node: OnnxNode) -> Value:

@@ -120,6 +120,9 @@ def emit_step(e: Emitter, step: Step, values: Mapping[str, Expr], lanes: int) ->
             # With the bound first, a NaN passes through at no cost.
             extreme = e.maximum if step.op == "max" else e.minimum
             return extreme(e.constant(bound, lanes), values[name])
+        case "clamp", (str(name), 0.0, float(high)):
+            # A bound of +0 becomes a comparison and a mask.
+            return e.clamp(values[name], e.constant(-0.0, lanes), e.constant(high, lanes))
         case "prelu", (str(name), -1.0):
             return e.absolute(values[name])  # Stored tasks spell Abs so. It must also turn -0.
     arguments = [values[a] if isinstance(a, str) else e.constant(a, lanes) for a in step.arguments]

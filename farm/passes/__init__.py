@@ -6,13 +6,14 @@ from farm.backends import BACKENDS
 from farm.ir.graph import Graph
 from farm.ir.program import Program
 from farm.loops.machine import Machine
-from farm.passes import division, integers
+from farm.passes import division, hoisting, integers
 from farm.passes.assembly import assemble
 from farm.passes.context import Context
 from farm.passes.layout import Layout
 
 PASSES: tuple[Callable[[Graph, Context], Graph], ...] = (
     integers.compute_on_codes,
+    hoisting.hoist_scales,
     division.multiply_by_reciprocals,
 )
 

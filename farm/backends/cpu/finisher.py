@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from farm.ir.strides import is_dense
-from farm.ir.task import Task
+from farm.ir.task import Step, Task
+from farm.loops.machine import Machine
 from farm.loops.addressing import offset_of
 from farm.operators.steps import emit_step
 
@@ -51,6 +52,35 @@ class Finisher:
         for number, step in enumerate(tail.steps):
             values[f"s{number}"] = e.let(emit_step(e, step, values, lanes))
         for name, output in zip(tail.outputs, self._outputs, strict=True):
-            dtype = output.dtype
-            stored = e.cast(value, dtype) if name == "x" else e.narrowed(values[name], dtype)
+            match tail.steps[int(name[1:])] if name != "x" else None:
+                case None:
+                    stored = e.cast(value, output.dtype)
+                case Step("clamp", (str(wide), 0, 255), "uint8") if _saturates(e.machine, lanes):
+                    stored = _saturated(e, values[wide], lanes)
+                case _:
+                    stored = e.narrowed(values[name], output.dtype)
             (output + (row * self._task.shape[-1] + column)).store(stored, lanes)
+
+
+def _saturates(machine: Machine, lanes: int) -> bool:
+    is_x86 = not {"avx2", "avx512bw"}.isdisjoint(machine.features)
+    return (is_x86 or machine.by_lane) and lanes % machine.lanes == 0
+
+
+def _saturated(e: Emitter, value: Expr, lanes: int) -> Expr:
+    """Rounds to bytes. The instructions that narrow also clamp, which saves a third of a tail."""
+    if e.machine.by_lane:
+        rounded = e.instruction("roundeven", value, value)
+        return e.instruction("fptoui.sat", e.constant(0, lanes, "uint8"), rounded)
+    # x86 turns NaN, and whatever is too large, into the most negative number.
+    value, step = e.let(e.minimum(e.constant(255, lanes), value)), e.machine.lanes
+    like = e.constant(0, step, "int32")
+    as_set, unmasked = e.constant(4, 1, "int32"), e.constant(-1, 1, "int16")
+    name, *more = (
+        ("avx.cvt.ps2dq.256",)
+        if step == 8
+        else ("avx512.mask.cvtps2dq.512", like, unmasked, as_set)
+    )
+    parts = (e.pick(value, range(at, at + step)) for at in range(0, lanes, step))
+    whole = e.join([e.instruction(f"x86.{name}", like, part, *more) for part in parts])
+    return e.cast(e.clamp(whole, e.zero_like(whole), e.constant_like(255, whole)), "uint8")
