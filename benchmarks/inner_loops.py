@@ -17,6 +17,20 @@ CPUS = (
     Target("aarch64-unknown-linux-gnu", "cortex-a72"),
     Target("x86_64-unknown-linux-gnu", "skylake-avx512"),
 )
+ANDROID = "aarch64-unknown-linux-android"
+A76 = Target(ANDROID, "cortex-a76")
+# For each instruction: a CPU that uses it, the layer's type, and the multiply-adds in one.
+ARM_INSTRUCTIONS = {
+    "fmla, float32": (A76, "float32", 4),
+    "fmla, float16": (A76, "float16", 8),
+    "sdot": (A76, "uint8", 16),
+    "smlal": (Target(ANDROID, "cortex-a72"), "uint8", 4),
+    "smmla": (Target(ANDROID, "cortex-a710", ("-sve",)), "uint8", 32),
+}
+LLVM_MCA = "llvm-mca-19"
+# LLVM times a Cortex-A76 as if it were an A57. The Neoverse N1 is the same core.
+_NEAREST_MODELS = {"cortex-a76": "neoverse-n1"}
+_MULTIPLY_ADDS = ("fmla", "vfmadd", "sdot", "smlal", "smmla")
 LAYERS = {"1x1": (1, 1), "3x3, stride 2": (3, 2), "3x3": (3, 1)}
 _LOOP = re.compile(r"^(\.LBB\w+):\n((?:\t.*\n)*?\t(?:b\.?\w\w|cbn?z|j\w+)\t.*\1)$", re.MULTILINE)
 
@@ -29,7 +43,7 @@ class InnerLoop:
 
     @property
     def multiply_adds(self) -> list[str]:
-        return [line for line in self.instructions if line.startswith(("fmla", "vfmadd"))]
+        return [line for line in self.instructions if line.startswith(_MULTIPLY_ADDS)]
 
     @property
     def spills(self) -> list[str]:
@@ -37,22 +51,28 @@ class InnerLoop:
 
     def cycles(self) -> float:
         """For one turn of the loop, by llvm-mca, with every load hitting L1."""
-        command = ["llvm-mca", f"-mtriple={self.target.mtriple}", f"-mcpu={self.target.mcpu}"]
+        model = _NEAREST_MODELS.get(self.target.mcpu, self.target.mcpu)
+        command = [LLVM_MCA, f"-mtriple={self.target.mtriple}", f"-mcpu={model}"]
         body = "\n".join(self.instructions[:-1]) + "\n"
         report = subprocess.run(command, input=body, capture_output=True, text=True, check=True)
         turns, cycles = re.findall(r"(?:Iterations|Total Cycles): +(\d+)", report.stdout)
         return int(cycles) / int(turns)
 
 
-def layer(window: int, stride: int, channels: int = 192, size: int = 30) -> Task:
-    """As many channels out as in, with bias and ReLU."""
+def layer(
+    window: int, stride: int, dtype: str = "float32", channels: int = 192, size: int = 30
+) -> Task:
+    """As many channels out as in, with bias and ReLU, giving the type that it takes."""
     shape = (1, size // stride, size // stride, channels)
-    image = Operand.dense((1, size, size, channels))
-    weights = Operand.dense((channels, channels, window, window), constant=True)
+    image = Operand.dense((1, size, size, channels), dtype)
+    weights = Operand.dense((channels, channels, window, window), dtype.lstrip("u"), constant=True)
     conv = Conv(shape[1:3], (stride, stride), (1, 1), (window // 2, window // 2), groups=1)
     bias = Operand(shape, (0, 0, 0, 1), channels, constant=True)
-    tail = Tail((bias,), (Step("add", ("x", "e0")), Step("max", (0.0, "s0"))), ("s1",))
-    return Task(conv, (image, weights), shape, tail)
+    if dtype == "uint8":
+        steps = Step("affine", ("x", "e0", "e1")), Step("clamp", ("s0", 0.0, 255.0), dtype)
+        return Task(conv, (image, weights), shape, Tail((bias, bias), steps, ("s1",)))
+    steps = Step("add", ("x", "e0")), Step("max", (0.0, "s0"), dtype)
+    return Task(conv, (image, weights), shape, Tail((bias,), steps, ("s1",)))
 
 
 def inner_loop(task: Task, target: Target) -> InnerLoop:
@@ -82,6 +102,13 @@ def main(argv: Sequence[str]) -> None:
                 f"| {len(loop.instructions) - count} | {len(loop.spills)} "
                 f"| {loop.cycles():.0f} |"
             )
+    print("\n| Instruction | CPU | Layer | Spills | Multiply-adds a cycle |")
+    print("| --- | --- | --- | --- | --- |")
+    for instruction, (target, dtype, products) in ARM_INSTRUCTIONS.items():
+        for name, geometry in LAYERS.items():
+            loop = inner_loop(layer(*geometry, dtype), target)
+            rate = products * len(loop.multiply_adds) / loop.cycles()
+            print(f"| {instruction} | {target.mcpu} | {name} | {len(loop.spills)} | {rate:.1f} |")
 
 
 if __name__ == "__main__":

@@ -76,7 +76,7 @@ def test_a_run_compiles_on_the_cluster_and_outlives_a_worker(tmp_path, monkeypat
         monkeypatch.setattr(LocalPool, "call", noting)
         assert_unharmed(tune(model, trials=12, build_cluster=address), model, 12)
     assert not pending
-    assert set(built_here) <= {"model"}
+    assert set(built_here) <= {"model", "packed_inputs"}  # which are too large to send
     assert_none_left()
 
 

@@ -28,12 +28,12 @@ _TEMPLATES: Sequence[type[Template]] = (
     winograd.Winograd,
     strassen.Strassen,
     transposed.Transposed,
-    matmul.Matmul,
+    matmul.MatmulTemplate,
     coded.Coded,
-    window.Depthwise,
-    window.MaxPool,
-    window.AveragePool,
-    plain.Imported,
+    window.DepthwiseTemplate,
+    window.MaxPoolTemplate,
+    window.AveragePoolTemplate,
+    plain.ImportedTemplate,
     *plain.templates(),
 )
 

@@ -159,11 +159,10 @@ class PairedTile(Tile):
     """Each accumulator holds two rows by two columns. An odd last row is paired with itself."""
 
     def _lefts(self, starts: Sequence[Pointer], count: int) -> Iterator[list[Expr]]:
-        e, deep = self.e, self.inner.depth
-        pairs = list(zip(starts[::2], [*starts[1::2], starts[-1]], strict=False))
+        e, held = self.e, [self.e.let(self._words(start, count)) for start in starts]
+        pairs = list(map(e.join, zip(held[::2], [*held[1::2], held[-1]], strict=False)))
         for k in range(count):
-            words = [e.join([self._words(row + k * deep, 1) for row in pair]) for pair in pairs]
-            yield [e.reinterpret(word, self.inner.left) for word in words]
+            yield [e.reinterpret(e.pick(pair, [k, count + k]), self.inner.left) for pair in pairs]
 
     def _from_rows(self, rows: list[list[Expr]]) -> list[list[Expr]]:
         pairs = zip(rows[::2], [*rows[1::2], rows[-1]], strict=False)

@@ -46,8 +46,7 @@ def _tiles(problem: Problem, machine: Machine) -> list[Tiling]:
     widest = min(KNOBS["vectors"][-1], ceil_div(problem.columns, lanes))
     heights = {ceil_div(problem.rows, ceil_div(problem.rows, rows)) for rows in range(1, 15)}
     # AVX-512's tiles have twice the accumulators, so four steps would only be slower to compile.
-    # Where an addition is an instruction of its own, LLVM regroups four of them, and spills.
-    longest = min(problem.depth, 2 if is_avx512 or problem.inner.scratch else 4)
+    longest = min(problem.depth, 2 if is_avx512 else problem.inner.most_unrolled)
     unrolls = [unroll for unroll in (1, 2, 4) if unroll <= longest][-2:]
     if machine.by_lane and problem.depth_stride == 1:
         unrolls = unrolls[-1:]

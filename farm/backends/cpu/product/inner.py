@@ -38,6 +38,7 @@ class InnerProduct:
     cost: float = 1
     scratch: int = 0
     paired: bool = False
+    most_unrolled: int = 4  # steps; with more, LLVM regroups the additions and spills
 
     @property
     def left_bytes(self) -> int:
@@ -88,10 +89,12 @@ def _vnni(name: str) -> MultiplyAdd:
 FLOAT32 = InnerProduct("float32", "float32", "float32", 1, _widening)
 FLOAT16 = InnerProduct("float16", "float16", "float16", 1, _widening)
 HALF_WEIGHTS = replace(FLOAT32, right="float16")
-INT16 = InnerProduct("int16", "int16", "int32", 1, _widening)  # smlal, on Arm
-PMADDWD = InnerProduct("int16", "int16", "int32", 2, _pmaddwd, cost=1.4, scratch=1)
+INT16 = InnerProduct("int16", "int16", "int32", 1, _widening, scratch=4)  # smlal, on Arm
+PMADDWD = InnerProduct("int16", "int16", "int32", 2, _pmaddwd, cost=1.4, scratch=1, most_unrolled=2)
 # It saturates where two neighbouring weights of one sign add up to more than 128.
-PMADDUBSW = InnerProduct("uint8", "int8", "int32", 4, _pmaddubsw, cost=2.1, scratch=2)
+PMADDUBSW = InnerProduct(
+    "uint8", "int8", "int32", 4, _pmaddubsw, cost=2.1, scratch=2, most_unrolled=2
+)
 VPDPWSSD = InnerProduct("int16", "int16", "int32", 2, _vnni("vpdpwssd"))
 VPDPBUSD = InnerProduct("uint8", "int8", "int32", 4, _vnni("vpdpbusd"))
 SDOT = InnerProduct(
@@ -101,7 +104,9 @@ SDOT = InnerProduct(
     4,
     lambda e, a, b, total: e.instruction("aarch64.neon.sdot", total, total, b, a),
 )
-SMMLA = InnerProduct("int8", "int8", "int32", 8, _instruction("aarch64.neon.smmla"), paired=True)
+SMMLA = InnerProduct(
+    "int8", "int8", "int32", 8, _instruction("aarch64.neon.smmla"), paired=True, most_unrolled=2
+)
 
 # By the feature that each needs, the fastest first.
 _ON_BYTES = {"avx512vnni": VPDPBUSD, "avxvnni": VPDPBUSD, "i8mm": SMMLA, "dotprod": SDOT}

@@ -162,7 +162,7 @@ class Tiling:
         height, inner = self.height, self.problem.inner
         if inner.paired:
             pairs = ceil_div(height, 2)
-            return 2 * pairs * self.vectors + min(pairs, 2 * self.vectors) + 2
+            return 2 * pairs * self.vectors + max(2 * pairs, 2 * self.vectors) + pairs + 1
         held = height + self.vectors if self.by_lane else min(height, self.vectors) + 1
         return height * self.vectors + held + inner.scratch
 

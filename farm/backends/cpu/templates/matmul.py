@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from farm.loops.emitter import Emitter, Index, Pointer
 
 
-class Matmul(TiledTemplate):
+class MatmulTemplate(TiledTemplate):
     name = "matmul"
     ops = ("matmul",)
 

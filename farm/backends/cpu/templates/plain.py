@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from farm.loops.emitter import Emitter, Pointer
 
 
-class Imported(Template):
+class ImportedTemplate(Template):
     """The default schedule of an operator that TVM's importer lowers."""
 
     name = "default"

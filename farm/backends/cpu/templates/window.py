@@ -172,7 +172,7 @@ class _Window(CpuTemplate):
         return total
 
 
-class Depthwise(_Window):
+class DepthwiseTemplate(_Window):
     """Bytes are multiplied in float32 too, which holds their sums exactly."""
 
     name = "depthwise"
@@ -201,7 +201,7 @@ class Depthwise(_Window):
         return e.fma(value, weights[tap], total)
 
 
-class MaxPool(_Window):
+class MaxPoolTemplate(_Window):
     name = "max_pool"
     ops = ("max_pool",)
     adds = False
@@ -215,7 +215,7 @@ class MaxPool(_Window):
         return larger if self.dtype in BYTES else e.keeping_nan(total, larger)
 
 
-class AveragePool(_Window):
+class AveragePoolTemplate(_Window):
     name = "average_pool"
     ops = ("average_pool",)
 
