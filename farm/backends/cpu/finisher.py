@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from farm.ir.strides import is_dense
 from farm.ir.task import Step, Task
-from farm.loops.machine import Machine
 from farm.loops.addressing import offset_of
+from farm.loops.machine import Machine
 from farm.operators.steps import emit_step
 
 if TYPE_CHECKING:
