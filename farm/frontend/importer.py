@@ -98,7 +98,14 @@ class Importer:
         try:
             return self._native(node, given, specs)
         except NotNative:
+            pass
+        if node.op_type.startswith("Cast") or not any(v and v.dtype == "float16" for v in given):
             return self._imported(node, given, specs)
+        # TVM's importer mixes float32 constants in, and would round after every step.
+        graph = self._builder
+        inputs = [value and convert(graph, value, _widened(value.dtype)) for value in given]
+        results = self._imported(node, inputs, [replace(s, dtype=_widened(s.dtype)) for s in specs])
+        return [convert(graph, value, s.dtype) for value, s in zip(results, specs, strict=True)]
 
     def _empty(self, spec: TensorSpec) -> Value:
         return self._builder.constant(np.zeros(spec.shape, spec.dtype))
@@ -195,6 +202,10 @@ class Importer:
         for name in node.output:
             if spec := self._model.tensors.get(name):
                 self.values[name] = self._builder.value(spec.shape, spec.dtype)
+
+
+def _widened(dtype: str) -> str:
+    return "float32" if dtype == "float16" else dtype
 
 
 def _tvm_nodes() -> Any:

@@ -4,12 +4,15 @@ import math
 import random
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from farm.backends import space
+from farm.compiler.interpret import check_import
 from farm.compiler.lowering import lower
 from farm.models.loading import load_model
+from tests.support import quantised
 from tests.support.kernels import compiled, host_machine
 from tests.support.networks import save
 
@@ -156,16 +159,38 @@ LAYERS = (
 )
 
 
-def check_graph(seed):
+def in_bytes(draw, text, weights):
+    """With or without a scale for each channel, signed or not, and in 7 bits or 8."""
+    kinds = quantised.QuantType.QUInt8, quantised.QuantType.QInt8
+    activations = draw.choice(kinds)
+    return quantised.static(
+        text,
+        weights,
+        activation_type=activations,
+        weight_type=draw.choice((activations, kinds[1])),
+        per_channel=draw.random() < 0.7,
+        reduce_range=draw.random() < 0.5,
+    )
+
+
+FORMS = {
+    "float32": lambda draw, text, weights: save("random.onnx", text, weights),
+    "int8": in_bytes,
+    "float16": lambda draw, text, weights: quantised.half(text, weights),
+}
+
+
+def check_graph(seed, form):
     draw = random.Random(seed)
     g = Draft(draw)
     for _ in range(draw.randint(2, 7)):
         draw.choice(LAYERS)(g)
     outputs = ", ".join(dict.fromkeys([g.last, draw.choice(list(g.shapes)[1:])]))
     text = f"g (float{list(g.shapes['x'])} x) => ({outputs}) {{ {' '.join(g.lines)} }}"
-    model = load_model(save("random.onnx", text, g.weights))
+    model = load_model(FORMS[form](draw, text, g.weights))
     assert model.outputs[0].shape == g.shape
     program, threads = lower(model), draw.randint(1, 2)
+    check_import(model, program)
     others = {
         task_id: draw.choice(space.configs(kernel.task, host_machine(threads)))
         for task_id, kernel in program.kernels.items()
@@ -178,4 +203,11 @@ def check_graph(seed):
 @settings(max_examples=30)
 @given(st.integers(0, 2**32))
 def test_random_graphs_agree(seed):
-    check_graph(seed)
+    check_graph(seed, "float32")
+
+
+@pytest.mark.parametrize("form", ["int8", "float16"])
+@settings(max_examples=8)
+@given(seed=st.integers(0, 2**32))
+def test_random_graphs_agree_in_narrow_types(seed, form):
+    check_graph(seed, form)
