@@ -1,4 +1,4 @@
-"""Times built libraries in turn with ONNX Runtime, OpenVINO and MNN; tunes nothing.
+"""Times built libraries in turn with ONNX Runtime, OpenVINO and others; tunes nothing.
 
 Each peer first tries its settings, and competes with the fastest that gives the right answer.
 """
@@ -17,17 +17,23 @@ import numpy as np
 
 from benchmarks import runtimes, subjects
 from benchmarks.markdown import print_table
-from benchmarks.runtimes import PEERS, Call
+from benchmarks.runtimes import INT8_PEERS, PEERS, Call
 from benchmarks.subjects import Sample, Subject
 from benchmarks.turns import Ratio, time_in_turn
 
 # A peer that is further off than this isn't computing the same model in float32.
 PEER_ERROR_LIMIT = 1e-2
+# In int8 it may have this many times the noise of near ties. That is more than farm allows itself,
+# since a peer may round in other places than the model says.
+PEER_NOISE_MARGIN = 3
 
 
 @dataclass(frozen=True)
 class Contest:
-    """By library or peer: the milliseconds of each round, the error, and a peer's setting."""
+    """By library or peer: the milliseconds of each round, the error, and a peer's setting.
+
+    A peer whose answer is wrong has only an error.
+    """
 
     rounds: dict[str, list[float]]
     errors: dict[str, float]
@@ -69,11 +75,18 @@ def compete(
 ) -> Contest:
     os.environ["TVM_NUM_THREADS"] = str(threads)
     sample = subject.sample()
-    calls, settings = {}, {}
-    for peer in peers:
-        variants = PEERS[peer](subject, threads)
-        right = {n: call for n, call in variants.items() if _error(call, sample) < PEER_ERROR_LIMIT}
+    limit = max(PEER_ERROR_LIMIT, PEER_NOISE_MARGIN * (sample.tie_noise or 0))
+    calls, settings, wrong = {}, {}, {}
+    for peer in peers or (PEERS if sample.tie_noise is None else INT8_PEERS):
+        try:
+            variants = INT8_PEERS[peer](subject, threads)
+        except NotImplementedError as reason:
+            print(f"{peer} can't run {subject.name}: {reason}", file=sys.stderr)
+            continue
+        errors = {name: _error(call, sample) for name, call in variants.items()}
+        right = {name: call for name, call in variants.items() if errors[name] < limit}
         if not right:
+            wrong[peer] = min(errors.values())
             print(f"{peer} gives a wrong answer for {subject.name}; left out", file=sys.stderr)
             continue
         audition = time_in_turn(right, seconds=0, rounds=3)
@@ -81,11 +94,14 @@ def compete(
         calls[peer] = right[settings[peer]]
     calls |= {name: runtimes.library(path, subject) for name, path in libraries.items()}
     rounds = time_in_turn(calls, seconds)
-    return Contest(rounds, {name: _error(call, sample) for name, call in calls.items()}, settings)
+    errors = {name: _error(call, sample) for name, call in calls.items()}
+    return Contest(rounds, errors | wrong, settings)
 
 
 def _error(call: Call, sample: Sample) -> float:
-    """The largest error, relative to the range of its output."""
+    """The largest error, relative to the range of its output. Of a quantised model, the noise."""
+    if sample.tie_noise is not None:
+        return sample.noise(call())
     errors = [
         np.abs(np.reshape(actual, expected.shape) - expected).max() / np.ptp(expected)
         for actual, expected in zip(call(), sample.outputs.values(), strict=True)
@@ -99,7 +115,7 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument("libraries", nargs="*", metavar="[NAME=]MODEL.SO")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=20, help="for all the rounds together")
-    parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--peers", nargs="+", choices=INT8_PEERS, default=[], help="default: all")
     parser.add_argument("--save", type=Path, metavar="FILE", help="write every round as JSON")
     subjects.add_work_option(parser)
     options = parser.parse_args(argv)

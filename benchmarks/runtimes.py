@@ -1,4 +1,4 @@
-"""A built library and its peers, each as a call that runs the sample once, in float32.
+"""A built library and its peers, each as a call that runs the sample once, in the model's types.
 
 A peer gives one call for each of its settings that may be the fastest.
 """
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 
 from benchmarks.subjects import Subject
 
@@ -54,9 +55,9 @@ def open_vino(subject: Subject, threads: int) -> dict[str, Call]:
 
     core, inputs = openvino.Core(), subject.sample().inputs
 
-    def load(pinned: bool) -> Call:
+    def load(pinned: bool, floats: str = "f32") -> Call:
         settings = {
-            "INFERENCE_PRECISION_HINT": "f32",
+            "INFERENCE_PRECISION_HINT": floats,
             "PERFORMANCE_HINT": "LATENCY",
             "NUM_STREAMS": 1,
             "INFERENCE_NUM_THREADS": threads,
@@ -66,7 +67,11 @@ def open_vino(subject: Subject, threads: int) -> dict[str, Call]:
         request = core.compile_model(subject.static_file(), "CPU", settings).create_infer_request()
         return lambda: request.infer(inputs, share_inputs=True, share_outputs=True).to_tuple()
 
-    return {"pinned": load(True), "unpinned": load(False)}
+    calls = {"pinned": load(True), "unpinned": load(False)}
+    is_quantised = subject.sample().tie_noise is not None
+    if is_quantised and "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
+        calls["bfloat16 between the integers"] = load(False, "bf16")
+    return calls
 
 
 def mnn(subject: Subject, threads: int) -> dict[str, Call]:
@@ -122,7 +127,7 @@ def mnn(subject: Subject, threads: int) -> dict[str, Call]:
 
         return call
 
-    return {"module": module(), "session": session()}
+    return {"module": module()} if _is_qdq(subject) else {"module": module(), "session": session()}
 
 
 def _converted_for_mnn(subject: Subject) -> Path:
@@ -131,14 +136,52 @@ def _converted_for_mnn(subject: Subject) -> Path:
         path.unlink(missing_ok=True)
         # The converter itself: the command that wraps it reports each use to its makers.
         program = "import sys, _tools; _tools.mnnconvert(sys.argv)"
-        files = ["--modelFile", str(subject.static_file()), "--MNNModel", str(path)]
+        files = ["--modelFile", str(_file_for_mnn(subject)), "--MNNModel", str(path)]
         command = [sys.executable, "-c", program, "-f", "ONNX", "--optimizePrefer", "2", *files]
         done = subprocess.run(
             command, cwd=subject.folder, capture_output=True, text=True, timeout=600
         )
         if not path.exists():
-            raise RuntimeError(f"MNN can't convert {subject.name}:\n{done.stdout}{done.stderr}")
+            raise NotImplementedError(f"its converter fails: {(done.stdout + done.stderr)[-200:]}")
     return path
 
 
+def _is_qdq(subject: Subject) -> bool:
+    sample = subject.sample()
+    return sample.tie_noise is not None and [a.ndim for a in sample.inputs.values()] == [4]
+
+
+def _file_for_mnn(subject: Subject) -> Path:
+    """Its converter takes a quantised image of a fixed size for a convolution's weights."""
+    if not _is_qdq(subject):
+        return subject.static_file()
+    model, path = onnx.load(subject.static_file()), subject.folder / "open.onnx"
+    for axis in (0, 2, 3):
+        model.graph.input[0].type.tensor_type.shape.dim[axis].dim_param = f"axis{axis}"
+    onnx.save(model, path)
+    return path
+
+
+def lite_rt(subject: Subject, threads: int) -> dict[str, Call]:
+    from ai_edge_litert.interpreter import Interpreter
+
+    from benchmarks import int8_litert
+
+    path = subject.folder / "model.tflite"
+    if not subject.is_current(path):
+        path.write_bytes(int8_litert.convert(subject.load()))
+    interpreter = Interpreter(str(path), num_threads=threads)
+    interpreter.allocate_tensors()
+    (image,), (source,) = subject.sample().inputs.values(), interpreter.get_input_details()
+    sinks = [output["index"] for output in interpreter.get_output_details()]
+
+    def call() -> Sequence[Any]:
+        interpreter.set_tensor(source["index"], image)
+        interpreter.invoke()
+        return [interpreter.get_tensor(index) for index in sinks]
+
+    return {"XNNPACK": call}
+
+
 PEERS = {"onnxruntime": onnx_runtime, "openvino": open_vino, "mnn": mnn}
+INT8_PEERS = {**PEERS, "litert": lite_rt}

@@ -1,8 +1,8 @@
 """The networks that are benchmarked, each with a folder that keeps what was made of it."""
 
 import argparse
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,14 +13,26 @@ from farm.models.model import Array, Model
 
 FIVE = ("resnet50", "resnet50v2", "resnet18", "mobilenetv2", "minilm")
 WORK = Path(__file__).parents[1] / "build" / "benchmarks"
+_SHAPES = {"minilm.quantized": {"input_ids": (1, 128)}}  # of files that leave them open
+_PUSHED_RUNS = 4
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Inputs, and ONNX Runtime's unoptimised answer to them, by name and in the model's order."""
+    """Inputs, and ONNX Runtime's unoptimised answer to them, by name and in the model's order.
+
+    `tie_noise` is the noise that near ties cause, if the model is quantised.
+    """
 
     inputs: dict[str, Array]
     outputs: dict[str, Array]
+    tie_noise: float | None = None
+
+    def noise(self, outputs: Sequence[Array]) -> float:
+        """The root mean square error over the standard deviation, for the worst output."""
+        pairs = zip(outputs, self.outputs.values(), strict=True)
+        noises = [np.sqrt(np.mean((np.reshape(a, b.shape) - b) ** 2)) / b.std() for a, b in pairs]
+        return float(np.max(noises))
 
 
 @dataclass(frozen=True)
@@ -48,15 +60,23 @@ class Subject:
 
     def sample(self) -> Sample:
         inputs, outputs = self.folder / "inputs.npz", self.folder / "outputs.npz"
+        pushed = self.folder / "pushed.npz"
         if not self.is_current(outputs):
             model = self.load()
+            if model.sample.is_quantised:
+                runs = model.sample.pushed_outputs(_PUSHED_RUNS)
+                np.savez(pushed, *map(np.stack, zip(*runs, strict=True)))
             for path, specs, arrays in (
                 (inputs, model.inputs, model.sample_inputs),
                 (outputs, model.outputs, model.reference_outputs),
             ):
                 named = {spec.name: array for spec, array in zip(specs, arrays, strict=True)}
                 np.savez(path, allow_pickle=False, **named)
-        return Sample(dict(np.load(inputs)), dict(np.load(outputs)))
+        sample = Sample(dict(np.load(inputs)), dict(np.load(outputs)))
+        if not self.is_current(pushed):
+            return sample
+        noises = map(sample.noise, zip(*np.load(pushed).values(), strict=True))
+        return replace(sample, tie_noise=max(noises))
 
     def static_file(self) -> Path:
         """The original with fixed shapes and constant weights, so that peers can optimise fully."""
@@ -82,7 +102,7 @@ def subject(network: str, work: Path) -> Subject:
     folder = work.absolute() / name
     folder.mkdir(parents=True, exist_ok=True)
     source = network if network in FIVE else str(Path(network).absolute())
-    return Subject(name, source, folder)
+    return Subject(name, source, folder, _SHAPES.get(name, {}))
 
 
 def add_work_option(parser: argparse.ArgumentParser) -> None:
