@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -10,6 +10,7 @@ from farm.ir.config import Config
 
 # Raise this when a change to how kernels are timed makes old and new timings unlike.
 TIMING_METHOD = 1
+PRECISIONS = ("float32", "float16", "int8")  # from the highest
 
 
 def new_id() -> str:
@@ -49,12 +50,16 @@ class Scope:
 
 @dataclass(frozen=True)
 class ModelIdentity:
-    """A model is its digest and input shapes ("data=1x3x224x224,..."); the name is a label."""
+    """A model is its digest and input shapes ("data=1x3x224x224,..."); the name is a label.
+
+    `allowed_precision` is the lowest that farm may choose for it. Each has records of its own.
+    """
 
     name: str = field(compare=False)
     digest: str
     shapes: str
     random_weights: bool = field(default=False, compare=False)
+    allowed_precision: str = "float32"
 
 
 @dataclass(frozen=True)
@@ -84,11 +89,31 @@ class Trial:
 
 
 @dataclass(frozen=True)
+class Mix:
+    """A precision for each layer of a float model, and what that does to its answers.
+
+    `recipe` is JSON with the calibration and the layers' forms. `noise` and `top1_agreement` were
+    measured on `judged` samples, and `samples` is a digest of all of them, or None for made-up
+    ones. `remark` says why a model stayed in float32.
+    """
+
+    recipe: str = field(repr=False)
+    tolerance: float
+    noise: float
+    top1_agreement: float | None
+    samples: str | None
+    judged: int
+    remark: str = ""
+
+
+@dataclass(frozen=True)
 class Selection:
     """The configs, by task id, that were verified and timed together for one model.
 
     `fingerprint` is a digest of the library that they gave, and None where that is unknown.
     `choices` has the compiler's alternatives that were taken, as in {"tail of conv3": "apart"}.
+    `precision` is the lowest that the library uses, and `mix` is None unless farm could choose it.
+    `nodes` has, by task, the ONNX nodes of each call; older records lack it, and `library_bytes`.
     """
 
     model: ModelIdentity
@@ -104,6 +129,10 @@ class Selection:
     created: float = field(default_factory=time.time)
     fingerprint: str | None = None
     choices: Mapping[str, str] = field(default_factory=dict)
+    precision: str = "float32"
+    library_bytes: int | None = None
+    nodes: Mapping[str, Sequence[Sequence[str]]] = field(default_factory=dict)
+    mix: Mix | None = None
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Times a model on a device."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
@@ -8,6 +8,7 @@ from typing import Any, Unpack
 from farm.api import specs
 from farm.api.classes import attached_class, current_settings
 from farm.api.options import ModelOptions, takes_model_options
+from farm.api.precisions import mixer_for
 from farm.api.specs import BuildSpec
 from farm.builds.builder import Built
 from farm.compiler import cases
@@ -17,12 +18,17 @@ from farm.host.timeouts import Timeouts
 from farm.ir.config import Config
 from farm.measure import leases, sampling
 from farm.measure.runner import DeviceRunner
+from farm.models.model import Model
 from farm.models.sources import ModelSource
+from farm.precision import mixed
+from farm.precision.mixer import Mixer
+from farm.precision.summary import Summary
+from farm.records import PRECISIONS
 from farm.rpc.vm import RemoteModel
 from farm.settings import Settings
 from farm.shipping import timing
 from farm.shipping.timing import Latency
-from farm.store.database import open_store
+from farm.store.database import Store, open_store
 
 MAX_RUNS = 100_000
 
@@ -48,10 +54,19 @@ class KernelTime:
 
 
 @dataclass(frozen=True)
-class BenchResult:
+class PrecisionTime(Summary):
+    """The best library that `--precision` gives when it is `allowed_precision`."""
+
+    allowed_precision: str
+    latency: Latency
+
+
+@dataclass(frozen=True)
+class BenchResult(Summary):
     """A model's latencies on one device.
 
     `tuned` is None if no task is tuned, and `onnxruntime` unless the device is this machine.
+    `precisions` has float32, the precision that was asked for and any other that is tuned.
     """
 
     model: str
@@ -66,6 +81,7 @@ class BenchResult:
     onnxruntime: Latency | None
     kernels: tuple[KernelTime, ...]
     notices: tuple[str, ...]
+    precisions: tuple[PrecisionTime, ...] = ()
 
 
 @takes_model_options
@@ -90,6 +106,7 @@ def bench(
     (key,) = leases.choose_keys(settings, [key] if key else [])
     with specs.off_device_cores(settings):
         loaded = specs.load(model, options)
+        mixer = mixer_for(loaded, options)
         specs.check_import(loaded)
 
     with connect(settings, [key]) as farm:
@@ -97,8 +114,9 @@ def bench(
         with open_store() as store:
             chosen = attached_class(farm, store, key, device_class)
             with specs.off_device_cores(settings):
-                spec = specs.make_spec(store, loaded, key, chosen, threads)
-        libraries, kernels = _compile(spec, settings, profile)
+                spec = specs.make_spec(store, loaded, key, chosen, threads, mixer)
+                others = dict(_other_precisions(store, loaded, spec, options["precision"]))
+        libraries, kernels = _compile(spec, others, settings, profile)
         threads = spec.scope.threads
         with (
             leases.lease(farm, key, chosen.id, threads, lifetime=_LEASE_SECONDS) as held,
@@ -106,10 +124,10 @@ def bench(
         ):
             device = held.device
             remotes = {name: RemoteModel(held.session, path) for name, path in libraries.items()}
-            error = max(
-                specs.verify(remote, libraries[name], spec, device.name)[1]
+            errors = {
+                name: specs.verify(remote, libraries[name], others.get(name, spec), device.name)[1]
                 for name, remote in remotes.items()
-            )
+            }
             timers = {name: _timer(remote) for name, remote in remotes.items()}
             if _is_this_machine(device.name, settings):
                 timers["onnxruntime"] = timing.onnxruntime_timer(loaded, threads, device.cpus)
@@ -123,14 +141,26 @@ def bench(
         f"{device.name} is emulated, so these times say nothing about speed.": chosen.emulated,
         f"{device.name} throttled while it was timed. Let it cool, then time it again.": was_hot,
     }
+    best = "tuned" if "tuned" in libraries else "default"
+    side_by_side = [
+        PrecisionTime(
+            each.model.identity.allowed_precision,
+            latencies[name],
+            **vars(each.summary(libraries[name])),
+        )
+        for name, each in {best: spec, **others}.items()
+    ]
+    side_by_side.sort(key=lambda each: PRECISIONS.index(each.allowed_precision))
     return BenchResult(
+        **vars(spec.summary(libraries[best])),
+        precisions=tuple(side_by_side),
         model=loaded.identity.name,
         key=key,
         device_class=chosen.id,
         device=device.name,
         emulated=chosen.emulated,
         threads=threads,
-        max_error=error,
+        max_error=max(errors["default"], errors[best]),
         default=latencies["default"],
         tuned=latencies.get("tuned"),
         onnxruntime=latencies.get("onnxruntime"),
@@ -143,15 +173,28 @@ def bench(
     )
 
 
+def _other_precisions(
+    store: Store, model: Model, spec: BuildSpec, lowest: str | None
+) -> Iterator[tuple[str, BuildSpec]]:
+    for precision in PRECISIONS[: PRECISIONS.index(lowest or PRECISIONS[-1]) + 1]:
+        other = specs.allowing(model, precision)
+        selection = store.selection_to_build(other.identity, spec.scope)
+        mixer = Mixer(other, None, None) if selection and selection.mix else None
+        if other.identity != model.identity and (mixer or precision == "float32"):
+            place = spec.key, spec.device_class, spec.scope.threads
+            yield precision, specs.make_spec(store, other, *place, mixer)
+
+
 def _compile(
-    spec: BuildSpec, settings: Settings, profile: bool
+    spec: BuildSpec, others: Mapping[str, BuildSpec], settings: Settings, profile: bool
 ) -> tuple[dict[str, Path], dict[str, tuple[Config, Built]]]:
     """The model's libraries by name and, with `profile`, one for each task."""
-    identity, kernels = spec.model.identity, {}
+    identity, kernels = mixed.library_identity(spec.model), {}
     with specs.off_device_cores(settings), specs.builder_for(spec, settings) as builder:
         libraries = {"default": builder.model(spec.default_program, identity, {})}
         if spec.configs or spec.program.choices:
-            libraries["tuned"] = builder.model(spec.program, identity, spec.configs)
+            libraries["tuned"] = spec.build(builder)
+        libraries |= {name: other.build(builder) for name, other in others.items()}
         for task_id, config in spec.all_configs.items() if profile else ():
             kernels[task_id] = config, builder.kernel(spec.program.kernels[task_id], config)
     return libraries, kernels

@@ -3,15 +3,17 @@
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 from farm.agent.runtime import build_runtime
 from farm.api.classes import current_settings, known_class
 from farm.api.clearance import clear
 from farm.api.options import ModelOptions, takes_model_options
+from farm.api.precisions import mixer_for
 from farm.api.specs import Progress, builder_for, check_import, load, make_spec, off_device_cores
 from farm.host import cores
 from farm.models.sources import ModelSource
+from farm.precision.summary import Summary
 from farm.shipping import files
 from farm.shipping.bundle import write_bundle
 from farm.shipping.manifest import write_manifest
@@ -19,7 +21,7 @@ from farm.store.database import open_store
 
 
 @dataclass(frozen=True)
-class BuildResult:
+class BuildResult(Summary):
     """A library that was built, and how much of it is tuned.
 
     `checked`: a device of this farm ran this very library, and it was right. Of the tasks,
@@ -67,30 +69,34 @@ def build(
         key, chosen = known_class(settings, store, key, device_class)
         with off_device_cores(settings):
             loaded = load(model, options)
+            mixer = mixer_for(loaded, options)
             check_import(loaded)
-            spec = make_spec(store, loaded, key, chosen, threads, untuned)
+            spec = make_spec(store, loaded, key, chosen, threads, mixer, untuned)
         program = spec.program
         searched = len(store.searched(spec.scope, program.kernels))
     threads = spec.scope.threads
-    counts = {
+    counts: dict[str, Any] = {
         "tasks": len(program.kernels),
         "tuned_tasks": len(spec.configs),
         "non_default_tasks": len(spec.configs.items() - spec.defaults.items()),
     }
 
     with off_device_cores(settings), builder_for(spec, settings) as builder:
-        built = builder.model(program, loaded.identity, spec.configs)
+        built = spec.build(builder)
         with open_store() as store:
             unchecked = clear(
                 store, spec, built, builder, settings, recheck=bool(options["inputs"])
             )
+    summary = spec.summary(built)
     with files.staged(folder) as scratch:
         library = Path(shutil.copy(built, scratch / "model.so"))
-        write_manifest(library, loaded, chosen, threads=threads, checked=not unchecked, **counts)
+        write_manifest(
+            library, loaded, chosen, summary, threads=threads, checked=not unchecked, **counts
+        )
         if bundle:
             with off_device_cores(settings), cores.working():
                 runtime = build_runtime(builder.toolchain, on_progress)
-            write_bundle(library, runtime, loaded, chosen.target, threads)
+            write_bundle(library, runtime, spec.model, chosen.target, threads)
     notices = (*spec.notices, *spec.import_notices, unchecked) if unchecked else spec.notices
     if not bundle and (folder / "example" / "model_info.h").exists():
         notices += (f"The bundle in {folder} is from an earlier build. --bundle renews it.",)
@@ -106,4 +112,5 @@ def build(
         searched_tasks=searched,
         notices=notices,
         **counts,
+        **vars(summary),
     )

@@ -3,15 +3,15 @@
 from datetime import datetime
 from pathlib import Path
 
-from farm.api.specs import BuildSpec
+from farm.api.specs import BuildSpec, tuning_flags
 from farm.builds import fingerprints
 from farm.builds.builder import LibraryBuilder
-from farm.compiler import accuracy
 from farm.devices.local import local_class
 from farm.errors import FarmError
 from farm.host import cores
 from farm.host.timeouts import work_of
 from farm.measure import host_model
+from farm.precision import mixed
 from farm.records import Check, Outcome
 from farm.settings import Settings
 from farm.store.database import Store
@@ -75,7 +75,7 @@ def _problem_here(spec: BuildSpec, library: Path, builder: LibraryBuilder) -> st
     timeout = builder.timeouts.for_kernel(1, None, work)
     try:
         with cores.working(), host_model.running(library, spec.scope.threads, timeout) as run:
-            return accuracy.check_model(spec.model, run).problem
+            return mixed.check_model(spec.model, run).problem
     except host_model.Crashed as crash:
         return str(crash)
 
@@ -97,4 +97,4 @@ def _refusal(spec: BuildSpec, device: str, created: float, finding: str) -> Farm
 
 
 def _how_to_check(spec: BuildSpec) -> str:
-    return f"`farm tune` or `farm run` with --key {spec.key} --threads {spec.scope.threads}"
+    return f"`farm tune` or `farm run` with {tuning_flags(spec.key, spec.scope, spec.model)}"

@@ -7,10 +7,12 @@ used in `farm.api.specs`. A field of the same name in `NightlyJob` gives it to n
 import functools
 import inspect
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, ParamSpec, TypedDict, TypeVar
 
 if TYPE_CHECKING:
     from farm.models.model import Array
+    from farm.shipping.images import Preprocessing
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -22,9 +24,21 @@ class ModelOptions(TypedDict, total=False):
     shapes: Mapping[str, tuple[int, ...]] | None
     inputs: Mapping[str, "Array"] | None
     random_weights: bool
+    precision: str | None
+    calibrate: str | Path | None
+    tolerance: float | None
+    preprocessing: "Preprocessing | None"
 
 
-DEFAULTS = ModelOptions(shapes=None, inputs=None, random_weights=False)
+DEFAULTS = ModelOptions(
+    shapes=None,
+    inputs=None,
+    random_weights=False,
+    precision=None,
+    calibrate=None,
+    tolerance=None,
+    preprocessing=None,
+)
 
 
 def takes_model_options(function: Callable[P, R]) -> Callable[P, R]:

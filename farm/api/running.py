@@ -8,11 +8,13 @@ from typing import Unpack
 from farm.api import specs
 from farm.api.classes import attached_class, current_settings
 from farm.api.options import ModelOptions, takes_model_options
+from farm.api.precisions import mixer_for
 from farm.coordinator.client import connect
 from farm.errors import InputError
 from farm.measure import leases
 from farm.models.model import Array, Model
 from farm.models.sources import ModelSource
+from farm.precision.summary import Summary
 from farm.rpc.vm import RemoteModel
 from farm.shipping import files
 from farm.shipping.images import Preprocessing
@@ -23,7 +25,7 @@ _LEASE_SECONDS = 24 * 3600
 
 
 @dataclass(frozen=True)
-class RunResult:
+class RunResult(Summary):
     """What a model gave on a device.
 
     `outputs` is by name, and is empty for a folder of images. `max_error` is the difference from
@@ -51,7 +53,6 @@ def run(
     device_class: str | None = None,
     threads: int | None = None,
     image: str | Path | None = None,
-    preprocessing: Preprocessing | None = None,
     labels: str | Path | None = None,
     output: str | Path | None = None,
     untuned: bool = False,
@@ -66,15 +67,16 @@ def run(
     """
     settings = current_settings(config)
     (key,) = leases.choose_keys(settings, [key] if key else [])
-    if image is None and (labels or preprocessing not in (None, Preprocessing())):
-        raise InputError("--labels and the options for pixels are for --image. Add it.")
+    if image is None and labels:
+        raise InputError("--labels is for --image. Add it.")
     with specs.off_device_cores(settings):
-        loaded = specs.load(model, options)
+        loaded = specs.load(model, options, has_image=image is not None)
+        mixer = mixer_for(loaded, options)
         specs.check_import(loaded)
     destination = files.destination(output, len(loaded.outputs))
     job, given = None, list(options["inputs"] or ())
     if image is not None:
-        how = preprocessing or Preprocessing()
+        how = options["preprocessing"] or Preprocessing()
         job = ImageJob(loaded, given, Path(image), how, labels, destination)
 
     with connect(settings, [key]) as farm:
@@ -82,9 +84,9 @@ def run(
         with open_store() as store:
             chosen = attached_class(farm, store, key, device_class)
             with specs.off_device_cores(settings):
-                spec = specs.make_spec(store, loaded, key, chosen, threads, untuned)
+                spec = specs.make_spec(store, loaded, key, chosen, threads, mixer, untuned)
         with specs.off_device_cores(settings), specs.builder_for(spec, settings) as builder:
-            library = builder.model(spec.program, loaded.identity, spec.configs)
+            library = spec.build(builder)
         threads = spec.scope.threads
         with (
             leases.lease(farm, key, chosen.id, threads, lifetime=_LEASE_SECONDS) as held,
@@ -113,6 +115,7 @@ def run(
         images=results,
         saved=saved,
         notices=(*spec.notices, *spec.import_notices, *notices),
+        **vars(spec.summary(library)),
     )
 
 

@@ -3,17 +3,18 @@
 import contextlib
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from farm import backends
+from farm.api import precisions
 from farm.api.options import ModelOptions
 from farm.backends import space
 from farm.builds import fingerprints
 from farm.builds.builder import LibraryBuilder
 from farm.builds.pool import LocalPool
 from farm.builds.worker import WorkFailed
-from farm.compiler import accuracy, install, interpret
+from farm.compiler import install, interpret
 from farm.compiler.lowering import lower
 from farm.errors import FarmError, InputError
 from farm.host import cores
@@ -25,7 +26,10 @@ from farm.measure.runner import Fault
 from farm.models.loading import load_model, model_file
 from farm.models.model import Array, Model
 from farm.models.sources import ModelSource
-from farm.records import Check, Scope, Selection
+from farm.precision import makeup, mixed
+from farm.precision.mixer import Mixer
+from farm.precision.summary import Summary
+from farm.records import Check, Mix, Scope, Selection
 from farm.rpc.session import RpcError
 from farm.rpc.vm import RemoteModel
 from farm.settings import Settings
@@ -41,7 +45,7 @@ class BuildSpec:
     """What to compile: a model's program for one device class, and the configs of its tasks.
 
     `configs` has the tasks that are tuned. They and the program's choices come from `selection`.
-    `imported` counts the configs that only another farm has checked.
+    `imported` counts the configs that only another farm has checked. `model` is in `mix`.
     """
 
     model: Model
@@ -53,6 +57,14 @@ class BuildSpec:
     notices: tuple[str, ...]
     selection: Selection | None = None
     imported: int = 0
+    mix: Mix | None = None
+
+    def summary(self, library: Path | None) -> Summary:
+        size = library.stat().st_size if library else None
+        return makeup.summarise(self.model, self.mix, self.scope.backend, size)
+
+    def build(self, builder: LibraryBuilder) -> Path:
+        return builder.model(self.program, mixed.library_identity(self.model), self.configs)
 
     @property
     def machine(self) -> Machine:
@@ -83,12 +95,19 @@ class BuildSpec:
         return (notice,) if self.imported else ()
 
 
-def load(source: ModelSource, options: ModelOptions) -> Model:
+def load(source: ModelSource, options: ModelOptions, has_image: bool = False) -> Model:
+    """In float32, whatever precision its identity allows."""
+    precisions.check_options(options, has_image)
     install.check_install()
     random_weights = options["random_weights"]
     model_file(source, random_weights)  # A download needn't keep a local device waiting.
     with cores.working():
-        return load_model(source, options["shapes"], options["inputs"], random_weights)
+        model = load_model(source, options["shapes"], options["inputs"], random_weights)
+    return allowing(model, options["precision"] or "float32")
+
+
+def allowing(model: Model, precision: str) -> Model:
+    return replace(model, identity=replace(model.identity, allowed_precision=precision))
 
 
 def check_import(model: Model) -> Program:
@@ -105,6 +124,7 @@ def make_spec(
     key: str,
     device_class: DeviceClass,
     threads: int | None,
+    mixer: Mixer | None,
     untuned: bool = False,
 ) -> BuildSpec:
     if threads is not None and threads < 1:
@@ -121,12 +141,23 @@ def make_spec(
         notices.append(f"Using --threads {threads}, with which the model was tuned.")
     scope = Scope(device_class.id, threads or device_class.threads, version)
     machine = _machine(device_class, scope)
-    selection = None if untuned else store.selection_to_build(model.identity, scope)
-    program = _lower(model, machine, selection)
+    identity, mix = model.identity, None
+    selection = store.selection_to_build(identity, scope)
+    if mixer:
+        is_emulated = device_class.emulated
+        mix, model, remarks = precisions.mix_for(
+            mixer, store, selection, scope, machine, is_emulated
+        )
+        notices += remarks
+        if not (selection and selection.mix and selection.mix.recipe == mix.recipe):
+            # Another mix's selection says nothing of this one's tasks, but float32's may.
+            identity = replace(identity, allowed_precision="float32")
+            selection = store.selection_to_build(identity, scope)
+    program = _lower(model, machine, None if untuned else selection)
     if untuned:
-        return BuildSpec(model, program, key, device_class, scope, {}, tuple(notices))
+        return BuildSpec(model, program, key, device_class, scope, {}, tuple(notices), mix=mix)
 
-    best = store.best_configs(model.identity, scope, program.kernels)
+    best = store.best_configs(identity, scope, program.kernels)
     configs = {
         task_id: config
         for task_id, config in best.configs.items()
@@ -135,13 +166,27 @@ def make_spec(
     if missing := len(program.kernels) - len(configs):
         notices.append(
             f"{missing} of {len(program.kernels)} tasks are not tuned and use default configs. "
-            f"`farm tune` with --key {key} --threads {scope.threads} tunes them."
+            f"`farm tune` with {tuning_flags(key, scope, model)} tunes them."
         )
     imported = len(best.unchecked & set(configs))
     notices += store.notices
     return BuildSpec(
-        model, program, key, device_class, scope, configs, tuple(notices), best.selection, imported
+        model,
+        program,
+        key,
+        device_class,
+        scope,
+        configs,
+        tuple(notices),
+        best.selection,
+        imported,
+        mix,
     )
+
+
+def tuning_flags(key: str, scope: Scope, model: Model) -> str:
+    flags = f"--key {key} --threads {scope.threads} --precision {model.identity.allowed_precision}"
+    return flags.removesuffix(" --precision float32")
 
 
 def _machine(device_class: DeviceClass, scope: Scope) -> Machine:
@@ -193,7 +238,7 @@ def verify(
     The finding is stored, for builds to go by.
     """
     model = spec.model
-    agreement = accuracy.check_model(model, remote.run)
+    agreement = mixed.check_model(model, remote.run)
     fingerprint = fingerprints.of_library(library)
     with open_store() as store:
         known = store.latest_check(model.identity, spec.scope, fingerprint)

@@ -6,10 +6,12 @@ from typing import Any, Unpack
 
 from farm.api.classes import current_settings, known_class
 from farm.api.options import ModelOptions, takes_model_options
+from farm.api.precisions import mixer_for
 from farm.api.specs import BuildSpec, load, make_spec, off_device_cores
 from farm.builds.fingerprints import KernelFingerprints
 from farm.ir.program import Kernel
 from farm.models.sources import ModelSource
+from farm.precision.summary import Summary
 from farm.records import Trial
 from farm.store.database import read_store
 
@@ -35,7 +37,7 @@ class TaskInfo:
 
 
 @dataclass(frozen=True)
-class TaskList:
+class TaskList(Summary):
     """A model's tasks for one device class and thread count."""
 
     model: str
@@ -62,7 +64,7 @@ def tasks(
         key, chosen = known_class(settings, store, key, device_class)
         with off_device_cores(settings):
             loaded = load(model, options)
-            spec = make_spec(store, loaded, key, chosen, threads)
+            spec = make_spec(store, loaded, key, chosen, threads, mixer_for(loaded, options))
         today = KernelFingerprints(store, spec.scope, chosen.target, spec.program.kernels)
         found = tuple(
             _describe(kernel, spec, store.trials(spec.scope, [task_id]), today)
@@ -74,7 +76,15 @@ def tasks(
             f"The times of {outdated} of {len(found)} tasks may be of other code than farm "
             "generates now. `farm tune` finds out, and times them again if so.",
         )
-    return TaskList(loaded.identity.name, key, chosen.id, spec.scope.threads, found, notices)
+    return TaskList(
+        loaded.identity.name,
+        key,
+        chosen.id,
+        spec.scope.threads,
+        found,
+        notices,
+        **vars(spec.summary(None)),
+    )
 
 
 def _describe(

@@ -77,7 +77,7 @@ def tune(
 
             pool = stack.enter_context(ClusterPool(address, local))
 
-        from farm.api import specs
+        from farm.api import precisions, specs
         from farm.builds.builder import BuilderFactory
         from farm.tuning.run import RunSpec
         from farm.tuning.run_group import RunGroup
@@ -85,10 +85,11 @@ def tune(
 
         loaded = specs.load(model, options)
         report(Progress(loaded.identity.name, Phase.PREPARING, notices=loaded.notices))
+        mixer = precisions.mixer_for(loaded, options)
         task_count = len(specs.check_import(loaded).kernels)
 
         budget = Budget(trials, time and started + time, skip_converged)
         stored = {"trials": trials, "time": time, "seed": seed, "priority": priority}
-        spec = RunSpec(loaded, task_count, budget, threads, seed, priority, stored)
+        spec = RunSpec(loaded, task_count, budget, threads, seed, priority, stored, mixer)
         builders = BuilderFactory(pool, local, farm.settings, Timeouts(device=wait))
         return RunGroup(spec, keys, farm, store, builders).execute(report)

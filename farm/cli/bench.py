@@ -5,6 +5,7 @@ import typer
 from farm.api.options import DEFAULTS, ModelOptions
 from farm.cli import options
 from farm.cli.output import plain, print_notices, print_table, printable
+from farm.cli.precision_view import megabytes
 
 if TYPE_CHECKING:
     from farm.api.benching import BenchResult
@@ -60,6 +61,23 @@ def _show(result: "BenchResult") -> None:
         if each
     ]
     print_table(("ms", "Mean", "Median", "Deviation", "p90"), rows, text=(0,))
+    if len(result.precisions) > 1:
+        print()
+        float32_ms = result.precisions[0].latency.median_ms
+        compared = [
+            (
+                each.allowed_precision,
+                figure(each.latency.median_ms),
+                f"{float32_ms / each.latency.median_ms:.2f}x",
+                f"{each.noise:.2g}",
+                "-" if each.top1_agreement is None else f"{each.top1_agreement:.0%}",
+                f"{sum(part for form, part in each.work_shares.items() if form != 'float32'):.0%}",
+                megabytes(each.library_bytes or 0),
+            )
+            for each in result.precisions
+        ]
+        headings = ("Precision", "Median ms", "Speed", "Noise", "Same top-1", "Lowered", "Size")
+        print_table(headings, compared, text=(0,))
     if result.kernels:
         print()
         kernels = [

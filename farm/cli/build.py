@@ -6,6 +6,7 @@ import typer
 from farm.api.options import DEFAULTS, ModelOptions
 from farm.cli import options
 from farm.cli.output import plain, print_notices, printable
+from farm.cli.precision_view import print_precision
 
 
 @options.with_model_flags
@@ -49,6 +50,7 @@ def command(
         f"{result.non_default_tasks} of {result.tasks} tasks use a tuned config other than their "
         f"default ({result.searched_tasks} searched)."
     )
+    print_precision(result)
     if result.checked:
         print("This library has been run, and gave the right answers.")
     print(f"Wrote {result.library} and {result.manifest}.")

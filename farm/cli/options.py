@@ -6,7 +6,7 @@ import json
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -49,13 +49,54 @@ def _read_model_flags(
         bool,
         typer.Option("--random-weights", help="Give a built-in model random weights (offline)."),
     ] = False,
+    precision: Annotated[
+        Literal["float32", "float16", "int8"] | None,
+        typer.Option(case_sensitive=False, help="The lowest that farm may choose for a layer."),
+    ] = None,
+    calibrate: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Real inputs: photos, or .npy or .npz files."),
+    ] = None,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(metavar="X", help="The most noise. Default: 0.01 for float16, 0.05 for int8."),
+    ] = None,
+    mean: Annotated[
+        str | None, typer.Option(metavar="A,B,C", help="Default: 0.485,0.456,0.406.")
+    ] = None,
+    std: Annotated[
+        str | None, typer.Option(metavar="A,B,C", help="Deviation. Default: 0.229,0.224,0.225.")
+    ] = None,
+    scale: Annotated[
+        str | None,
+        typer.Option(metavar="X", help="Input is (pixel * scale - mean) / std. Default: 1/255."),
+    ] = None,
+    channel_order: Annotated[
+        Literal["rgb", "bgr"], typer.Option(case_sensitive=False, help="The model's order.")
+    ] = "rgb",
+    fit: Annotated[
+        Literal["crop", "stretch"] | None,
+        typer.Option(case_sensitive=False, help="Default: crop for a classifier, else stretch."),
+    ] = None,
 ) -> ModelOptions:
     from farm.models import flags
+    from farm.shipping.images import Preprocessing
 
+    preprocessing = Preprocessing(
+        mean=None if mean is None else flags.parse_numbers("--mean", mean),
+        std=None if std is None else flags.parse_numbers("--std", std),
+        scale=None if scale is None else flags.parse_number("--scale", scale),
+        channel_order=channel_order,
+        fit=fit,
+    )
     return ModelOptions(
         shapes=flags.parse_shapes(shape),
         inputs=flags.read_inputs(data),
         random_weights=random_weights,
+        precision=precision,
+        calibrate=calibrate,
+        tolerance=tolerance,
+        preprocessing=preprocessing,
     )
 
 

@@ -1,11 +1,12 @@
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from farm.api.options import DEFAULTS, ModelOptions
 from farm.cli import options
 from farm.cli.output import plain, print_notices, printable
+from farm.cli.precision_view import print_precision
 from farm.errors import InputError
 
 if TYPE_CHECKING:
@@ -27,23 +28,6 @@ def command(
     labels: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Class names, one a line.")
     ] = None,
-    mean: Annotated[
-        str | None, typer.Option(metavar="A,B,C", help="Default: 0.485,0.456,0.406.")
-    ] = None,
-    std: Annotated[
-        str | None, typer.Option(metavar="A,B,C", help="Deviation. Default: 0.229,0.224,0.225.")
-    ] = None,
-    scale: Annotated[
-        str | None,
-        typer.Option(metavar="X", help="Input is (pixel * scale - mean) / std. Default: 1/255."),
-    ] = None,
-    channel_order: Annotated[
-        Literal["rgb", "bgr"], typer.Option(case_sensitive=False, help="The model's order.")
-    ] = "rgb",
-    fit: Annotated[
-        Literal["crop", "stretch"] | None,
-        typer.Option(case_sensitive=False, help="Default: crop for a classifier, else stretch."),
-    ] = None,
     device_class: options.ClassOption = None,
     threads: options.ThreadsOption = None,
     model_options: ModelOptions = DEFAULTS,
@@ -53,23 +37,13 @@ def command(
 ) -> None:
     """Run an image or arrays through a model on a device."""
     from farm.api.running import run
-    from farm.models import flags
-    from farm.shipping.images import Preprocessing
 
-    preprocessing = Preprocessing(
-        mean=None if mean is None else flags.parse_numbers("--mean", mean),
-        std=None if std is None else flags.parse_numbers("--std", std),
-        scale=None if scale is None else flags.parse_number("--scale", scale),
-        channel_order=channel_order,
-        fit=fit,
-    )
     result = run(
         model,
         key=key,
         device_class=device_class,
         threads=threads,
         image=image,
-        preprocessing=preprocessing,
         labels=labels,
         output=output,
         untuned=untuned,
@@ -120,3 +94,4 @@ def _show(result: "RunResult") -> None:
         print(f"Wrote {result.saved}")
     device = f"{result.device} (emulated)" if result.emulated else result.device
     print(printable(f"Ran on {device}. Error against ONNX Runtime: {result.max_error:.1e}."))
+    print_precision(result)

@@ -3,6 +3,7 @@ from typing import TYPE_CHECKING
 from farm.api.options import DEFAULTS, ModelOptions
 from farm.cli import options
 from farm.cli.output import plain, print_notices, print_table, printable
+from farm.cli.precision_view import print_precision
 
 if TYPE_CHECKING:
     from farm.api.tasks import TaskList
@@ -59,3 +60,4 @@ def _show(result: "TaskList") -> None:
         for task in result.tasks
     ]
     print_table(("Task", "Weight", "MFLOP", "Trials", "Best ms", "Template"), rows, text=(0, 5))
+    print_precision(result)

@@ -11,6 +11,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from farm.cli.precision_view import precision_lines
 from farm.tuning.progress import Phase, Progress, TuneResult
 
 LINE_INTERVAL = 10.0
@@ -123,6 +124,13 @@ def summary_lines(result: TuneResult) -> list[str]:
             + ("; emulated, so this says nothing of speed" if result.emulated else ""),
             f"  error    {result.max_error:.1e} of the output's range, against ONNX Runtime",
         ]
+    if result.latency_ms and result.float32_latency_ms and result.precision != "float32":
+        lines.insert(
+            2,
+            f"  float32  {_milliseconds(result.float32_latency_ms)}, so {result.precision} is "
+            f"{result.float32_latency_ms / result.latency_ms:.2f}x as fast",
+        )
+    lines += [f"  {heading:8} {text}" for heading, text in precision_lines(result)]
     devices = ", ".join(f"{name} {count}" for name, count in sorted(result.devices.items()))
     lines.append(
         f"  trials   {result.trials} on {result.tasks} tasks" + (devices and f" ({devices})")

@@ -2,17 +2,17 @@
 
 import functools
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from farm.builds.builder import Built
-from farm.compiler import accuracy
 from farm.devices.status import DeviceStatus
 from farm.host.timeouts import Timeouts
 from farm.measure import sampling
 from farm.measure.runner import DeviceRunner
 from farm.models.model import Model
+from farm.precision.mixed import Verdict, check_model
 from farm.rpc.vm import RemoteModel
 
 # Seconds for all rounds together, and for one sample.
@@ -30,6 +30,8 @@ class LibraryResult:
     error: float
     samples_ms: tuple[float, ...]
     problem: str | None = None
+    noise: float | None = None
+    top1_agreement: float | None = None
 
     @property
     def latency_ms(self) -> float:
@@ -64,9 +66,17 @@ def choose_winner(results: Mapping[str, LibraryResult]) -> str | None:
     return best
 
 
+def check(library: Path, model: Model, pass_timeout: float, runner: DeviceRunner) -> Verdict:
+    session = runner.session
+    runner.needs_new_session = True
+    name = session.upload_library(library)
+    with runner.running(library):
+        remote = RemoteModel(session, session.load_library(name, library.stat().st_size))
+        return check_model(model, functools.partial(remote.run, timeout=pass_timeout))
+
+
 def compare(
-    libraries: Sequence[Path],
-    model: Model,
+    libraries: Mapping[Path, Model],
     peak_kernel: Built,
     timeouts: Timeouts,
     pass_timeout: float,
@@ -82,7 +92,7 @@ def compare(
                 session, session.load_library(name, library.stat().st_size)
             )
             run = functools.partial(remote[library].run, timeout=pass_timeout)
-            checks[library] = accuracy.check_model(model, run)
+            checks[library] = check_model(libraries[library], run)
             (guesses[library],) = remote[library].time(timeout=2 * pass_timeout)
     peak = runner.load(peak_kernel)
 
@@ -101,7 +111,7 @@ def compare(
     rounds = sampling.rounds_to_fill(DURATION, round_seconds, *ROUNDS)
     samples = sampling.time_in_turn(timers, rounds)
     results = {
-        library: LibraryResult(check.error, tuple(1e3 * s for s in samples[library]), check.problem)
-        for library, check in checks.items()
+        library: LibraryResult(samples_ms=tuple(1e3 * s for s in samples[library]), **vars(verdict))
+        for library, verdict in checks.items()
     }
     return Comparison(results, 1e3 * min(samples[_PEAK]), runner.device)

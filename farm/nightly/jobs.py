@@ -5,7 +5,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import datetime, time, timedelta
 from pathlib import PurePosixPath
 from statistics import fmean
@@ -33,9 +33,14 @@ class Job:
 
     @property
     def model_options(self) -> ModelOptions:
-        return cast(
-            ModelOptions, {name: value for name, value in self.settings if name in DEFAULTS}
-        )
+        from farm.shipping.images import Preprocessing
+
+        entry = self.settings
+        options = cast(ModelOptions, {name: value for name, value in entry if name in DEFAULTS})
+        if entry.calibrate:
+            pixels = {field.name: getattr(entry, field.name) for field in fields(Preprocessing)}
+            options["preprocessing"] = Preprocessing(**pixels)
+        return options
 
 
 def plan_jobs(settings: Settings) -> list[Job]:
@@ -103,13 +108,19 @@ def next_time_of_day(text: str, now: datetime) -> datetime:
 
 def _name(entry: NightlyJob) -> str:
     shapes = [f"{name}={_shape(shape)}" for name, shape in sorted(entry.shapes.items())]
-    return " ".join([entry.model, *shapes, *["random weights"] * entry.random_weights])
+    return " ".join(
+        [entry.model, *shapes, *["random weights"] * entry.random_weights, *_lowered(entry)]
+    )
 
 
 def _folder(entry: NightlyJob) -> str:
     stem = PurePosixPath(entry.model.partition("?")[0]).name.removesuffix(".onnx")
-    parts = [stem, *(_shape(shape) for _, shape in sorted(entry.shapes.items()))]
+    parts = [stem, *(_shape(shape) for _, shape in sorted(entry.shapes.items())), *_lowered(entry)]
     return re.sub(r"[^\w.+-]", "_", "-".join(parts), flags=re.ASCII)[:100].strip(".-") or "model"
+
+
+def _lowered(entry: NightlyJob) -> list[str]:
+    return [entry.precision] if entry.precision and entry.precision != "float32" else []
 
 
 def _shape(shape: tuple[int, ...]) -> str:

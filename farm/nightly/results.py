@@ -30,6 +30,11 @@ class JobResult:
     library: str | None = None
     error: str | None = None
     log: str | None = None
+    allowed_precision: str = "float32"
+    precision: str | None = None
+    backend: str = "cpu"
+    noise: float | None = None
+    library_bytes: int | None = None
 
     def describe(self) -> str:
         parts = []
@@ -39,13 +44,16 @@ class JobResult:
             if self.change is not None and not self.regression:
                 timing += f", {words.change(self.change)} on earlier nights"
             parts.append(f"{timing} (default {default} ms, {words.plural(self.trials, 'trial')}).")
+        if self.noise:
+            parts.append(f"Noise {self.noise:.2g}.")
         if self.regression:
             parts.append(f"REGRESSION: {words.regression(self.regression)}")
         if self.error:
             parts.append(f"FAILED: {' '.join(self.error.split())}")
         place = f" on {self.key}" if self.key else ""
         place += f" ({self.device_class})" if self.device_class else ""
-        return words.printable(f"{self.model}{place}: {' '.join(parts)}")
+        name = f"{self.model} {self.allowed_precision}".removesuffix(" float32")
+        return words.printable(f"{name}{place}: {' '.join(parts)}")
 
 
 @dataclass(frozen=True)

@@ -68,6 +68,11 @@ class Work:
             tuned.default_latency_ms,
             max_error=tuned.max_error,
             error=tuned.error,
+            allowed_precision=self._job.settings.precision or "float32",
+            precision=tuned.precision,
+            backend=tuned.backend,
+            noise=tuned.noise,
+            library_bytes=tuned.library_bytes,
         )
         run = store.run(tuned.run_id) if tuned.run_id else None
         if run is None or tuned.status != RunStatus.DONE:

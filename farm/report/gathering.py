@@ -48,6 +48,10 @@ def _result(
     with_tasks: bool,
 ) -> Result:
     counts = history.task_counts(store.db, series.model_number)
+    selection = store.selection_to_build(series.model, series.scope)
+    nodes, mix = (selection.nodes, selection.mix) if selection else ({}, None)
+    if mix and nodes:  # Each device class has a mix, and so tasks, of its own.
+        counts = [(task_id, len(calls)) for task_id, calls in nodes.items()]
     task_ids = [task_id for task_id, _ in counts]
     best = store.best_configs(series.model, series.scope, task_ids)
     devices: Counter[str] = Counter()
@@ -84,8 +88,15 @@ def _result(
         updated=_moment(max(timing.created if timing else 0, run.started if run else 0)),
         error=run.error if run else None,
         regression=regressions.get(timing.run or "") if timing else None,
-        task_results=task_results(store, series, counts, best.configs) if with_tasks else None,
+        task_results=task_results(store, series, counts, best.configs, nodes)
+        if with_tasks
+        else None,
         fingerprint=timing.fingerprint if timing else None,
+        allowed_precision=series.model.allowed_precision,
+        precision=selection.precision if selection else series.model.allowed_precision,
+        backend=series.scope.backend,
+        noise=mix.noise if mix else 0.0 if selection else None,
+        library_bytes=selection.library_bytes if selection else None,
     )
 
 

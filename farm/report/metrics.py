@@ -14,7 +14,7 @@ from farm.report.results import Report, Result
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _STATES = ("starting", "ready", "busy", "cooling", "offline", "quarantined")
 _DEVICE = ("device", "device_class")
-_RESULT = ("model", "shapes", "digest", "key", "device_class", "threads")
+_RESULT = ("model", "shapes", "digest", "key", "device_class", "threads", "allowed_precision")
 
 
 def render(live: Mapping[str, Any], report: Report) -> bytes:

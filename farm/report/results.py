@@ -20,7 +20,8 @@ class Regression:
 class TaskResult:
     """One task's part in a result.
 
-    `latency_ms` is one call's; `share` of the model's kernel time counts all `count` calls.
+    `latency_ms` is one call's; `share` of the model's kernel time counts all `count` calls, and
+    `nodes` names the ONNX nodes of all of them.
     """
 
     task: str
@@ -32,6 +33,7 @@ class TaskResult:
     config: str | None
     trials: int
     failures: dict[str, int]
+    nodes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,8 @@ class Result:
     The latencies are those of the latest timing, and `previous_latency_ms` is the run's before.
     `checked` is false where only another farm has verified the model. A task is tuned once it
     has a checked config, which may be its default, and searched once a second has been tried.
-    `fingerprint` is that of the library that was timed.
+    `fingerprint` is that of the library that was timed. `allowed_precision` is what
+    `--precision` was, and `precision` the lowest that the selection uses.
     """
 
     model: str
@@ -71,6 +74,11 @@ class Result:
     regression: Regression | None
     task_results: tuple[TaskResult, ...] | None = None
     fingerprint: str | None = None
+    allowed_precision: str = "float32"
+    precision: str = "float32"
+    backend: str = "cpu"
+    noise: float | None = None
+    library_bytes: int | None = None
 
     @property
     def speedup(self) -> float | None:

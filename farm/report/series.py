@@ -138,7 +138,8 @@ def _is_named(name: str, typed: str) -> bool:
 
 def _order(series: Series) -> tuple[object, ...]:
     model, scope = series.model, series.scope
-    return model.name, model.shapes, series.key, scope.device_class, scope.threads, model.digest
+    place = model.name, model.shapes, series.key, scope.device_class, scope.threads
+    return *place, model.digest, model.allowed_precision != "float32", model.allowed_precision
 
 
 def _timestamp(day: date, clock: time) -> float:

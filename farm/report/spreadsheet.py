@@ -28,14 +28,20 @@ _RESULT = (
     "error",
 )
 _TASK = ("task", "label", "count", "latency_ms", "share", "gflops", "config", "trials")
+# These come last, so that scripts which count columns still find theirs.
+_LIBRARY = ("allowed_precision", "precision", "backend", "noise", "library_bytes")
 _FAILURES = tuple(outcome.value for outcome in Outcome if outcome != Outcome.OK)
 
 
 def results_csv(results: Sequence[Result]) -> str:
     return _csv(
-        (*_PLACE, *_RESULT, "regression"),
+        (*_PLACE, *_RESULT, "regression", *_LIBRARY),
         (
-            [*_fields(row, _PLACE + _RESULT), row.regression and words.regression(row.regression)]
+            [
+                *_fields(row, _PLACE + _RESULT),
+                row.regression and words.regression(row.regression),
+                *_fields(row, _LIBRARY),
+            ]
             for row in results
         ),
     )
@@ -43,11 +49,12 @@ def results_csv(results: Sequence[Result]) -> str:
 
 def tasks_csv(results: Sequence[Result]) -> str:
     return _csv(
-        (*_PLACE, *_TASK, *_FAILURES),
+        (*_PLACE, *_TASK, *_FAILURES, "allowed_precision"),
         (
             _fields(result, _PLACE)
             + _fields(task, _TASK)
             + [task.failures.get(kind, 0) for kind in _FAILURES]
+            + [result.allowed_precision]
             for result in results
             for task in result.task_results or ()
         ),

@@ -11,7 +11,11 @@ from farm.store.database import Store
 
 
 def task_results(
-    store: Store, series: Series, counts: Sequence[tuple[str, int]], configs: Mapping[str, Config]
+    store: Store,
+    series: Series,
+    counts: Sequence[tuple[str, int]],
+    configs: Mapping[str, Config],
+    nodes: Mapping[str, Sequence[Sequence[str]]],
 ) -> tuple[TaskResult, ...]:
     """The costliest first, each with the config that a build would use."""
 
@@ -35,6 +39,7 @@ def task_results(
                 config=str(configs[task_id]) if task_id in configs else None,
                 trials=history.trial_count(db, scope, task_id),
                 failures=history.failures(db, scope, task_id),
+                nodes=tuple(dict.fromkeys(n for call in nodes.get(task_id, ()) for n in call)),
             )
         )
     return tuple(sorted(results, key=lambda result: -(result.share or 0)))

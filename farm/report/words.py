@@ -87,11 +87,12 @@ def caveats(result: Result) -> list[str]:
 
 
 def titles(results: tuple[Result, ...]) -> list[str]:
-    """Each model's name, with its shapes or digest where that tells it from a namesake."""
+    """Each model's name and precision, with its shapes or digest to tell it from a namesake."""
     found = []
     for result in results:
-        namesakes = [other for other in results if other.model == result.model]
-        title = result.model
+        name = result.model, result.allowed_precision
+        namesakes = [other for other in results if (other.model, other.allowed_precision) == name]
+        title = " ".join(name).removesuffix(" float32")
         if any(other.shapes != result.shapes for other in namesakes):
             title += f" {result.shapes}"
         place = (result.shapes, result.device_class, result.threads)

@@ -4,6 +4,7 @@ import difflib
 import re
 import shlex
 from collections import Counter
+from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -48,6 +49,19 @@ def _program_beside_settings(command: tuple[str, ...], info: ValidationInfo) -> 
     return program, *command[1:]
 
 
+def _fraction(text: str) -> float:
+    try:
+        return float(Fraction(text))
+    except (ValueError, ZeroDivisionError):
+        raise ValueError(f"{text!r} is not a number like 0.5 or 1/255") from None
+
+
+def _listed(value: object) -> object:
+    if isinstance(value, str):
+        return [_fraction(part) for part in value.split(",")]
+    return [value] if isinstance(value, int | float) else value
+
+
 def _duration(text: str) -> float:
     try:
         return values.parse_duration(text)
@@ -77,6 +91,7 @@ Feature = Annotated[str, _matching(r"[+-][\w.-]+", "write +feature or -feature")
 Command = Annotated[tuple[str, ...], _from_text(shlex.split), Field(min_length=1)]
 SettingsPath = Annotated[Path, AfterValidator(_beside_settings)]
 SocketAddress = Annotated[Address, _from_text(values.parse_address)]
+Numbers = Annotated[tuple[float, ...], BeforeValidator(_listed)]
 Threads = Annotated[int, Field(ge=1, le=values.MAX_CPUS)]
 
 
@@ -178,6 +193,15 @@ class NightlyJob(_Section):
     threads: Threads | None = None
     shapes: dict[str, Annotated[tuple[PositiveInt, ...], _from_text(values.parse_shape)]] = {}
     random_weights: bool = False
+    precision: Literal["float32", "float16", "int8"] | None = None
+    calibrate: SettingsPath | None = None
+    tolerance: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    # How the photos of `calibrate` become the model's input.
+    mean: Numbers | None = None
+    std: Numbers | None = None
+    scale: Annotated[float, _from_text(_fraction)] | None = None
+    channel_order: Literal["rgb", "bgr"] = "rgb"
+    fit: Literal["crop", "stretch"] | None = None
 
     @field_validator("model")
     @classmethod
@@ -195,6 +219,12 @@ class NightlyJob(_Section):
     def _has_a_budget(self) -> Self:
         if self.time is None and self.trials is None:
             raise ValueError("field 'time' or 'trials' is missing. Add one like time: 2h")
+        return self
+
+    @model_validator(mode="after")
+    def _has_a_precision(self) -> Self:
+        if self.precision is None and (self.calibrate or self.tolerance is not None):
+            raise ValueError("'calibrate' and 'tolerance' need a 'precision', like precision: int8")
         return self
 
 

@@ -10,7 +10,8 @@ import numpy as np
 from farm.agent.runtime import include_dirs
 from farm.compiler import accuracy
 from farm.errors import InputError
-from farm.models.model import Model, TensorSpec
+from farm.models.model import Array, Model, TensorSpec
+from farm.precision.mixed import MixedModel
 from farm.target import Target
 from farm.toolchains.elf import cpu_family
 
@@ -40,10 +41,18 @@ def write_bundle(library: Path, runtime: Path, model: Model, target: Target, thr
     (example / "data").mkdir()
     for index, array in enumerate(model.sample_inputs):
         array.tofile(example / "data" / f"input{index}.bin")
-    limits = accuracy.expected_of(model.sample, accuracy.MODEL_LIMIT)
-    for index, (array, right) in enumerate(zip(model.reference_outputs, limits, strict=True)):
+    for index, (array, slack) in enumerate(_expected(model)):
         array.tofile(example / "data" / f"expected{index}.bin")
-        right.slack_around(array).astype(np.float32).tofile(example / "data" / f"slack{index}.bin")
+        slack.astype(np.float32).tofile(example / "data" / f"slack{index}.bin")
+
+
+def _expected(model: Model) -> list[tuple[Array, Array]]:
+    """Each output for the sample, and how far from each of its values a right one may be."""
+    if isinstance(model, MixedModel):
+        return [(array, np.full(array.shape, slack)) for array, slack in model.example()]
+    limits = accuracy.expected_of(model.sample, accuracy.MODEL_LIMIT)
+    pairs = zip(model.reference_outputs, limits, strict=True)
+    return [(array, right.slack_around(array)) for array, right in pairs]
 
 
 def _copy_headers(destination: Path) -> None:
@@ -63,10 +72,12 @@ def _copy_licences(destination: Path) -> None:
 
 
 def _model_info(model: Model, threads: int) -> str:
+    tolerance = model.mix.tolerance if isinstance(model, MixedModel) else 0
     return (
         "// Written by farm build: the model's inputs and outputs, in order.\n"
         '#pragma once\n#include "model.h"\n\n'
         f"inline constexpr int kThreads = {threads};\n"
+        f"inline constexpr double kTolerance = {tolerance};  // 0 unless farm lowered precision\n"
         f"inline const std::vector<TensorInfo> kInputs = {_tensor_list(model.inputs)};\n"
         f"inline const std::vector<TensorInfo> kOutputs = {_tensor_list(model.outputs)};\n"
     )

@@ -46,7 +46,7 @@ class ImageInput:
     channels_last: bool
 
 
-def image_input(candidates: Sequence[TensorSpec]) -> ImageInput:
+def image_input(candidates: Sequence[TensorSpec], source: str = "--image") -> ImageInput:
     """The input that takes the image, among those for which no data was given."""
     if len(candidates) == 1 and len(candidates[0].shape) in (3, 4):
         first, middle, last = candidates[0].shape[-3:]
@@ -56,7 +56,7 @@ def image_input(candidates: Sequence[TensorSpec]) -> ImageInput:
             return ImageInput(candidates[0], last, first, middle, channels_last=True)
     left = ", ".join(f"{spec.name} ({format_shape(spec.shape)})" for spec in candidates)
     raise InputError(
-        f"--image fills one input of 1 or 3 channels, and those left are: {left or 'none'}. "
+        f"{source} fills one input of 1 or 3 channels, and those left are: {left or 'none'}. "
         "Give each input that is not the image with --input NAME=FILE.npy."
     )
 
@@ -65,16 +65,15 @@ def image_files(path: Path) -> list[Path]:
     """The file itself, or a folder's images without the masks and blends of earlier runs."""
     if not path.is_dir():
         return [path]
-    files = [
-        file
-        for file in sorted(path.iterdir())
-        if file.suffix.lower() in _SUFFIXES
-        and not file.name.startswith(".")
-        and not file.name.endswith((MASK_SUFFIX, BLEND_SUFFIX))
-    ]
+    files = [file for file in sorted(path.iterdir()) if is_photo(file)]
     if not files:
         raise InputError(f"{path} has no images in it. Give a folder of JPEG or PNG files.")
     return files
+
+
+def is_photo(file: Path) -> bool:
+    is_result = file.name.endswith((MASK_SUFFIX, BLEND_SUFFIX))
+    return file.suffix.lower() in _SUFFIXES and not file.name.startswith(".") and not is_result
 
 
 def read_image(path: Path) -> Image.Image:

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from farm.models.model import Model
+from farm.precision.summary import Summary
 from farm.target import DeviceClass
 from farm.version import __version__
 
@@ -17,6 +18,7 @@ def write_manifest(
     library: Path,
     model: Model,
     device_class: DeviceClass,
+    summary: Summary,
     *,
     threads: int,
     tasks: int,
@@ -45,6 +47,7 @@ def write_manifest(
         "tuned_tasks": tuned_tasks,
         "non_default_tasks": non_default_tasks,
         "checked": checked,
+        **asdict(summary),
         "versions": {
             "farm": __version__,
             "tvm": importlib.metadata.version("apache-tvm"),

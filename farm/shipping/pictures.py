@@ -11,7 +11,7 @@ from PIL import Image
 from farm.errors import FarmError, InputError
 from farm.models.model import Array, Model
 from farm.shipping import files, images, labels, masks
-from farm.shipping.images import Preprocessing
+from farm.shipping.images import ImageInput, Preprocessing
 from farm.shipping.labels import Label
 
 Infer = Callable[[Sequence[Array]], tuple[Array, ...]]
@@ -61,7 +61,7 @@ class ImageJob:
         elif destination.file:
             raise InputError("For a folder of images, --output must be a folder too.")
 
-        self._output, self._layout, classes = self._find_answer()
+        self._output, self._layout, classes = _find_answer(model, self._input)
         if self._layout:
             files.check_folder(destination.folder)
         if self._output is None and self._is_folder and not destination.is_chosen:
@@ -86,15 +86,6 @@ class ImageJob:
                 on_image(result)
         return tuple(results), () if self._is_folder else outputs
 
-    def _find_answer(self) -> tuple[int | None, masks.MaskLayout | None, int | None]:
-        """Which output to read, its layout if it is a map, and its number of classes."""
-        for index, spec in enumerate(self._model.outputs):
-            if layout := masks.mask_layout(spec, self._input):
-                return index, layout, layout.classes
-            if classes := labels.class_count(spec):
-                return index, None, classes
-        return None, None, None
-
     def _class_names(self, file: str | Path | None, classes: int | None) -> list[str]:
         if file is not None:
             names = labels.read_labels(Path(file))
@@ -114,10 +105,7 @@ class ImageJob:
             return []
 
     def _run_one(self, path: Path, infer: Infer) -> tuple[ImageResult, tuple[Array, ...]]:
-        image = images.read_image(path)
-        is_classifier = self._output is not None and self._layout is None
-        if (self._how.fit or ("crop" if is_classifier else "stretch")) == "crop":
-            image = images.centre_crop(image, self._input)
+        image = framed(images.read_image(path), self._model, self._input, self._how)
         feed = list(self._model.sample_inputs)
         place = self._model.inputs.index(self._input.spec)
         feed[place] = images.to_tensor(image, self._input, self._how)
@@ -153,6 +141,26 @@ class ImageJob:
 
     def _result_path(self, image: Path, suffix: str) -> Path:
         return self._destination.folder / f"{self._stems[image]}{suffix}"
+
+
+def framed(image: Image.Image, model: Model, target: ImageInput, how: Preprocessing) -> Image.Image:
+    """The part of the image that the model sees."""
+    output, layout, _ = _find_answer(model, target)
+    is_classifier = output is not None and layout is None
+    fit = how.fit or ("crop" if is_classifier else "stretch")
+    return images.centre_crop(image, target) if fit == "crop" else image
+
+
+def _find_answer(
+    model: Model, target: ImageInput
+) -> tuple[int | None, masks.MaskLayout | None, int | None]:
+    """Which output to read, its layout if it is a map, and its number of classes."""
+    for index, spec in enumerate(model.outputs):
+        if layout := masks.mask_layout(spec, target):
+            return index, layout, layout.classes
+        if classes := labels.class_count(spec):
+            return index, None, classes
+    return None, None, None
 
 
 def output_stems(paths: Sequence[Path]) -> Mapping[Path, str]:

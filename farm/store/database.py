@@ -13,6 +13,7 @@ from farm.ir.config import Config
 from farm.ir.task import Task
 from farm.records import (
     Check,
+    Mix,
     ModelIdentity,
     ModelTiming,
     Night,
@@ -93,6 +94,12 @@ class Store:
                 writing.put_task(self.db, task)
             counts = [(task.id, count) for task, count in tasks]
             writing.put_lowering(self.db, identity, counts, time.time(), imported=False)
+
+    def save_tasks(self, tasks: Iterable[Task]) -> None:
+        """For those that are timed without being a model's own."""
+        with self.db.writing():
+            for task in tasks:
+                writing.put_task(self.db, task)
 
     def save_peak(self, scope: Scope, flops: float) -> None:
         with self.db.writing():
@@ -241,6 +248,15 @@ class Store:
             reading.model_number(self.db, model),
         )
         return [Scope(*row) for row in rows]
+
+    def mixes(self, model: ModelIdentity) -> list[Mix]:
+        """Those of the model's latest selections in any scope, this farm's newest first."""
+        rows = self.db.rows(
+            """SELECT mix FROM selections WHERE model = ? AND checked
+            ORDER BY imported, created DESC, id LIMIT 32""",
+            reading.model_number(self.db, model),
+        )
+        return list(filter(None, reading.sound(self.db, lambda row: reading.mix(*row), rows)))
 
     def run(self, run_id: str) -> Run | None:
         rows = self.db.rows(f"{reading.RUNS} WHERE r.id = ?", run_id)

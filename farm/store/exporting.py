@@ -16,8 +16,9 @@ from farm.store.lines import KEY_PATTERN, LINES, ConfigFields
 EXPORT_FORMAT = 3
 Line = dict[str, Any]
 
-_MODELS = """SELECT name, digest, shapes, random_weights, tasks, updated
+_MODELS = """SELECT name, digest, shapes, random_weights, allowed_precision, tasks, updated
     FROM lowerings JOIN models ON n = model"""
+_MODEL_ORDER = "digest, shapes, allowed_precision"
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
@@ -50,7 +51,7 @@ class Export:
         db = self._db
         yield from self._descriptions()
         scopes = db.rows(f"SELECT n FROM scopes ORDER BY {reading.SCOPE}")
-        models = db.rows("SELECT n FROM models ORDER BY digest, shapes")
+        models = db.rows(f"SELECT n FROM models ORDER BY {_MODEL_ORDER}")
         task_ids = [task_id for (task_id,) in db.rows("SELECT id FROM tasks ORDER BY id")]
         for (scope,) in scopes:
             rows = (best.selection_row_to_build(db, model, scope) for (model,) in models)
@@ -71,7 +72,7 @@ class Export:
         yield _encode({"type": "farm", "format": EXPORT_FORMAT})
         classes = "SELECT id, body, updated FROM classes"
         yield from self._table("class", "classes", classes, "+id", self._class)
-        yield from self._table("model", "lowerings", _MODELS, "+digest, shapes", _model)
+        yield from self._table("model", "lowerings", _MODELS, f"+{_MODEL_ORDER}", _model)
         yield from self._table("task", "tasks", "SELECT id, body FROM tasks", "+id", _task)
 
     def _table(
@@ -104,17 +105,19 @@ class Export:
         configs = {task: c.to_json() for task, c in selection.configs.items() if _is_allowed(c)}
         stored = "SELECT count(*) FROM selected_configs WHERE selection = ?"
         self.damaged += Counter(selected_config=self._db.value(stored, selection.id) - len(configs))
-        if not reading.sound(self._db, reading.choices, [row[-1]]):
-            self.damaged["choices"] += 1
+        parts = {"nodes": reading.nodes, "mix": reading.mix, "choices": reading.choices}
+        for (kind, read), text in zip(parts.items(), row[-3:], strict=True):
+            self.damaged += Counter({kind: not reading.sound(self._db, read, [text])})
         model, scope = vars(selection.model), vars(selection.scope)
-        return {**vars(selection), "model": model, "scope": scope, "configs": configs}
+        mix = selection.mix and vars(selection.mix)
+        return {**vars(selection), "model": model, "scope": scope, "configs": configs, "mix": mix}
 
 
 def _model(row: Any) -> Line:
-    name, digest, shapes, random_weights, tasks, updated = row
+    name, digest, shapes, random_weights, allowed, tasks, updated = row
     model = {"name": name, "digest": digest, "shapes": shapes}
     return {
-        "model": {**model, "random_weights": bool(random_weights)},
+        "model": {**model, "random_weights": bool(random_weights), "allowed_precision": allowed},
         "tasks": json.loads(tasks),
         "updated": updated,
     }

@@ -69,13 +69,14 @@ def revision(db: Connection) -> object:
 def models(db: Connection) -> dict[int, ModelIdentity]:
     """Names are left empty: they belong to runs and selections."""
     rows = db.rows(
-        """SELECT n, digest, shapes, coalesce(
+        """SELECT n, digest, shapes, allowed_precision, coalesce(
             (SELECT random_weights FROM lowerings WHERE model = n),
             (SELECT random_weights FROM runs WHERE model = n),
             (SELECT random_weights FROM selections WHERE model = n)) FROM models"""
     )
     return {
-        n: ModelIdentity("", digest, shapes, bool(random)) for n, digest, shapes, random in rows
+        n: ModelIdentity("", digest, shapes, bool(random), allowed)
+        for n, digest, shapes, allowed, random in rows
     }
 
 

@@ -4,7 +4,7 @@ Whatever can reach a compiler is held to a list or a pattern: knobs, traces and 
 """
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -38,6 +38,8 @@ Index = Annotated[StrictInt, Field(ge=0, lt=2**40)]
 Duration = Annotated[StrictFloat, Field(ge=1e-12, le=1e12)]
 Moment = Annotated[StrictFloat, Field(ge=0, le=2**33)]
 Degrees = Annotated[StrictFloat, Field(ge=-273, le=1000)]
+Error = Annotated[StrictFloat, Field(ge=0, le=1e12)]
+Precision = Literal["float32", "float16", "int8"]
 
 
 class _Fields(BaseModel):
@@ -77,6 +79,23 @@ class _Model(_Fields):
     digest: Id
     shapes: Text
     random_weights: StrictBool
+    allowed_precision: Precision = "float32"
+
+
+class _Mix(_Fields):
+    recipe: str  # It only gives constants, and is checked against the model when it is used.
+    tolerance: Error
+    noise: Error
+    top1_agreement: Annotated[StrictFloat, Field(ge=0, le=1)] | None
+    samples: Id | None
+    judged: Count
+    remark: Text
+
+    @model_validator(mode="after")
+    def _is_within_its_tolerance(self) -> Self:
+        if self.noise > self.tolerance:
+            raise ValueError("the noise is over the tolerance")
+        return self
 
 
 class _Target(_Fields):
@@ -89,6 +108,7 @@ class _Target(_Fields):
 AConfig = Annotated[ConfigFields, AfterValidator(ConfigFields.checked)]
 AScope = Annotated[_Scope, AfterValidator(lambda fields: Scope(**vars(fields)))]
 AModel = Annotated[_Model, AfterValidator(lambda fields: ModelIdentity(**vars(fields)))]
+AMix = Annotated[_Mix, AfterValidator(lambda fields: records.Mix(**vars(fields)))]
 ATarget = Annotated[_Target, AfterValidator(lambda fields: Target(**vars(fields)))]
 
 
@@ -225,7 +245,7 @@ class SelectionLine(Line):
     configs: dict[Id, AConfig]
     latency_ms: Duration
     default_latency_ms: Duration
-    max_error: Annotated[StrictFloat, Field(ge=0, le=1e12)]
+    max_error: Error
     device: Text
     checked: StrictBool
     run_id: Id | None
@@ -233,6 +253,10 @@ class SelectionLine(Line):
     created: Moment
     fingerprint: Id | None = None
     choices: dict[Text, Text] = {}
+    precision: Precision = "float32"
+    library_bytes: Index | None = None
+    nodes: dict[Id, list[list[Text]]] = {}
+    mix: AMix | None = None
 
     def put(self, db: Connection) -> bool:
         return writing.put_selection(db, records.Selection(**vars(self)), imported=True)

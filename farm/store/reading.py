@@ -13,6 +13,7 @@ from farm.ir.task import Task
 from farm.ir.traces import check_trace
 from farm.records import (
     Check,
+    Mix,
     ModelIdentity,
     ModelTiming,
     Night,
@@ -37,16 +38,19 @@ TRIALS = f"""SELECT tasks.id, configs.body, {SCOPE}, t.outcome, t.seconds, t.dev
     FROM trials t CROSS JOIN tasks ON tasks.n = t.task CROSS JOIN configs ON configs.n = t.config
     CROSS JOIN scopes ON scopes.n = t.scope"""
 
-SELECTIONS = f"""SELECT s.name, digest, shapes, s.random_weights, {SCOPE}, s.latency_ms,
+SELECTIONS = f"""SELECT s.name, digest, shapes, s.random_weights, allowed_precision,
+        {SCOPE}, s.latency_ms,
         s.default_latency_ms, s.max_error, s.device, s.checked, s.imported, s.run, s.id, s.created,
-        s.fingerprint, s.choices
+        s.fingerprint, s.precision, s.library_bytes, s.nodes, s.mix, s.choices
     FROM selections s JOIN models ON models.n = s.model JOIN scopes ON scopes.n = s.scope"""
 
-CHECKS = f"""SELECT c.name, digest, shapes, c.random_weights, {SCOPE}, c.fingerprint, c.device,
+CHECKS = f"""SELECT c.name, digest, shapes, c.random_weights, allowed_precision,
+        {SCOPE}, c.fingerprint, c.device,
         c.problem, c.id, c.created
     FROM checks c JOIN models ON models.n = c.model JOIN scopes ON scopes.n = c.scope"""
 
-RUNS = f"""SELECT r.name, digest, shapes, r.random_weights, {SCOPE}, r.key, r.farm_version,
+RUNS = f"""SELECT r.name, digest, shapes, r.random_weights, allowed_precision,
+        {SCOPE}, r.key, r.farm_version,
         r.settings, r.status, r.error, r.finished, r.id, r.started
     FROM runs r JOIN models ON models.n = r.model JOIN scopes ON scopes.n = r.scope"""
 
@@ -87,7 +91,10 @@ def scope_number(db: Connection, scope: Scope) -> int | None:
 
 def model_number(db: Connection, model: ModelIdentity) -> int | None:
     number: int | None = db.value(
-        "SELECT n FROM models WHERE digest = ? AND shapes = ?", model.digest, model.shapes
+        "SELECT n FROM models WHERE (digest, shapes, allowed_precision) = (?, ?, ?)",
+        model.digest,
+        model.shapes,
+        model.allowed_precision,
     )
     return number
 
@@ -115,9 +122,9 @@ def is_imported_trial(row: Any) -> bool:
 
 
 def selection(db: Connection, row: Any, as_claimed: bool = False) -> Selection:
-    """A damaged config is left out of it, and so are damaged choices."""
-    latency, default_latency, error, device, checked, imported, run_id, id_, *rest = row[9:]
-    created, fingerprint, taken = rest
+    """A damaged config is left out of it, and so are damaged choices, nodes and mixes."""
+    latency, default_latency, error, device, checked, imported, run_id, id_, *rest = row[10:]
+    created, fingerprint, precision, size, calls, mixed, taken = rest
     configs = db.rows(
         """SELECT tasks.id, configs.body FROM selected_configs
         JOIN tasks ON tasks.n = task JOIN configs ON configs.n = config
@@ -125,8 +132,8 @@ def selection(db: Connection, row: Any, as_claimed: bool = False) -> Selection:
         id_,
     )
     return Selection(
-        _model(*row[:4]),
-        _scope(*row[4:9]),
+        _model(*row[:5]),
+        _scope(*row[5:10]),
         dict(sound(db, lambda pair: (pair[0], config(pair[1])), configs)),
         latency,
         default_latency,
@@ -138,16 +145,20 @@ def selection(db: Connection, row: Any, as_claimed: bool = False) -> Selection:
         created,
         fingerprint,
         next(iter(sound(db, choices, [taken])), {}),
+        precision,
+        size,
+        next(iter(sound(db, nodes, [calls])), {}),
+        next(iter(sound(db, mix, [mixed])), None),
     )
 
 
 def check(row: Any) -> Check:
-    return Check(_model(*row[:4]), _scope(*row[4:9]), *row[9:])
+    return Check(_model(*row[:5]), _scope(*row[5:10]), *row[10:])
 
 
 def run(row: Any) -> Run:
-    key, version, settings, status, *rest = row[9:]
-    model, scope = _model(*row[:4]), _scope(*row[4:9])
+    key, version, settings, status, *rest = row[10:]
+    model, scope = _model(*row[:5]), _scope(*row[5:10])
     return Run(model, key, scope, version, json.loads(settings), RunStatus(status), *rest)
 
 
@@ -210,13 +221,30 @@ def choices(text: str) -> dict[str, str]:
     return taken
 
 
+def nodes(text: str) -> dict[str, list[list[str]]]:
+    by_task: dict[str, list[list[str]]] = json.loads(text)
+    calls = [call for calls in by_task.values() for call in calls]
+    _require(all(type(name) is str for call in calls for name in call))
+    return by_task
+
+
+def mix(text: str | None) -> Mix | None:
+    """Its recipe is checked when it is used, against the model."""
+    if text is None:
+        return None
+    found = Mix(**json.loads(text))
+    _require(type(found.recipe) is type(found.remark) is str and found.judged > 0)
+    _require(0 <= found.noise <= found.tolerance and 0 <= (found.top1_agreement or 0) <= 1)
+    return found
+
+
 def _require(condition: bool) -> None:
     if not condition:
         raise ValueError("the record is damaged")
 
 
-def _model(name: str, digest: str, shapes: str, random_weights: int) -> ModelIdentity:
-    return ModelIdentity(name, digest, shapes, bool(random_weights))
+def _model(name: str, digest: str, shapes: str, random_weights: int, allowed: str) -> ModelIdentity:
+    return ModelIdentity(name, digest, shapes, bool(random_weights), allowed)
 
 
 _scope = lru_cache(maxsize=256)(Scope)

@@ -111,7 +111,7 @@ def put_trial(db: Connection, trial: Trial, imported: bool) -> bool:
 
 def put_selection(db: Connection, selection: Selection, imported: bool) -> bool:
     added = db.change(
-        """INSERT INTO selections VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+        """INSERT INTO selections VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
         ON CONFLICT (id) DO NOTHING""",
         (
             selection.id,
@@ -127,6 +127,10 @@ def put_selection(db: Connection, selection: Selection, imported: bool) -> bool:
             imported,
             selection.fingerprint,
             to_text(dict(selection.choices)),
+            selection.precision,
+            selection.library_bytes,
+            to_text(dict(selection.nodes)),
+            selection.mix and to_text(asdict(selection.mix)),
         ),
     )
     if added:
@@ -220,7 +224,8 @@ def shortened(error: str | None) -> str | None:
 
 
 def _model_columns(db: Connection, model: ModelIdentity) -> tuple[int, str, bool]:
-    number = _number(db, "models", "digest, shapes", model.digest, model.shapes)
+    columns = "digest, shapes, allowed_precision"
+    number = _number(db, "models", columns, model.digest, model.shapes, model.allowed_precision)
     return number, model.name, model.random_weights
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from farm.precision.summary import Summary
 from farm.records import RunStatus
 
 # Building must be this much slower than timing before it is worth a word.
@@ -15,6 +16,7 @@ class Phase(StrEnum):
 
     PREPARING = "preparing"
     WAITING = "waiting for a device"
+    MIXING = "choosing precisions"
     SEARCHING = "searching"
     FINALS = "timing finalists"
     BUILDING = "building the model"
@@ -43,11 +45,12 @@ class Progress:
 
 
 @dataclass(frozen=True)
-class TuneResult:
+class TuneResult(Summary):
     """The result for one model on one device class.
 
     The class is None if no device of the key ever came up. `trials` and `devices` count this run's
-    search. `max_error` is relative to the output's range.
+    search. `max_error` is relative to the output's range. `float32_latency_ms` was timed in turn
+    with `latency_ms`.
     """
 
     model: str
@@ -65,6 +68,7 @@ class TuneResult:
     run_id: str | None = None
     error: str | None = None
     notices: tuple[str, ...] = ()
+    float32_latency_ms: float | None = None
 
 
 def bottleneck_note(

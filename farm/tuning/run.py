@@ -23,15 +23,18 @@ from farm.measure import leases
 from farm.measure.device_pool import DevicePool
 from farm.measure.monitor import DeviceMonitor
 from farm.models.model import Model
-from farm.records import Run, RunStatus, Scope, Selection, Trial
+from farm.precision import makeup
+from farm.precision.mixer import Mixer
+from farm.records import Mix, Run, RunStatus, Scope, Selection, Trial
 from farm.search.planner import Planner
 from farm.store.database import Store
 from farm.target import DeviceClass
 from farm.tuning import finals, searching, selecting
 from farm.tuning.logbook import Logbook
+from farm.tuning.mixing import MixStage
 from farm.tuning.progress import Phase, Progress, TuneResult, bottleneck_note
 from farm.tuning.searching import Budget, Search
-from farm.tuning.selecting import Configs, SelectionStage
+from farm.tuning.selecting import Configs, Lowering, SelectionStage
 from farm.tuning.trials import Trials
 from farm.version import __version__
 
@@ -45,7 +48,8 @@ MENTION_WAIT_AFTER = 3.0
 class RunSpec:
     """What the runs of one `farm tune` share. `settings` is stored with each.
 
-    `task_count` is for a class that fails before it has a program of its own.
+    `task_count` is for a class that fails before it has a program of its own. `mixer` is None in
+    float32.
     """
 
     model: Model
@@ -55,6 +59,7 @@ class RunSpec:
     seed: int | None
     priority: int
     settings: Mapping[str, object]
+    mixer: Mixer | None = None
 
 
 class ClassRun:
@@ -78,11 +83,10 @@ class ClassRun:
         selection = store.selection_to_build(spec.model.identity, scope)
         with cores.working(builder.stop):
             choices = selection.choices if selection else None
-            self._program = lowering.lower(spec.model, self._machine, choices)
-        self._kernels = self._program.kernels
+            program = lowering.lower(spec.model, self._machine, choices)
         self.run = Run(spec.model.identity, key, scope, __version__, spec.settings)
-        self._fingerprints = KernelFingerprints(store, scope, builder.target, self._kernels)
-        self._logbook = Logbook(store, self._kernels, (), self._fingerprints)
+        self._take(Lowering(spec.model, program))
+        self._mixing: MixStage | None = None
         self._phase = Phase.PREPARING
         self._device_pool: DevicePool | None = None
         self._search: Search | None = None
@@ -94,9 +98,7 @@ class ClassRun:
     def execute(self, farm: Farm, monitor: DeviceMonitor) -> TuneResult:
         try:
             self._store.save_class(self._class, self.run.key)
-            self._store.save_model(
-                self.run.model, [(k.task, k.count) for k in self._kernels.values()]
-            )
+            self._save_tasks()
             self._store.start_run(self.run)
             peak_kernel = self._builder.peak_kernel()
             scope = self.run.scope
@@ -138,19 +140,48 @@ class ClassRun:
             self._notices(),
         )
 
+    def _take(self, chosen: Lowering) -> None:
+        """Makes its tasks those of the run."""
+        store, kernels = self._store, chosen.program.kernels
+        self._lowering, self._kernels = chosen, kernels
+        self._fingerprints = KernelFingerprints(
+            store, self.run.scope, self._builder.target, kernels
+        )
+        self._logbook = Logbook(store, kernels, (), self._fingerprints)
+
+    def _save_tasks(self) -> None:
+        self._store.save_model(self.run.model, [(k.task, k.count) for k in self._kernels.values()])
+
+    def _mix(self, device_pool: DevicePool) -> None:
+        if mixer := self._spec.mixer:
+            self._phase = Phase.MIXING
+            self._mixing = MixStage(
+                mixer, self.run, self._builder, device_pool, self._store, self._class.emulated
+            )
+            self._take(self._mixing.choose(self._spec.budget))
+            self._save_tasks()
+
+    @property
+    def _rivals(self) -> Mapping[str, tuple[Lowering, Configs]]:
+        return self._mixing.rivals if self._mixing else {}
+
     def _tune(self, device_pool: DevicePool, peak_kernel: Built) -> TuneResult:
         spec, store, run = self._spec, self._store, self.run
+        peak = self._measure_peak(device_pool, peak_kernel)
+        self._mix(device_pool)
         self._selection = selection = SelectionStage(
-            spec.model, self._program, self._builder, device_pool, peak_kernel, store, run
+            self._lowering, self._builder, device_pool, peak_kernel, store, run
         )
         previous = store.best_selection(run.model, run.scope)
-        planner = self._make_planner(self._measure_peak(device_pool, peak_kernel))
+        planner = self._make_planner(peak)
         self._trials = trials = Trials(
             run, self._kernels, self._builder, device_pool, self._logbook
         )
         variants = {selecting.PREVIOUS: self._completed(previous)} if previous else {}
+        if previous and _recipe(previous.mix) != _recipe(self._lowering.mix):
+            variants.clear()
         imported = store.imported_selection(run.model, run.scope)
-        only_retime = spec.budget.trials == 0 and previous is not None
+        only_retime = spec.budget.trials == 0 and bool(variants)
         if (
             imported
             and not only_retime
@@ -163,6 +194,7 @@ class ClassRun:
             spawn(selection.build, configs)
             for configs in (self._completed(None), *variants.values())
         ]
+        early_builds += [spawn(selection.build, c, rival) for rival, c in self._rivals.values()]
         self._phase = Phase.SEARCHING
         self._search = Search(
             planner,
@@ -189,26 +221,33 @@ class ClassRun:
             # A library that is still wanted is built again below, which reports these.
             with contextlib.suppress(WorkFailed, FarmError, OSError):
                 build.result()
-        if previous:
+        if selecting.PREVIOUS in variants:
             selection.add_variant(selecting.PREVIOUS, variants.pop(selecting.PREVIOUS))
         selection.add_variant(selecting.DEFAULT, self._completed(None))
         for name, configs in variants.items():
             selection.add_variant(name, configs)
         if not only_retime:
             selection.add_variant(selecting.NEW, self._winners())
+        for name, (rival, its_configs) in self._rivals.items():
+            selection.add_variant(name, its_configs, rival)
         self._phase = Phase.CHECKING
         try:
-            timing, error = selection.record(selection.compare(), previous, keep=only_retime)
+            won = selection.record(selection.compare(), previous, only_retime, self._class.emulated)
         except selecting.ModelWrong as wrong:
             # A build may choose a mixture of configs that wasn't among the variants.
             stored = store.best_configs(run.model, run.scope, self._kernels).configs
             selection.block({task: c for task, c in stored.items() if self._fits(task)(c)}, wrong)
             raise
+        mix, size = won.selection.mix, won.selection.library_bytes
+        result = self._result(RunStatus.DONE)
         return replace(
-            self._result(RunStatus.DONE),
-            latency_ms=timing.latency_ms,
-            default_latency_ms=timing.default_latency_ms,
-            max_error=error,
+            result,
+            **vars(makeup.summarise(won.model, mix, run.scope.backend, size)),
+            latency_ms=won.timing.latency_ms,
+            default_latency_ms=won.timing.default_latency_ms,
+            float32_latency_ms=won.float32_latency_ms if mix else None,
+            max_error=won.error,
+            notices=result.notices + makeup.notices_of(mix),
         )
 
     def _measure_peak(self, device_pool: DevicePool, peak_kernel: Built) -> float:
@@ -324,7 +363,10 @@ class ClassRun:
 
     def _model_seconds(self) -> float:
         estimate = self._search.estimated_seconds if self._search else None
-        return self._selection.expected_seconds(3, estimate or 0.0) if self._selection else 0.0
+        variants = 3 + len(self._rivals)
+        return (
+            self._selection.expected_seconds(variants, estimate or 0.0) if self._selection else 0.0
+        )
 
     def _seconds_left(self) -> float | None:
         if self._phase is Phase.FINISHED:
@@ -351,6 +393,7 @@ class ClassRun:
     def _notices(self) -> tuple[str, ...]:
         return (
             *self._spec.model.notices,
+            *(self._mixing.notices if self._mixing else ()),
             *(self._selection.notices if self._selection else ()),
             *self._store.notices,
         )
@@ -379,3 +422,7 @@ class ClassRun:
                 self._phase = Phase.FINISHED
                 with contextlib.suppress(FarmError):  # The disk may be what failed.
                     self._store.finish_run(self.run.id, status, error)
+
+
+def _recipe(mix: Mix | None) -> str | None:
+    return mix.recipe if mix else None

@@ -3,25 +3,28 @@
 import contextlib
 import functools
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from farm.builds import fingerprints
 from farm.builds.builder import Built, LibraryBuilder
 from farm.builds.worker import WorkFailed
 from farm.errors import FarmError
-from farm.host.timeouts import work_of
+from farm.host.timeouts import Timeouts, work_of
 from farm.ir.config import Config
 from farm.ir.program import Program
 from farm.measure import comparison
-from farm.measure.comparison import Comparison
+from farm.measure.comparison import Comparison, LibraryResult
 from farm.measure.device_pool import DevicePool
 from farm.measure.runner import Fault
 from farm.models.model import Model
-from farm.records import Check, ModelTiming, Run, Selection
+from farm.precision import makeup, mixed
+from farm.records import Check, Mix, ModelTiming, Run, Selection
 from farm.store.database import Store
 
 Configs = Mapping[str, Config]
 DEFAULT, PREVIOUS, IMPORTED, NEW = "default", "previous", "imported", "new"
+FLOAT32 = "float32"
 # Bytes of weights a second, for planning only.
 BUILD_RATE, UPLOAD_RATE = 6e6, 25e6
 TRANSFER_LIMIT = 1800.0
@@ -35,16 +38,41 @@ class ModelWrong(FarmError):
         self.device, self.problem = device, problem
 
 
+@dataclass(frozen=True)
+class Lowering:
+    """A model's program for the run's device class. `mix` is None unless farm could choose one."""
+
+    model: Model
+    program: Program
+    mix: Mix | None = None
+
+
+@dataclass(frozen=True)
+class Winner:
+    """What a run leaves. `model` is in the selection's mix."""
+
+    model: Model
+    selection: Selection
+    timing: ModelTiming
+    error: float
+    float32_latency_ms: float | None
+
+
+def pass_timeout(program: Program, timeouts: Timeouts) -> float:
+    work = sum(kernel.count * work_of(kernel.task) for kernel in program.kernels.values())
+    return timeouts.for_kernel(1, None, work)
+
+
 class SelectionStage:
     """A run's last stage, which builds variants of the model, compares them and stores one.
 
-    A variant is a named set of configs. The default ones must be among them.
+    A variant is a named set of configs, for the run's own lowering or for one in another mix. The
+    default ones must be among them.
     """
 
     def __init__(
         self,
-        model: Model,
-        program: Program,
+        lowering: Lowering,
         builder: LibraryBuilder,
         device_pool: DevicePool,
         peak_kernel: Built,
@@ -53,10 +81,11 @@ class SelectionStage:
     ) -> None:
         self._store, self._run = store, run
         self._fingerprint = functools.cache(fingerprints.of_library)
-        self._model, self._program = model, program
+        self._lowering, self._program = lowering, lowering.program
         self._builder, self._device_pool, self._peak_kernel = builder, device_pool, peak_kernel
-        self._weight_bytes = sum(weight.nbytes for weight in model.weights.values())
+        self._weight_bytes = sum(weight.nbytes for weight in lowering.model.weights.values())
         self._configs: dict[str, Configs] = {}
+        self._lowerings: dict[str, Lowering] = {}
         self._libraries: dict[str, Path] = {}
         self.notices: list[str] = []
 
@@ -68,34 +97,32 @@ class SelectionStage:
         timing = 2 * a_round + max(least * a_round, min(most * a_round, comparison.DURATION))
         return build + variants * self._weight_bytes / UPLOAD_RATE + timing
 
-    def build(self, configs: Configs) -> Path:
-        return self._builder.model(self._program, self._model.identity, configs)
+    def build(self, configs: Configs, lowering: Lowering | None = None) -> Path:
+        lowering = lowering or self._lowering
+        return self._builder.model(
+            lowering.program, mixed.library_identity(lowering.model), configs
+        )
 
-    def add_variant(self, name: str, configs: Configs) -> None:
+    def add_variant(self, name: str, configs: Configs, lowering: Lowering | None = None) -> None:
         """Of two that are equally fast, the one entered first wins."""
         try:
-            self._libraries[name], self._configs[name] = self.build(configs), configs
+            self._libraries[name], self._configs[name] = self.build(configs, lowering), configs
+            self._lowerings[name] = lowering or self._lowering
         except WorkFailed as failure:
             self._drop(name, f"does not compile: {failure}")
 
     def compare(self) -> Comparison:
         timeouts = self._builder.timeouts
-        work = sum(kernel.count * work_of(kernel.task) for kernel in self._program.kernels.values())
-        pass_timeout = timeouts.for_kernel(1, None, work)
+        timeout = pass_timeout(self._program, timeouts)
         while True:
-            libraries = list(dict.fromkeys(self._libraries.values()))
+            libraries = {
+                path: self._lowerings[name].model for name, path in self._libraries.items()
+            }
             job = functools.partial(
-                comparison.compare,
-                libraries,
-                self._model,
-                self._peak_kernel,
-                timeouts,
-                pass_timeout,
+                comparison.compare, libraries, self._peak_kernel, timeouts, timeout
             )
             try:
-                found = self._device_pool.run(
-                    job, TRANSFER_LIMIT + 10 * len(libraries) * pass_timeout
-                )
+                found = self._device_pool.run(job, TRANSFER_LIMIT + 10 * len(libraries) * timeout)
             except Fault as fault:
                 assert isinstance(fault.subject, Path)
                 self._add_check(fault.subject, fault.device.name, str(fault))
@@ -115,48 +142,48 @@ class SelectionStage:
                 self._add_check(library, wrong.device, f"with other configs {wrong.problem}")
 
     def record(
-        self,
-        found: Comparison,
-        previous: Selection | None,
-        keep: bool,
-    ) -> tuple[ModelTiming, float]:
-        """Gives the winner's timing and error. `keep` spares an incumbent that is still right."""
-        store, run = self._store, self._run
+        self, found: Comparison, previous: Selection | None, keep: bool, is_emulated: bool
+    ) -> Winner:
+        """`keep` spares an incumbent that is still right."""
+        store, run, device = self._store, self._run, found.device
         results = {name: found.results[path] for name, path in self._libraries.items()}
         for name, result in results.items():
             if not result.is_right:
                 self.notices.append(f"With the {name} configs the model {result.problem}.")
-        spared = keep and PREVIOUS in results and results[PREVIOUS].is_right
-        winner = PREVIOUS if spared else comparison.choose_winner(results)
+        winner = _winner(results, keep, is_emulated)
         if winner is None:
             closest = min(results.values(), key=lambda result: result.error)
             raise ModelWrong(
-                f"on {found.device.name}, with any configs, the model {closest.problem}. "
+                f"on {device.name}, with any configs, the model {closest.problem}. "
                 "That is a fault in farm or in the device, not in the model.",
-                found.device.name,
+                device.name,
                 str(closest.problem),
             )
-        best, device = results[winner], found.device
-        default_ms = results[DEFAULT].latency_ms
-        selection, fingerprint = previous, self._fingerprint(self._libraries[winner])
-        if (
-            selection is None
-            or dict(selection.configs) != self._configs[winner]
-            or selection.choices != self._program.choices
-            or selection.fingerprint != fingerprint
-        ):
-            selection = Selection(
-                run.model,
-                run.scope,
-                self._configs[winner],
-                best.latency_ms,
-                default_ms,
-                best.error,
-                device.name,
-                run_id=run.id,
-                fingerprint=fingerprint,
-                choices=self._program.choices,
-            )
+        best, lowering, library = results[winner], self._lowerings[winner], self._libraries[winner]
+        default_ms, calls = results[DEFAULT].latency_ms, lowering.program.calls
+        selection = Selection(
+            run.model,
+            run.scope,
+            self._configs[winner],
+            best.latency_ms,
+            default_ms,
+            best.error,
+            device.name,
+            run_id=run.id,
+            fingerprint=self._fingerprint(library),
+            choices=lowering.program.choices,
+            precision=makeup.lowest_precision(lowering.model),
+            library_bytes=library.stat().st_size,
+            nodes={
+                task_id: [list(call.nodes) for call in calls if call.task.id == task_id]
+                for task_id in lowering.program.kernels
+            },
+            mix=lowering.mix and _as_found(lowering.mix, winner, results),
+        )
+        if previous and _essence(previous) == _essence(selection):
+            selection = previous
+        else:
+            store.save_tasks(kernel.task for kernel in lowering.program.kernels.values())
             store.add_selection(selection)
         timing = ModelTiming(
             run.id,
@@ -170,7 +197,11 @@ class SelectionStage:
             device.temperature,
         )
         store.add_model_timing(timing)
-        return timing, best.error
+        is_mixed = isinstance(lowering.model, mixed.MixedModel)
+        floats = results.get(FLOAT32, best if not is_mixed else None)
+        return Winner(
+            lowering.model, selection, timing, best.error, floats.latency_ms if floats else None
+        )
 
     def _add_check(self, library: Path, device: str, problem: str | None) -> None:
         model, scope = self._run.model, self._run.scope
@@ -182,3 +213,31 @@ class SelectionStage:
             raise ModelWrong(text, fault.device.name, str(fault)) if fault else FarmError(text)
         self._libraries.pop(name, None)
         self.notices.append(f"With the {name} configs the model {what}.")
+
+
+def _winner(results: Mapping[str, LibraryResult], keep: bool, is_emulated: bool) -> str | None:
+    if keep and PREVIOUS in results and results[PREVIOUS].is_right:
+        return PREVIOUS
+    # An emulator's timings are no reason to give up a mix.
+    mixes = {name: result for name, result in results.items() if name != FLOAT32}
+    return (is_emulated and comparison.choose_winner(mixes)) or comparison.choose_winner(results)
+
+
+def _as_found(mix: Mix, winner: str, results: Mapping[str, LibraryResult]) -> Mix:
+    """With the device's own figures in place of the simulation's."""
+    best = results[winner]
+    if winner == FLOAT32:
+        times = [r.latency_ms for name, r in results.items() if name != FLOAT32 and r.is_right]
+        why = (
+            f"took {min(times):.3g} ms, against {best.latency_ms:.3g}" if times else "was not right"
+        )
+        return replace(mix, remark=f"At a lower precision the model {why}, so it stays in float32.")
+    if best.noise is None:
+        return mix
+    return replace(mix, noise=best.noise, top1_agreement=best.top1_agreement)
+
+
+def _essence(selection: Selection) -> tuple[object, ...]:
+    """What makes one worth storing beside another."""
+    mix = selection.mix and (selection.mix.recipe, selection.mix.tolerance, selection.mix.samples)
+    return dict(selection.configs), selection.choices, selection.fingerprint, mix

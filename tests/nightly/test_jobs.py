@@ -61,3 +61,20 @@ def test_another_form_of_time_is_refused(text):
 
 def test_settings_without_jobs_show_one(cli):
     assert "model: resnet50" in cli("nightly", status=2).stderr
+
+
+def test_a_precision_makes_a_job_of_its_own():
+    job = {"model": "net.onnx", "trials": 1}
+    lowered = {
+        **job,
+        "precision": "int8",
+        "calibrate": "photos",
+        "std": "0.5,0.4,0.3",
+        "scale": "1/2",
+    }
+    plain, same, other = plan(job, {**job, "precision": "float32"}, lowered)
+    assert (plain.name, same.name, other.name) == ("net.onnx", "net.onnx", "net.onnx int8")
+    pixels = other.model_options["preprocessing"]
+    assert (other.folder, pixels.std, pixels.scale) == ("net-int8", (0.5, 0.4, 0.3), 0.5)
+    with pytest.raises(ValueError, match="need a 'precision'"):
+        plan({**job, "calibrate": "photos"})

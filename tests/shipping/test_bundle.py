@@ -13,6 +13,7 @@ from farm.shipping.bundle import write_bundle
 from farm.target import Target
 from farm.toolchains.zig import zig_toolchain
 from tests.support import farms, networks
+from tests.support.precision import save_samples
 from tests.support.tools import require
 
 # Two inputs and outputs, integers among them, a function of libm, and a name that C++ must escape.
@@ -90,3 +91,27 @@ def test_the_example_builds_and_runs_with_no_python(key):
     assert "none.so" in run(*example[:-2], "lib/none.so", "example/data", status=1, **options)
     (data / "input1.bin").write_bytes(b"short")
     assert "32 bytes of ids" in run(*example, status=1, **options)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(2400)
+def test_the_example_of_a_lowered_model_goes_by_the_tolerance():
+    cmake, model = require("cmake"), networks.small_cnn("m.onnx")
+    samples = save_samples(Path("samples"), (1, 3, 24, 24))
+    built = farm.build(model, "bundle", bundle=True, precision="int8", calibrate=samples)
+    assert built.precision == "int8"
+    options = {"cwd": "bundle", "env": {**os.environ, "CXX": require("g++")}}
+    run(cmake, "-S", "example", "-B", "build", **options)
+    run(cmake, "--build", "build", **options)
+    example, data = (
+        ["build/example", "lib/libmodel.so", "example/data"],
+        Path("bundle/example/data"),
+    )
+    assert "scores: right" in run(*example, **options)
+
+    (data / "slack0.bin").unlink()
+    (float32,) = load_model(str(model)).reference_outputs
+    float32.tofile(data / "expected0.bin")
+    assert "scores: right" in run(*example, **options)
+    (float32 + 0.1 * float32.std()).tofile(data / "expected0.bin")
+    assert "WRONG" in run(*example, status=1, **options)

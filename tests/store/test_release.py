@@ -44,6 +44,8 @@ def test_every_record_keeps_every_field():
     ):
         if "scope" in then:
             then["scope"]["backend"] = "cpu"
+        if "model" in then:
+            then["model"]["allowed_precision"] = "float32"
         assert {name: now[name] for name in then} == then
 
 

@@ -2,6 +2,7 @@
 // Runs the model on DATA/input0.bin, input1.bin and so on, which hold raw values, and writes
 // DATA/output0.bin and so on. Fails if an output differs from its DATA/expected0.bin, if any,
 // by more than 1e-4 of its range and more than the float32 values in DATA/slack0.bin, if any.
+// A model at a lower precision fails if what is beyond that slack is more noise than kTolerance.
 #include <algorithm>
 #include <chrono>
 #include <cmath>
@@ -72,16 +73,30 @@ long double ValueAt(DLDataType dtype, const Bytes& bytes, size_t i) {
 bool Agrees(const TensorInfo& info, const Bytes& actual, const Bytes& expected,
             const std::vector<float>& slack) {
   double low = 0, high = 0, worst = 0, worst_beyond_slack = 0;
+  long double count = 0, sum = 0, squares = 0, excess_squares = 0, differing = 0;
   for (size_t i = 0; i < slack.size(); ++i) {
     long double got = ValueAt(info.dtype, actual, i), wanted = ValueAt(info.dtype, expected, i);
     if (std::isfinite(wanted)) {
       low = std::min<double>(low, wanted);
       high = std::max<double>(high, wanted);
+      count += 1, sum += wanted, squares += wanted * wanted;
     }
     if (got == wanted || (std::isnan(got) && std::isnan(wanted))) continue;
     double difference = std::isnan(got - wanted) ? INFINITY : std::abs(got - wanted);
     worst = std::max(worst, difference);
-    if (difference > slack[i]) worst_beyond_slack = std::max(worst_beyond_slack, difference);
+    if (difference <= slack[i]) continue;
+    worst_beyond_slack = std::max(worst_beyond_slack, difference);
+    excess_squares += (difference - slack[i]) * (difference - slack[i]), differing += 1;
+  }
+  if (kTolerance > 0) {
+    // Over the deviation, or over the size of an output that doesn't vary.
+    long double spread = count ? squares - sum * sum / count : 0;
+    if (spread <= 1e-12 * squares) spread = squares;
+    double noise = !differing                    ? 0
+                   : info.dtype.code == kDLFloat ? std::sqrt(excess_squares / spread)
+                                                 : differing / slack.size();
+    std::printf("%s: %s, noise %.1e\n", info.name, noise <= kTolerance ? "right" : "WRONG", noise);
+    return noise <= kTolerance;
   }
   double range = high > low ? high - low : 1;
   bool right = worst_beyond_slack <= (info.dtype.code == kDLFloat ? kErrorLimit * range : 0);

@@ -57,3 +57,23 @@ CREATE TABLE peaks (
 ) WITHOUT ROWID;
 INSERT INTO peaks SELECT class, threads, 'cpu', flops FROM old_peaks;
 DROP TABLE old_peaks;
+
+-- `precision` is the lowest that the library uses. `nodes` is a JSON object: by task, the ONNX
+-- nodes of each call. `mix` is a JSON object with the calibration, or NULL if none was asked for.
+ALTER TABLE selections ADD COLUMN precision TEXT NOT NULL DEFAULT 'float32';
+ALTER TABLE selections ADD COLUMN library_bytes INTEGER;
+ALTER TABLE selections ADD COLUMN nodes TEXT NOT NULL DEFAULT '{}';
+ALTER TABLE selections ADD COLUMN mix TEXT;
+
+-- Each precision that a model may go down to has records of its own.
+CREATE TABLE old_models AS SELECT * FROM models;
+DROP TABLE models;
+CREATE TABLE models (
+    n INTEGER PRIMARY KEY,
+    digest TEXT NOT NULL,
+    shapes TEXT NOT NULL,
+    allowed_precision TEXT NOT NULL,
+    UNIQUE (digest, shapes, allowed_precision)
+);
+INSERT INTO models SELECT *, 'float32' FROM old_models;
+DROP TABLE old_models;

@@ -82,9 +82,10 @@ CREATE TABLE models (
     n INTEGER PRIMARY KEY,
     digest TEXT NOT NULL,
     shapes TEXT NOT NULL,
-    UNIQUE (digest, shapes)
+    allowed_precision TEXT NOT NULL,
+    UNIQUE (digest, shapes, allowed_precision)
 );
-INSERT INTO "models" VALUES(1,'aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa','x=8x64');
+INSERT INTO "models" VALUES(1,'aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa','x=8x64','float32');
 CREATE TABLE nights (
     run TEXT PRIMARY KEY,
     job TEXT NOT NULL,
@@ -158,8 +159,8 @@ CREATE TABLE selections (
     run TEXT,
     created REAL NOT NULL,
     imported INTEGER NOT NULL
-, fingerprint TEXT, choices TEXT NOT NULL DEFAULT '{}');
-INSERT INTO "selections" VALUES('04ca39f1d0534a23ae3094faeacb7e67',1,'net',0,1,10.0,20.0,1.0e-06,'pi',1,'0973b05aab9a4c7da5bee25df8332332',1772366450.0,0,'00000000000000aa','{"tail of conv3":"apart"}');
+, fingerprint TEXT, choices TEXT NOT NULL DEFAULT '{}', precision TEXT NOT NULL DEFAULT 'float32', library_bytes INTEGER, nodes TEXT NOT NULL DEFAULT '{}', mix TEXT);
+INSERT INTO "selections" VALUES('04ca39f1d0534a23ae3094faeacb7e67',1,'net',0,1,10.0,20.0,1.0e-06,'pi',1,'0973b05aab9a4c7da5bee25df8332332',1772366450.0,0,'00000000000000aa','{"tail of conv3":"apart"}','float32',NULL,'{}',NULL);
 CREATE TABLE tallies (
     run TEXT NOT NULL,  -- '' for trials outside any run
     scope INTEGER NOT NULL,

@@ -1,0 +1,84 @@
+"""The options for precision, as every function that takes a model reads them."""
+
+import math
+from collections.abc import Iterable
+from pathlib import Path
+
+from farm.api.options import ModelOptions
+from farm.errors import InputError
+from farm.host import cores
+from farm.loops.machine import Machine
+from farm.models.model import Model
+from farm.precision import makeup, mixed, mixing
+from farm.precision.mixer import Mixer
+from farm.precision.survey import Survey
+from farm.records import PRECISIONS, Mix, Scope, Selection
+from farm.shipping.calibration import read_samples
+from farm.shipping.images import Preprocessing
+from farm.store.database import Store, read_store
+
+
+def check_options(options: ModelOptions, has_image: bool = False) -> None:
+    precision, tolerance = options["precision"], options["tolerance"]
+    if precision not in (None, *PRECISIONS):
+        raise InputError(f"--precision is one of {', '.join(PRECISIONS)}, not {precision!r}.")
+    if tolerance is not None and not 0 <= tolerance < math.inf:
+        raise InputError(f"--tolerance must be 0 or more, like 0.05, not {tolerance}.")
+    if precision is None and (options["calibrate"] is not None or tolerance is not None):
+        raise InputError("--calibrate and --tolerance are for --precision int8 or float16. Add it.")
+    has_pixels = options["preprocessing"] not in (None, Preprocessing())
+    if has_pixels and not has_image and options["calibrate"] is None:
+        raise InputError("The options for pixels are for --image or --calibrate. Add one.")
+
+
+def mixer_for(model: Model, options: ModelOptions) -> Mixer | None:
+    """None in float32. Mistakes are found here, before any device is needed."""
+    if model.identity.allowed_precision == "float32":
+        return None
+    samples = None
+    if (folder := options["calibrate"]) is not None:
+        given, how = list(options["inputs"] or ()), options["preprocessing"] or Preprocessing()
+        with cores.working():
+            samples = read_samples(Path(folder).expanduser(), model, given, how)
+    elif not mixing.can_be_lowered(model):
+        return None
+    mixer = Mixer(model, options["tolerance"], samples)
+    with read_store() as store:
+        mixer.decide(store, None, is_tuning=False)
+    return mixer
+
+
+def mix_for(
+    mixer: Mixer,
+    store: Store,
+    selection: Selection | None,
+    scope: Scope,
+    machine: Machine,
+    is_emulated: bool,
+) -> tuple[Mix, Model, list[str]]:
+    """With notices. A mix that has to be chosen goes by stored timings, and isn't stored itself."""
+    decision = mixer.decide(store, selection, is_tuning=False)
+    notices = [*mixer.notices, *decision.notices]
+    with cores.working():
+        if decision.kept:
+            mix, model = decision.kept, mixed.mixed_model(mixer.model, decision.kept)
+        else:
+            survey = Survey(mixer.study(), machine)
+            known = {} if is_emulated else _best_seconds(store, scope, survey.kernels)
+            mix, model = mixing.choose_blind(
+                mixer.study(), survey.times(known), decision.tolerance, machine
+            )
+            if not is_emulated and len(known) < len(survey.kernels):
+                notices.append(
+                    "The layers' precisions were chosen by estimates of their speed. `farm tune` "
+                    "with the same options times them, and stores the calibration."
+                )
+    return mix, model, [*notices, *makeup.notices_of(mix)]
+
+
+def _best_seconds(store: Store, scope: Scope, task_ids: Iterable[str]) -> dict[str, float]:
+    found: dict[str, float] = {}
+    for trial in store.trials(scope, task_ids):
+        if trial.checked and trial.seconds:
+            found[trial.task_id] = min(trial.seconds, found.get(trial.task_id, math.inf))
+    return found

@@ -1,0 +1,121 @@
+"""Calibration: from the values that samples give each layer to a grid for its input."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from farm.models.model import Array, Model
+from farm.precision import simulation
+from farm.precision.layers import Layer, weights_by_channel
+from farm.precision.recipe import Form, Grid
+from farm.precision.samples import Feed
+from farm.precision.simulation import Stage
+
+# Well below the largest float16, since other inputs give larger values than the samples did.
+_FLOAT16_LIMIT = 65504 / 8
+# Of the widest channel. One that the samples left quiet may wake on other inputs.
+_LEAST_RANGE = 0.03
+
+
+@dataclass(frozen=True, eq=False)
+class Spread:
+    """What `count` samples gave a layer.
+
+    `low`, `high` and the `total` of the samples' means are by channel of its source, and the range
+    includes 0. `peak` is the largest magnitude that it read or wrote.
+    """
+
+    low: Array
+    high: Array
+    total: Array
+    peak: float
+    count: int = 1
+
+    def __or__(self, other: "Spread") -> "Spread":
+        return Spread(
+            np.minimum(self.low, other.low),
+            np.maximum(self.high, other.high),
+            self.total + other.total,
+            float(np.maximum(self.peak, other.peak)),
+            self.count + other.count,
+        )
+
+
+def observe(model: Model, stages: Sequence[Stage], feeds: Sequence[Feed]) -> dict[str, Spread]:
+    """The spread of each product."""
+
+    def spreads(before: Feed) -> dict[str, Spread]:
+        found = {}
+        for stage in stages:
+            layer, after = stage.piece.layer, stage.run(before)
+            if layer and layer.is_product:
+                touched = [after[layer.output], *(before[name] for name in stage.piece.inputs)]
+                source = before.get(layer.source, model.weights.get(layer.source))
+                found[layer.output] = _spread(np.asarray(source), layer.axis, _peak(touched))
+            before = after
+        return found
+
+    with simulation.threads() as pool:
+        each = pool.map(spreads, feeds)
+        return functools.reduce(lambda a, b: {name: a[name] | b[name] for name in a}, each)
+
+
+def safe_forms(model: Model, layer: Layer, spread: Spread) -> tuple[Form, ...]:
+    """A product's forms that can hold its values."""
+    weights = [model.weights[name] for name in layer.node.input if name in model.weights]
+    peak = np.maximum(spread.peak, _peak(weights))
+    if not np.isfinite(peak):
+        return ()
+    return tuple(f for f in layer.forms if f is not Form.FLOAT16 or peak < _FLOAT16_LIMIT)
+
+
+def make_grids(
+    model: Model, layers: Sequence[Layer], spreads: Mapping[str, Spread]
+) -> dict[str, Grid]:
+    """One for each tensor that products can read as integers."""
+    readers: dict[str, list[Layer]] = {}
+    for layer in layers:
+        if layer.is_product and Form.INT8 in layer.forms:
+            readers.setdefault(layer.source, []).append(layer)
+    return {
+        source: _grid(
+            spreads[group[0].output],
+            [weights_by_channel(layer, model.weights[layer.node.input[1]]) for layer in group],
+        )
+        for source, group in readers.items()
+    }
+
+
+def _grid(spread: Spread, weights: Sequence[Array]) -> Grid:
+    """A fine step for a narrow channel makes its weights small, and so coarsely rounded.
+
+    The square root shares that loss between the two. A depthwise layer has a scale for each
+    channel's weights, so there the steps follow the ranges, except for some room to spare.
+    """
+    ranges = _floored(spread.high.astype(np.float64) - spread.low)
+    if all(each.shape[2] == 1 for each in weights):
+        shares = ranges**0.75
+    else:
+        sizes = np.max([np.abs(each).max(axis=(1, 3)).ravel() for each in weights], axis=0)
+        shares = np.sqrt(ranges / _floored(sizes))
+    low, high = (spread.low / shares).min(), (spread.high / shares).max()
+    step = (high - low) / 255 or 1.0
+    scales = np.maximum(shares * step, np.finfo(np.float32).tiny).astype(np.float32)
+    return Grid(scales, round(-low / step), (spread.total / spread.count).astype(np.float32))
+
+
+def _floored(values: Array) -> Array:
+    return np.asarray(np.maximum(values, _LEAST_RANGE * values.max() or 1.0))
+
+
+def _spread(source: Array, axis: int, peak: float) -> Spread:
+    others = tuple(each for each in range(source.ndim) if each != axis)
+    with np.errstate(all="ignore"):
+        means = source.mean(others, dtype=np.float64)
+    return Spread(source.min(others, initial=0), source.max(others, initial=0), means, peak)
+
+
+def _peak(arrays: Sequence[Array]) -> float:
+    return float(np.max([0, *(np.maximum(array.max(), -array.min()) for array in arrays)]))

@@ -1,0 +1,154 @@
+"""Chooses each layer's form from its time and its harm. No I/O."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from farm.precision.recipe import Form, Forms
+
+ByForm = Mapping[str, Mapping[Form, float]]  # by layer, then by form
+# Below the tolerance, so that inputs which are like the samples stay within it too.
+AIM = 0.92
+_CLOSE_ENOUGH = 0.93  # of the aim
+_MOST_TRIES = 5
+
+
+@dataclass(frozen=True)
+class Link:
+    """Neighbouring layers, and what it costs if they keep their activations in different types."""
+
+    first: str
+    second: str
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Times:
+    """Each layer's seconds in the forms that it may take, of which float32 is one."""
+
+    seconds: ByForm
+    links: tuple[Link, ...] = ()
+
+    def of(self, forms: Forms) -> float:
+        layers = sum(times[_form(forms, layer)] for layer, times in self.seconds.items())
+        return layers + sum(
+            link.seconds
+            for link in self.links
+            if _differ(_form(forms, link.first), _form(forms, link.second))
+        )
+
+    def change(self, forms: Forms, layer: str, form: Form) -> float:
+        """The seconds that are added by giving one layer another form."""
+        now = _form(forms, layer)
+        added = self.seconds[layer][form] - self.seconds[layer][now]
+        for neighbour, seconds in self._neighbours.get(layer, ()):
+            other = _form(forms, neighbour)
+            added += seconds * (_differ(form, other) - _differ(now, other))
+        return added
+
+    @cached_property
+    def _neighbours(self) -> dict[str, list[tuple[str, float]]]:
+        found: dict[str, list[tuple[str, float]]] = {}
+        for link in self.links:
+            found.setdefault(link.first, []).append((link.second, link.seconds))
+            found.setdefault(link.second, []).append((link.first, link.seconds))
+        return found
+
+
+@dataclass(frozen=True)
+class Move:
+    """Another form for one layer, with the seconds and the harm that it adds."""
+
+    layer: str
+    form: Form
+    seconds: float
+    harm: float
+
+
+def fastest(times: Times) -> Forms:
+    """Whatever the harm. Of forms that are equally fast, the first."""
+    forms = {layer: min(each, key=each.__getitem__) for layer, each in times.seconds.items()}
+    return _improved(forms, times, {}, math.inf)
+
+
+def fastest_within(times: Times, harms: ByForm, budget: float) -> Forms:
+    """Gives up the least time for the most harm until the budget holds, then spends the rest."""
+    forms = dict(fastest(times))
+    while total_harm(forms, harms) > budget:
+        safer = (move for move in _moves(forms, times, harms) if move.harm < 0)
+        move = min(safer, key=lambda move: move.seconds / -move.harm)
+        forms[move.layer] = move.form
+    return _improved(forms, times, harms, budget)
+
+
+def total_harm(forms: Forms, harms: ByForm) -> float:
+    return sum(_harm(harms, layer, form) for layer, form in forms.items())
+
+
+def choose(
+    times: Times, harms: Callable[[], ByForm], noise_of: Callable[[Forms], float], tolerance: float
+) -> Forms:
+    """The fastest forms found whose real noise is within the tolerance; at worst, none.
+
+    Harms are costly, so they are asked for only if needed. They are also rough, so each try's
+    noise corrects the budget of the next.
+    """
+    aim, forms = AIM * tolerance, fastest(times)
+    noise = noise_of(forms)
+    if noise <= aim:
+        return forms
+    best: Forms = {}
+    passed, failed = 0.0, total_harm(forms, harms())  # the budget lies between these harms
+    budget = failed * (aim / noise) ** 2 if math.isfinite(noise) else aim**2
+    for _ in range(_MOST_TRIES):
+        forms = fastest_within(times, harms(), budget)
+        noise, harm = noise_of(forms), total_harm(forms, harms())
+        if noise > aim:
+            failed = harm
+        else:
+            best, passed = min(best, forms, key=times.of), budget
+            if noise >= _CLOSE_ENOUGH * aim:
+                break
+        # Towards the middle of what is close enough, or further if nothing has passed yet.
+        wanted = aim * (1 + _CLOSE_ENOUGH) / 2 if passed else aim * _CLOSE_ENOUGH
+        budget = harm * (wanted / noise) ** 2 if noise else math.inf
+        if not passed < budget < failed:
+            budget = (passed + failed) / 2
+    return best
+
+
+def _improved(start: Forms, times: Times, harms: ByForm, budget: float) -> Forms:
+    """Takes the moves that gain the most time for their harm, while any fits the budget."""
+    forms, least_gain = dict(start), 1e-9 * times.of({})
+    while True:
+        room = budget - total_harm(forms, harms)
+        gains = [
+            m for m in _moves(forms, times, harms) if m.seconds < -least_gain and m.harm <= room
+        ]
+        if not gains:
+            lowered = {layer: form for layer, form in forms.items() if form is not Form.FLOAT32}
+            return lowered if times.of(lowered) < times.of({}) else {}
+        move = min(gains, key=lambda move: move.seconds / max(move.harm, 1e-30))
+        forms[move.layer] = move.form
+
+
+def _moves(forms: Forms, times: Times, harms: ByForm) -> Iterator[Move]:
+    for layer, options in times.seconds.items():
+        now = _form(forms, layer)
+        for form in options:
+            if form is not now:
+                harm = _harm(harms, layer, form) - _harm(harms, layer, now)
+                yield Move(layer, form, times.change(forms, layer, form), harm)
+
+
+def _form(forms: Forms, layer: str) -> Form:
+    return forms.get(layer, Form.FLOAT32)
+
+
+def _harm(harms: ByForm, layer: str, form: Form) -> float:
+    return harms.get(layer, {}).get(form, 0.0)
+
+
+def _differ(a: Form, b: Form) -> bool:
+    return (a.is_integer, a is Form.FLOAT16) != (b.is_integer, b is Form.FLOAT16)

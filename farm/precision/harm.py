@@ -1,0 +1,69 @@
+"""Harm: the square of the noise that one layer causes by itself. Harms roughly add up."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from farm.models.model import Array, Model
+from farm.precision import simulation
+from farm.precision.noise import Answers, noise
+from farm.precision.recipe import Form, Grid, Recipe
+from farm.precision.samples import Feed
+from farm.precision.simulation import Stage
+
+_MOST_HARM = 1e6  # stands for NaN and overflow, and keeps sums finite
+# Of a layer's own relative error. An integer output may not change on a few samples.
+_LEAST_GAIN = 1e-3
+
+
+def measure_harms(
+    model: Model,
+    stages: Sequence[Stage],
+    grids: Mapping[str, Grid],
+    feeds: Sequence[Feed],
+    expected: Answers,
+    checkpoint: Callable[[], None],
+) -> dict[str, dict[Form, float]]:
+    """The harm of each layer in each of its forms, for about half a pass a layer and sample.
+
+    The layers before it needn't run again. Only one form's error is followed to the outputs; the
+    others' harms are in proportion to their errors at the layer itself.
+    """
+    harms, states = {}, list(feeds)
+    with simulation.threads() as pool:
+        for index, stage in enumerate(stages):
+            checkpoint()
+            layer, following = stage.piece.layer, list(pool.map(stage.run, states))
+            if layer:
+                results, errors = {}, {}
+                for form in layer.forms:
+                    lowered = Stage(model, stage.piece, Recipe({layer.output: form}, grids))
+                    results[form] = list(pool.map(lowered.run, states))
+                    errors[form] = _squared_error(results[form], following, layer.output)
+                probe = Form.INT8 if Form.INT8 in errors else layer.forms[0]
+                rest = [stages[index + 1 :]] * len(states)
+                answers = list(pool.map(_finish, [model] * len(states), rest, results[probe]))
+                gain = noise(answers, expected) ** 2 / errors[probe] if errors[probe] else 0.0
+                size = sum(_energy(state[layer.output]) for state in following)
+                gain += _LEAST_GAIN / size if size else 0.0
+                harms[layer.output] = {
+                    form: float(np.fmin(gain * error, _MOST_HARM)) for form, error in errors.items()
+                }
+            states = following
+    return harms
+
+
+def _finish(model: Model, stages: Sequence[Stage], tensors: Feed) -> list[Array]:
+    for stage in stages:
+        tensors = stage.run(tensors)
+    known = {**model.weights, **tensors}
+    return [known[spec.name] for spec in model.outputs]
+
+
+def _squared_error(actual: Sequence[Feed], expected: Sequence[Feed], name: str) -> float:
+    with np.errstate(all="ignore"):
+        return sum(_energy(a[name] - b[name]) for a, b in zip(actual, expected, strict=True))
+
+
+def _energy(values: Array) -> float:
+    return float(np.square(values, dtype=np.float64).sum())

@@ -1,0 +1,55 @@
+"""Which precisions a model is made of."""
+
+from dataclasses import replace
+
+from farm.models.model import Model
+from farm.precision.layers import find_layers
+from farm.precision.mixed import MixedModel
+from farm.precision.recipe import Form
+from farm.precision.summary import Summary
+from farm.records import Mix
+
+_PRODUCTS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
+_INTEGER = ("DequantizeLinear", "MatMulInteger", "ConvInteger")
+
+
+def summarise(model: Model, mix: Mix | None, backend: str, library_bytes: int | None) -> Summary:
+    precision = lowest_precision(model)
+    summary = Summary(precision=precision, backend=backend, noise=0.0, library_bytes=library_bytes)
+    if mix is None:
+        return summary
+    original, forms = (
+        (model.original, model.recipe.forms) if isinstance(model, MixedModel) else (model, {})
+    )
+    layers = [layer for layer in find_layers(original) if layer.is_product]
+    total, shares, names = sum(layer.work for layer in layers), dict[str, float](), []
+    for layer in layers:
+        form = forms.get(layer.output, Form.FLOAT32)
+        shares[form.value] = shares.get(form.value, 0.0) + layer.work / total
+        if form is Form.FLOAT32 or (form is Form.FLOAT16 and precision == "int8"):
+            names.append(layer.name)
+    return replace(
+        summary,
+        noise=mix.noise,
+        tolerance=mix.tolerance,
+        top1_agreement=mix.top1_agreement,
+        judged_samples=mix.judged,
+        work_shares=shares,
+        float_layers=tuple(dict.fromkeys(names)),
+    )
+
+
+def lowest_precision(model: Model) -> str:
+    """Whether farm or the file itself has lowered it."""
+    nodes = model.graph.graph.node
+    if any(node.op_type in _INTEGER for node in nodes):
+        return "int8"
+    results = (model.tensors.get(node.output[0]) for node in nodes if node.op_type in _PRODUCTS)
+    return "float16" if any(spec and spec.dtype == "float16" for spec in results) else "float32"
+
+
+def notices_of(mix: Mix | None) -> tuple[str, ...]:
+    made_up = "The noise was checked on made-up data. --calibrate gives real inputs."
+    if mix is None:
+        return ()
+    return tuple(filter(None, [mix.remark, made_up if mix.samples is None else None]))

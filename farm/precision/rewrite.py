@@ -1,0 +1,220 @@
+"""Writes a recipe into a model, as standard QuantizeLinear, DequantizeLinear and Cast nodes."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper, version_converter
+
+from farm.models.model import Array, Model, TensorSpec
+from farm.models.network import Network, copy_of, reads
+from farm.precision.layers import (
+    BLOCK,
+    Layer,
+    find_layers,
+    output_axis,
+    shape_of,
+    weights_by_channel,
+)
+from farm.precision.recipe import Form, Recipe
+from farm.precision.weights import round_weights
+
+_BLOCKS_OPSET = 21  # the first with a scale for each block
+
+
+def rewritten(model: Model, recipe: Recipe) -> Model:
+    """It keeps the float model's identity and samples."""
+    rewrite = Rewrite(model, model.graph.graph.node, find_layers(model), recipe)
+    network = rewrite.network((s.name for s in model.inputs), (s.name for s in model.outputs))
+    return replace(
+        model, graph=network.proto, weights=dict(network.weights), tensors=rewrite.tensors
+    )
+
+
+def has_blocks(model: Model) -> bool:
+    """Whether the model can be brought to an opset with a scale for each block of weights."""
+    try:
+        _with_blocks(Network(model.graph, model.weights))
+    except (RuntimeError, version_converter.ConvertError):
+        return False
+    return True
+
+
+class Rewrite:
+    """The given nodes of a model, with their layers in the recipe's forms.
+
+    New nodes have the name of the layer that they serve, and `tensors` describes their results.
+    """
+
+    def __init__(
+        self, model: Model, nodes: Iterable[onnx.NodeProto], layers: Sequence[Layer], recipe: Recipe
+    ) -> None:
+        self._model, self._recipe = model, recipe
+        self._nodes: list[onnx.NodeProto] = []
+        self._weights = dict(model.weights)
+        self._written: set[str] = set()
+        self.tensors = dict(model.tensors)
+        by_output = {layer.output: layer for layer in layers}
+        for node in nodes:
+            form = recipe.forms.get(node.output[0], Form.FLOAT32)
+            if form is Form.FLOAT32:
+                self._nodes.append(node)
+                continue
+            is_pool = node.op_type == "MaxPool"
+            self._layer = (
+                Layer(node, (), node.input[0], 1) if is_pool else by_output[node.output[0]]
+            )
+            # A pool's input is rounded as its result would have been.
+            self._gridded = self._layer.output if is_pool else self._layer.source
+            if form is Form.FLOAT16:
+                self._in_float16()
+            elif self._layer.is_product:
+                self._with_integer_weights(form)
+            else:
+                source = self._layer.source
+                self._itself([self._rounded() if name == source else name for name in node.input])
+
+    def network(self, inputs: Iterable[str], outputs: Iterable[str]) -> Network:
+        graph = helper.make_graph(
+            self._nodes, "main", list(map(self._typed, inputs)), list(map(self._typed, outputs))
+        )
+        original = self._model.graph
+        proto = helper.make_model(
+            graph, opset_imports=original.opset_import, ir_version=original.ir_version
+        )
+        used = {name for node in self._nodes for name in reads(node)}
+        used.update(value.name for value in graph.output)
+        network = Network(proto, {n: array for n, array in self._weights.items() if n in used})
+        return _with_blocks(network) if Form.WEIGHTS4 in self._recipe.forms.values() else network
+
+    def _in_float16(self) -> None:
+        layer = self._layer
+        inputs = [self._halved(name) for name in layer.node.input if name]
+        result = self._itself(inputs, f"{layer.output} (float16 result)", "float16")
+        self._add("Cast", [result], layer.output, layer.output, to=TensorProto.FLOAT)
+
+    def _halved(self, name: str) -> str:
+        half = f"{name} (float16)"
+        if name in self._model.weights:
+            return self._constant(half, self._weights[name].astype(np.float16))
+        return self._add("Cast", [name], half, name, "float16", to=TensorProto.FLOAT16)
+
+    def _with_integer_weights(self, form: Form) -> None:
+        layer = self._layer
+        source, weights_name, *bias = filter(None, layer.node.input)
+        weights, axis = self._weights[weights_name], output_axis(layer)
+        grid = self._recipe.grids[self._gridded]
+        rounded = round_weights(weights_by_channel(layer, weights), form, grid)
+        codes, scales = (a.T if axis else a for a in (rounded.codes, rounded.scales))
+        layout: dict[str, Any]
+        if form is Form.WEIGHTS4:
+            layout = {"axis": 1 - axis, "block_size": BLOCK}
+        else:
+            layout, scales = {"axis": axis}, scales.ravel()
+        name = f"{layer.output} (weights)"
+        stored = [
+            self._constant(f"{name} codes", codes.reshape(weights.shape)),
+            self._constant(f"{name} scales", scales),
+        ]
+        inputs = [
+            self._codes() if form.is_integer else source,
+            self._add("DequantizeLinear", stored, name, weights_name, **layout),
+        ]
+        shift = rounded.shift + self._weights[bias[0]] if bias else rounded.shift
+        corrected = self._constant(f"{layer.output} (bias)", shift)
+        if layer.node.op_type == "MatMul":
+            product = self._itself(inputs, f"{layer.output} (product)")
+            self._add("Add", [product, corrected], layer.output, layer.output)
+        else:
+            self._itself([*inputs, corrected])
+
+    def _codes(self) -> str:
+        """The layer's input in steps of its grid."""
+        source, zero_point = self._layer.source, self._recipe.grids[self._gridded].zero_point
+        inputs = [
+            self._quantised(),
+            self._constant("(one)", np.array(1, np.float32)),
+            self._constant(f"(zero point {zero_point})", np.array(zero_point, np.uint8)),
+        ]
+        return self._add("DequantizeLinear", inputs, f"{inputs[0]} steps", source)
+
+    def _rounded(self) -> str:
+        """The layer's input, as near as its grid holds it."""
+        layer, inputs = self._layer, [self._quantised(), *self._grid()]
+        name = f"{inputs[0]} values"
+        return self._add("DequantizeLinear", inputs, name, layer.source, axis=layer.axis)
+
+    def _quantised(self) -> str:
+        layer = self._layer
+        name, inputs = f"{layer.source} (uint8 as {self._gridded})", [layer.source, *self._grid()]
+        return self._add("QuantizeLinear", inputs, name, layer.source, "uint8", axis=layer.axis)
+
+    def _grid(self) -> list[str]:
+        name = self._gridded
+        grid = self._recipe.grids[name]
+        zero_points = np.full(grid.scales.shape, grid.zero_point, np.uint8)
+        return [
+            self._constant(f"{name} (scales)", grid.scales),
+            self._constant(f"{name} (zero points)", zero_points),
+        ]
+
+    def _itself(self, inputs: list[str], output: str = "", dtype: str = "float32") -> str:
+        """The layer's own operator, on other inputs."""
+        node = self._layer.node
+        attributes = {a.name: helper.get_attribute_value(a) for a in node.attribute}
+        output = output or node.output[0]
+        return self._add(node.op_type, inputs, output, node.output[0], dtype, **attributes)
+
+    def _add(
+        self,
+        operator: str,
+        inputs: list[str],
+        output: str,
+        shaped_like: str,
+        dtype: str = "float32",
+        **attributes: Any,
+    ) -> str:
+        """Only once for each output, so that the readers of a tensor share its conversion."""
+        if output not in self._written:
+            self._written.add(output)
+            self.tensors[output] = TensorSpec(output, shape_of(shaped_like, self._model), dtype)
+            node = helper.make_node(operator, inputs, [output], self._layer.name, **attributes)
+            self._nodes.append(node)
+        return output
+
+    def _constant(self, name: str, array: Array) -> str:
+        self._weights[name] = np.asarray(array, order="C")
+        self.tensors[name] = TensorSpec(name, array.shape, array.dtype.name)
+        return name
+
+    def _typed(self, name: str) -> onnx.ValueInfoProto:
+        dtype = self._weights[name].dtype if name in self._weights else self.tensors[name].dtype
+        element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        return helper.make_tensor_value_info(name, element, shape_of(name, self._model))
+
+
+def _with_blocks(network: Network) -> Network:
+    """At an opset that has blocks. The converter mustn't meet them before."""
+    if network.opset >= _BLOCKS_OPSET:
+        return network
+    outline = network.outline()
+    blocked = {}
+    for node in outline.graph.node:
+        if node.op_type == "DequantizeLinear" and any(
+            a.name == "block_size" for a in node.attribute
+        ):
+            blocked[node.output[0]] = onnx.NodeProto.FromString(node.SerializeToString())
+            del node.attribute[:]
+    converted = version_converter.convert_version(outline, _BLOCKS_OPSET)
+    nodes = [blocked.get(node.output[0], node) for node in copy_of(converted).graph.node]
+    del converted.graph.node[:], converted.graph.value_info[:]
+    for node in nodes:
+        if node.op_type == "Constant":  # An attribute that has become an input.
+            value = numpy_helper.to_array(node.attribute[0].t)
+            converted.graph.initializer.append(numpy_helper.from_array(value, node.output[0]))
+        else:
+            converted.graph.node.append(node)
+    converted.ir_version = max(converted.ir_version, 10)
+    return network.with_outline(converted)

@@ -1,0 +1,58 @@
+"""Samples: inputs to calibrate on, and others to judge by."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from farm.models.model import Array, Model
+from farm.models.samples import GIVEN
+from farm.precision.layers import find_layers
+
+Feed = Mapping[str, Array]
+FEWEST = 4  # two to calibrate on and two to judge by
+# A choice runs each judging sample about seven times, so a large model gets fewer.
+_WORK, _WANTED, _MOST_BYTES = 2e11, range(16, 129), 1 << 30
+_MADE_UP = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """Feeds by the name of their file. `digest` is None for made-up ones."""
+
+    calibrating: Mapping[str, Feed]
+    judging: Mapping[str, Feed]
+    digest: str | None
+    notices: tuple[str, ...] = ()
+
+
+def wanted(model: Model) -> int:
+    """How many samples are worth their time and memory."""
+    work = sum(layer.work for layer in find_layers(model))
+    size = sum(array.nbytes for array in model.sample_inputs)
+    count = min(_WORK / max(work, 1), _MOST_BYTES / max(size, 1))
+    return min(max(int(count), _WANTED[0]), _WANTED[-1])
+
+
+def made_up(model: Model) -> Samples:
+    """The model's own sample, and others with its values in another order."""
+    random, sample = np.random.RandomState(0), model.sample
+    feeds = [sample.feed]
+    for _ in range(1, _MADE_UP):
+        feeds.append(dict(sample.feed))
+        for name, array in sample.feed.items():
+            # Given integers may be coordinates, which are only in range where they stand.
+            is_free = array.dtype.kind == "f" or sample.kind != GIVEN
+            if is_free and "mask" not in name.lower():
+                feeds[-1][name] = random.permutation(array.ravel()).reshape(array.shape)
+    named = [(f"made-up sample {number}", feed) for number, feed in enumerate(feeds)]
+    return Samples(dict(named[1::2]), dict(named[::2]), None)
+
+
+def digest_of(feeds: Sequence[Feed]) -> str:
+    digest = hashlib.sha256()
+    for feed in feeds:
+        for _, array in sorted(feed.items()):
+            digest.update(array.tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,93 @@
+"""Runs a model, or a part of one, in ONNX Runtime on many samples."""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import onnx
+
+from farm.models import opsets, reference
+from farm.models.model import Array, Model
+from farm.models.network import Network, copy_of, reads
+from farm.precision.layers import Layer
+from farm.precision.recipe import Recipe
+from farm.precision.rewrite import Rewrite, rewritten
+from farm.precision.samples import Feed
+
+_MOST_THREADS = 8  # each holds a sample's tensors
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """One layer, or the nodes between two. `alive` are the tensors that are needed after it."""
+
+    layer: Layer | None
+    nodes: tuple[onnx.NodeProto, ...]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    alive: frozenset[str]
+
+
+class Stage:
+    """A piece that is ready to run, with its layer in the recipe's form."""
+
+    def __init__(self, model: Model, piece: Piece, recipe: Recipe | None = None) -> None:
+        self.piece = piece
+        layers = [piece.layer] if piece.layer else []
+        rewrite = Rewrite(model, piece.nodes, layers, recipe or Recipe())
+        self._session = session(rewrite.network(piece.inputs, piece.outputs))
+
+    def run(self, before: Feed) -> Feed:
+        """From the tensors that are alive before it to those that are after it."""
+        piece = self.piece
+        results = self._session.run({name: before[name] for name in piece.inputs})
+        kept = {name: array for name, array in before.items() if name in piece.alive}
+        return kept | dict(zip(piece.outputs, results, strict=True))
+
+
+def stages(model: Model, layers: Sequence[Layer]) -> list[Stage]:
+    """The float model, cut before and after each layer."""
+    by_output = {layer.output: layer for layer in layers}
+    groups: list[list[onnx.NodeProto]] = [[]]
+    for node in model.graph.graph.node:
+        if node.output[0] in by_output:
+            groups += [[node], []]
+        else:
+            groups[-1].append(node)
+    alive, found = frozenset(spec.name for spec in model.outputs), []
+    for nodes in filter(None, reversed(groups)):
+        made = {name for node in nodes for name in node.output}
+        read = {name for node in nodes for name in reads(node) if name in model.tensors}
+        inputs, outputs = sorted(read - made - model.weights.keys()), sorted(made & alive)
+        if outputs:
+            layer = by_output.get(nodes[0].output[0])
+            piece = Piece(layer, tuple(nodes), tuple(inputs), tuple(outputs), alive)
+            found.append(Stage(model, piece))
+            alive = (alive - made).union(inputs)
+    return found[::-1]
+
+
+def answers(model: Model, recipe: Recipe, feeds: Sequence[Feed]) -> list[tuple[Array, ...]]:
+    """The whole model's outputs for each feed."""
+    return answers_of(rewritten(model, recipe), feeds)
+
+
+def answers_of(model: Model, feeds: Sequence[Feed]) -> list[tuple[Array, ...]]:
+    network = Network(model.graph, model.weights)
+    with threads() as pool:
+        return list(pool.map(session(network).run, feeds))
+
+
+def session(network: Network) -> reference.Session:
+    """Unoptimised, as ONNX Runtime's own integer kernels saturate on AVX2."""
+    proto = copy_of(network.proto)
+    opsets.name_nodes(proto.graph.node)  # It wants a name of its own for each.
+    return reference.Session(Network(proto, network.weights), reference.plain_options())
+
+
+def threads() -> ThreadPoolExecutor:
+    """A thread takes whole samples, so that results don't depend on how many there are."""
+    has_affinity = hasattr(os, "sched_getaffinity")
+    cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
+    return ThreadPoolExecutor(min(cores, _MOST_THREADS))

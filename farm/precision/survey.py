@@ -1,0 +1,165 @@
+"""Each layer's time in each form, from the tasks of the model with all its layers in that form."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from farm.backends import space
+from farm.compiler.lowering import lower
+from farm.ir.program import Kernel
+from farm.loops.machine import Machine
+from farm.models.model import Model
+from farm.models.network import copy_of
+from farm.precision.choice import Link, Times
+from farm.precision.layers import shape_of
+from farm.precision.recipe import Form
+from farm.precision.rewrite import rewritten
+from farm.precision.study import Study
+
+Bill = dict[str, float]  # how many calls of each task
+Calls = Mapping[str, list[tuple[str, set[str]]]]  # by first node: each call's task and nodes
+
+# A form is only timed if its estimate beats that of the nearest one that loses less.
+_RIVALS = {
+    Form.FLOAT16: Form.FLOAT32,
+    Form.INT7: Form.INT8,
+    Form.WEIGHTS8: Form.FLOAT32,
+    Form.WEIGHTS4: Form.WEIGHTS8,
+}
+_PROMISING = 0.95
+# Where float16 is asked for and is as fast as float32, its size decides.
+_SMALLER = 0.98
+_CONVERSION_CYCLES = 0.2  # for one value that a tail converts, or stores in a second type
+_CYCLE_SECONDS = 4e-10  # with no timings, only ratios matter
+
+
+class Survey:
+    """`kernels` are those whose timings would inform the choice, the heaviest layer's first."""
+
+    def __init__(self, study: Study, machine: Machine) -> None:
+        self._study, self._machine = study, machine
+        self._model = _named_by_outputs(study.model)
+        self._known: dict[str, Kernel] = {}
+        self._cycles: dict[str, float] = {}
+        self._bills: dict[str, dict[Form, Bill]] = {layer.output: {} for layer in study.layers}
+        floats = self._calls(Form.FLOAT32)
+        for name, bills in self._bills.items():
+            bills[Form.FLOAT32] = _bill(floats, name, 1)
+        for form in Form:
+            if any(form in layer.forms for layer in study.layers):
+                self._add(form, floats)
+        for bills in self._bills.values():
+            for form in [form for form in bills if not self._is_promising(form, bills)]:
+                del bills[form]
+        heaviest = sorted(self._bills.values(), key=lambda b: -self._estimate(b[Form.FLOAT32]))
+        self.kernels = {
+            task_id: self._known[task_id]
+            for bills in heaviest
+            if len(bills) > 1
+            for bill in bills.values()
+            for task_id, calls in bill.items()
+            if calls
+        }
+
+    def times(self, measured: Mapping[str, float]) -> Times:
+        """From the seconds of some tasks, and estimates for the rest. A failed task's are inf."""
+        timed = {t: s for t, s in measured.items() if t in self.kernels and math.isfinite(s)}
+        rates = [seconds / self._cycles[task_id] for task_id, seconds in timed.items()]
+        rate = statistics.median(rates or [_CYCLE_SECONDS])
+
+        def measure(bill: Bill) -> float | None:
+            parts = [(timed.get(task_id), calls) for task_id, calls in bill.items() if calls]
+            if any(seconds is None for seconds, _ in parts):
+                return None
+            return sum((seconds or 0.0) * calls for seconds, calls in parts)
+
+        seconds: dict[str, dict[Form, float]] = {}
+        for layer, bills in self._bills.items():
+            # An estimate is best at comparing a layer with itself.
+            own, cycles = measure(bills[Form.FLOAT32]), self._estimate(bills[Form.FLOAT32])
+            own_rate = own / cycles if own and cycles else rate
+            seconds[layer] = {}
+            for form, bill in bills.items():
+                works = all(measured.get(t) != math.inf for t, calls in bill.items() if calls > 0)
+                if works or form is Form.FLOAT32:
+                    found = measure(bill) if own is not None else None
+                    time = own_rate * self._estimate(bill) if found is None else found
+                    seconds[layer][form] = time * (_SMALLER if form is Form.FLOAT16 else 1)
+        per_value = rate * _CONVERSION_CYCLES / self._machine.threads
+        return Times(seconds, tuple(Link(a, b, n * per_value) for a, b, n in self._neighbours()))
+
+    def _calls(self, form: Form) -> Calls:
+        layers = self._study.layers
+        sums = {layer.output: Form.INT8 for layer in layers if not layer.is_product}
+        forms = {layer.output: form for layer in layers if form in layer.forms}
+        recipe = self._study.recipe(sums | forms if form.is_integer else forms)
+        program = lower(rewritten(self._model, recipe), self._machine)
+        self._known |= program.kernels
+        calls = defaultdict(list)
+        for call in program.calls:
+            calls[next(iter(call.nodes), "")].append((call.task.id, set(call.nodes)))
+        return calls
+
+    def _add(self, form: Form, floats: Calls) -> None:
+        """A layer pays for its own calls, and for what its conversions add to other nodes'."""
+        calls = self._calls(form)
+        takers = {layer.output for layer in self._study.layers if form in layer.forms}
+        for layer in takers:
+            self._bills[layer][form] = _bill(calls, layer, 1)
+        for node in sorted(calls.keys() - takers):
+            served = takers & set().union(*(nodes for _, nodes in calls[node]))
+            for layer in served:
+                bill, share = self._bills[layer][form], 1 / len(served)
+                for part in (_bill(calls, node, share), _bill(floats, node, -share)):
+                    bill |= {task: bill.get(task, 0) + count for task, count in part.items()}
+
+    def _is_promising(self, form: Form, bills: Mapping[Form, Bill]) -> bool:
+        if form not in _RIVALS or form == self._study.precision:
+            return True
+        return self._estimate(bills[form]) < _PROMISING * self._estimate(bills[_RIVALS[form]])
+
+    def _estimate(self, bill: Bill) -> float:
+        for task_id in bill.keys() - self._cycles.keys():
+            task, machine = self._known[task_id].task, self._machine
+            features = space.features(task, space.default_config(task, machine), machine)
+            self._cycles[task_id] = features["estimate"]
+        return sum(self._cycles[task_id] * calls for task_id, calls in bill.items())
+
+    def _neighbours(self) -> Iterator[tuple[str, str, int]]:
+        """Layers that share a tensor, with its size: its maker and a reader, or two readers."""
+        model, layers = self._model, self._study.layers
+        makers = {name: node for node in model.graph.graph.node for name in node.output}
+        products = {layer.output for layer in layers if layer.is_product}
+        readers = {layer.source: layer.output for layer in layers if layer.is_product}
+        for layer in layers:
+            name, size = layer.source, math.prod(shape_of(layer.source, model))
+            if not layer.is_product:
+                yield readers[name], layer.output, 2 * size
+                continue
+            while name not in products and name in makers:
+                alike = (
+                    each
+                    for each in makers[name].input
+                    if each in makers and each in model.tensors
+                    if math.prod(shape_of(each, model)) == size
+                )
+                name = next(alike, "")
+            if name in products:
+                yield name, layer.output, size
+
+
+def _bill(calls: Calls, node: str, share: float) -> Bill:
+    bill: Bill = {}
+    for task_id, _ in calls.get(node, ()):
+        bill[task_id] = bill.get(task_id, 0) + share
+    return bill
+
+
+def _named_by_outputs(model: Model) -> Model:
+    """Several nodes may have one name, and their calls must be told apart."""
+    graph = copy_of(model.graph)
+    for node in graph.graph.node:
+        node.name = node.output[0]
+    return replace(model, graph=graph)
