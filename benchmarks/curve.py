@@ -14,6 +14,7 @@ from benchmarks.markdown import print_table
 from benchmarks.peers import Contest
 from benchmarks.subjects import Subject
 from farm.compiler import library, lowering
+from farm.compiler.variant import Variant
 from farm.settings import Settings
 from farm.toolchains import toolchain_for
 
@@ -27,7 +28,8 @@ def measure(subject: Subject, threads: int, at: Sequence[int], seconds: float) -
     for moment in sorted(moment for moment in at if 0 < moment < end):
         so_far = (trial for trial in records.trials if trial.created <= tuning.started + moment)
         path = libraries[str(moment)] = home.folder / f"after-{moment}s.so"
-        library.build_library(lowered, homes.leaders(so_far), target, threads, toolchain, path)
+        variant = Variant(lowered, homes.leaders(so_far), target, threads)
+        library.build_library([variant], toolchain, path)
     libraries[str(end)] = home.folder / "tuned" / "model.so"
     return peers.compete_apart(subject, libraries, threads, seconds, home.folder / "curve.json")
 

@@ -1,7 +1,7 @@
 """What every back end provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from farm.backends.signature import Packing, Parameter
@@ -46,6 +46,14 @@ class Backend(ABC):
     @abstractmethod
     def pack(self, weights: Sequence[tuple[Packing, Array]], machine: Machine) -> list[Array]:
         """Runs each packing on this host."""
+
+    @abstractmethod
+    def packer(self, packing: Packing, size: int, dtype: str, machine: Machine) -> Hashable:
+        """The code that packs `size` weights. It equals another's if it does the same."""
+
+    @abstractmethod
+    def compile_packers(self, packers: Mapping[str, Any], target: Target) -> Any:
+        """A TVM module with a function of each name, from the weights to the packed buffer."""
 
     @abstractmethod
     def peak_kernel(

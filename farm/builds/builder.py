@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from farm.builds.pool import BuildPool, LocalPool
 from farm.builds.worker import WorkFailed
 from farm.compiler import cases
 from farm.compiler.cases import Case
+from farm.compiler.variant import Variant
 from farm.errors import FarmError
 from farm.host import cores
 from farm.host.timeouts import Timeouts
@@ -85,15 +86,24 @@ class LibraryBuilder:
             return cases.make_case(kernel, packed)
 
     def model(
-        self, program: Program, identity: ModelIdentity, configs: Mapping[str, Config]
+        self,
+        program: Program,
+        identity: ModelIdentity,
+        configs: Mapping[str, Config],
+        name: str | None = None,
     ) -> Path:
+        variant = Variant(program, dict(configs), self.target, self.threads)
+        return self.library([variant], identity, name)
+
+    def library(
+        self, variants: Sequence[Variant], identity: ModelIdentity, name: str | None = None
+    ) -> Path:
+        """What is to be model.so or, given a name, libNAME.so."""
         build = functools.partial(
             self.local.call, compiling.model, timeout=MODEL_TIMEOUT, retire=True
         )
         with _one_model:
-            return libraries.cached_library(
-                program, identity, configs, self.target, self.threads, self.toolchain, build
-            )
+            return libraries.cached_library(variants, identity, self.toolchain, build, name)
 
     def link(self, object_code: bytes) -> bytes:
         with cores.working(self.stop), disk.scratch() as scratch:

@@ -5,19 +5,16 @@ import hashlib
 import os
 import shutil
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from farm import backends, cache, paths
-from farm.backends import space
+from farm import cache, paths
 from farm.builds import source_digest
-from farm.ir.config import Config
+from farm.compiler.variant import Variant
 from farm.records import ModelIdentity
-from farm.target import Target
 
 if TYPE_CHECKING:
-    from farm.ir.program import Program
     from farm.toolchains import Toolchain
 
 CACHE_BYTES = 2 << 30
@@ -27,21 +24,21 @@ ABANDONED_SECONDS = 24 * 3600
 
 
 def cached_library(
-    program: "Program",
+    variants: Sequence[Variant],
     identity: ModelIdentity,
-    configs: Mapping[str, Config],
-    target: Target,
-    threads: int,
     toolchain: "Toolchain",
     build: Callable[..., None],
+    name: str | None = None,
 ) -> Path:
-    """The model.so with these configs. Copy it to keep it. A task left out takes its default."""
-    path = library_path(program, identity, configs, target, threads, toolchain)
+    """What is to be model.so or, given a name, libNAME.so. Copy it to keep it."""
+    plans = [_plan(variant) for variant in variants]
+    recipe = identity.digest, identity.shapes, plans, name, toolchain, source_digest.of_compiler()
+    path = paths.cache() / "libraries" / f"{hashlib.sha256(repr(recipe).encode()).hexdigest()}.so"
 
     def make(library: Path) -> None:
         trim(path.parent)
-        built = library.with_name("model.so")  # On Android, the name is linked into the file.
-        build(program, dict(configs), target, threads, toolchain, built)
+        built = library.with_name(f"lib{name}.so" if name else "model.so")  # its SONAME
+        build(list(variants), toolchain, built, name or "model")
         built.rename(library)
 
     with contextlib.suppress(OSError):
@@ -49,23 +46,13 @@ def cached_library(
     return cache.cached_file(path, make)
 
 
-def library_path(
-    program: "Program",
-    identity: ModelIdentity,
-    configs: Mapping[str, Config],
-    target: Target,
-    threads: int,
-    toolchain: "Toolchain",
-) -> Path:
-    machine = backends.machine_for(target, threads)
-    chosen = [
-        (task_id, (configs.get(task_id) or space.default_config(kernel.task, machine)).text)
-        for task_id, kernel in sorted(program.kernels.items())
-    ]
-    plan = sorted(program.choices.items()), chosen
-    compiler = source_digest.of_compiler()
-    recipe = (identity.digest, identity.shapes, plan, target, threads, toolchain, compiler)
-    return paths.cache() / "libraries" / f"{hashlib.sha256(repr(recipe).encode()).hexdigest()}.so"
+def _plan(variant: Variant) -> object:
+    """All that tells the variants of one model apart."""
+    program = variant.program
+    shapes = [(name, port.view.shape) for name, port in program.inputs.items()]
+    configs = sorted((task_id, config.text) for task_id, config in variant.all_configs().items())
+    machine = variant.target, variant.threads, variant.cores
+    return shapes, program.output_names, sorted(program.choices.items()), configs, machine
 
 
 def trim(folder: Path, limit: int = CACHE_BYTES) -> None:

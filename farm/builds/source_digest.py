@@ -11,12 +11,13 @@ _BYSTANDERS = frozenset(
     {"agent", "api", "cli", "coordinator", "devices", "host", "measure", "nightly", "report"}
     | {"rpc", "search", "shipping", "store", "tuning"}
 )
+_SOURCES = (".py", ".c", ".h", ".in")
 
 
 @functools.cache
 def of_compiler(package: Path = Path(__file__).parents[1]) -> str:
     digest = hashlib.sha256(install.check_install().encode())
-    for source in sorted(package.rglob("*.py")):
-        if source.relative_to(package).parts[0] not in _BYSTANDERS:
+    for source in sorted(package.rglob("*")):
+        if source.suffix in _SOURCES and source.relative_to(package).parts[0] not in _BYSTANDERS:
             digest.update(source.read_bytes())
     return digest.hexdigest()

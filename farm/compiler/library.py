@@ -1,146 +1,73 @@
-"""A program and its configs become model.so, which runs in Relax's virtual machine."""
+"""Variants of a model become one shared library, which runs in stock TVM or with none."""
 
-from __future__ import annotations
-
-import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import tvm
-from tvm import relax
+from farm import disk
+from farm.compiler import embedded, relax_main, tables
+from farm.compiler.features import needed_features
+from farm.compiler.schedule import TargetCode
+from farm.compiler.variant import Variant
+from farm.compiler.weights import WeightFile
+from farm.toolchains import Toolchain
 
-from farm.backends import BACKENDS, machine_for, space
-from farm.backends.template import Template
-from farm.ir.config import Config
-from farm.ir.program import Call, Kernel, Program
-from farm.ir.strides import Array
-from farm.ir.task import Shape, Task
-from farm.loops.machine import Machine
-from farm.target import Target
-
-if TYPE_CHECKING:
-    from farm.toolchains import Toolchain
-
-
-Kernels = Mapping[str, tuple[Kernel, Template, Config]]
-
-
-def function_name(task: Task) -> str:
-    return task.id.replace("-", "_")
+_FOR_TVM = ("__tvm_ffi__library_bin", "__tvm_ffi_farm_fits", "__tvm_ffi_farm_run")
 
 
 def build_library(
-    program: Program,
-    configs: Mapping[str, Config],
-    target: Target,
-    threads: int,
-    toolchain: Toolchain,
-    path: Path,
+    variants: Sequence[Variant], toolchain: Toolchain, path: Path, name: str = "model"
 ) -> None:
-    """Tasks that have no config take their default."""
-    machine = machine_for(target, threads)
-    kernels = {}
-    for task_id, kernel in program.kernels.items():
-        config = configs.get(task_id) or space.default_config(kernel.task, machine)
-        template = space.checked_template(kernel.task, config, machine)
-        kernels[function_name(kernel.task)] = kernel, template, config
-    code = BACKENDS[machine.backend].compile(kernels, target, machine)
-    objects: list[str] = []
-    with tempfile.TemporaryDirectory(prefix="objects-", dir=path.parent) as folder:
-        # Linking waits until TVM has let go of its several copies of the weights.
-        _executable(program, kernels, machine, code, target).export_library(
-            path, fcompile=lambda _, written: objects.extend(written), workspace_dir=folder
+    """Each target must come with the same shapes. `name` starts the C interface's symbols."""
+    groups = _by_target(variants)
+    with disk.scratch(path.parent, "objects-") as folder:
+        weights_path = folder / "weights.bin"
+        with weights_path.open("wb") as file:
+            weights = WeightFile(file)
+            codes = [TargetCode(group, f"code{n}", weights) for n, group in enumerate(groups)]
+        ranked = [(code, needed_features(code.target)) for code in codes]
+        ranked.sort(key=lambda entry: -len(entry[1]))
+
+        # Every module defines helpers for float16, and the linker keeps the first that it meets.
+        # So the code that any of the CPUs can run goes first.
+        plainest, *others = (module for code, _ in reversed(ranked) for module in code.compile())
+        programs = [variant.program for variant in groups[0]]
+        objects: list[Path] = []
+        relax_main.executable(programs, plainest, ranked[-1][0].target).export_library(
+            path,
+            fcompile=lambda _, written: objects.extend(map(Path, written)),
+            workspace_dir=str(folder),
         )
-        toolchain.link(list(map(Path, objects)), path)
+        for module in _with_imports(others):
+            objects.append(folder / f"code{len(objects)}.o")
+            module.write_to_file(str(objects[-1]))
+
+        (folder / "tables.c").write_text(tables.write_tables(groups[0], ranked, weights_path, name))
+        with disk.writing_to(folder, weights.size):
+            toolchain.compile_c(folder / "tables.c", folder / "tables.o", f"-I{embedded.FOLDER}")
+        weights_path.unlink()
+        objects += [folder / "tables.o", *embedded.runtime_objects(toolchain)]
+        symbols = [f"{start}_{each}" for start in ("farm", name) for each in embedded.FUNCTIONS]
+        toolchain.link_library(objects, path, [*symbols, *_FOR_TVM])
 
 
-def _executable(
-    program: Program, kernels: Kernels, machine: Machine, code: Any, target: Target
-) -> Any:
-    module = _Main(program, kernels, machine).module
-    # Relax's own pipeline, less LegalizeOps, which would turn reshapes from views into copies.
-    for lowering in (
-        relax.transform.RemovePurityChecking(),
-        relax.transform.CallTIRRewrite(),
-        relax.transform.StaticPlanBlockMemory(),
-        relax.transform.LowerAllocTensor(),
-        relax.transform.KillAfterLastUse(),
-        relax.transform.LowerRuntimeBuiltin(),
-        relax.transform.VMShapeLower(),
-        relax.transform.AttachGlobalSymbol(),
-    ):
-        module = lowering(module)
-    bytecode = relax.ExecBuilder()
-    relax._ffi_api.VMCodeGen(bytecode, module)
-    described = tvm.target.Target(target.for_tvm(machine.threads))
-    return relax._ffi_api.VMLink(bytecode, described, code, [], {})
+def _by_target(variants: Sequence[Variant]) -> list[list[Variant]]:
+    """For each target, its variants in the order in which their shapes first appear."""
+    groups: dict[object, dict[object, Variant]] = {}
+    for variant in variants:
+        group = groups.setdefault((variant.target, variant.threads, variant.cores), {})
+        group.setdefault(_shapes(variant), variant)
+    shapes = list(dict.fromkeys(map(_shapes, variants)))
+    if any(len(group) != len(shapes) for group in groups.values()):
+        raise ValueError("Every target of a library must come with the same shapes")
+    return [[group[shape] for shape in shapes] for group in groups.values()]
 
 
-def _packed_weights(
-    program: Program, kernels: Kernels, machine: Machine
-) -> dict[tuple[str, int, int], Array]:
-    """By the task, the position among its inputs, and the buffer that is packed."""
-    packings = {k.task.id: template.packings(config) for k, template, config in kernels.values()}
-    weights = {
-        (call.task.id, number, call.inputs[number]): (
-            packing,
-            program.constants[call.inputs[number]],
-        )
-        for call in program.calls
-        for number, packing in packings[call.task.id].items()
-    }
-    packed = BACKENDS[machine.backend].pack(list(weights.values()), machine)
-    return dict(zip(weights, packed, strict=True))
+def _shapes(variant: Variant) -> object:
+    return tuple(port.view.shape for port in variant.program.inputs.values())
 
 
-class _Main:
-    """The Relax function that calls the kernels in order."""
-
-    def __init__(self, program: Program, kernels: Kernels, machine: Machine) -> None:
-        self._program, self._kernels = program, kernels
-        self._packed = _packed_weights(program, kernels, machine)
-        self._builder = relax.BlockBuilder()
-        self._tensors = {
-            value.buffer: relax.Var(
-                f"input{number}", relax.TensorType(value.view.shape, value.view.dtype)
-            )
-            for number, value in enumerate(program.inputs.values())
-        }
-        with self._builder.function("main", list(self._tensors.values())):
-            for call in program.calls:
-                self._emit(call)
-            outputs = [self._tensor(value.buffer, value.view.shape) for value in program.outputs]
-            self._builder.emit_func_output(
-                outputs[0] if len(outputs) == 1 else relax.Tuple(outputs)
-            )
-        self.module = self._builder.get()
-
-    def _emit(self, call: Call) -> None:
-        task = call.task
-        kernel, template, config = self._kernels[function_name(task)]
-        parameters = template.parameters(config, kernel)
-        arguments = [
-            relax.const(self._packed[task.id, number, buffer], parameter.dtype)
-            if parameter.role == "packed"
-            else self._tensor(buffer, parameter.shape)
-            for number, (buffer, parameter) in enumerate(zip(call.inputs, parameters, strict=False))
-        ]
-        types = [relax.TensorType(each.shape, each.dtype) for each in parameters[len(arguments) :]]
-        result = self._builder.emit(relax.call_dps_packed(function_name(task), arguments, types))
-        for number, buffer in enumerate(call.outputs):
-            self._tensors[buffer] = self._builder.emit(result[number]) if types[1:] else result
-
-    def _tensor(self, buffer: int, shape: Shape) -> Any:
-        if 0 in shape and buffer not in self._tensors:  # TVM can't load an empty constant.
-            dtype = self._program.constants[buffer].dtype.name
-            return self._builder.emit(
-                relax.op.builtin.alloc_tensor(relax.ShapeExpr(shape), dtype, 0)
-            )
-        if buffer not in self._tensors:
-            array = self._program.constants[buffer]
-            self._tensors[buffer] = relax.const(array.reshape(shape), array.dtype.name)
-        tensor = self._tensors[buffer]
-        if tuple(map(int, tensor.ty.shape.values)) == shape:
-            return tensor
-        return self._builder.emit(relax.op.reshape(tensor, relax.ShapeExpr(shape)))
+def _with_imports(modules: Sequence[Any]) -> Iterator[Any]:
+    for module in modules:
+        yield module
+        yield from _with_imports(module.imports)

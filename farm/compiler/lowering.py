@@ -1,6 +1,7 @@
 """A model becomes a program."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from farm.frontend.importer import Importer
 from farm.ir.program import Program
@@ -16,5 +17,6 @@ def lower(
 
     With no machine it is the program for any CPU, to check the import before a device is known.
     """
-    graph = Importer(model).graph([spec.name for spec in model.outputs])
-    return make_program(graph, machine, choices or {})
+    names = tuple(spec.name for spec in model.outputs)
+    program = make_program(Importer(model).graph(list(names)), machine, choices or {})
+    return replace(program, output_names=names)

@@ -53,3 +53,4 @@ class Program:
     outputs: tuple[Port, ...]
     offers: Mapping[str, tuple[str, ...]]
     choices: Mapping[str, str]
+    output_names: tuple[str, ...] = ()

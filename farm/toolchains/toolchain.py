@@ -15,6 +15,18 @@ from farm.toolchains.elf import check_machine
 # Phones with 16 KB pages load nothing that is less aligned.
 ANDROID_PAGES = "-Wl,-z,max-page-size=16384"
 _LINK_SECONDS = 600
+_C_FLAGS = (
+    "-x",
+    "c",
+    "-std=gnu11",
+    "-D_GNU_SOURCE",
+    "-c",
+    "-O2",
+    "-g0",
+    "-fPIC",
+    "-Wall",
+    "-Wextra",
+)
 
 
 @dataclass(frozen=True)
@@ -33,11 +45,48 @@ class Toolchain:
     program_flags: tuple[str, ...] = ()
     environment: tuple[tuple[str, str], ...] = ()
 
+    def c_command(self) -> tuple[str, ...]:
+        """The compiler and its options, less its place, so that environments share a cache."""
+        return Path(self.cxx[0]).name, *self.cxx[1:], *_C_FLAGS
+
+    def compile_c(self, source: Path, output: Path, *flags: str) -> None:
+        """For the ABI's baseline CPU. It needs no C++ library, and so takes a moment."""
+        command = [self.cxx[0], *self.c_command()[1:], *flags, str(source), "-o", str(output)]
+        with disk.writing_to(output.parent):
+            self.run(command, _LINK_SECONDS)
+
     def link(self, objects: Sequence[Path], output: Path) -> None:
+        """Makes a library that takes all it needs from the process that loads it."""
         # Android's loader tells libraries apart by SONAME.
-        soname = [f"-Wl,-soname,{output.name}"] if self.target.is_android else []
+        soname = [f"-soname={output.name}"] if self.target.is_android else []
+        self._link(objects, output, soname, [])
+
+    def link_library(self, objects: Sequence[Path], output: Path, exports: Sequence[str]) -> None:
+        """Makes a library to ship: stripped, with an SONAME, and needing only the C library."""
+        with disk.scratch(output.parent) as folder:
+            script = folder / "exports.map"
+            script.write_text(f"{{ global: {'; '.join(exports)}; local: *; }};")
+            # With -Bsymbolic, it never calls a function of the same name in another library.
+            options = ["-s", "--gc-sections", "-Bsymbolic", f"-soname={output.name}"]
+            options.append(f"--version-script={script}")
+            self._link(objects, output, options, self._c_libraries())
+
+    def _c_libraries(self) -> list[str]:
+        return ["-ldl"] if self.target.is_android else ["-ldl", "-pthread"]
+
+    def _for_linker(self, options: Sequence[str]) -> list[str]:
+        return [f"-Wl,{option}" for option in options]
+
+    def _link(
+        self,
+        objects: Sequence[Path],
+        output: Path,
+        options: Sequence[str],
+        libraries: Sequence[str],
+    ) -> None:
         inputs = [str(Path(path).absolute()) for path in objects]
-        command = [*self.linker, *soname, "-o", str(output), *inputs, *self.libraries]
+        command = [*self.linker, *self._for_linker(options), "-o", str(output), *inputs]
+        command += [*libraries, *self.libraries]
         # A linker that runs out of room dies of SIGBUS, and may take its output with it.
         size = sum(path.stat().st_size for path in objects if path.exists())
         with disk.writing_to(output.parent, size):

@@ -3,7 +3,7 @@
 import contextlib
 import importlib.metadata
 import importlib.util
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,20 +19,44 @@ _GLIBC = "2.17"
 _LEAN = ("-s", "-fno-sanitize=undefined")
 _ARCHITECTURES = {"x86_64": "x86_64", "aarch64": "aarch64", "armv7": "arm", "i686": "x86"}
 # 32-bit code calls helpers to divide. It is linked as Zig's driver would, with these in this order.
-_32_BIT_LIBRARIES = ("libm.so*", "libc.so*", "libcompiler_rt.a")
+_32_BIT_LIBRARIES = ("libm.so*", "libpthread.so*", "libdl.so*", "libc.so*", "libcompiler_rt.a")
 _32_BIT_FLAGS = ("-s", "-znow", "--as-needed", "--eh-frame-hdr")
+# 64-bit code needs only these names in its list of libraries. musl answers to them too.
+_C_LIBRARIES = ("libm.so.6", "libpthread.so.0", "libdl.so.2", "libc.so.6")
 _LIBRARIES_SECONDS = 600
 
 
 class _Zig(Toolchain):
     """Zig never verifies its own cache, so linking does without it and compiling checks it."""
 
-    def link(self, objects: Sequence[Path], output: Path) -> None:
+    def c_command(self) -> tuple[str, ...]:
+        # Only this compiler's version is pinned, and so only its warnings are known.
+        return *super().c_command(), "-Werror"
+
+    def compile_c(self, source: Path, output: Path, *flags: str) -> None:
+        with disk.scratch(output.parent) as scratch:
+            uncached = replace(self, environment=_caching_in(scratch))
+            Toolchain.compile_c(uncached, source, output, *flags)
+
+    def _link(
+        self,
+        objects: Sequence[Path],
+        output: Path,
+        options: Sequence[str],
+        libraries: Sequence[str],
+    ) -> None:
         if _is_32_bit(self.target):
-            place = self._cache_folder().with_name(f"{self._cache_folder().name}-libraries")
-            folder = cache.cached_folder(place, self._build_libraries)
-            objects = [*objects, *_libraries_in(folder)]
-        super().link(objects, output)
+            folder = self._cached("c-libraries", self._build_libraries)
+            libraries = list(map(str, _libraries_in(folder)))
+        super()._link(objects, output, options, libraries)
+
+    def _c_libraries(self) -> list[str]:
+        if _is_32_bit(self.target):
+            return []  # They are always linked.
+        return [str(self._cached("stubs", self._build_stubs) / name) for name in _C_LIBRARIES]
+
+    def _for_linker(self, options: Sequence[str]) -> list[str]:
+        return list(options)
 
     @contextlib.contextmanager
     def compiling(self) -> Iterator[Toolchain]:
@@ -41,6 +65,18 @@ class _Zig(Toolchain):
 
     def _cache_folder(self) -> Path:
         return paths.cache() / "zig" / f"{_version()}-{_zig_target(self.target)}"
+
+    def _cached(self, kind: str, fill: Callable[[Path], None]) -> Path:
+        own = self._cache_folder()
+        return cache.cached_folder(own.with_name(f"{own.name}-{kind}"), fill)
+
+    def _build_stubs(self, folder: Path) -> None:
+        """Empty libraries of the right names. Zig's own would take it many seconds."""
+        source, code = folder / "empty.c", folder / "empty.o"
+        source.touch()
+        self.compile_c(source, code)
+        for name in _C_LIBRARIES:
+            self._link([code], folder / name, [f"-soname={name}"], [])
 
     def _build_libraries(self, folder: Path) -> None:
         """Zig's driver builds them in its cache on the way to any shared library."""

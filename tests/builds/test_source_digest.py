@@ -5,7 +5,15 @@ from farm.builds import source_digest
 
 @pytest.mark.parametrize(
     ("changed", "matters"),
-    [("backends/cpu/a.py", True), ("target.py", True), ("new/a.py", True), ("cli/a.py", False)],
+    [
+        ("backends/cpu/a.py", True),
+        ("target.py", True),
+        ("new/a.py", True),
+        ("cli/a.py", False),
+        ("compiler/embedded/a.c", True),
+        ("compiler/embedded/a.h", True),
+        ("ir/a.pyc", False),
+    ],
 )
 def test_the_digest_follows_only_what_may_generate_code(tmp_path, changed, matters):
     for version in ("old", "new"):

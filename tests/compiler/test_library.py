@@ -51,7 +51,7 @@ def test_bad_inputs_are_errors_not_crashes(tmp_path):
     for bad in (30, -31, 2**32):
         with pytest.raises(IndexError, match="outside its 30 entries"):
             run(np.array([0, bad, 0]))
-    with pytest.raises(Exception, match="match_cast"):
+    with pytest.raises(ValueError, match=r"built for tokens=2\. It takes tokens=3\."):
         run(np.array([0, 1]))
 
 

@@ -22,11 +22,11 @@ OTHER_CODE = "backends/cpu/function.py", _ONE_MORE_STEP.format(op="add", number=
 WRONG_KERNELS = "backends/cpu/function.py", _ONE_MORE_STEP.format(op="add", number=0.5)
 # Only a whole model's weights are packed wrongly, so each kernel passes its own check.
 WRONG_PACKING = (
-    "compiler/library.py",
+    "compiler/weights.py",
     """
-def _const(array, dtype, const=relax.const):
-    return const(array * 1.1 if array.dtype.kind == "f" else array, dtype)
-relax.const = _const
+def _offset_of(self, array, offset_of=WeightFile.offset_of):
+    return offset_of(self, array * 1.1 if array.dtype.kind == "f" else array)
+WeightFile.offset_of = _offset_of
 """,
 )
 

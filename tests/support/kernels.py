@@ -12,6 +12,7 @@ from farm.backends import BACKENDS, machine_for, space
 from farm.compiler.accuracy import check_model, relative_error
 from farm.compiler.library import build_library
 from farm.compiler.lowering import lower
+from farm.compiler.variant import Variant
 from farm.devices.local import local_class
 from farm.ir.program import Kernel
 from farm.ir.task import Tail, Task
@@ -72,7 +73,8 @@ def host_machine(threads=1):
 def load_library(program, path, threads=1, configs=None):
     """Builds model.so and loads it as a user of stock TVM would."""
     target = local_class().target
-    build_library(program, configs or {}, target, threads, toolchain_for(target, Settings()), path)
+    variant = Variant(program, configs or {}, target, threads)
+    build_library([variant], toolchain_for(target, Settings()), path)
     main = tvm.relax.VirtualMachine(tvm.runtime.load_module(str(path)), tvm.cpu())["main"]
 
     def run(*inputs):

@@ -1,6 +1,6 @@
 """The CPU back end: templates as vector loops, compiled by LLVM."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from farm.backends.backend import Backend
@@ -61,6 +61,16 @@ class Cpu(Backend):
         from farm.backends.cpu import packing
 
         return packing.pack_here(weights, machine)
+
+    def packer(self, packing: Packing, size: int, dtype: str, machine: Machine) -> Hashable:
+        from farm.backends.cpu.packing import packer
+
+        return packer(packing, size, dtype, machine)
+
+    def compile_packers(self, packers: Mapping[str, Any], target: Target) -> Any:
+        from farm.backends.cpu import packing
+
+        return packing.compile_packers(packers, target)
 
     def peak_kernel(
         self, name: str, target: Target, machine: Machine

@@ -1,10 +1,12 @@
-"""Runs the code that packs weights on this host."""
+"""Compiles the code that packs weights, for a library or to run on this host."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import tvm
+import tvm_ffi
 
 from farm.backends.cpu.codegen import compile_templates
 from farm.backends.signature import Packing
@@ -14,19 +16,29 @@ from farm.loops.machine import Machine
 from farm.target import Target
 
 
+def packer(packing: Packing, size: int, dtype: str, machine: Machine) -> Hashable:
+    e = Emitter(replace(machine, threads=1))
+    source = e.parameter(size, dtype, "weights")
+    packing.emit(e, source, e.parameter(packing.size, packing.dtype, "packed"))
+    key: Hashable = tvm_ffi.StructuralKey(e.function())
+    return key
+
+
+def compile_packers(packers: Mapping[str, Any], target: Target) -> Any:
+    functions = {name: each.key for name, each in packers.items()}
+    return compile_templates(functions, target, 1, checked=False)
+
+
 def pack_here(weights: Sequence[tuple[Packing, Array]], machine: Machine) -> list[Array]:
     """The layout is `machine`'s. Layers that share a packing share its code."""
     names: dict[Packing, str] = {}
-    functions = {}
+    packers = {}
     for packing, array in weights:
         if packing not in names:
             names[packing] = f"pack{len(names)}"
-            e = Emitter(replace(machine, threads=1))
-            source = e.parameter(array.size, array.dtype.name, "weights")
-            packing.emit(e, source, e.parameter(packing.size, packing.dtype, "packed"))
-            functions[names[packing]] = e.function()
+            packers[names[packing]] = packer(packing, array.size, array.dtype.name, machine)
     host = Target(tvm.target.codegen.llvm_get_system_triple())
-    module = compile_templates(functions, host, 1, checked=False) if functions else {}
+    module = compile_packers(packers, host) if packers else {}
 
     def packed(packing: Packing, array: Array) -> Array:
         result = tvm.runtime.tensor(np.zeros(packing.size, packing.dtype))

@@ -1,0 +1,96 @@
+// The C interface of a library from farm build. It needs neither TVM nor a C++ library.
+//
+// A library has each function twice: as NAME_open and so on, for programs that link to it (see
+// NAME_api.h), and as farm_open and so on, for those that find them with dlsym.
+#ifndef FARM_API_H_
+#define FARM_API_H_
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define FARM_API_VERSION 1
+#define FARM_MAX_RANK 32
+#define FARM_MAX_THREADS 256
+
+// The high byte is DLPack's code for the kind of number, and the low byte its size in bits.
+typedef enum {
+  FARM_INT8 = 0x008,
+  FARM_INT16 = 0x010,
+  FARM_INT32 = 0x020,
+  FARM_INT64 = 0x040,
+  FARM_UINT8 = 0x108,
+  FARM_UINT16 = 0x110,
+  FARM_UINT32 = 0x120,
+  FARM_UINT64 = 0x140,
+  FARM_FLOAT16 = 0x210,
+  FARM_FLOAT32 = 0x220,
+  FARM_FLOAT64 = 0x240,
+  FARM_BOOL = 0x608
+} FarmType;
+
+typedef enum {
+  FARM_OK = 0,
+  FARM_BAD_ARGUMENT = 1,     // a count, type, shape or size that the model doesn't take
+  FARM_UNSUPPORTED_CPU = 2,  // it lacks features that the code needs
+  FARM_NO_RESOURCES = 3,     // memory or threads
+  FARM_FAILED = 4            // a kernel refused the data, such as an index that is out of range
+} FarmStatus;
+
+// A dense array in row-major order. In a description, `data` is NULL.
+typedef struct {
+  const char* name;  // farm_run ignores it
+  void* data;        // aligned to 64 bytes, it is used in place; otherwise it is copied
+  size_t bytes;      // the size of the buffer
+  int32_t type;      // a FarmType
+  int32_t rank;
+  int64_t shape[FARM_MAX_RANK];
+} FarmTensor;
+
+// One set of input shapes that the library takes, and the largest outputs that they can give.
+typedef struct {
+  const FarmTensor* inputs;
+  const FarmTensor* outputs;
+} FarmSignature;
+
+typedef struct {
+  int32_t version;  // FARM_API_VERSION
+  int32_t input_count;
+  int32_t output_count;
+  int32_t signature_count;
+  const FarmSignature* signatures;
+} FarmInfo;
+
+// Working memory and threads. All that are open on one library share its weights.
+typedef struct FarmModel FarmModel;
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// It works on any CPU, and lasts as long as the library is loaded.
+const FarmInfo* farm_info(void);
+
+// `threads` counts the caller's. With 0, it is the number that the code was tuned for.
+FarmStatus farm_open(int threads, FarmModel** model);
+
+// Runs the signature that the inputs' types and shapes match. An output needs only `data` and
+// `bytes`; the call sets its `type`, `rank` and `shape`. An output may reuse an input's buffer.
+// Any thread may call it. Calls on one FarmModel take turns, and those on several run at once.
+FarmStatus farm_run(FarmModel* model, const FarmTensor* inputs, int input_count,
+                    FarmTensor* outputs, int output_count);
+
+// The number of threads, and a description of the code that was picked for this CPU.
+int farm_threads(const FarmModel* model);
+const char* farm_target(const FarmModel* model);
+
+// No call on `model` may be running. NULL is allowed.
+void farm_close(FarmModel* model);
+
+// Why this thread's last failing call into this library failed.
+const char* farm_error(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif  // FARM_API_H_

@@ -1,0 +1,81 @@
+// What the parts of a library's runtime share. None of it is exported.
+#ifndef FARM_INTERNAL_H_
+#define FARM_INTERNAL_H_
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "plan.h"
+
+#define ALIGNMENT 64  // which kernels assume of every buffer
+#define ERROR_BYTES 4096
+
+// A parallel loop, as TVM's generated code hands it over.
+typedef struct {
+  void* barrier;
+  int32_t task_count;
+} Group;
+typedef int Task(int task, Group* group, void* closure);
+typedef int Launcher(Task* task, void* closure, int task_count);
+
+typedef struct Pool Pool;
+typedef struct Block Block;
+
+// The scratch memory of one task of a parallel loop: a stack of blocks, kept from call to call.
+typedef struct {
+  _Alignas(ALIGNMENT) Block* blocks;
+  int depth;
+  FarmModel* model;
+} Workspace;
+
+struct FarmModel {
+  Workspace workspaces[FARM_MAX_THREADS];
+  const Code* code;
+  char* arena;
+  char* packed;
+  pthread_mutex_t turn;
+  int threads;
+  Pool* pool;
+  Launcher* tvm_launcher;  // takes the pool's place under Relax
+  FarmModel* next_idle;    // under Relax
+  bool in_parallel;
+  atomic_int status;  // of the current run
+  char error_kind[32];
+  char error[ERROR_BYTES];
+};
+
+// errors.c. `fail` sets the text of farm_error(), and `add_to_error` continues it.
+__attribute__((format(printf, 2, 3))) FarmStatus fail(FarmStatus status, const char* format, ...);
+__attribute__((format(printf, 1, 2))) void add_to_error(const char* format, ...);
+
+// cpu.c
+FarmStatus pick_code(const Code** code);
+
+// checks.c
+bool inputs_fit(int signature, const FarmTensor* inputs);
+bool overlap(const void* first, size_t first_bytes, const void* second, size_t second_bytes);
+FarmStatus check_buffers(const FarmTensor* inputs, int input_count, const FarmTensor* outputs,
+                         int output_count, int* signature);
+
+// pool.c
+Pool* start_pool(int threads);
+void run_in_pool(Pool* pool, Task* task, void* closure);
+void stop_pool(Pool* pool);
+
+// kernels.c. Kernels are called, and loops launched, only between `begin_run` and `end_run`.
+void begin_run(FarmModel* model);
+char* address_of(const Argument* argument, char* const* ports);
+int call_kernel(const Call* call, char* const* ports);
+int launch(Task* task, void* closure, int task_count);
+FarmStatus end_run(void);
+void free_workspaces(FarmModel* model);
+
+// memory.c
+char* map_zeros(size_t bytes);
+void unmap(char* memory, size_t bytes);
+char* hold_packed(const Code* code);
+void release_packed(const Code* code);
+int pack_weights(const Plan* plan);
+
+#endif  // FARM_INTERNAL_H_

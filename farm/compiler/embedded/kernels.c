@@ -1,0 +1,163 @@
+// Calls kernels, and gives them what they expect of TVM's runtime: scratch memory, parallel loops
+// and a way to report an error.
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <tvm/ffi/c_api.h>
+
+#include "internal.h"
+
+struct Block {
+  Block* deeper;
+  void* memory;
+  uint64_t bytes;
+};
+
+// Kernels pass no context to the functions below.
+static _Thread_local Workspace* current;
+
+// The first failure of a run is the one that is reported.
+static void note_failure(FarmStatus status, const char* kind, const char** parts, int count) {
+  FarmModel* model = current->model;
+  int none = FARM_OK;
+  if (!atomic_compare_exchange_strong(&model->status, &none, status)) return;
+  snprintf(model->error_kind, sizeof(model->error_kind), "%s", kind);
+  model->error[0] = '\0';
+  for (int i = 0; i < count; ++i) {
+    const size_t used = strlen(model->error);
+    snprintf(model->error + used, sizeof(model->error) - used, "%s", parts[i]);
+  }
+}
+
+void TVMFFIErrorSetRaisedFromCStrParts(const char* kind, const char** parts, int32_t count) {
+  note_failure(FARM_FAILED, kind, parts, count);
+}
+
+void TVMFFIErrorSetRaisedFromCStr(const char* kind, const char* message) {
+  note_failure(FARM_FAILED, kind, &message, 1);
+}
+
+static Block* block_at(Block** link, int depth) {
+  for (;; link = &(*link)->deeper) {
+    if (!*link) *link = calloc(1, sizeof(Block));
+    if (!*link || depth-- == 0) return *link;
+  }
+}
+
+static void* take_workspace(int device, int id, uint64_t bytes, int type_code, int type_bits) {
+  (void)device, (void)id, (void)type_code, (void)type_bits;
+  Block* block = block_at(&current->blocks, current->depth++);
+  if (block && (!block->memory || block->bytes < bytes)) {
+    free(block->memory);
+    block->bytes = bytes ? bytes : 1;
+    if (posix_memalign(&block->memory, ALIGNMENT, block->bytes)) block->memory = NULL;
+  }
+  if (block && block->memory) return block->memory;
+  const char* message = "There is no memory left for the model's kernels.";
+  note_failure(FARM_NO_RESOURCES, "MemoryError", &message, 1);
+  return NULL;
+}
+
+// Kernels give back what they took last.
+static int return_workspace(int device, int id, void* memory) {
+  (void)device, (void)id, (void)memory;
+  --current->depth;
+  return 0;
+}
+
+void free_workspaces(FarmModel* model) {
+  for (int i = 0; i < FARM_MAX_THREADS; ++i) {
+    for (Block *block = model->workspaces[i].blocks, *next; block; block = next) {
+      next = block->deeper;
+      free(block->memory);
+      free(block);
+    }
+  }
+}
+
+typedef struct {
+  FarmModel* model;
+  Task* task;
+  void* closure;
+} Loop;
+
+// Failures travel in the model. TVM's pool would look for them in its own runtime.
+static int run_task(int number, Group* group, void* closure) {
+  const Loop* loop = closure;
+  Group used = {NULL, group->task_count < FARM_MAX_THREADS ? group->task_count : FARM_MAX_THREADS};
+  if (number >= used.task_count) return 0;
+  Workspace* before = current;
+  current = &loop->model->workspaces[number];
+  if (loop->task(number, &used, loop->closure)) {
+    TVMFFIErrorSetRaisedFromCStr("RuntimeError", "A kernel failed.");
+  }
+  current = before;
+  return 0;
+}
+
+int launch(Task* task, void* closure, int task_count) {
+  (void)task_count;  // Kernels leave it to the runtime.
+  FarmModel* model = current->model;
+  if (model->in_parallel || (!model->pool && !model->tvm_launcher)) {
+    return task(0, &(Group){NULL, 1}, closure);
+  }
+  Loop loop = {model, task, closure};
+  model->in_parallel = true;
+  if (model->pool) {
+    run_in_pool(model->pool, run_task, &loop);
+  } else {
+    model->tvm_launcher(run_task, &loop, 0);
+  }
+  model->in_parallel = false;
+  return atomic_load(&model->status) ? -1 : 0;
+}
+
+// Generated code calls through these. They are not exported, so TVM's loader leaves them alone.
+void* (*__TVMBackendAllocWorkspace)(int, int, uint64_t, int, int) = take_workspace;
+int (*__TVMBackendFreeWorkspace)(int, int, void*) = return_workspace;
+Launcher* __TVMBackendParallelLaunch = launch;
+
+char* address_of(const Argument* argument, char* const* ports) {
+  switch (argument->place) {
+    case IN_ARENA:
+      return current->model->arena + argument->offset;
+    case IN_FILE:
+      return (char*)library.weights + argument->offset;
+    case IN_PACKED:
+      return current->model->packed + argument->offset;
+    default:
+      return ports[argument->offset];
+  }
+}
+
+int call_kernel(const Call* call, char* const* ports) {
+  DLTensor tensors[call->count];
+  TVMFFIAny arguments[call->count], result = {.type_index = kTVMFFINone};
+  for (int i = 0; i < call->count; ++i) {
+    const Argument* argument = &call->arguments[i];
+    tensors[i] = (DLTensor){
+        .data = address_of(argument, ports),
+        .device = {kDLCPU, 0},
+        .ndim = argument->rank,
+        .dtype = {argument->type >> 8, argument->type & 0xff, 1},
+        .shape = (int64_t*)argument->shape,
+    };
+    arguments[i] = (TVMFFIAny){.type_index = kTVMFFIDLTensorPtr, .v_int64 = 0};
+    arguments[i].v_ptr = &tensors[i];
+  }
+  if (call->kernel(NULL, arguments, call->count, &result) == 0) return 0;
+  TVMFFIErrorSetRaisedFromCStr("RuntimeError", "A kernel failed.");
+  return -1;
+}
+
+void begin_run(FarmModel* model) { current = &model->workspaces[0]; }
+
+FarmStatus end_run(void) {
+  FarmModel* model = current->model;
+  current = NULL;
+  const FarmStatus status = atomic_exchange(&model->status, FARM_OK);
+  if (status == FARM_OK) return FARM_OK;
+  // A kernel that fails gives nothing back.
+  for (int i = 0; i < FARM_MAX_THREADS; ++i) model->workspaces[i].depth = 0;
+  return fail(status, "%s", model->error);
+}

@@ -1,0 +1,81 @@
+// Large buffers, and the packed weights, which all open models share.
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "internal.h"
+
+#define HUGE_FROM_BYTES (8 << 20)  // below which a partly used huge page wastes too much
+
+static pthread_mutex_t packed_lock = PTHREAD_MUTEX_INITIALIZER;
+static char* packed;
+static int holders;
+
+// Pages take no memory until they are written. One byte more, since mmap refuses a size of 0.
+char* map_zeros(size_t bytes) {
+  void* memory = mmap(NULL, bytes + 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) return NULL;
+  // Where the system offers huge pages, they spare most of the first run's page faults.
+  if (bytes >= HUGE_FROM_BYTES) madvise(memory, bytes, MADV_HUGEPAGE);
+  return memory;
+}
+
+void unmap(char* memory, size_t bytes) {
+  if (memory) munmap(memory, bytes + 1);
+}
+
+char* hold_packed(const Code* code) {
+  pthread_mutex_lock(&packed_lock);
+  if (!packed) packed = map_zeros(code->packed_bytes);
+  char* held = packed;
+  if (held) ++holders;
+  pthread_mutex_unlock(&packed_lock);
+  return held;
+}
+
+void release_packed(const Code* code) {
+  pthread_mutex_lock(&packed_lock);
+  if (--holders == 0) {
+    unmap(packed, code->packed_bytes);
+    packed = NULL;
+  }
+  pthread_mutex_unlock(&packed_lock);
+}
+
+// Takes whole pages of the file out of this process's memory. Reading them brings them back.
+static void drop_pages(size_t offset, size_t bytes) {
+  const uintptr_t page = sysconf(_SC_PAGESIZE), start = (uintptr_t)library.weights + offset;
+  const uintptr_t first = (start + page - 1) / page * page, end = (start + bytes) / page * page;
+  if (first < end) madvise((void*)first, end - first, MADV_DONTNEED);
+}
+
+typedef struct {
+  const Plan* plan;
+  atomic_int next;
+} Queue;
+
+static int pack_from_queue(int task, Group* group, void* closure) {
+  (void)task, (void)group;
+  Queue* queue = closure;
+  for (int i; (i = atomic_fetch_add(&queue->next, 1)) < queue->plan->packing_count;) {
+    const Packing* packing = &queue->plan->packings[i];
+    if (packed[packing->number]) continue;
+    if (call_kernel(&packing->call, NULL)) return -1;
+    packed[packing->number] = true;
+    // From the start, since the system maps a page's neighbours along with it.
+    drop_pages(0, packing->call.arguments[0].offset + packing->source_bytes);
+  }
+  return 0;
+}
+
+int pack_weights(const Plan* plan) {
+  pthread_mutex_lock(&packed_lock);
+  Queue queue = {plan, 0};
+  int done = 0, status = 0;
+  while (done < plan->packing_count && packed[plan->packings[done].number]) ++done;
+  if (done < plan->packing_count) {
+    status = launch(pack_from_queue, &queue, 0);
+    drop_pages(0, library.weight_bytes);
+  }
+  pthread_mutex_unlock(&packed_lock);
+  return status;
+}

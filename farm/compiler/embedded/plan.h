@@ -1,0 +1,77 @@
+// The tables that farm build writes for a model. tables.py fills them in this order of fields.
+#ifndef FARM_PLAN_H_
+#define FARM_PLAN_H_
+
+#include "farm_api.h"
+
+typedef enum { IN_ARENA, IN_FILE, IN_PACKED, IN_PORT } Place;
+
+// A buffer, as one kernel sees it. Ports are the caller's inputs, then its outputs; for one of
+// those, `offset` is its number.
+typedef struct {
+  Place place;
+  size_t offset;
+  int32_t type;
+  int32_t rank;
+  const int64_t* shape;
+} Argument;
+
+// TVM's calling convention.
+typedef int Kernel(void* self, const void* arguments, int32_t count, void* result);
+
+typedef struct {
+  Kernel* kernel;
+  int count;
+  const Argument* arguments;
+} Call;
+
+// A call from weights in the file to packed ones. The packed memory starts with a byte for each
+// packing, at its `number`, that says whether it has run.
+typedef struct {
+  size_t number;
+  size_t source_bytes;
+  Call call;
+} Packing;
+
+// How to compute one signature.
+typedef struct {
+  int packing_count;
+  const Packing* packings;
+  int call_count;
+  const Call* calls;
+  const Argument* results;  // where each output lies after the last call
+  const size_t* staging;    // for each port, room in the arena to stand in for the caller's buffer
+} Plan;
+
+// A bit in one of the words that cpu.c reads.
+typedef struct {
+  const char* name;
+  int word;
+  int bit;
+} Feature;
+
+// All that was compiled for one target.
+typedef struct {
+  const char* description;
+  int threads;
+  int feature_count;
+  const Feature* features;
+  int core_count;
+  const unsigned* cores;
+  size_t arena_bytes;
+  size_t packed_bytes;
+  const Plan* plans;  // by signature
+} Code;
+
+typedef struct {
+  FarmInfo info;
+  const char* shapes;  // for error messages
+  const char* weights;
+  size_t weight_bytes;
+  int code_count;
+  const Code* codes;  // the most demanding first
+} Library;
+
+extern const Library library;
+
+#endif  // FARM_PLAN_H_

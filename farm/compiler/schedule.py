@@ -1,0 +1,165 @@
+"""Turns the variants for one target into calls on placed buffers, as embedded/plan.h has them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from farm.backends import BACKENDS, machine_for, space
+from farm.backends.signature import Packing, Parameter
+from farm.backends.template import Template
+from farm.compiler import arena
+from farm.compiler.variant import Variant
+from farm.compiler.weights import WeightFile
+from farm.ir.config import Config
+from farm.ir.program import Kernel, Port, Program
+from farm.ir.task import Shape
+
+Place = Literal["IN_ARENA", "IN_FILE", "IN_PACKED", "IN_PORT"]
+
+
+@dataclass(frozen=True)
+class Argument:
+    place: Place
+    offset: int
+    dtype: str
+    shape: Shape
+
+    @property
+    def bytes(self) -> int:
+        return bytes_of(self.shape, self.dtype)
+
+
+@dataclass(frozen=True)
+class PlacedCall:
+    function: str
+    arguments: tuple[Argument, ...]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How to compute one variant. `packings` are by their number among the target's."""
+
+    packings: Mapping[int, PlacedCall]
+    calls: Sequence[PlacedCall]
+    results: Sequence[Argument]
+    staging: Sequence[int]
+    arena_bytes: int
+
+
+def bytes_of(shape: Shape, dtype: str) -> int:
+    return math.prod(shape) * np.dtype(dtype).itemsize
+
+
+class TargetCode:
+    """The variants of one target. They share kernels and packed weights where those are equal."""
+
+    def __init__(self, variants: Sequence[Variant], prefix: str, weights: WeightFile) -> None:
+        first = variants[0]
+        self.target, self.threads, self.cores = first.target, first.threads, first.cores
+        self._machine = machine_for(self.target, self.threads)
+        self._backend = BACKENDS[self._machine.backend]
+        self._prefix, self._weights = prefix, weights
+        self._kernels: dict[str, tuple[Kernel, Template, Config]] = {}
+        self._kernel_names: dict[tuple[str, Config], str] = {}
+        self._packers: dict[Any, str] = {}
+        self._packings: dict[tuple[str, int], tuple[int, PlacedCall]] = {}
+        # Room for a flag for each packing, of which there can't be more than inputs.
+        calls = [call for variant in variants for call in variant.program.calls]
+        self.packed_bytes = arena.aligned(sum(len(call.inputs) for call in calls))
+        self.schedules = [self._schedule(variant) for variant in variants]
+
+    def compile(self) -> list[Any]:
+        """TVM modules that define every function that the schedules call."""
+        packers = {name: packer for packer, name in self._packers.items()}
+        return [
+            self._backend.compile(self._kernels, self.target, self._machine),
+            self._backend.compile_packers(packers, self.target),
+        ]
+
+    def _schedule(self, variant: Variant) -> Schedule:
+        program = variant.program
+        names = {
+            task_id: self._kernel_name(program.kernels[task_id], config)
+            for task_id, config in variant.all_configs().items()
+        }
+        parameters, packers = {}, {}
+        for task_id, name in names.items():
+            kernel, template, config = self._kernels[name]
+            parameters[task_id] = template.parameters(config, kernel)
+            packers[task_id] = {
+                number: (self._packer_name(packing, kernel, number), packing)
+                for number, packing in template.packings(config).items()
+            }
+        places, staging, arena_bytes = _place_buffers(program, parameters)
+
+        def argument(buffer: int, dtype: str, shape: Shape) -> Argument:
+            if buffer not in places:
+                places[buffer] = "IN_FILE", self._weights.offset_of(program.constants[buffer])
+            return Argument(*places[buffer], dtype, shape)
+
+        calls, packings = [], {}
+        for call in program.calls:
+            buffers = zip((*call.inputs, *call.outputs), parameters[call.task.id], strict=True)
+            arguments = [argument(buffer, each.dtype, each.shape) for buffer, each in buffers]
+            for position, (packer, packing) in packers[call.task.id].items():
+                array = program.constants[call.inputs[position]]
+                source = replace(arguments[position], dtype=array.dtype.name, shape=(array.size,))
+                number, packed = self._packing(packer, packing, source)
+                packings[number], arguments[position] = packed, packed.arguments[1]
+            calls.append(PlacedCall(names[call.task.id], tuple(arguments)))
+        results = [argument(p.buffer, p.view.dtype, p.view.shape) for p in program.outputs]
+        return Schedule(packings, calls, results, staging, arena_bytes)
+
+    def _kernel_name(self, kernel: Kernel, config: Config) -> str:
+        key = kernel.task.id, config
+        if key not in self._kernel_names:
+            name = self._kernel_names[key] = f"{self._prefix}_kernel{len(self._kernels)}"
+            template = space.checked_template(kernel.task, config, self._machine)
+            self._kernels[name] = kernel, template, config
+        return self._kernel_names[key]
+
+    def _packer_name(self, packing: Packing, kernel: Kernel, position: int) -> str:
+        source = kernel.task.inputs[position]
+        packer = self._backend.packer(packing, source.size, source.dtype, self._machine)
+        return self._packers.setdefault(packer, f"{self._prefix}_packer{len(self._packers)}")
+
+    def _packing(self, packer: str, packing: Packing, source: Argument) -> tuple[int, PlacedCall]:
+        key = packer, source.offset
+        if key not in self._packings:
+            packed = Argument("IN_PACKED", self.packed_bytes, packing.dtype, (packing.size,))
+            self._packings[key] = len(self._packings), PlacedCall(packer, (source, packed))
+            self.packed_bytes += arena.aligned(packed.bytes)
+        return self._packings[key]
+
+
+def _place_buffers(
+    program: Program, parameters: Mapping[str, Sequence[Parameter]]
+) -> tuple[dict[int, tuple[Place, int]], list[int], int]:
+    """Where all but the constants lie, where each port can be staged, and the arena's size."""
+    lives: dict[int, arena.Lifetime] = {}
+    for moment, call in enumerate(program.calls):
+        for buffer in lives.keys() & call.inputs:
+            lives[buffer] = replace(lives[buffer], last=moment)
+        written = parameters[call.task.id][len(call.inputs) :]
+        for buffer, each in zip(call.outputs, written, strict=True):
+            lives[buffer] = arena.Lifetime(bytes_of(each.shape, each.dtype), moment, moment)
+
+    ports: list[Port] = [*program.inputs.values(), *program.outputs]
+    places: dict[int, tuple[Place, int]] = {}
+    for number, port in enumerate(ports):
+        # An output that is also an input, a constant or an earlier output is copied at the end.
+        if number < len(program.inputs) or port.buffer in lives:
+            lives.pop(port.buffer, None)
+            places[port.buffer] = "IN_PORT", number
+    offsets = arena.place(lives)
+    places |= {buffer: ("IN_ARENA", offset) for buffer, offset in offsets.items()}
+
+    end = max((offsets[b] + arena.aligned(life.bytes) for b, life in lives.items()), default=0)
+    staging = []
+    for port in ports:
+        staging.append(end)
+        end += arena.aligned(bytes_of(port.view.shape, port.view.dtype))
+    return places, staging, end

@@ -1,0 +1,149 @@
+"""Writes the C file that describes a model to its runtime. embedded/plan.h has the types."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from string import Template
+
+import numpy as np
+
+from farm.compiler import embedded
+from farm.compiler.features import Feature
+from farm.compiler.schedule import Argument, PlacedCall, Schedule, TargetCode, bytes_of
+from farm.compiler.variant import Variant
+from farm.errors import InputError
+from farm.ir.program import Port
+from farm.loops.machine import CACHE_LINE
+
+_MAX_RANK, _MAX_THREADS = 32, 256  # as in farm_api.h
+_DLPACK_CODES = {"i": 0, "u": 1, "f": 2, "b": 6}
+
+
+def write_tables(
+    signatures: Sequence[Variant],
+    codes: Sequence[tuple[TargetCode, Sequence[Feature]]],
+    weights: Path,
+    name: str,
+) -> str:
+    functions = {
+        call.function
+        for code, _ in codes
+        for schedule in code.schedules
+        for call in (*schedule.packings.values(), *schedule.calls)
+    }
+    program = signatures[0].program
+    info = _struct(
+        "FARM_API_VERSION",
+        len(program.inputs),
+        len(program.outputs),
+        _counted("FarmSignature", [_signature(variant) for variant in signatures]),
+    )
+    library = _struct(
+        info,
+        string_literal(", or ".join(map(_shapes, signatures))),
+        "weights",
+        weights.stat().st_size,
+        _counted("Code", [_code(code, features) for code, features in codes]),
+    )
+    assembly = (
+        f'.pushsection .rodata.weights, "a"\n.balign {CACHE_LINE}\n'
+        f"weights:\n.incbin {string_literal(str(weights.absolute()))}\n.byte 0\n.popsection\n"
+    )
+    return "\n".join(
+        [
+            '#include "plan.h"',
+            f"__asm__({string_literal(assembly)});",
+            'extern const char weights[] __attribute__((visibility("hidden")));',
+            *(f"Kernel __tvm_ffi_{function};" for function in sorted(functions)),
+            f"const Library library = {library};",
+            Template((embedded.FOLDER / "named.c.in").read_text()).substitute(name=name),
+        ]
+    )
+
+
+def string_literal(text: str) -> str:
+    plain = (
+        chr(b) if chr(b) not in '"\\?' and 32 <= b < 127 else f"\\{b:03o}"
+        for b in text.encode(errors="surrogateescape")
+    )
+    return f'"{"".join(plain)}"'
+
+
+def _shapes(variant: Variant) -> str:
+    return " ".join(
+        f"{name}={'x'.join(map(str, port.view.shape)) or 'scalar'}"
+        for name, port in variant.program.inputs.items()
+    )
+
+
+def _signature(variant: Variant) -> str:
+    outputs = variant.program.outputs
+    names = variant.program.output_names or [f"output{number}" for number in range(len(outputs))]
+    return _struct(
+        _array("FarmTensor", [_tensor(*each) for each in variant.program.inputs.items()]),
+        _array("FarmTensor", [_tensor(*each) for each in zip(names, outputs, strict=True)]),
+    )
+
+
+def _tensor(name: str, port: Port) -> str:
+    shape, dtype = port.view.shape, port.view.dtype
+    if len(shape) > _MAX_RANK:
+        raise InputError(f"{name} has {len(shape)} axes. A library takes at most {_MAX_RANK}.")
+    size, axes = bytes_of(shape, dtype), _struct(*shape or (0,))
+    return _struct(string_literal(name), "NULL", size, _type(dtype), len(shape), axes)
+
+
+def _code(code: TargetCode, features: Sequence[Feature]) -> str:
+    target = code.target
+    has = dict.fromkeys(f"+{feature.name}" for feature in features)
+    return _struct(
+        string_literal(" ".join([target.mtriple, target.mcpu, *has])),
+        min(code.threads, _MAX_THREADS),
+        _counted("Feature", [_struct(string_literal(f.name), f.word, f.bit) for f in features]),
+        _counted("unsigned", code.cores),
+        max(schedule.arena_bytes for schedule in code.schedules),
+        code.packed_bytes,
+        _array("Plan", map(_plan, code.schedules)),
+    )
+
+
+def _plan(schedule: Schedule) -> str:
+    packings = [
+        _struct(number, call.arguments[0].bytes, _call(call))
+        for number, call in schedule.packings.items()
+    ]
+    return _struct(
+        _counted("Packing", packings),
+        _counted("Call", list(map(_call, schedule.calls))),
+        _array("Argument", map(_argument, schedule.results)),
+        _array("size_t", schedule.staging),
+    )
+
+
+def _call(call: PlacedCall) -> str:
+    arguments = _counted("Argument", list(map(_argument, call.arguments)))
+    return "\n" + _struct(f"__tvm_ffi_{call.function}", arguments)
+
+
+def _argument(argument: Argument) -> str:
+    shape = _counted("int64_t", argument.shape)
+    return _struct(argument.place, argument.offset, _type(argument.dtype), shape)
+
+
+def _type(name: str) -> str:
+    dtype = np.dtype(name)
+    if dtype.kind not in _DLPACK_CODES:
+        raise InputError(f"A library can't hold tensors of {name}.")
+    return hex(_DLPACK_CODES[dtype.kind] << 8 | 8 * dtype.itemsize)
+
+
+def _struct(*fields: object) -> str:
+    return f"{{{', '.join(map(str, fields))}}}"
+
+
+def _array(element: str, items: Iterable[object]) -> str:
+    listed = list(items)
+    return f"(const {element}[]){_struct(*listed)}" if listed else "NULL"
+
+
+def _counted(element: str, items: Sequence[object]) -> str:
+    return f"{len(items)}, {_array(element, items)}"

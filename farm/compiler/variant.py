@@ -1,0 +1,32 @@
+"""One of the things that a library holds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from farm.backends import machine_for, space
+from farm.ir.config import Config
+from farm.ir.program import Program
+from farm.target import Target
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A model at one set of input shapes, for one target and thread count.
+
+    `cores` are the Arm part numbers of the cores that it was tuned on. They tell apart, at load,
+    classes that have the same features.
+    """
+
+    program: Program
+    configs: Mapping[str, Config]
+    target: Target
+    threads: int
+    cores: tuple[int, ...] = ()
+
+    def all_configs(self) -> dict[str, Config]:
+        """By task. One that has no config takes its default."""
+        machine = machine_for(self.target, self.threads)
+        return {
+            task_id: self.configs.get(task_id) or space.default_config(kernel.task, machine)
+            for task_id, kernel in self.program.kernels.items()
+        }

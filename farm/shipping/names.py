@@ -1,0 +1,34 @@
+"""The name that a bundle gives its library, its CMake target and its symbols."""
+
+import re
+import shutil
+from pathlib import Path
+from string import Template
+
+from farm.compiler.embedded import HEADER
+from farm.errors import InputError
+
+DEFAULT_NAME = "model"
+# The system's libraries, and the files, symbols and targets of farm, TVM and CMake.
+_TAKEN = frozenset(
+    {"c", "m", "dl", "rt", "z", "pthread", "gcc_s", "log", "android"}
+    | {"farm", "example", "tvm_model", "tvm_runtime"}
+    | {"all", "clean", "help", "install", "test", "package", "debug", "optimized", "general"}
+)
+
+
+def check_name(name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name):
+        raise InputError(
+            f"--name must be a letter and up to 63 more letters, digits or _, not {name!r}."
+        )
+    if name in _TAKEN:
+        raise InputError(f"--name {name} would clash with a library or target. Choose another.")
+
+
+def write_headers(folder: Path, name: str) -> None:
+    """farm_api.h, and NAME_api.h, which declares the same functions under `name`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(HEADER, folder / HEADER.name)
+    text = Path(__file__).with_name("named_api.h.in").read_text()
+    (folder / f"{name}_api.h").write_text(Template(text).substitute(name=name))
