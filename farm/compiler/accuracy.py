@@ -17,10 +17,12 @@ if TYPE_CHECKING:
 
 # Of an output's range. A kernel's is tighter, since the errors of a model's kernels add up.
 MODEL_LIMIT, KERNEL_LIMIT = 1e-4, 4e-5
+HALF_LIMIT = 4e-3  # for sums whose runs may be taken in float16
 # An answer may be this many times as far from the exact one as ONNX Runtime's, or a disturbed one.
 _RUNTIME_MARGIN, _NOISE_MARGIN = 2, 4
 # And a quantised one this many times as far from ONNX Runtime's as near ties can take it.
 _TIE_MARGIN = 2
+_PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _PUSHED_RUNS = (2, 6, 16)  # More are made only while the answer is in doubt.
 
 
@@ -147,6 +149,13 @@ def _expectations(sample: Sample, number: int, limit: float) -> Iterator[Expecte
         yield Expected.around(sample.exact_outputs[number], runtime, limit)
 
 
+def model_limit(model: Model) -> float:
+    """ONNX Runtime sums float16 products in float32, which a device need not."""
+    products = (node for node in model.graph.graph.node if node.op_type in _PRODUCTS)
+    in_half = any(model.tensors[node.output[0]].dtype == "float16" for node in products)
+    return HALF_LIMIT if in_half else MODEL_LIMIT
+
+
 def check_model(model: Model, run: Callable[[Sequence[Array]], Sequence[Array]]) -> Agreement:
     """Judges what `run` makes of each of the model's samples. A right model's error is its first's.
 
@@ -154,7 +163,7 @@ def check_model(model: Model, run: Callable[[Sequence[Array]], Sequence[Array]])
     """
     agreements = []
     for sample in model.samples:
-        agreement = check_sample(sample, run(sample.inputs), MODEL_LIMIT)
+        agreement = check_sample(sample, run(sample.inputs), model_limit(model))
         if agreement.problem:
             return replace(agreement, problem=f"{agreement.problem}, on {sample.kind} input")
         agreements.append(agreement)

@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from farm.models.samples import Sample
 
 ENTRY = "kernel"  # a candidate's function
-_HALF_LIMIT = 4e-3  # of the range, for sums whose runs may be taken in float16
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,7 @@ def make_case(kernel: Kernel, packed: Mapping[int, Array]) -> Case:
 def expected_outputs(task: Task, buffers: Sequence[Array]) -> list[accuracy.Expected]:
     """Where a tail rounds, a value next to a tie may go either way. Other integers are exact."""
     in_half = isinstance(task.operator, Product) and task.inputs[0].dtype == "float16"
-    limit = _HALF_LIMIT if in_half else accuracy.KERNEL_LIMIT
+    limit = accuracy.HALF_LIMIT if in_half else accuracy.KERNEL_LIMIT
     return [
         accuracy.Expected(values, accuracy.Expected.near(values, limit).slack + ties)
         for values, ties in evaluate_with_ties(task, buffers, limit)

@@ -105,7 +105,7 @@ def with_inputs(network: Network, inputs: Sequence[TensorSpec]) -> Network:
 
 def infer_tensors(network: Network) -> dict[str, TensorSpec]:
     """Every value whose shape is static."""
-    graph = onnx.shape_inference.infer_shapes(network.outline(), data_prop=True).graph
+    graph = _inferred(network, data_prop=True)
     tensors = {
         name: TensorSpec(name, array.shape, array.dtype.name)
         for name, array in network.weights.items()
@@ -119,10 +119,18 @@ def infer_tensors(network: Network) -> dict[str, TensorSpec]:
 
 def infer_dtypes(network: Network) -> dict[str, np.dtype]:
     """Every tensor's type, whether or not its shape is static."""
-    graph = onnx.shape_inference.infer_shapes(network.outline()).graph
+    graph = _inferred(network, data_prop=False)
     values = (*graph.input, *graph.value_info, *graph.output)
     inferred = {value.name: np.dtype(dtype) for value in values if (dtype := _dtype(value))}
     return {**inferred, **{name: array.dtype for name, array in network.weights.items()}}
+
+
+def _inferred(network: Network, data_prop: bool) -> onnx.GraphProto:
+    try:
+        return onnx.shape_inference.infer_shapes(network.outline(), data_prop=data_prop).graph
+    except onnx.shape_inference.InferenceError as error:
+        reason = str(error).removeprefix("[ShapeInferenceError] ").strip()
+        raise InputError(f"The model is not valid: {reason}\nExport it again.") from None
 
 
 def format_shape(axes: Iterable[int | str]) -> str:

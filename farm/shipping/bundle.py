@@ -50,7 +50,7 @@ def _expected(model: Model) -> list[tuple[Array, Array]]:
     """Each output for the sample, and how far from each of its values a right one may be."""
     if isinstance(model, MixedModel):
         return [(array, np.full(array.shape, slack)) for array, slack in model.example()]
-    limits = accuracy.expected_of(model.sample, accuracy.MODEL_LIMIT)
+    limits = accuracy.expected_of(model.sample, accuracy.model_limit(model))
     pairs = zip(model.reference_outputs, limits, strict=True)
     return [(array, right.slack_around(array)) for array, right in pairs]
 

@@ -75,3 +75,12 @@ def test_random_kernels_agree(settings, tmp_path):
 def test_a_quantised_model_tunes_and_agrees(settings, cli):
     model = quantised.static(quantised.CNN, quantised.CNN_WEIGHTS)
     cli("tune", model, "--trials", 2, timeout=COLD_BUILD_SECONDS)
+
+
+@pytest.mark.parametrize("settings", ["sdot"], indirect=True)
+@pytest.mark.parametrize("body", ["Conv <pads = [1,1,1,1]> (x, w)", "MatMul (x, m)"])
+def test_a_float16_product_tunes_and_agrees(settings, cli, body):
+    """Alone, so that no other node's rounding makes room for that of its sums."""
+    text = f"m (float[1,64,8,64] x) => (float[1,64,8,64] y) {{ y = {body} }}"
+    model = quantised.half(text, {"w": (64, 64, 3, 3), "m": (64, 64)})
+    cli("tune", model, "--trials", 2, timeout=COLD_BUILD_SECONDS)

@@ -167,10 +167,21 @@ def test_a_program_that_is_wrong_only_as_a_whole_is_refused():
         check_import(model, lower(replace(model, graph=graph)))
 
 
-def test_a_float16_model_is_held_to_its_types_precision():
-    sample = load_model(HALVES["float16"]()).sample
-    assert problem(sample, np.nextafter(sample.outputs[0], np.float16(9))) is None
-    assert problem(sample, sample.outputs[0] * np.float16(1.02))
+@pytest.mark.parametrize("form", HALVES)
+def test_a_float16_model_is_held_to_its_types_precision(form):
+    model = load_model(HALVES[form]())
+    session = reference.Session(model.sample.network, reference.plain_options())
+
+    def problem_of(change):
+        return accuracy.check_model(model, lambda x: [change(*session.run({"x": x[0]}))]).problem
+
+    assert problem_of(lambda y: np.nextafter(y, np.float16(np.inf))) is None
+    assert "on random input" in problem_of(lambda y: y * np.float16(1.02))
+
+
+def test_only_float16_products_have_the_limit_of_their_sums():
+    model = load_model(save("m.onnx", "m (float16[4,8] x) => (y) { y = Tanh (x) }"))
+    assert accuracy.model_limit(model) == accuracy.MODEL_LIMIT
 
 
 @pytest.mark.slow

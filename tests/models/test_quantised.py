@@ -109,3 +109,10 @@ def test_a_made_up_input_that_overflows_float16_is_left_out():
     text = "m (float16[4,8] x) => (y) { s = Mul (x, x) c = Mul (s, x) y = Div (c, s) }"
     kinds = [sample.kind for sample in load_model(networks.save("m.onnx", text)).samples]
     assert kinds == ["random", "flat"]
+
+
+def test_a_model_whose_opset_was_only_relabelled_is_refused_in_words():
+    text = """m (float[4] x) => (y) {
+        [old] a = Unsqueeze <axes = [0]> (x) y = QuantizeLinear (a, step) }"""
+    with pytest.raises(InputError, match=r"not valid: .*node name: old"):
+        load_model(networks.save("m.onnx", text, {"step": np.float32(0.1)}, 21))
