@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
-from farm.agent.runtime import build_runtime
 from farm.api.classes import current_settings, known_class
 from farm.api.clearance import clear
 from farm.api.options import ModelOptions, takes_model_options
@@ -17,6 +16,7 @@ from farm.precision.summary import Summary
 from farm.shipping import files
 from farm.shipping.bundle import write_bundle
 from farm.shipping.manifest import write_manifest
+from farm.shipping.names import DEFAULT_NAME
 from farm.store.database import open_store
 
 
@@ -83,6 +83,7 @@ def build(
 
     with off_device_cores(settings), builder_for(spec, settings) as builder:
         built = spec.build(builder)
+        named = spec.build(builder, DEFAULT_NAME) if bundle else None
         with open_store() as store:
             unchecked = clear(
                 store, spec, built, builder, settings, recheck=bool(options["inputs"])
@@ -93,10 +94,11 @@ def build(
         write_manifest(
             library, loaded, chosen, summary, threads=threads, checked=not unchecked, **counts
         )
-        if bundle:
+        if named:
             with off_device_cores(settings), cores.working():
-                runtime = build_runtime(builder.toolchain, on_progress)
-            write_bundle(library, runtime, spec.model, chosen.target, threads)
+                write_bundle(
+                    scratch, named, spec.model, builder.toolchain, threads, progress=on_progress
+                )
     notices = (*spec.notices, *spec.import_notices, unchecked) if unchecked else spec.notices
     if not bundle and (folder / "example" / "model_info.h").exists():
         notices += (f"The bundle in {folder} is from an earlier build. --bundle renews it.",)

@@ -63,8 +63,9 @@ class BuildSpec:
         size = library.stat().st_size if library else None
         return makeup.summarise(self.model, self.mix, self.scope.backend, size)
 
-    def build(self, builder: LibraryBuilder) -> Path:
-        return builder.model(self.program, mixed.library_identity(self.model), self.configs)
+    def build(self, builder: LibraryBuilder, name: str | None = None) -> Path:
+        """What is to be model.so or, given a name, libNAME.so."""
+        return builder.model(self.program, mixed.library_identity(self.model), self.configs, name)
 
     @property
     def machine(self) -> Machine:

@@ -7,6 +7,7 @@ from string import Template
 import numpy as np
 
 from farm.compiler import embedded
+from farm.compiler.embedded import string_literal
 from farm.compiler.features import Feature
 from farm.compiler.schedule import Argument, PlacedCall, Schedule, TargetCode, bytes_of
 from farm.compiler.variant import Variant
@@ -58,14 +59,6 @@ def write_tables(
             Template((embedded.FOLDER / "named.c.in").read_text()).substitute(name=name),
         ]
     )
-
-
-def string_literal(text: str) -> str:
-    plain = (
-        chr(b) if chr(b) not in '"\\?' and 32 <= b < 127 else f"\\{b:03o}"
-        for b in text.encode(errors="surrogateescape")
-    )
-    return f'"{"".join(plain)}"'
 
 
 def _shapes(variant: Variant) -> str:

@@ -9,6 +9,7 @@ from farm.compiler.embedded import HEADER
 from farm.errors import InputError
 
 DEFAULT_NAME = "model"
+_INCLUDE = Path(__file__).with_name("include")
 # The system's libraries, and the files, symbols and targets of farm, TVM and CMake.
 _TAKEN = frozenset(
     {"c", "m", "dl", "rt", "z", "pthread", "gcc_s", "log", "android"}
@@ -27,8 +28,9 @@ def check_name(name: str) -> None:
 
 
 def write_headers(folder: Path, name: str) -> None:
-    """farm_api.h, and NAME_api.h, which declares the same functions under `name`."""
+    """The C interface, the same under `name`, and the C++ class."""
     folder.mkdir(parents=True, exist_ok=True)
-    shutil.copyfile(HEADER, folder / HEADER.name)
-    text = Path(__file__).with_name("named_api.h.in").read_text()
+    for header in (HEADER, _INCLUDE / "farm_model.h"):
+        shutil.copyfile(header, folder / header.name)
+    text = (_INCLUDE / "named_api.h.in").read_text()
     (folder / f"{name}_api.h").write_text(Template(text).substitute(name=name))

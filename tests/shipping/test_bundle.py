@@ -9,8 +9,9 @@ import pytest
 
 import farm
 from farm.models.loading import load_model
-from farm.shipping.bundle import write_bundle
+from farm.shipping import bundle
 from farm.target import Target
+from farm.toolchains import Toolchain
 from farm.toolchains.zig import zig_toolchain
 from tests.support import farms, networks
 from tests.support.precision import save_samples
@@ -24,6 +25,7 @@ g (float[1,3,66,66] image, int64[4] ids) => (float[1,8,64,64] "a \"b\"", int64[4
     "a \"b\"" = Sin (c)
     twice = Add (ids, ids)
 }"""
+STRICT = "-DCMAKE_CXX_FLAGS=-Wall -Wextra -Werror"
 
 
 def run(*command, status=0, **options):
@@ -39,13 +41,14 @@ def run(*command, status=0, **options):
         ("armv7-unknown-linux-androideabi", "armeabi-v7a"),
     ],
 )
-def test_an_android_bundle_is_laid_out_as_jnilibs(triple, abi):
-    Path("out").mkdir()
-    library, runtime = Path("out/model.so"), Path("libtvm_runtime.so")
+def test_an_android_bundle_is_laid_out_as_jnilibs(triple, abi, monkeypatch):
+    library, runtime = Path("built.so"), Path("libtvm_runtime.so")
     library.write_text("model")
     runtime.write_text("runtime")
     model = load_model(str(networks.small_cnn("m.onnx")))
-    write_bundle(library, runtime, model, Target(triple), threads=4)
+    monkeypatch.setattr(bundle, "build_runtime", lambda *_: runtime)
+    toolchain = Toolchain("unused", Target(triple), (), ())
+    bundle.write_bundle(Path("out"), library, model, toolchain, threads=4)
     assert {str(path): path.read_text() for path in Path("out/jniLibs").rglob("*.so")} == {
         f"out/jniLibs/{abi}/libmodel.so": "model",
         f"out/jniLibs/{abi}/libtvm_runtime.so": "runtime",
@@ -53,6 +56,11 @@ def test_an_android_bundle_is_laid_out_as_jnilibs(triple, abi):
     assert "kThreads = 4;" in Path("out/example/model_info.h").read_text()
     assert Path("out/licenses/apache-tvm/LICENSE").is_file()
     assert not Path("out/include/tvm/relax").exists()
+
+    bundle.write_bundle(Path("named"), library, model, toolchain, threads=4, name="ocr")
+    assert list(Path("named").rglob("*.so")) == [Path(f"named/jniLibs/{abi}/libocr.so")]
+    headers = {path.name for path in Path("named/include").iterdir()}
+    assert headers == {"farm_api.h", "farm_model.h", "ocr_api.h"}
 
 
 @pytest.mark.slow
@@ -72,7 +80,7 @@ def test_the_example_builds_and_runs_with_no_python(key):
         environment = {"CXX": shlex.join([*zig.cxx, *zig.program_flags]), **dict(zig.environment)}
         emulator = [require("qemu-aarch64"), "-L", "/usr/aarch64-linux-gnu"]
     options = {"cwd": "bundle", "env": {**os.environ, **environment}}
-    run(cmake, "-S", "example", "-B", "build", "-DCMAKE_SYSTEM_NAME=Linux", **options)
+    run(cmake, "-S", "example", "-B", "build", "-DCMAKE_SYSTEM_NAME=Linux", STRICT, **options)
     run(cmake, "--build", "build", **options)
 
     # Moved, as to a device, and with no environment at all.

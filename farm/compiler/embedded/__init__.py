@@ -26,6 +26,15 @@ def runtime_objects(toolchain: Toolchain) -> list[Path]:
     return sorted(cache.cached_folder(place, fill).glob("*.o"))
 
 
+def string_literal(text: str) -> str:
+    """In C's syntax."""
+    plain = (
+        chr(b) if chr(b) not in '"\\?' and 32 <= b < 127 else f"\\{b:03o}"
+        for b in text.encode(errors="surrogateescape")
+    )
+    return f'"{"".join(plain)}"'
+
+
 def _ffi_headers() -> list[str]:
     """They declare how TVM's kernels take their arguments."""
     package = importlib.util.find_spec("tvm_ffi")

@@ -2,17 +2,20 @@
 // Runs the model on DATA/input0.bin, input1.bin and so on, which hold raw values, and writes
 // DATA/output0.bin and so on. Fails if an output differs from its DATA/expected0.bin, if any,
 // by more than 1e-4 of its range and more than the float32 values in DATA/slack0.bin, if any.
-// A model at a lower precision fails if what is beyond that slack is more noise than kTolerance.
+// With a DATA/tolerance.txt, it fails if what is beyond that slack is more noise than that.
+#include <farm_model.h>
+
 #include <algorithm>
 #include <chrono>
 #include <cmath>
 #include <cstdint>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <fstream>
 #include <stdexcept>
-
-#include "model_info.h"
+#include <string>
+#include <vector>
 
 namespace {
 
@@ -20,12 +23,16 @@ using Bytes = std::vector<char>;
 
 constexpr double kErrorLimit = 1e-4;
 
+int Bits(int32_t type) { return type & 0xff; }
+bool IsFloat(int32_t type) { return type >> 8 == FARM_FLOAT32 >> 8; }
+bool IsSigned(int32_t type) { return type >> 8 == FARM_INT32 >> 8; }
+
 std::string FileName(const std::string& folder, const char* role, size_t index) {
   return folder + "/" + role + std::to_string(index) + ".bin";
 }
 
-Bytes Read(const std::string& path, const TensorInfo& info) {
-  Bytes bytes(info.bytes());
+Bytes Read(const std::string& path, const FarmTensor& info) {
+  Bytes bytes(info.bytes);
   std::ifstream file(path, std::ios::binary);
   if (!file.read(bytes.data(), bytes.size()) || file.peek() != EOF) {
     throw std::runtime_error(path + " must hold the " + std::to_string(bytes.size()) +
@@ -34,9 +41,9 @@ Bytes Read(const std::string& path, const TensorInfo& info) {
   return bytes;
 }
 
-size_t Count(const TensorInfo& info) { return info.bytes() / (info.dtype.bits / 8); }
+size_t Count(const FarmTensor& info) { return info.bytes / (Bits(info.type) / 8); }
 
-std::vector<float> ReadSlack(const std::string& path, const TensorInfo& info) {
+std::vector<float> ReadSlack(const std::string& path, const FarmTensor& info) {
   std::vector<float> slack(Count(info));
   std::ifstream file(path, std::ios::binary);
   file.read(reinterpret_cast<char*>(slack.data()), 4 * slack.size());
@@ -57,25 +64,25 @@ double FromHalf(uint16_t bits) {
   return bits >> 15 ? -size : size;
 }
 
-long double ValueAt(DLDataType dtype, const Bytes& bytes, size_t i) {
-  if (dtype.code == kDLFloat) {
-    if (dtype.bits == 16) return FromHalf(At<uint16_t>(bytes, i));
-    return dtype.bits == 32 ? At<float>(bytes, i) : At<double>(bytes, i);
+long double ValueAt(int32_t type, const Bytes& bytes, size_t i) {
+  if (IsFloat(type)) {
+    if (Bits(type) == 16) return FromHalf(At<uint16_t>(bytes, i));
+    return Bits(type) == 32 ? At<float>(bytes, i) : At<double>(bytes, i);
   }
   uint64_t bits = 0;  // Every device is little-endian.
-  std::memcpy(&bits, bytes.data() + i * (dtype.bits / 8), dtype.bits / 8);
-  int unused = 64 - dtype.bits;
-  if (dtype.code == kDLInt) return static_cast<int64_t>(bits << unused) >> unused;
+  std::memcpy(&bits, bytes.data() + i * (Bits(type) / 8), Bits(type) / 8);
+  int unused = 64 - Bits(type);
+  if (IsSigned(type)) return static_cast<int64_t>(bits << unused) >> unused;
   return bits;
 }
 
 // The error is the largest difference, over the range of the expected values.
-bool Agrees(const TensorInfo& info, const Bytes& actual, const Bytes& expected,
-            const std::vector<float>& slack) {
+bool Agrees(const FarmTensor& info, const Bytes& actual, const Bytes& expected,
+            const std::vector<float>& slack, double tolerance) {
   double low = 0, high = 0, worst = 0, worst_beyond_slack = 0;
   long double count = 0, sum = 0, squares = 0, excess_squares = 0, differing = 0;
   for (size_t i = 0; i < slack.size(); ++i) {
-    long double got = ValueAt(info.dtype, actual, i), wanted = ValueAt(info.dtype, expected, i);
+    long double got = ValueAt(info.type, actual, i), wanted = ValueAt(info.type, expected, i);
     if (std::isfinite(wanted)) {
       low = std::min<double>(low, wanted);
       high = std::max<double>(high, wanted);
@@ -88,37 +95,44 @@ bool Agrees(const TensorInfo& info, const Bytes& actual, const Bytes& expected,
     worst_beyond_slack = std::max(worst_beyond_slack, difference);
     excess_squares += (difference - slack[i]) * (difference - slack[i]), differing += 1;
   }
-  if (kTolerance > 0) {
+  if (tolerance > 0) {
     // Over the deviation, or over the size of an output that doesn't vary.
     long double spread = count ? squares - sum * sum / count : 0;
     if (spread <= 1e-12 * squares) spread = squares;
-    double noise = !differing                    ? 0
-                   : info.dtype.code == kDLFloat ? std::sqrt(excess_squares / spread)
-                                                 : differing / slack.size();
-    std::printf("%s: %s, noise %.1e\n", info.name, noise <= kTolerance ? "right" : "WRONG", noise);
-    return noise <= kTolerance;
+    double noise = !differing           ? 0
+                   : IsFloat(info.type) ? std::sqrt(excess_squares / spread)
+                                        : differing / slack.size();
+    std::printf("%s: %s, noise %.1e\n", info.name, noise <= tolerance ? "right" : "WRONG", noise);
+    return noise <= tolerance;
   }
   double range = high > low ? high - low : 1;
-  bool right = worst_beyond_slack <= (info.dtype.code == kDLFloat ? kErrorLimit * range : 0);
+  bool right = worst_beyond_slack <= (IsFloat(info.type) ? kErrorLimit * range : 0);
   std::printf("%s: %s, error %.1e\n", info.name, right ? "right" : "WRONG", worst / range);
   return right;
 }
 
 bool RunAndCheck(const std::string& library, const std::string& data) {
-  std::vector<Bytes> inputs, outputs;
-  std::vector<const void*> input_pointers;
-  std::vector<void*> output_pointers;
-  for (size_t i = 0; i < kInputs.size(); ++i) {
-    inputs.push_back(Read(FileName(data, "input", i), kInputs[i]));
+  const char* threads = std::getenv("TVM_NUM_THREADS");
+  const farm::Model model(library, threads ? std::atoi(threads) : 0);
+  const FarmInfo& info = model.info();
+  const FarmSignature& first = info.signatures[0];
+  std::vector<FarmTensor> given(first.inputs, first.inputs + info.input_count);
+  std::vector<FarmTensor> wanted(first.outputs, first.outputs + info.output_count);
+  std::vector<Bytes> inputs(given.size()), outputs(wanted.size());
+  for (size_t i = 0; i < given.size(); ++i) {
+    inputs[i] = Read(FileName(data, "input", i), given[i]);
+    given[i].data = inputs[i].data();
   }
-  for (const TensorInfo& info : kOutputs) outputs.emplace_back(info.bytes());
-  for (const Bytes& input : inputs) input_pointers.push_back(input.data());
-  for (Bytes& output : outputs) output_pointers.push_back(output.data());
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    outputs[i].resize(wanted[i].bytes);
+    wanted[i].data = outputs[i].data();
+  }
+  double tolerance = 0;
+  std::ifstream(data + "/tolerance.txt") >> tolerance;
 
-  Model model(library);
-  model.Run(input_pointers, output_pointers);  // The first pass allocates, and starts the threads.
+  model.Run(given, wanted);  // The first pass packs the weights.
   auto start = std::chrono::steady_clock::now();
-  model.Run(input_pointers, output_pointers);
+  model.Run(given, wanted);
   std::chrono::duration<double, std::milli> elapsed = std::chrono::steady_clock::now() - start;
   std::printf("%.3f ms\n", elapsed.count());
 
@@ -129,8 +143,8 @@ bool RunAndCheck(const std::string& library, const std::string& data) {
       throw std::runtime_error("Can't write " + path);
     }
     if (std::ifstream(expected)) {
-      right &= Agrees(kOutputs[i], outputs[i], Read(expected, kOutputs[i]),
-                      ReadSlack(FileName(data, "slack", i), kOutputs[i]));
+      right &= Agrees(wanted[i], outputs[i], Read(expected, wanted[i]),
+                      ReadSlack(FileName(data, "slack", i), wanted[i]), tolerance);
     }
   }
   return right;

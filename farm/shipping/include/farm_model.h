@@ -1,0 +1,81 @@
+// Any library from farm build, loaded by its path, as a C++17 class. Failures throw
+// std::runtime_error. farm_api.h has the details.
+#ifndef FARM_MODEL_H_
+#define FARM_MODEL_H_
+
+#include <dlfcn.h>
+
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "farm_api.h"
+
+namespace farm {
+
+// Describes a vector of numbers, which must outlive the result. An output needs no shape.
+template <typename Number>
+FarmTensor Tensor(const std::vector<Number>& values, const std::vector<int64_t>& shape = {}) {
+  static_assert(std::is_arithmetic_v<Number>);
+  if (shape.size() > FARM_MAX_RANK) throw std::runtime_error("The shape has too many axes.");
+  const int kind = std::is_floating_point_v<Number> ? 2 : std::is_unsigned_v<Number> ? 1 : 0;
+  FarmTensor tensor{};
+  tensor.data = const_cast<Number*>(values.data());
+  tensor.bytes = values.size() * sizeof(Number);
+  tensor.type = kind << 8 | static_cast<int>(8 * sizeof(Number));
+  for (int64_t size : shape) tensor.shape[tensor.rank++] = size;
+  return tensor;
+}
+
+// Any thread may use it. Copies share one FarmModel, and so their calls take turns.
+class Model {
+ public:
+  // In an Android app, `library` is just "libNAME.so". 0 threads are as many as it was tuned for.
+  explicit Model(const std::string& library, int threads = 0) {
+    void* handle = dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL);
+    if (!handle) throw std::runtime_error("Can't load " + library + ": " + dlerror());
+    library_.reset(handle, dlclose);
+    if (!dlsym(handle, "farm_open")) {
+      throw std::runtime_error(library + " has no C interface. Build it again with farm build.");
+    }
+    info_ = Find<decltype(farm_info)>("farm_info")();
+    run_ = Find<decltype(farm_run)>("farm_run");
+    FarmModel* model = nullptr;
+    Check(Find<decltype(farm_open)>("farm_open")(threads, &model));
+    // The library must stay loaded until the model is closed.
+    model_.reset(model, [close = Find<decltype(farm_close)>("farm_close"),
+                         keep = library_](FarmModel* opened) { close(opened); });
+  }
+
+  const FarmInfo& info() const { return *info_; }
+  int threads() const { return Find<decltype(farm_threads)>("farm_threads")(model_.get()); }
+
+  // Gives the outputs back, with their types and shapes.
+  std::vector<FarmTensor> Run(const std::vector<FarmTensor>& inputs,
+                              std::vector<FarmTensor> outputs) const {
+    Check(run_(model_.get(), inputs.data(), static_cast<int>(inputs.size()), outputs.data(),
+               static_cast<int>(outputs.size())));
+    return outputs;
+  }
+
+ private:
+  template <typename Function>
+  Function* Find(const char* name) const {
+    return reinterpret_cast<Function*>(dlsym(library_.get(), name));
+  }
+
+  void Check(FarmStatus status) const {
+    if (status != FARM_OK) throw std::runtime_error(Find<decltype(farm_error)>("farm_error")());
+  }
+
+  std::shared_ptr<void> library_;
+  std::shared_ptr<FarmModel> model_;
+  const FarmInfo* info_;
+  decltype(farm_run)* run_;
+};
+
+}  // namespace farm
+
+#endif  // FARM_MODEL_H_
