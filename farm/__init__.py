@@ -9,18 +9,22 @@ from farm.version import __version__
 if TYPE_CHECKING:
     from farm.api.benching import BenchResult, bench
     from farm.api.building import BuildResult, build
+    from farm.api.records import ExportResult, export_records, import_records
     from farm.api.results import results
     from farm.api.running import RunResult, run
     from farm.api.tasks import TaskList, tasks
     from farm.api.tuning import tune
     from farm.report.results import Report
     from farm.shipping.images import Preprocessing
+    from farm.store.importing import FileResult
     from farm.tuning.progress import Progress, TuneResult
 
 __all__ = [
     "BenchResult",
     "BuildResult",
+    "ExportResult",
     "FarmError",
+    "FileResult",
     "InputError",
     "Preprocessing",
     "Progress",
@@ -31,6 +35,8 @@ __all__ = [
     "__version__",
     "bench",
     "build",
+    "export_records",
+    "import_records",
     "results",
     "run",
     "tasks",
@@ -41,6 +47,8 @@ __all__ = [
 _MODULES = {
     "BenchResult": "farm.api.benching",
     "BuildResult": "farm.api.building",
+    "ExportResult": "farm.api.records",
+    "FileResult": "farm.store.importing",
     "Preprocessing": "farm.shipping.images",
     "Progress": "farm.tuning.progress",
     "Report": "farm.report.results",
@@ -49,6 +57,8 @@ _MODULES = {
     "TuneResult": "farm.tuning.progress",
     "bench": "farm.api.benching",
     "build": "farm.api.building",
+    "export_records": "farm.api.records",
+    "import_records": "farm.api.records",
     "results": "farm.api.results",
     "run": "farm.api.running",
     "tasks": "farm.api.tasks",

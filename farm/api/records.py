@@ -1,5 +1,6 @@
 """Moving and merging what farms have measured."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from farm import paths
-from farm.errors import FarmError
+from farm.errors import FarmError, InputError
 from farm.report.words import plural
 from farm.store import autotvm, checking, importing
 from farm.store.database import open_store, read_store
@@ -30,9 +31,11 @@ class ExportResult:
 
 
 def export_records(
-    output: Path, *, best: bool = False, format: Literal["farm", "autotvm"] = "farm"
+    output: str | Path, *, best: bool = False, format: Literal["farm", "autotvm"] = "farm"
 ) -> ExportResult:
     """Writes everything, or with `best` only what a build (or `apply_history_best`) would use."""
+    if format not in ("farm", "autotvm"):
+        raise InputError(f"format must be 'farm' or 'autotvm', not {format!r}.")
     notices: tuple[str, ...] = ()
     with read_store() as store, store.db.reading():
         export = Export(store.db)
@@ -65,8 +68,9 @@ def export_records(
     return ExportResult(str(output), counted.count, notices, damaged)
 
 
-def import_records(files: Sequence[Path]) -> list[FileResult]:
+def import_records(files: str | Path | Iterable[str | Path]) -> list[FileResult]:
     """Merges exports and AutoTVM logs. A damaged line or a refused file costs only itself."""
+    files = [files] if isinstance(files, str | os.PathLike) else files
     with open_store() as store:
         return [importing.read_file(Path(file), store.db) for file in files]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from farm.errors import InputError
-from farm.models import cleaning, opsets, origins, qdq, reading, reference, samples, sources
+from farm.models import cleaning, opsets, origins, qdq, reference, samples, sources
 from farm.models import shapes as shaping
 from farm.models.model import Array, Model, TensorSpec
 from farm.models.network import Network
@@ -29,7 +29,7 @@ def load_model(
 ) -> Model:
     """`inputs` is real data in place of random samples. Its shapes count as given."""
     found = sources.locate(source, random_weights)
-    network, digest = reading.read_network(found.path)
+    network, digest = found.read()
     declared = shaping.declared_inputs(network)
     if found.resizable:
         declared = [_with_open_size(image) for image in declared]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, EncodeError
 from onnx import TensorProto, helper, numpy_helper
 
 from farm.errors import InputError
@@ -43,6 +43,28 @@ def read_network(path: Path) -> tuple[Network, str]:
     proto = parse(path, str(path), digest.update)
     external_locations(proto, str(path))  # refuses bad ones before anything is read
     return take_weights(proto, path, digest.update), digest.hexdigest()
+
+
+def read_proto(proto: onnx.ModelProto) -> tuple[Network, str]:
+    """As `read_network` would read the file that `onnx.save` writes. `proto` is left unchanged."""
+    label = "The ModelProto"
+    if not (proto.graph.output and proto.opset_import):
+        raise InputError(f"{label} has no outputs or no opset. Check how it was made.")
+    if external := external_locations(proto, label):
+        raise InputError(
+            f"{label} lacks the weights that are in {external[0]}. Give the model's path, or load "
+            "it with its external data."
+        )
+    _check_node_count(proto, label)
+    try:
+        content = proto.SerializeToString()
+        copy = onnx.ModelProto.FromString(content)
+    except (EncodeError, DecodeError, ValueError) as error:
+        raise InputError(
+            f"{label} can't be serialised ({error}). If it is over {MAX_FILE_BYTES >> 30} GiB, "
+            "save it with its weights as external data, and give the path."
+        ) from None
+    return take_weights(copy, Path("the ModelProto")), hashlib.sha256(content).hexdigest()
 
 
 def parse(path: Path, label: str, on_bytes: Callable[[bytes], object] = len) -> onnx.ModelProto:

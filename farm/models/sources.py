@@ -2,16 +2,20 @@
 
 import difflib
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
+import onnx
+
 from farm.errors import InputError
 from farm.models import downloads, reading
 from farm.models.builtin import BUILT_INS, built_in_file
+from farm.models.network import Network
 
-ModelSource = str | os.PathLike[str]
+ModelSource = str | os.PathLike[str] | onnx.ModelProto
 
 
 @dataclass(frozen=True)
@@ -19,7 +23,7 @@ class ModelFile:
     """A model's ONNX file on this machine.
 
     `resizable`: the input is an image whose size --shape may change, though the file fixes it.
-    `default_sizes` are for symbolic axes, by name.
+    `default_sizes` are for symbolic axes, by name. With a `proto`, there is no file at `path`.
     """
 
     name: str
@@ -27,14 +31,26 @@ class ModelFile:
     random_weights: bool = False
     resizable: bool = False
     default_sizes: Mapping[str, int] = field(default_factory=dict)
+    proto: onnx.ModelProto | None = None
+
+    def read(self) -> tuple[Network, str]:
+        """The network and its digest."""
+        if self.proto is not None:
+            return reading.read_proto(self.proto)
+        return reading.read_network(self.path)
 
 
 def locate(source: ModelSource, random_weights: bool = False) -> ModelFile:
     """Downloads or generates the file if it isn't in the cache."""
+    if isinstance(source, onnx.ModelProto):
+        _refuse_random_weights("a ModelProto", random_weights)
+        # A graph's name may be any text, and a model's must do as a file's.
+        name = re.sub(r"[^\w.-]+", "_", source.graph.name)[:100].strip("._-") or "model"
+        return ModelFile(name, Path(name), proto=source)
     if not isinstance(source, str | os.PathLike):
         raise InputError(
-            f"A model is given by its name, file or address, not as a {type(source).__name__}. "
-            "Save it with onnx.save, and give the path."
+            f"A model is a name, a file, an address or an onnx.ModelProto, not a "
+            f"{type(source).__name__}. Export it to ONNX."
         )
     source = os.fspath(source)
     name = source.strip().lower()

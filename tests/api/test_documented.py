@@ -45,5 +45,6 @@ def test_the_examples_run():
     assert {kernel.id for kernel in timed.kernels} == {task.id for task in names["listed"].tasks}
     assert sum(kernel.share for kernel in timed.kernels) == pytest.approx(1)
     assert names["report"].results[0].latency_ms == pytest.approx(tuned.latency_ms)
+    assert names["merged"].records.total() == names["exported"].records > 0
     assert names["status"] == 2
     farms.assert_nothing_left()
