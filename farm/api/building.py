@@ -10,6 +10,8 @@ from farm.api.clearance import clear
 from farm.api.options import ModelOptions, takes_model_options
 from farm.api.precisions import mixer_for
 from farm.api.specs import Progress, builder_for, check_import, load, make_spec, off_device_cores
+from farm.devices.named_targets import named_class
+from farm.errors import InputError
 from farm.host import cores
 from farm.models.sources import ModelSource
 from farm.precision.summary import Summary
@@ -51,6 +53,7 @@ def build(
     *,
     key: str | None = None,
     device_class: str | None = None,
+    target: str | None = None,
     threads: int | None = None,
     untuned: bool = False,
     bundle: bool = False,
@@ -61,12 +64,18 @@ def build(
     """Writes model.so and manifest.json into the folder `output`, and nothing if it fails.
 
     A library that is known to be wrong is refused, and one for this machine is checked first.
+    `target`, such as "android-arm64", stands in for a device class and needs no device.
     `bundle` adds TVM's runtime for the device class, its headers and a C++ example.
     """
+    if target is not None and (key, device_class) != (None, None):
+        raise InputError("--target is in place of --key and --class. Give it or them.")
     settings, folder = current_settings(config), Path(output)
     files.check_folder(folder)
     with open_store() as store:
-        key, chosen = known_class(settings, store, key, device_class)
+        if target is None:
+            key, chosen = known_class(settings, store, key, device_class)
+        else:
+            key, chosen, untuned = target, named_class(target), True
         with off_device_cores(settings):
             loaded = load(model, options)
             mixer = mixer_for(loaded, options)

@@ -6,6 +6,7 @@ from pathlib import Path
 from farm.api.specs import BuildSpec, tuning_flags
 from farm.builds import fingerprints
 from farm.builds.builder import LibraryBuilder
+from farm.devices import named_targets
 from farm.devices.local import local_class
 from farm.errors import FarmError
 from farm.host import cores
@@ -81,6 +82,11 @@ def _problem_here(spec: BuildSpec, library: Path, builder: LibraryBuilder) -> st
 
 
 def _unchecked_notice(spec: BuildSpec) -> str:
+    if spec.device_class.id in named_targets.NAMES:
+        return (
+            f"No device has tuned or checked this library for {spec.key}. "
+            "For that, `farm tune` with a device, and build with its --key."
+        )
     selection = spec.selection
     why = ""
     if selection and selection.checked and selection.configs == spec.configs:

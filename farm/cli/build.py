@@ -17,6 +17,14 @@ def command(
     ],
     key: options.KeyOption = None,
     device_class: options.ClassOption = None,
+    target: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="Build with no device, for android-arm64, android-armv7, android-x86_64, "
+            "linux-aarch64, linux-x86_64 or another of docs/shipping.md.",
+        ),
+    ] = None,
     threads: options.ThreadsOption = None,
     model_options: ModelOptions = DEFAULTS,
     untuned: Annotated[bool, typer.Option("--untuned", help="Use only default configs.")] = False,
@@ -34,6 +42,7 @@ def command(
         output,
         key=key,
         device_class=device_class,
+        target=target,
         threads=threads,
         untuned=untuned,
         bundle=bundle,
@@ -45,7 +54,8 @@ def command(
     if as_json:
         options.print_json(plain(result))
         return
-    print(printable(f"Built {result.model} for {result.key} ({result.device_class})."))
+    devices = target or f"{result.key} ({result.device_class})"
+    print(printable(f"Built {result.model} for {devices}."))
     print(
         f"{result.non_default_tasks} of {result.tasks} tasks use a tuned config other than their "
         f"default ({result.searched_tasks} searched)."

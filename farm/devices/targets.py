@@ -56,6 +56,15 @@ def target_for(facts: Facts, cores: Sequence[Core], leading: Core) -> Target:
     return Target(triple)
 
 
+def generic_target(triple: str, flags: Set[str]) -> Target:
+    """Code for any CPU that has the kernel's `flags`, scheduled for none in particular."""
+    if triple.startswith("aarch64"):
+        return Target(triple, mattr=_stated(_ARMV8_0 | _ARMV8_LATER, flags))
+    if triple.startswith("armv7"):
+        return Target(triple, mattr=("+vfp3d16", *_stated(_ARMV7, flags)))
+    return _x86(triple, flags)
+
+
 def _guess_machine(flags: Set[str]) -> str:
     if "sse2" in flags:
         return "x86_64" if "lm" in flags else "i686"

@@ -29,7 +29,7 @@ def make_ndk(root, revision="27.2.12479018"):
     compiler.parent.mkdir(parents=True)
     (root / "source.properties").write_text(f"Pkg.Desc = Android NDK\nPkg.Revision = {revision}\n")
     zig = {}
-    for architecture in ("x86_64", "aarch64"):
+    for architecture in ("x86_64", "aarch64", "armv7a", "i686"):
         toolchain = zig_toolchain(Target(f"{architecture}-unknown-linux-gnu"))
         zig[architecture] = toolchain.cxx, toolchain.environment
     compiler.write_text(COMPILER.format(python=sys.executable, log=str(root / "calls"), zig=zig))
