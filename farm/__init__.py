@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from farm.api.tuning import tune
     from farm.report.results import Report
     from farm.shipping.images import Preprocessing
+    from farm.shipping.loaded import LoadedModel, load
     from farm.store.importing import FileResult
     from farm.tuning.progress import Progress, TuneResult
 
@@ -26,6 +27,7 @@ __all__ = [
     "FarmError",
     "FileResult",
     "InputError",
+    "LoadedModel",
     "Preprocessing",
     "Progress",
     "Report",
@@ -37,6 +39,7 @@ __all__ = [
     "build",
     "export_records",
     "import_records",
+    "load",
     "results",
     "run",
     "tasks",
@@ -49,6 +52,7 @@ _MODULES = {
     "BuildResult": "farm.api.building",
     "ExportResult": "farm.api.records",
     "FileResult": "farm.store.importing",
+    "LoadedModel": "farm.shipping.loaded",
     "Preprocessing": "farm.shipping.images",
     "Progress": "farm.tuning.progress",
     "Report": "farm.report.results",
@@ -59,6 +63,7 @@ _MODULES = {
     "build": "farm.api.building",
     "export_records": "farm.api.records",
     "import_records": "farm.api.records",
+    "load": "farm.shipping.loaded",
     "results": "farm.api.results",
     "run": "farm.api.running",
     "tasks": "farm.api.tasks",

@@ -38,6 +38,7 @@ def test_the_examples_run():
     assert (tuned.status, built.tuned_tasks, built.checked) == ("done", 5, True)
     assert built.library.is_file()
     assert names["scores"].shape == (1, 10)
+    assert names["answer"] == pytest.approx(names["scores"], abs=1e-6)
     assert len(names["seen"].images[0].labels) == 5
     for latency in (timed.default, timed.tuned, timed.onnxruntime):
         assert latency.runs == 20
