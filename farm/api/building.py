@@ -5,21 +5,31 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
-from farm.api.classes import current_settings, known_class
+from farm.api import android
+from farm.api.classes import classes_to_build, current_settings
 from farm.api.clearance import clear
 from farm.api.options import ModelOptions, takes_model_options
 from farm.api.precisions import mixer_for
-from farm.api.specs import Progress, builder_for, check_import, load, make_spec, off_device_cores
-from farm.devices.named_targets import named_class
+from farm.api.specs import (
+    BuildSpec,
+    Progress,
+    builder_for,
+    check_import,
+    load,
+    make_spec,
+    off_device_cores,
+)
 from farm.errors import InputError
 from farm.host import cores
 from farm.models.sources import ModelSource
 from farm.precision.summary import Summary
+from farm.settings import Settings
 from farm.shipping import files
 from farm.shipping.bundle import write_bundle
 from farm.shipping.manifest import write_manifest
-from farm.shipping.names import DEFAULT_NAME
+from farm.shipping.names import DEFAULT_NAME, check_name
 from farm.store.database import open_store
+from farm.toolchains.jdk import find_jdk
 
 
 @dataclass(frozen=True)
@@ -29,6 +39,7 @@ class BuildResult(Summary):
     `checked`: a device of this farm ran this very library, and it was right. Of the tasks,
     `tuned_tasks` have a stored config, which may be their default; `searched_tasks` have had a
     second config tried; and `non_default_tasks` use another config than their default.
+    These describe `library`, which is for the first of an AAR's `aar_classes`.
     """
 
     model: str
@@ -44,6 +55,9 @@ class BuildResult(Summary):
     notices: tuple[str, ...]
     searched_tasks: int = 0
     non_default_tasks: int = 0
+    name: str = DEFAULT_NAME
+    aar: Path | None = None
+    aar_classes: tuple[str, ...] = ()
 
 
 @takes_model_options
@@ -57,6 +71,8 @@ def build(
     threads: int | None = None,
     untuned: bool = False,
     bundle: bool = False,
+    aar: bool = False,
+    name: str = DEFAULT_NAME,
     config: Path | None = None,
     on_progress: Progress | None = None,
     **options: Unpack[ModelOptions],
@@ -65,22 +81,26 @@ def build(
 
     A library that is known to be wrong is refused, and one for this machine is checked first.
     `target`, such as "android-arm64", stands in for a device class and needs no device.
-    `bundle` adds TVM's runtime for the device class, its headers and a C++ example.
+    `bundle` adds headers, CMake targets and a C++ example.
+    `aar` adds an Android archive for all the key's classes. `name` names it and the bundle.
     """
+    check_name(name)
     if target is not None and (key, device_class) != (None, None):
         raise InputError("--target is in place of --key and --class. Give it or them.")
     settings, folder = current_settings(config), Path(output)
     files.check_folder(folder)
     with open_store() as store:
-        if target is None:
-            key, chosen = known_class(settings, store, key, device_class)
-        else:
-            key, chosen, untuned = target, named_class(target), True
+        key, classes = classes_to_build(settings, store, key, device_class, target, every=aar)
+        if aar:
+            classes = android.android_classes(key, classes)
+            find_jdk()  # Its absence is better told before the work than after.
         with off_device_cores(settings):
             loaded = load(model, options)
             mixer = mixer_for(loaded, options)
             check_import(loaded)
-            spec = make_spec(store, loaded, key, chosen, threads, mixer, untuned)
+            untuned = untuned or target is not None
+            specs = [make_spec(store, loaded, key, c, threads, mixer, untuned) for c in classes]
+        spec, chosen = specs[0], classes[0]
         program = spec.program
         searched = len(store.searched(spec.scope, program.kernels))
     threads = spec.scope.threads
@@ -90,27 +110,33 @@ def build(
         "non_default_tasks": len(spec.configs.items() - spec.defaults.items()),
     }
 
-    with off_device_cores(settings), builder_for(spec, settings) as builder:
-        built = spec.build(builder)
-        named = spec.build(builder, DEFAULT_NAME) if bundle else None
-        with open_store() as store:
-            unchecked = clear(
-                store, spec, built, builder, settings, recheck=bool(options["inputs"])
-            )
+    recheck = bool(options["inputs"])
+    built, unchecked, notices = _build_cleared(spec, settings, recheck)
     summary = spec.summary(built)
     with files.staged(folder) as scratch:
         library = Path(shutil.copy(built, scratch / "model.so"))
         write_manifest(
             library, loaded, chosen, summary, threads=threads, checked=not unchecked, **counts
         )
-        if named:
-            with off_device_cores(settings), cores.working():
-                write_bundle(
-                    scratch, named, spec.model, builder.toolchain, threads, progress=on_progress
-                )
-    notices = (*spec.notices, *spec.import_notices, unchecked) if unchecked else spec.notices
-    if not bundle and (folder / "example" / "model_info.h").exists():
+        if aar:
+            # Each class's code is held to the rule for a library of its own.
+            by_class = {
+                s.device_class.id: _build_cleared(s, settings, recheck)[2] for s in specs[1:]
+            }
+            notices = android.merged_notices({chosen.id: notices, **by_class})
+            with off_device_cores(settings):
+                android.write_aar(scratch / f"{name}.aar", name, specs, settings)
+        if bundle:
+            with off_device_cores(settings), builder_for(spec, settings) as builder:
+                named, toolchain = spec.build(builder, name), builder.toolchain
+                with cores.working():
+                    write_bundle(scratch, named, spec.model, toolchain, threads, name, on_progress)
+    if name != DEFAULT_NAME and not (bundle or aar):
+        notices += ("--name names what --bundle and --aar write, and neither was given.",)
+    if not bundle and (folder / "example" / "main.cc").exists():
         notices += (f"The bundle in {folder} is from an earlier build. --bundle renews it.",)
+    if not aar and (folder / f"{name}.aar").exists():
+        notices += (f"{folder / name}.aar is from an earlier build. --aar renews it.",)
     return BuildResult(
         model=loaded.identity.name,
         key=key,
@@ -122,6 +148,21 @@ def build(
         checked=not unchecked,
         searched_tasks=searched,
         notices=notices,
+        name=name,
+        aar=folder / f"{name}.aar" if aar else None,
+        aar_classes=tuple(each.id for each in classes) if aar else (),
         **counts,
         **vars(summary),
     )
+
+
+def _build_cleared(
+    spec: BuildSpec, settings: Settings, recheck: bool
+) -> tuple[Path, bool, tuple[str, ...]]:
+    """The library, whether it is unchecked, and its notices. A wrong one raises FarmError."""
+    with off_device_cores(settings), builder_for(spec, settings) as builder:
+        built = spec.build(builder)
+        with open_store() as store:
+            unchecked = clear(store, spec, built, builder, settings, recheck)
+    notices = (*spec.notices, *spec.import_notices, unchecked) if unchecked else spec.notices
+    return built, bool(unchecked), notices

@@ -8,6 +8,7 @@ from farm import waiting
 from farm.coordinator import state
 from farm.coordinator.client import Farm, connect
 from farm.devices.local import local_class
+from farm.devices.named_targets import named_class
 from farm.devices.status import State
 from farm.errors import InputError
 from farm.host.timeouts import Timeouts
@@ -21,6 +22,12 @@ _START_SECONDS = 1800.0
 _POLL_SECONDS = 0.1
 
 
+class SeveralClasses(InputError):
+    """A command that is for one class has `classes` to choose from."""
+
+    classes: list[DeviceClass]
+
+
 def current_settings(config: Path | None) -> Settings:
     """Where the settings list no devices, those of a running coordinator are meant."""
     settings = load_settings(config)
@@ -28,6 +35,26 @@ def current_settings(config: Path | None) -> Settings:
         return settings
     with connect(settings, keys=()) as farm:
         return farm.settings
+
+
+def classes_to_build(
+    settings: Settings,
+    store: Store,
+    key: str | None,
+    class_id: str | None,
+    target: str | None,
+    every: bool,
+) -> tuple[str, list[DeviceClass]]:
+    """The key and its class or, with `every`, all its classes. A named target is its own key."""
+    if target is not None:
+        return target, [named_class(target)]
+    try:
+        key, chosen = known_class(settings, store, key, class_id)
+    except SeveralClasses as several:
+        if not every:
+            raise
+        return key or leases.choose_keys(settings, [])[0], several.classes
+    return key, [chosen]
 
 
 def known_class(
@@ -99,7 +126,12 @@ def pick_class(classes: Sequence[DeviceClass], class_id: str | None) -> DeviceCl
     )
     lines = [f"  --class {known.id}  ({known.description})" for known in by_id.values()]
     advice = "Choose one:" if lines else "Leave --class out, so that the devices are asked."
-    raise InputError("\n".join([f"{trouble} {advice}", *lines]))
+    message = "\n".join([f"{trouble} {advice}", *lines])
+    if class_id is None and by_id:
+        several = SeveralClasses(message)
+        several.classes = list(by_id.values())
+        raise several
+    raise InputError(message)
 
 
 def _local_classes(settings: Settings, key: str) -> list[DeviceClass]:

@@ -29,8 +29,17 @@ def command(
     model_options: ModelOptions = DEFAULTS,
     untuned: Annotated[bool, typer.Option("--untuned", help="Use only default configs.")] = False,
     bundle: Annotated[
-        bool, typer.Option("--bundle", help="Add TVM's runtime, its headers and a C++ example.")
+        bool, typer.Option("--bundle", help="Add headers, CMake targets and a C++ example.")
     ] = False,
+    aar: Annotated[
+        bool, typer.Option("--aar", help="Add DIR/NAME.aar, for all the key's Android devices.")
+    ] = False,
+    name: Annotated[
+        str,
+        typer.Option(
+            "--name", metavar="NAME", help="Of the bundle's library and symbols, and of the AAR."
+        ),
+    ] = "model",
     as_json: options.JsonOption = False,
     config: options.ConfigOption = None,
 ) -> None:
@@ -46,6 +55,8 @@ def command(
         threads=threads,
         untuned=untuned,
         bundle=bundle,
+        aar=aar,
+        name=name,
         config=config,
         on_progress=lambda step: print_notices([step]),
         **model_options,
@@ -64,6 +75,9 @@ def command(
     if result.checked:
         print("This library has been run, and gave the right answers.")
     print(f"Wrote {result.library} and {result.manifest}.")
+    if result.aar:
+        print(printable(f"Wrote {result.aar}, for {', '.join(result.aar_classes)}."))
+        print(f'In Gradle: implementation(files("libs/{result.aar.name}"))')
     if bundle:
-        print(f"The runtime and headers are beside them, with an example in {output / 'example'}.")
+        print(f"The bundle is beside them, with an example in {output / 'example'}.")
     print(f"Run it with TVM_NUM_THREADS={result.threads}.")

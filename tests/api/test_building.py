@@ -86,7 +86,7 @@ def test_a_class_in_the_database_builds_with_no_device_or_settings():
     record_tuning(board("pi"), threads=4, whole_model=True)
     tuned = farm.build("small.onnx", "tuned", key="boards")
     Path("untuned/example").mkdir(parents=True)
-    Path("untuned/example/model_info.h").touch()
+    Path("untuned/example/main.cc").touch()
     untuned = farm.build("small.onnx", "untuned", device_class="pi", untuned=True)
     assert (tuned.tuned_tasks, tuned.non_default_tasks, tuned.checked) == (5, 1, False)
     assert "checked with other code" in tuned.notices[0]  # The selection has no fingerprint.

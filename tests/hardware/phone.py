@@ -3,13 +3,19 @@
 import json
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from farm.coordinator import link
 from farm.coordinator.client import connect
 from farm.devices.adb_server import adb_program, attached_phones
+from farm.models.loading import load_model
 from farm.settings import load_settings
+from farm.target import Target
+from farm.toolchains import toolchain_for
+from farm.toolchains.jdk import find_jdk
+from tests.support import shipped
 from tests.support.farms import open_session, wait_for_log, write_settings
 from tests.support.networks import small_cnn
 
@@ -28,6 +34,7 @@ def test_a_phone_comes_up_tunes_returns_and_is_left_as_found(cli, tmp_path):
     )
     assert len(serials) == 1, f"Attach one phone, or name one as the argument. Found: {serials}"
     (serial,) = serials
+    find_jdk()  # Better now than after the tuning.
     stay_on = shell(serial, "settings get global stay_on_while_plugged_in")
     write_settings({"name": "phone", "key": "android", "via": "adb", "serial": serial})
     try:
@@ -41,6 +48,12 @@ def test_a_phone_comes_up_tunes_returns_and_is_left_as_found(cli, tmp_path):
         print(json.dumps(result, indent=2))
         assert result["status"] == "done"
         assert result["max_error"] <= 1e-4
+
+        cli("build", "small.onnx", "--key", "android", "--aar", "-o", "out")
+        target = Target(json.loads(Path("out/manifest.json").read_text())["target"]["mtriple"])
+        model, toolchain = load_model("small.onnx"), toolchain_for(target, load_settings())
+        folder = shipped.unpack("out/model.aar", toolchain, model, tmp_path / "shipped")
+        print("The AAR's library is right, with", shipped.run_on_phone(folder, model, serial))
 
         with connect(load_settings()) as farm:
             shell(serial, f"kill -9 $(cat {FOLDER}/work-*/pid)")

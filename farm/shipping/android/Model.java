@@ -1,0 +1,132 @@
+package farm.model;
+
+import java.nio.ByteBuffer;
+import java.util.ArrayList;
+import java.util.List;
+
+/**
+ * The compiled model, with working memory and threads of its own. Close it to free them.
+ *
+ * <p>Any thread may call it. Calls on one Model take turns. Several Models run at once, and share
+ * the weights. A wrong argument throws IllegalArgumentException, and a failure ModelException.
+ */
+public final class Model implements AutoCloseable {
+  private final List<Signature> signatures;
+  private final int threads;
+  private final String target;
+  private long handle;
+
+  /** With the number of threads that the code for this CPU was tuned for. */
+  public Model() {
+    this(0);
+  }
+
+  /** {@code threads} counts the caller's. */
+  public Model(int threads) {
+    Native.load();
+    signatures = Native.signatures();
+    long[] opened = new long[1];
+    Native.check(Native.open(threads, opened));
+    handle = opened[0];
+    this.threads = Native.threads(handle);
+    target = Native.text(Native.target(handle));
+  }
+
+  /** One for each set of shapes that the model was built with. */
+  public List<Signature> getSignatures() {
+    return signatures;
+  }
+
+  /** Of the first signature. */
+  public List<TensorInfo> getInputs() {
+    return signatures.get(0).getInputs();
+  }
+
+  /** Of the first signature. */
+  public List<TensorInfo> getOutputs() {
+    return signatures.get(0).getOutputs();
+  }
+
+  public int getThreads() {
+    return threads;
+  }
+
+  /** Describes the code that was picked for this CPU. */
+  public String getTarget() {
+    return target;
+  }
+
+  /** Takes the inputs in the model's order, and returns new tensors with its outputs. */
+  public List<Tensor> run(Tensor... inputs) {
+    // Where none fits, any will do: the library then says what is wrong.
+    Signature chosen = signatures.get(0);
+    for (Signature signature : signatures) {
+      if (signature.takes(inputs)) {
+        chosen = signature;
+      }
+    }
+    List<Tensor> outputs = new ArrayList<>();
+    for (TensorInfo output : chosen.getOutputs()) {
+      outputs.add(output.allocate());
+    }
+    runInto(inputs, outputs.toArray(new Tensor[0]));
+    return outputs;
+  }
+
+  /** For a model with one FLOAT32 input of one shape, and one FLOAT32 output. */
+  public float[] run(float[] input) {
+    if (signatures.size() != 1 || !isOneOfFloats(getInputs()) || !isOneOfFloats(getOutputs())) {
+      throw new IllegalArgumentException("Give this model Tensors. It takes " + signatures + ".");
+    }
+    return run(Tensor.of(input, getInputs().get(0).getShape())).get(0).toFloatArray();
+  }
+
+  /**
+   * Writes to tensors that the caller keeps, as for each frame of a video. Each needs its output's
+   * type and room for its largest size, and is given its shape.
+   */
+  public synchronized void runInto(Tensor[] inputs, Tensor[] outputs) {
+    if (handle == 0) {
+      throw new IllegalStateException("The model is closed.");
+    }
+    checkOutputs(outputs);
+    int count = inputs.length + outputs.length;
+    ByteBuffer[] data = new ByteBuffer[count];
+    int[] types = new int[count];
+    int[][] shapes = new int[count][];
+    for (int i = 0; i < count; i++) {
+      boolean isInput = i < inputs.length;
+      Tensor tensor = isInput ? inputs[i] : outputs[i - inputs.length];
+      data[i] = isInput ? tensor.getBuffer() : tensor.memory();
+      types[i] = tensor.getType().code;
+      shapes[i] = tensor.getShape();
+    }
+    Native.check(Native.run(handle, inputs.length, data, types, shapes));
+    for (int i = 0; i < outputs.length; i++) {
+      outputs[i].reshape(shapes[inputs.length + i]);
+    }
+  }
+
+  /** Waits for a call that is running. Closing twice does no harm. */
+  @Override
+  public synchronized void close() {
+    Native.close(handle);
+    handle = 0;
+  }
+
+  /** What the library can't tell from an address and a size. */
+  private void checkOutputs(Tensor[] outputs) {
+    List<TensorInfo> wanted = getOutputs();
+    for (int i = 0; i < Math.min(outputs.length, wanted.size()); i++) {
+      if (outputs[i].getType() != wanted.get(i).getType() || outputs[i].memory().isReadOnly()) {
+        throw new IllegalArgumentException(
+            "The output " + wanted.get(i).getName() + " needs a writable tensor of "
+                + wanted.get(i).getType() + ".");
+      }
+    }
+  }
+
+  private static boolean isOneOfFloats(List<TensorInfo> tensors) {
+    return tensors.size() == 1 && tensors.get(0).getType() == DataType.FLOAT32;
+  }
+}
