@@ -1,7 +1,11 @@
 """The one rule for which of a task's configs is best."""
 
+from collections.abc import Callable
+
 from farm.ir.config import Config
 from farm.records import Outcome, Trial
+
+NEARLY = 1.015  # times the fastest
 
 
 class Ranking:
@@ -45,8 +49,16 @@ class Ranking:
 
         The fastest of many timings, taken on different days and devices, is mostly the luckiest.
         """
-        rivals = list(self.checked.values())
-        if finals := list(self.finals.values()):
-            latest = finals[-1].run_id, finals[-1].device
-            rivals = [trial for trial in finals if (trial.run_id, trial.device) == latest]
+        rivals = self._latest_final or self.checked.values()
         return min(rivals, key=lambda trial: trial.seconds or 0.0, default=None)
+
+    def leanest(self, memory: Callable[[Config], float]) -> Config | None:
+        """Of the latest final's winner and those nearly as fast, the one that needs least."""
+        times = {trial.config: trial.seconds or 0.0 for trial in self._latest_final}
+        close = [c for c, seconds in times.items() if seconds <= NEARLY * min(times.values())]
+        return min(close, key=lambda config: (memory(config), times[config]), default=None)
+
+    @property
+    def _latest_final(self) -> list[Trial]:
+        finals = list(self.finals.values())
+        return [t for t in finals if (t.run_id, t.device) == (finals[-1].run_id, finals[-1].device)]

@@ -156,7 +156,8 @@ class ModelTiming:
     """One timing of a whole model: a point of its history.
 
     `reference_ms` is a fixed kernel's time on the same device, which tells a slower device from
-    a slower model. `software` is the device's kernel release or Android build.
+    a slower model. `software` is the device's kernel release or Android build. `load_ms` is the
+    time to the first answer. Older records lack it, and `peak_memory_bytes`.
     """
 
     run_id: str
@@ -170,6 +171,8 @@ class ModelTiming:
     temperature: float | None = None
     id: str = field(default_factory=new_id)
     created: float = field(default_factory=time.time)
+    load_ms: float | None = None
+    peak_memory_bytes: int | None = None
 
 
 @dataclass(frozen=True)

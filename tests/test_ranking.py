@@ -2,6 +2,7 @@
 
 import pytest
 
+from farm.ranking import Ranking
 from farm.records import Outcome
 from farm.search.ledger import Ledger
 from farm.store.database import open_store
@@ -47,3 +48,11 @@ def test_all_go_by_one_rule(name):
         assert store.best_configs(NET, SCOPE, [BIG.id]).configs == {BIG.id: config(best)}
     assert notes.winner == config(best)
     assert list(notes.failed) == list(ledger.failed) == [config(rows) for rows in failed]
+
+
+def test_of_nearly_equal_finalists_the_one_that_needs_least_memory_wins():
+    ranking, memory = Ranking(), {config(1): 30, config(2): 20, config(3): 10}
+    assert ranking.leanest(memory.get) is None
+    for number, seconds in enumerate((1.0, 1.01, 1.05), 1):
+        ranking.add(trial(number, seconds, **MONDAY))
+    assert (ranking.best.config, ranking.leanest(memory.get)) == (config(1), config(2))

@@ -24,6 +24,8 @@ from farm.precision import mixed
 from farm.precision.mixer import Mixer
 from farm.precision.summary import Summary
 from farm.records import PRECISIONS
+from farm.rpc import vm
+from farm.rpc.session import RpcSession
 from farm.rpc.vm import RemoteModel
 from farm.settings import Settings
 from farm.shipping import timing
@@ -59,6 +61,8 @@ class PrecisionTime(Summary):
 
     allowed_precision: str
     latency: Latency
+    load_ms: float
+    peak_memory_bytes: int | None
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,7 @@ class BenchResult(Summary):
 
     `tuned` is None if no task is tuned, and `onnxruntime` unless the device is this machine.
     `precisions` has float32, the precision that was asked for and any other that is tuned.
+    `load_ms` and `peak_memory_bytes` are what the best library takes up to its first answer.
     """
 
     model: str
@@ -82,6 +87,8 @@ class BenchResult(Summary):
     kernels: tuple[KernelTime, ...]
     notices: tuple[str, ...]
     precisions: tuple[PrecisionTime, ...] = ()
+    load_ms: float | None = None
+    peak_memory_bytes: int | None = None
 
 
 @takes_model_options
@@ -123,7 +130,8 @@ def bench(
             specs.device_errors(held.device.name),
         ):
             device = held.device
-            remotes = {name: RemoteModel(held.session, path) for name, path in libraries.items()}
+            started = {name: _start(held.session, path, loaded) for name, path in libraries.items()}
+            remotes = {name: remote for name, (remote, _) in started.items()}
             errors = {
                 name: specs.verify(remote, libraries[name], others.get(name, spec), device.name)[1]
                 for name, remote in remotes.items()
@@ -146,6 +154,7 @@ def bench(
         PrecisionTime(
             each.model.identity.allowed_precision,
             latencies[name],
+            **vars(started[name][1]),
             **vars(each.summary(libraries[name])),
         )
         for name, each in {best: spec, **others}.items()
@@ -153,6 +162,7 @@ def bench(
     side_by_side.sort(key=lambda each: PRECISIONS.index(each.allowed_precision))
     return BenchResult(
         **vars(spec.summary(libraries[best])),
+        **vars(started[best][1]),
         precisions=tuple(side_by_side),
         model=loaded.identity.name,
         key=key,
@@ -192,12 +202,17 @@ def _compile(
     identity, kernels = mixed.library_identity(spec.model), {}
     with specs.off_device_cores(settings), specs.builder_for(spec, settings) as builder:
         libraries = {"default": builder.model(spec.default_program, identity, {})}
-        if spec.configs or spec.program.choices:
+        if spec.configs or spec.borrowed or spec.program.choices:
             libraries["tuned"] = spec.build(builder)
         libraries |= {name: other.build(builder) for name, other in others.items()}
         for task_id, config in spec.all_configs.items() if profile else ():
             kernels[task_id] = config, builder.kernel(spec.program.kernels[task_id], config)
     return libraries, kernels
+
+
+def _start(session: RpcSession, library: Path, model: Model) -> tuple[RemoteModel, vm.Footprint]:
+    name, size = session.upload_library(library), library.stat().st_size
+    return vm.start(session, name, size, model.sample_inputs, vm.FIRST_RUN_TIMEOUT)
 
 
 def _timer(remote: RemoteModel) -> sampling.Timer:

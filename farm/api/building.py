@@ -107,7 +107,7 @@ def build(
     counts: dict[str, Any] = {
         "tasks": len(program.kernels),
         "tuned_tasks": len(spec.configs),
-        "non_default_tasks": len(spec.configs.items() - spec.defaults.items()),
+        "non_default_tasks": len(spec.all_configs.items() - spec.defaults.items()),
     }
 
     recheck = bool(options["inputs"])

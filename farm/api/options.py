@@ -6,7 +6,7 @@ used in `farm.api.specs`. A field of the same name in `NightlyJob` gives it to n
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ParamSpec, TypedDict, TypeVar
 
@@ -21,7 +21,7 @@ R = TypeVar("R")
 class ModelOptions(TypedDict, total=False):
     """How to read a model. Within an API function every key is present."""
 
-    shapes: Mapping[str, tuple[int, ...]] | None
+    shapes: Mapping[str, tuple[int, ...] | Sequence[tuple[int, ...]]] | None
     inputs: Mapping[str, "Array"] | None
     random_weights: bool
     precision: str | None

@@ -2,13 +2,14 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from farm import backends
 from farm.api import precisions
 from farm.api.options import ModelOptions
+from farm.api.shapes import only_shapes
 from farm.backends import space
 from farm.builds import fingerprints
 from farm.builds.builder import LibraryBuilder
@@ -21,6 +22,7 @@ from farm.host import cores
 from farm.host.timeouts import Timeouts
 from farm.ir.config import Config
 from farm.ir.program import Program
+from farm.ir.task import Task
 from farm.loops.machine import Machine
 from farm.measure.runner import Fault
 from farm.models.loading import load_model, model_file
@@ -32,6 +34,7 @@ from farm.precision.summary import Summary
 from farm.records import Check, Mix, Scope, Selection
 from farm.rpc.session import RpcError
 from farm.rpc.vm import RemoteModel
+from farm.search import neighbours
 from farm.settings import Settings
 from farm.store.database import Store, open_store
 from farm.target import DeviceClass
@@ -46,6 +49,7 @@ class BuildSpec:
 
     `configs` has the tasks that are tuned. They and the program's choices come from `selection`.
     `imported` counts the configs that only another farm has checked. `model` is in `mix`.
+    `borrowed` has configs for other tasks, from the model at another shape or thread count.
     """
 
     model: Model
@@ -58,6 +62,7 @@ class BuildSpec:
     selection: Selection | None = None
     imported: int = 0
     mix: Mix | None = None
+    borrowed: Mapping[str, Config] = field(default_factory=dict)
 
     def summary(self, library: Path | None) -> Summary:
         size = library.stat().st_size if library else None
@@ -65,7 +70,8 @@ class BuildSpec:
 
     def build(self, builder: LibraryBuilder, name: str | None = None) -> Path:
         """What is to be model.so or, given a name, libNAME.so."""
-        return builder.model(self.program, mixed.library_identity(self.model), self.configs, name)
+        identity = mixed.library_identity(self.model)
+        return builder.model(self.program, identity, self.all_configs, name)
 
     @property
     def machine(self) -> Machine:
@@ -85,7 +91,7 @@ class BuildSpec:
 
     @property
     def all_configs(self) -> dict[str, Config]:
-        return {**self.defaults, **self.configs}
+        return {**self.defaults, **self.borrowed, **self.configs}
 
     @property
     def import_notices(self) -> tuple[str, ...]:
@@ -100,10 +106,10 @@ def load(source: ModelSource, options: ModelOptions, has_image: bool = False) ->
     """In float32, whatever precision its identity allows."""
     precisions.check_options(options, has_image)
     install.check_install()
-    random_weights = options["random_weights"]
+    shapes, random_weights = only_shapes(options), options["random_weights"]
     model_file(source, random_weights)  # A download needn't keep a local device waiting.
     with cores.working():
-        model = load_model(source, options["shapes"], options["inputs"], random_weights)
+        model = load_model(source, shapes, options["inputs"], random_weights)
     return allowing(model, options["precision"] or "float32")
 
 
@@ -164,9 +170,13 @@ def make_spec(
         for task_id, config in best.configs.items()
         if space.fits(program.kernels[task_id].task, config, machine)
     }
-    if missing := len(program.kernels) - len(configs):
+    untuned_tasks = [k.task for task_id, k in program.kernels.items() if task_id not in configs]
+    borrowed = _borrow(store, model, scope, device_class, untuned_tasks) if untuned_tasks else {}
+    if untuned_tasks:
+        others = f", but for {len(borrowed)} that follow another shape or thread count"
         notices.append(
-            f"{missing} of {len(program.kernels)} tasks are not tuned and use default configs. "
+            f"{len(untuned_tasks)} of {len(program.kernels)} tasks are not tuned and use default "
+            f"configs{others if borrowed else ''}. "
             f"`farm tune` with {tuning_flags(key, scope, model)} tunes them."
         )
     imported = len(best.unchecked & set(configs))
@@ -182,7 +192,22 @@ def make_spec(
         best.selection,
         imported,
         mix,
+        borrowed,
     )
+
+
+def _borrow(
+    store: Store, model: Model, scope: Scope, device_class: DeviceClass, tasks: Sequence[Task]
+) -> dict[str, Config]:
+    winners = [
+        neighbours.Winner(task, _machine(device_class, selection.scope), selection.configs[task.id])
+        for selection in store.neighbouring_selections(model.identity, scope)
+        for task in store.tasks(selection.configs)
+    ]
+    machine = _machine(device_class, scope)
+    with cores.working():
+        found = {task.id: neighbours.borrow(task, machine, winners) for task in tasks}
+    return {task_id: config for task_id, config in found.items() if config}
 
 
 def tuning_flags(key: str, scope: Scope, model: Model) -> str:

@@ -91,7 +91,7 @@ def _describe(
     kernel: Kernel, spec: BuildSpec, trials: list[Trial], today: KernelFingerprints
 ) -> TaskInfo:
     task = kernel.task
-    config = spec.configs.get(task.id)
+    config = spec.configs.get(task.id) or spec.borrowed.get(task.id)
     timed = [trial for trial in trials if trial.config == config and trial.seconds]
     # A finalist's timing is the longer and surer one.
     latest = max(

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Unpack
 
 from farm import waiting
 from farm.api.options import ModelOptions, takes_model_options
+from farm.api.shapes import each_shape
 from farm.errors import InputError
 from farm.host.timeouts import Timeouts
 from farm.tuning.progress import Phase, Progress, TuneResult
@@ -39,7 +40,8 @@ def tune(
 
     `trials` bounds each class's search and `time` the whole call, in seconds. With neither, or
     with `skip_converged`, the search ends when gains dry up. `trials=0` only checks and times the
-    best configs again. `wait` is how many seconds to wait when no device is left.
+    best configs again. `wait` is how many seconds to wait when no device is left. Several
+    shapes share the budget, and are tuned one after another.
 
     What stops every class raises FarmError. A class that fails has the status "failed" and an
     `error`. `on_progress` is called in the calling thread, about twice a second.
@@ -59,6 +61,7 @@ def tune(
     from farm.settings import load_settings
     from farm.store.database import open_store
 
+    shapes = each_shape(options)
     keys = [keys] if isinstance(keys, str) else keys
     install.check_install()
     settings = load_settings(config)
@@ -83,13 +86,19 @@ def tune(
         from farm.tuning.run_group import RunGroup
         from farm.tuning.searching import Budget
 
-        loaded = specs.load(model, options)
-        report(Progress(loaded.identity.name, Phase.PREPARING, notices=loaded.notices))
-        mixer = precisions.mixer_for(loaded, options)
-        task_count = len(specs.check_import(loaded).kernels)
+        def prepare(one: ModelOptions, budget: Budget) -> RunSpec:
+            loaded = specs.load(model, one)
+            report(Progress(loaded.identity.name, Phase.PREPARING, notices=loaded.notices))
+            mixer = precisions.mixer_for(loaded, one)
+            task_count = len(specs.check_import(loaded).kernels)
+            stored = {"trials": trials, "time": time, "seed": seed, "priority": priority}
+            return RunSpec(loaded, task_count, budget, threads, seed, priority, stored, mixer)
 
-        budget = Budget(trials, time and started + time, skip_converged)
-        stored = {"trials": trials, "time": time, "seed": seed, "priority": priority}
-        spec = RunSpec(loaded, task_count, budget, threads, seed, priority, stored, mixer)
-        builders = BuilderFactory(pool, local, farm.settings, Timeouts(device=wait))
-        return RunGroup(spec, keys, farm, store, builders).execute(report)
+        for later in shapes[1:]:  # A shape that the model refuses mustn't wait for the others.
+            specs.load(model, later)
+        whole, results = Budget(trials, time and started + time, skip_converged), []
+        for number, one in enumerate(shapes):
+            spec = prepare(one, whole.share(number, len(shapes)))
+            builders = BuilderFactory(pool, local, farm.settings, Timeouts(device=wait))
+            results += RunGroup(spec, keys, farm, store, builders).execute(report)
+        return results

@@ -1,11 +1,13 @@
 """The templates, and the configs that they offer for a task."""
 
+import math
 from functools import lru_cache
 
 from farm.backends import BACKENDS
 from farm.backends.template import Template
 from farm.ir.config import METASCHEDULE, Config
 from farm.ir.task import Task
+from farm.lazy import np
 from farm.loops.machine import Machine
 
 # A template's name is its own among all the back ends.
@@ -61,6 +63,14 @@ def fits(task: Task, config: Config, machine: Machine) -> bool:
     kind = _kind_of(config)
     is_for_it = kind.name in BACKENDS[machine.backend].templates and task.op in kind.ops
     return is_for_it and kind(task, machine).accepts(config)
+
+
+def packed_bytes(task: Task, config: Config, machine: Machine) -> float:
+    """Of the weights, as the config wants them. Infinite if it doesn't fit."""
+    if not fits(task, config, machine):
+        return math.inf
+    packings = template_for(task, config, machine).packings(config).values()
+    return sum(packing.size * np.dtype(packing.dtype).itemsize for packing in packings)
 
 
 def features(task: Task, config: Config, machine: Machine) -> dict[str, float]:

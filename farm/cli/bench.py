@@ -61,6 +61,11 @@ def _show(result: "BenchResult") -> None:
         if each
     ]
     print_table(("ms", "Mean", "Median", "Deviation", "p90"), rows, text=(0,))
+    memory = f", and {megabytes(peak)} of memory" if (peak := result.peak_memory_bytes) else ""
+    print(
+        f"The library is {megabytes(result.library_bytes or 0)}. Loading it and its first answer "
+        f"take {figure(result.load_ms)} ms{memory}."
+    )
     if len(result.precisions) > 1:
         print()
         float32_ms = result.precisions[0].latency.median_ms

@@ -39,7 +39,9 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON documen
 def _read_model_flags(
     shape: Annotated[
         list[str] | None,
-        typer.Option("--shape", metavar="NAME=1x3x224x224", help="Fix an input's shape."),
+        typer.Option(
+            "--shape", metavar="NAME=1x3x224x224", help="Fix an input's shape. May be repeated."
+        ),
     ] = None,
     data: Annotated[
         list[str] | None,

@@ -5,6 +5,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -106,8 +107,10 @@ def progress_table(rows: Sequence[Progress]) -> Group:
 
 def print_summary(results: Sequence[TuneResult]) -> None:
     console = Console(highlight=False, soft_wrap=True)
+    has_several_shapes = len({result.shapes for result in results} - {""}) > 1
     for result in results:
-        for line in summary_lines(result):
+        named = replace(result, model=f"{result.model} {result.shapes}")
+        for line in summary_lines(named if has_several_shapes else result):
             console.print(Text(_printable(line), "" if line.startswith(" ") else "bold"))
 
 

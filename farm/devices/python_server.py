@@ -93,6 +93,15 @@ def _run_child(connection: socket.socket, folder: Path) -> NoReturn:
         os._exit(0)
 
 
+def _peak_memory(reset: bool) -> int:
+    """As the agent's."""
+    if reset:
+        with contextlib.suppress(OSError):
+            Path("/proc/self/clear_refs").write_text("5")
+    peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()
+    return 1024 * int(peak[0]) if peak else 0
+
+
 def _serve(connection: socket.socket, folder: Path) -> None:
     import tvm
     from tvm.rpc import server
@@ -107,6 +116,7 @@ def _serve(connection: socket.socket, folder: Path) -> None:
     pins = Pins(runtime, threads, cpus)
     pins.pin()  # A miss matters only to timings, which pin again.
     tvm.register_global_func("farm.call_pinned", pins.call)
+    tvm.register_global_func("farm.peak_memory", _peak_memory)
 
     files = utils.tempdir(custom_path=str(folder / "session"))
     os.chdir(files.path)

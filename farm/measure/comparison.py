@@ -13,6 +13,7 @@ from farm.measure import sampling
 from farm.measure.runner import DeviceRunner
 from farm.models.model import Model
 from farm.precision.mixed import Verdict, check_model
+from farm.rpc import vm
 from farm.rpc.vm import RemoteModel
 
 # Seconds for all rounds together, and for one sample.
@@ -32,6 +33,7 @@ class LibraryResult:
     problem: str | None = None
     noise: float | None = None
     top1_agreement: float | None = None
+    footprint: vm.Footprint | None = None
 
     @property
     def latency_ms(self) -> float:
@@ -85,11 +87,15 @@ def compare(
     session = runner.session
     runner.needs_new_session = True  # Only the session's end frees the weights.
     names = {library: session.upload_library(library) for library in libraries}
-    remote, checks, guesses = {}, {}, {}
+    remote, footprints, checks, guesses = {}, {}, {}, {}
     for library, name in names.items():
         with runner.running(library):
-            remote[library] = RemoteModel(
-                session, session.load_library(name, library.stat().st_size)
+            remote[library], footprints[library] = vm.start(
+                session,
+                name,
+                library.stat().st_size,
+                libraries[library].sample_inputs,
+                pass_timeout,
             )
             run = functools.partial(remote[library].run, timeout=pass_timeout)
             checks[library] = check_model(libraries[library], run)
@@ -111,7 +117,11 @@ def compare(
     rounds = sampling.rounds_to_fill(DURATION, round_seconds, *ROUNDS)
     samples = sampling.time_in_turn(timers, rounds)
     results = {
-        library: LibraryResult(samples_ms=tuple(1e3 * s for s in samples[library]), **vars(verdict))
+        library: LibraryResult(
+            samples_ms=tuple(1e3 * s for s in samples[library]),
+            footprint=footprints[library],
+            **vars(verdict),
+        )
         for library, verdict in checks.items()
     }
     return Comparison(results, 1e3 * min(samples[_PEAK]), runner.device)

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from farm.errors import InputError
 
 
-def parse_shapes(flags: list[str] | None) -> dict[str, tuple[int, ...]]:
-    """From flags such as "data=1x3x224x224"."""
-    shapes: dict[str, tuple[int, ...]] = {}
+def parse_shapes(flags: list[str] | None) -> dict[str, list[tuple[int, ...]]]:
+    """From flags such as "data=1x3x224x224". An input may have several."""
+    shapes: dict[str, list[tuple[int, ...]]] = {}
     for flag in flags or ():
         name, _, text = (part.strip() for part in flag.rpartition("="))
         sizes = [size.strip() for size in re.split("[xX,\N{MULTIPLICATION SIGN}]", text)]
@@ -22,9 +22,7 @@ def parse_shapes(flags: list[str] | None) -> dict[str, tuple[int, ...]]:
                 f"--shape takes an input's name and its sizes, each 1 or more, such as "
                 f"data=1x3x224x224, not {flag!r}."
             )
-        shape = tuple(map(int, sizes))
-        if shapes.setdefault(name, shape) != shape:
-            raise InputError(f"--shape gives {name!r} two shapes. Keep one.")
+        shapes.setdefault(name, []).append(tuple(map(int, sizes)))
     return shapes
 
 

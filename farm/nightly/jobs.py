@@ -5,13 +5,14 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from datetime import datetime, time, timedelta
 from pathlib import PurePosixPath
 from statistics import fmean
 from typing import cast
 
 from farm.api.options import DEFAULTS, ModelOptions
+from farm.api.shapes import shape_sets
 from farm.errors import InputError
 from farm.settings import NightlyJob, Settings
 
@@ -30,6 +31,12 @@ class Job:
     folder: str
     key: str | None
     settings: NightlyJob
+
+    def by_shape(self) -> list["Job"]:
+        """Each set of shapes has a history of its own, as if it were a job."""
+        sets = shape_sets(self.settings.shapes)
+        entries = [self.settings.model_copy(update={"shapes": shapes}) for shapes in sets]
+        return [replace(self, name=_name(entry), settings=entry) for entry in entries]
 
     @property
     def model_options(self) -> ModelOptions:
@@ -107,7 +114,7 @@ def next_time_of_day(text: str, now: datetime) -> datetime:
 
 
 def _name(entry: NightlyJob) -> str:
-    shapes = [f"{name}={_shape(shape)}" for name, shape in sorted(entry.shapes.items())]
+    shapes = [f"{name}={shape}" for name, shape in _shapes(entry)]
     return " ".join(
         [entry.model, *shapes, *["random weights"] * entry.random_weights, *_lowered(entry)]
     )
@@ -115,7 +122,7 @@ def _name(entry: NightlyJob) -> str:
 
 def _folder(entry: NightlyJob) -> str:
     stem = PurePosixPath(entry.model.partition("?")[0]).name.removesuffix(".onnx")
-    parts = [stem, *(_shape(shape) for _, shape in sorted(entry.shapes.items())), *_lowered(entry)]
+    parts = [stem, *(shape for _, shape in _shapes(entry)), *_lowered(entry)]
     return re.sub(r"[^\w.+-]", "_", "-".join(parts), flags=re.ASCII)[:100].strip(".-") or "model"
 
 
@@ -123,5 +130,7 @@ def _lowered(entry: NightlyJob) -> list[str]:
     return [entry.precision] if entry.precision and entry.precision != "float32" else []
 
 
-def _shape(shape: tuple[int, ...]) -> str:
-    return "x".join(map(str, shape))
+def _shapes(entry: NightlyJob) -> list[tuple[str, str]]:
+    """By the input's name."""
+    pairs = (pair for shapes in shape_sets(entry.shapes) for pair in sorted(shapes.items()))
+    return [(name, "x".join(map(str, shape))) for name, shape in pairs]

@@ -48,7 +48,10 @@ def run_night(
             _make_folder(out)
         with open_store() as store:
             lanes = jobs.lanes(
-                planned, lambda job: history.last_night_trials(store.db, job.name, job.key or "")
+                planned,
+                lambda job: history.last_night_trials(
+                    store.db, job.by_shape()[0].name, job.key or ""
+                ),
             )
         runner = _Runner(config, out, deadline, on_start)
         with _devices_kept_up(settings):

@@ -10,7 +10,7 @@ from farm.report.results import Regression
 
 @dataclass(frozen=True)
 class JobResult:
-    """One job on one device class, which is None if the job failed before it reached a device.
+    """One job at one shape on one device class, which is None if it never reached a device.
 
     `change` is a fraction of the usual latency of earlier nights. `library` is relative to --out.
     """
@@ -35,8 +35,11 @@ class JobResult:
     backend: str = "cpu"
     noise: float | None = None
     library_bytes: int | None = None
+    shapes: str = ""
+    load_ms: float | None = None
+    peak_memory_bytes: int | None = None
 
-    def describe(self) -> str:
+    def describe(self, with_shapes: bool = False) -> str:
         parts = []
         if self.latency_ms:
             default = words.figure(self.default_latency_ms)
@@ -53,6 +56,7 @@ class JobResult:
         place = f" on {self.key}" if self.key else ""
         place += f" ({self.device_class})" if self.device_class else ""
         name = f"{self.model} {self.allowed_precision}".removesuffix(" float32")
+        name += f" {self.shapes}" if with_shapes and self.shapes else ""
         return words.printable(f"{name}{place}: {' '.join(parts)}")
 
 
@@ -81,7 +85,11 @@ class NightResult:
             f"farm nightly: {len(self.results) - self.failures} done, {self.failures} failed, "
             f"{words.plural(self.regressions, 'regression')}"
         )
-        return "\n".join([headline, *(result.describe() for result in self.results)])
+
+        def has_other_shapes(one: JobResult) -> bool:
+            return any(r.model == one.model and r.shapes != one.shapes for r in self.results)
+
+        return "\n".join([headline, *(r.describe(has_other_shapes(r)) for r in self.results)])
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

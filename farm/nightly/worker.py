@@ -11,14 +11,16 @@ from dataclasses import replace
 
 from farm.api.tuning import Progress, TuneResult, tune
 from farm.errors import FarmError
+from farm.nightly.jobs import Job
 from farm.nightly.judging import judge
 from farm.nightly.libraries import publish_library
 from farm.nightly.process import ANSWER, JobSpec
 from farm.nightly.regression import SECONDS_BETWEEN_TIMINGS
 from farm.nightly.results import JobResult
-from farm.records import RunStatus
+from farm.records import Run, RunStatus
 from farm.report.results import Regression
 from farm.store.database import Store, open_store
+from farm.tuning.searching import Budget
 
 # Below `farm tune`'s default, so that a person at work gets a device first.
 PRIORITY = 0
@@ -32,16 +34,38 @@ class Work:
         self._phases: dict[str | None, str] = {}
 
     def results(self) -> Iterator[JobResult]:
+        jobs, seconds = self._job.by_shape(), self._spec.seconds
+        whole = Budget(self._job.settings.trials, seconds and time.monotonic() + seconds)
+        found: list[tuple[JobResult, Run | None]] = []
         try:
-            runs = self._tune(self._job.settings.trials, self._spec.seconds)
             with open_store() as store:
-                for run in runs:
-                    yield self._follow_up(store, run)
+                for number, job in enumerate(jobs):
+                    share = whole.share(number, len(jobs))
+                    left = share.deadline and max(share.deadline - time.monotonic(), 1.0)
+                    found += [
+                        self._judge(store, job, r) for r in self._tune(job, share.trials, left)
+                    ]
         except (FarmError, OSError) as error:
-            yield JobResult(self._job.folder, self._job.key, error=str(error))
+            found.append((JobResult(self._job.folder, self._job.key, error=str(error)), None))
+        for device_class in dict.fromkeys(result.device_class for result, _ in found):
+            own = [pair for pair in found if pair[0].device_class == device_class]
+            runs = [run for _, run in own if run]
+            # A library holds every shape, so all of them must have been verified.
+            yield from self._publish(
+                [r for r, _ in own], runs[0] if len(runs) == len(jobs) else None
+            )
 
-    def _tune(self, trials: int | None, seconds: float | None) -> list[TuneResult]:
-        entry = self._job.settings
+    def _publish(self, results: list[JobResult], run: Run | None) -> list[JobResult]:
+        if run is None or not self._spec.out:
+            return results
+        try:
+            path = publish_library(self._job, run, self._spec.out, self._spec.config)
+        except (FarmError, OSError) as error:
+            return [replace(r, status=RunStatus.FAILED, error=str(error)) for r in results]
+        return [replace(result, library=str(path)) for result in results]
+
+    def _tune(self, job: Job, trials: int | None, seconds: float | None) -> list[TuneResult]:
+        entry = job.settings
         return tune(
             entry.model,
             keys=[self._job.key] if self._job.key else [],
@@ -52,10 +76,11 @@ class Work:
             config=self._spec.config,
             skip_converged=True,
             on_progress=self._log,
-            **self._job.model_options,
+            **job.model_options,
         )
 
-    def _follow_up(self, store: Store, tuned: TuneResult) -> JobResult:
+    def _judge(self, store: Store, job: Job, tuned: TuneResult) -> tuple[JobResult, Run | None]:
+        """With the run, if it left a selection to publish."""
         result = JobResult(
             tuned.model,
             tuned.key,
@@ -73,38 +98,38 @@ class Work:
             backend=tuned.backend,
             noise=tuned.noise,
             library_bytes=tuned.library_bytes,
+            shapes=tuned.shapes,
+            load_ms=tuned.load_ms,
+            peak_memory_bytes=tuned.peak_memory_bytes,
         )
         run = store.run(tuned.run_id) if tuned.run_id else None
         if run is None or tuned.status != RunStatus.DONE:
-            return result
+            return result, None
         try:
             # An emulator's timings say nothing about speed, and so nothing about regressions.
             if not tuned.emulated:
-                night = judge(store, self._job.name, run, self._more_timings(tuned))
+                night = judge(store, job.name, run, self._more_timings(job, tuned))
                 change = night.baseline_ms and night.latency_ms / night.baseline_ms - 1
                 result = replace(result, change=change)
                 if night.regressed and night.baseline_ms:
                     found = Regression(night.latency_ms, night.baseline_ms, night.changes)
                     result = replace(result, regression=found)
-            if self._spec.out:
-                path = publish_library(self._job, run, self._spec.out, self._spec.config)
-                result = replace(result, library=str(path))
         except (FarmError, OSError) as error:
-            return replace(result, status=RunStatus.FAILED, error=str(error))
-        return result
+            return replace(result, status=RunStatus.FAILED, error=str(error)), None
+        return result, run
 
-    def _more_timings(self, first: TuneResult) -> Iterator[str]:
+    def _more_timings(self, job: Job, first: TuneResult) -> Iterator[str]:
         """One for certain, and others while they leave time to publish the library."""
         while True:
             started = time.time()
-            yield self._time_again(first)
+            yield self._time_again(job, first)
             if time.time() + 2 * (time.time() - started) > self._spec.share_ends:
                 return
 
-    def _time_again(self, first: TuneResult) -> str:
+    def _time_again(self, job: Job, first: TuneResult) -> str:
         time.sleep(SECONDS_BETWEEN_TIMINGS)
         reason = "its devices were gone"
-        for again in self._tune(trials=0, seconds=None):
+        for again in self._tune(job, trials=0, seconds=None):
             if again.device_class == first.device_class:
                 if again.run_id and again.status == RunStatus.DONE:
                     return again.run_id

@@ -47,6 +47,7 @@ APPEND = "farm.append_file"
 RECEIVE_FILE, RECEIVE_MEMORY = "farm.receive_file", "farm.receive_memory"
 # farm's own servers pin their threads before a timing and check them after it, in the same call.
 CALL_PINNED = "farm.call_pinned"
+PEAK_MEMORY = "farm.peak_memory"
 TIMING_ATTEMPTS = 4
 # The longest that a server spends on waking its cores.
 WAKE_SECONDS = 2.0
@@ -212,6 +213,11 @@ class RpcSession:
         if kind == Kind.MODULE:
             return Module(self, Handle(value.address, kind))
         return value
+
+    def peak_memory(self, reset: bool = False) -> int:
+        """The server's, in bytes, since the last reset. Stock servers can't tell, and give 0."""
+        function = self._find(PEAK_MEMORY)
+        return int(function(int(reset))) if function else 0
 
     def call_timer(
         self, timer: "Function", arguments: Sequence[Value], timeout: float | None

@@ -1,6 +1,8 @@
 """A whole model in the Relax virtual machine of a device."""
 
+import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,31 @@ ENTRY = "main"
 POOLED_ALLOCATOR = 2
 # For one pass of a model that has never been timed, perhaps on an emulated board.
 FIRST_RUN_TIMEOUT = 1800.0
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """What it takes to load a library and get its first answer, without sending anything.
+
+    `peak_memory_bytes` is on top of what the server had before, and None if it can't tell.
+    """
+
+    load_ms: float
+    peak_memory_bytes: int | None
+
+
+def start(
+    session: RpcSession, name: str, size: int, inputs: Sequence[NDArray[Any]], timeout: float
+) -> tuple["RemoteModel", Footprint]:
+    """Loads an uploaded library, and runs it once."""
+    before, started = session.peak_memory(reset=True), time.perf_counter()
+    model = RemoteModel(session, session.load_library(name, size))
+    seconds = time.perf_counter() - started
+    model.set_inputs(inputs)
+    started = time.perf_counter()
+    model.invoke(timeout)
+    seconds += time.perf_counter() - started
+    return model, Footprint(1e3 * seconds, session.peak_memory() - before if before else None)
 
 
 class RemoteModel:
@@ -30,11 +57,14 @@ class RemoteModel:
         for tensor in tensors:  # The machine has made its own copies.
             self._session.free(tensor)
 
+    def invoke(self, timeout: float) -> None:
+        self._machine.function("invoke_stateful")(ENTRY, timeout=timeout)
+
     def run(
         self, inputs: Sequence[NDArray[Any]], timeout: float = FIRST_RUN_TIMEOUT
     ) -> tuple[NDArray[Any], ...]:
         self.set_inputs(inputs)
-        self._machine.function("invoke_stateful")(ENTRY, timeout=timeout)
+        self.invoke(timeout)
         count = self._machine.function("get_output_arity")(ENTRY)
         get_output = self._machine.function("get_output")
         if count < 0:

@@ -15,6 +15,7 @@ from pydantic import (
     ConfigDict,
     Field,
     PositiveInt,
+    TypeAdapter,
     ValidationInfo,
     field_validator,
     model_validator,
@@ -177,6 +178,15 @@ class DeviceSettings(_Section):
         return self
 
 
+Shape = Annotated[tuple[PositiveInt, ...], _from_text(values.parse_shape)]
+
+
+def _one_or_several(shapes: Any) -> Any:
+    """One shape may be text or a list of sizes."""
+    are_several = isinstance(shapes, list | tuple) and not all(isinstance(n, int) for n in shapes)
+    return TypeAdapter(tuple[Shape, ...] if are_several else Shape).validate_python(shapes)
+
+
 class NightlyJob(_Section):
     """One entry of `nightly`.
 
@@ -191,7 +201,7 @@ class NightlyJob(_Section):
     time: Annotated[float, _from_text(_duration), Field(gt=0)] | None = None
     trials: PositiveInt | None = None
     threads: Threads | None = None
-    shapes: dict[str, Annotated[tuple[PositiveInt, ...], _from_text(values.parse_shape)]] = {}
+    shapes: dict[str, Annotated[Shape | tuple[Shape, ...], BeforeValidator(_one_or_several)]] = {}
     random_weights: bool = False
     precision: Literal["float32", "float16", "int8"] | None = None
     calibrate: SettingsPath | None = None

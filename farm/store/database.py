@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -248,6 +248,27 @@ class Store:
             reading.model_number(self.db, model),
         )
         return [Scope(*row) for row in rows]
+
+    def neighbouring_selections(self, model: ModelIdentity, scope: Scope) -> list[Selection]:
+        """The model's best on this class, at each other shape and thread count."""
+        rows = self.db.rows(
+            "SELECT shapes FROM models WHERE digest = ? AND allowed_precision = ?",
+            model.digest,
+            model.allowed_precision,
+        )
+        found = (
+            self.selection_to_build(other, theirs)
+            for other in (replace(model, shapes=shapes) for (shapes,) in rows)
+            for theirs in self.selection_scopes(other)
+            if replace(theirs, threads=scope.threads) == scope and (other, theirs) != (model, scope)
+        )
+        return list(filter(None, found))
+
+    def tasks(self, task_ids: Iterable[str]) -> list[Task]:
+        """Those whose description is stored."""
+        query = "SELECT id, body FROM tasks WHERE id = ? AND body IS NOT NULL"
+        rows = [row for task_id in task_ids for row in self.db.rows(query, task_id)]
+        return reading.sound(self.db, lambda row: reading.task(*row), rows)
 
     def mixes(self, model: ModelIdentity) -> list[Mix]:
         """Those of the model's latest selections in any scope, this farm's newest first."""

@@ -287,6 +287,8 @@ class ModelTimingLine(Line):
     temperature: Degrees | None
     id: Id
     created: Moment
+    load_ms: Duration | None = None
+    peak_memory_bytes: Index | None = None
 
     def put(self, db: Connection) -> bool:
         return writing.put_model_timing(db, records.ModelTiming(**vars(self)), imported=True)

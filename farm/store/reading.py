@@ -55,7 +55,7 @@ RUNS = f"""SELECT r.name, digest, shapes, r.random_weights, allowed_precision,
     FROM runs r JOIN models ON models.n = r.model JOIN scopes ON scopes.n = r.scope"""
 
 MODEL_TIMINGS = """SELECT run, selection, device, samples_ms, latency_ms, default_latency_ms,
-        reference_ms, software, temperature, id, created
+        reference_ms, software, temperature, id, created, load_ms, peak_memory_bytes
     FROM model_timings"""
 
 NIGHTS = """SELECT nights.run, job, latency_ms, baseline_ms, second_run, regressed, changes,

@@ -174,7 +174,7 @@ def put_compiled(
 
 def put_model_timing(db: Connection, timing: ModelTiming, imported: bool) -> bool:
     return db.change(
-        """INSERT INTO model_timings VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+        """INSERT INTO model_timings VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
         ON CONFLICT (id) DO NOTHING""",
         (
             timing.id,
@@ -189,6 +189,8 @@ def put_model_timing(db: Connection, timing: ModelTiming, imported: bool) -> boo
             timing.temperature,
             timing.created,
             imported,
+            timing.load_ms,
+            timing.peak_memory_bytes,
         ),
     )
 

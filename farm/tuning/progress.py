@@ -69,6 +69,9 @@ class TuneResult(Summary):
     error: str | None = None
     notices: tuple[str, ...] = ()
     float32_latency_ms: float | None = None
+    shapes: str = ""
+    load_ms: float | None = None
+    peak_memory_bytes: int | None = None
 
 
 def bottleneck_note(

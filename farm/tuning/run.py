@@ -247,6 +247,8 @@ class ClassRun:
             default_latency_ms=won.timing.default_latency_ms,
             float32_latency_ms=won.float32_latency_ms if mix else None,
             max_error=won.error,
+            load_ms=won.timing.load_ms,
+            peak_memory_bytes=won.timing.peak_memory_bytes,
             notices=result.notices + makeup.notices_of(mix),
         )
 
@@ -352,10 +354,14 @@ class ClassRun:
     def _winners(self) -> dict[str, Config]:
         configs = self._completed(None)
         for task_id in self._kernels:
-            winner = self._logbook.winner(task_id)
+            leanest = self._logbook.tasks[task_id].ranking.leanest(self._memory(task_id))
+            winner = leanest or self._logbook.winner(task_id)
             if winner and self._fits(task_id)(winner):
                 configs[task_id] = winner
         return configs
+
+    def _memory(self, task_id: str) -> Callable[[Config], float]:
+        return lambda config: space.packed_bytes(self._kernels[task_id].task, config, self._machine)
 
     def _finals_seconds(self) -> float:
         devices = max(self._device_pool.size, 1) if self._device_pool else 1
@@ -411,6 +417,7 @@ class ClassRun:
             threads=self.run.scope.threads,
             emulated=self._class.emulated,
             run_id=self.run.id,
+            shapes=self.run.model.shapes,
             notices=self._notices() + ((f"Configs that failed: {failures}.",) if failures else ()),
         )
 

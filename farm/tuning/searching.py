@@ -39,6 +39,13 @@ class Budget:
     def ends_with_gains(self) -> bool:
         return self.skip_converged or (self.trials is None and self.deadline is None)
 
+    def share(self, number: int, count: int) -> "Budget":
+        """For one of some runs that follow each other, as it starts. Spare time passes on."""
+        now = time.monotonic()
+        trials = self.trials and max(1, (self.trials + count - 1 - number) // count)
+        deadline = self.deadline and now + (self.deadline - now) / (count - number)
+        return replace(self, trials=trials, deadline=deadline)
+
 
 def pipeline_depth(devices: int, builders: int, takes_turns: bool) -> int:
     """Enough trials under way that nobody waits; more would only be chosen with less known."""

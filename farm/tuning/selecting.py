@@ -195,6 +195,7 @@ class SelectionStage:
             found.peak_kernel_ms,
             device.software,
             device.temperature,
+            **(vars(best.footprint) if best.footprint else {}),
         )
         store.add_model_timing(timing)
         is_mixed = isinstance(lowering.model, mixed.MixedModel)

@@ -50,8 +50,8 @@ def test_a_given_batch_needs_no_notice():
 def test_other_symbolic_axes_need_the_flag_that_the_message_shows(axes, flag):
     with pytest.raises(InputError, match=f"--shape {flag}$"):
         relu(axes)
-    shapes = flags.parse_shapes([flag])
-    assert relu(axes, shapes=shapes).outputs[0].shape == shapes["x"]
+    (shape,) = flags.parse_shapes([flag])["x"]
+    assert relu(axes, shapes={"x": shape}).outputs[0].shape == shape
 
 
 def test_one_shape_fixes_the_inputs_that_share_its_symbols():
@@ -124,7 +124,7 @@ def test_strings_and_sequences_are_refused():
 
 @pytest.mark.parametrize("flag", ["in:0=1x3", " in:0 = 1 X 3 ", "in:0=1,3"])
 def test_shapes_as_people_type_them(flag):
-    assert flags.parse_shapes([flag]) == {"in:0": (1, 3)}
+    assert flags.parse_shapes([flag]) == {"in:0": [(1, 3)]}
 
 
 @pytest.mark.parametrize("flag", ["1x3", "x=", "x=1x", "x=0x3", "x=-1x3", "x=Nx3", "x=1.5"])

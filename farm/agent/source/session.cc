@@ -170,6 +170,18 @@ void RegisterPinnedCall(const Pins& pins) {
       });
 }
 
+// The most bytes that this process has had in memory since the last reset, or 0 if unknown.
+int64_t PeakMemory(bool reset) {
+  if (reset) std::ofstream("/proc/self/clear_refs") << '5';
+  std::ifstream status("/proc/self/status");
+  std::string word;
+  while (status >> word && word != "VmHWM:") {
+  }
+  int64_t kilobytes = 0;
+  status >> kilobytes;
+  return kilobytes * 1024;
+}
+
 void RegisterFileFunctions() {
   char buffer[PATH_MAX];
   if (getcwd(buffer, sizeof(buffer)) == nullptr) _exit(1);
@@ -196,6 +208,7 @@ void RegisterFileFunctions() {
 void ServeSession(int connection) {
   RegisterPinnedCall(StartThreads(connection));
   RegisterFileFunctions();
+  tvm::ffi::reflection::GlobalDef().def("farm.peak_memory", PeakMemory);
   const char started = 1;
   if (send(connection, &started, 1, MSG_NOSIGNAL) != 1) return;
   tvm::runtime::RPCEndpoint::Create(std::make_unique<SocketChannel>(connection), "agent", "")

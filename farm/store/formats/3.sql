@@ -77,3 +77,7 @@ CREATE TABLE models (
 );
 INSERT INTO models SELECT *, 'float32' FROM old_models;
 DROP TABLE old_models;
+
+-- What it took to load the library and get its first answer.
+ALTER TABLE model_timings ADD COLUMN load_ms REAL;
+ALTER TABLE model_timings ADD COLUMN peak_memory_bytes INTEGER;

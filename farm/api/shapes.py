@@ -1,0 +1,61 @@
+"""Several shapes for one input. The nth shapes of all inputs go together."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from farm.api.options import ModelOptions
+from farm.errors import InputError
+
+MOST_SHAPES = 64
+Shapes = dict[str, tuple[int, ...]]
+
+
+def shape_sets(given: Mapping[str, Sequence[Any]] | None) -> list[Shapes]:
+    """Without repeats. An input with one shape has it in every set."""
+    lists = {
+        name: list(shapes) if len(shapes) and isinstance(shapes[0], Sequence) else [shapes]
+        for name, shapes in (given or {}).items()
+    }
+    count = max(map(len, lists.values()), default=1)
+    if count > MOST_SHAPES:
+        raise InputError(f"A library can have up to {MOST_SHAPES} shapes, not {count}.")
+    if any(len(shapes) not in (1, count) for shapes in lists.values()):
+        counts = ", ".join(f"{len(shapes)} for {name!r}" for name, shapes in lists.items())
+        raise InputError(
+            f"--shape is given {counts}. The nth shapes of all inputs go together, so give each "
+            "input one shape, or as many as the others."
+        )
+    sets = [
+        {name: tuple(shapes[number % len(shapes)]) for name, shapes in lists.items()}
+        for number in range(count)
+    ]
+    return [shapes for number, shapes in enumerate(sets) if shapes not in sets[:number]]
+
+
+def each_shape(options: ModelOptions) -> list[ModelOptions]:
+    """Options with one shape for each input. Real data goes to those that it fits."""
+    sets, inputs = shape_sets(options["shapes"]), options["inputs"] or {}
+
+    def fits(shapes: Shapes) -> bool:
+        return len(sets) == 1 or all(
+            array.shape == shapes.get(name, array.shape) if name else array.shape in shapes.values()
+            for name, array in inputs.items()
+        )
+
+    if not any(map(fits, sets)):
+        raise InputError("The data of --input has none of the shapes that --shape gives.")
+    return [
+        {**options, "shapes": shapes, "inputs": options["inputs"] if fits(shapes) else None}
+        for shapes in sets
+    ]
+
+
+def only_shapes(options: ModelOptions) -> Shapes:
+    """For a command that works on one set of shapes. Real data may tell which."""
+    each = each_shape(options)
+    chosen = [one for one in each if one["inputs"]] or each
+    if len(chosen) > 1:
+        raise InputError(
+            "Only `farm tune` and `farm build` take several shapes at once. Give one of them here."
+        )
+    return shape_sets(chosen[0]["shapes"])[0]

@@ -1,0 +1,113 @@
+"""Several shapes of one model."""
+
+import json
+
+import numpy as np
+import pytest
+
+import farm
+from farm.api.options import DEFAULTS
+from farm.api.shapes import each_shape, only_shapes, shape_sets
+from farm.backends import space
+from farm.compiler import install
+from farm.compiler.lowering import lower
+from farm.devices.local import local_class
+from farm.errors import InputError
+from farm.ir.config import Config
+from farm.ir.task import Operand, Task
+from farm.loops.machine import AVX2
+from farm.models.loading import load_model
+from farm.operators.matmul import Matmul
+from farm.records import Scope, Selection
+from farm.search.neighbours import Winner, borrow
+from farm.store.database import open_store
+from farm.tuning.searching import Budget
+from tests.support import networks
+from tests.support.kernels import host_machine
+from tests.support.tuning import HERE, write_settings
+
+ROWS = "g (float[n,64] x) => (float[n,96] y) { p = MatMul (x, w) y = Relu (p) }"
+TWO = ("--shape", "x=24x64", "--shape", "x=48x64")
+
+
+@pytest.fixture
+def rows():
+    write_settings(HERE)
+    return networks.save("rows.onnx", ROWS, {"w": (64, 96)})
+
+
+def test_the_nth_shapes_go_together():
+    sets = shape_sets({"a": [(1, 2), (1, 4), (1, 2)], "b": [[2], [4], [2]], "c": (7,)})
+    assert sets == [{"a": (1, n), "b": (n,), "c": (7,)} for n in (2, 4)]
+    assert shape_sets(None) == [{}]
+    with pytest.raises(InputError, match="3 for 'a', 2 for 'b'"):
+        shape_sets({"a": [(1,), (2,), (3,)], "b": [(1,), (2,)]})
+    with pytest.raises(InputError, match="up to 64 shapes"):
+        shape_sets({"a": [(n,) for n in range(1, 66)]})
+
+
+@pytest.mark.parametrize("name", ["x", ""])
+def test_real_data_goes_to_the_shape_that_it_has(name):
+    options = {**DEFAULTS, "shapes": {"x": [(2,), (3,)]}}
+    given = {**options, "inputs": {name: np.zeros(3)}}
+    assert [bool(one["inputs"]) for one in each_shape(given)] == [False, True]
+    assert only_shapes(given) == {"x": (3,)}
+    with pytest.raises(InputError, match="Give one of them"):
+        only_shapes(options)
+    with pytest.raises(InputError, match="none of the shapes"):
+        each_shape({**options, "inputs": {name: np.zeros(4)}})
+
+
+def test_shapes_share_the_trials():
+    assert [Budget(11).share(number, 3).trials for number in range(3)] == [4, 4, 3]
+    assert Budget(0).share(1, 3) == Budget(0)
+    assert Budget().share(0, 1) == Budget()
+
+
+def product(rows, columns=96):
+    weights = Operand.dense((64, columns), constant=True)
+    return Task(Matmul(), (Operand.dense((rows, 64)), weights), (rows, columns))
+
+
+def test_a_new_shape_takes_the_tile_that_won_at_the_nearest_one():
+    def winner(task, **knobs):
+        default = space.default_config(task, AVX2)
+        return Winner(task, AVX2, Config.of("matmul", 1, **{**dict(default.knobs), **knobs}))
+
+    near, far = winner(product(96), rows=6, vectors=2), winner(product(960), rows=4, vectors=3)
+    borrowed = borrow(product(120), AVX2, [far, near])
+    assert (borrowed["rows"], borrowed["vectors"]) == (6, 2)
+    assert borrow(product(120), AVX2, [winner(product(96)), far]) is None
+    assert borrow(product(120, 32), AVX2, [near]) is None
+
+
+@pytest.mark.parametrize(("shape", "threads"), [((48, 64), 1), ((24, 64), 2)])
+def test_an_untuned_shape_or_thread_count_is_built_with_its_neighbours_tile(rows, shape, threads):
+    model = load_model(rows, {"x": (24, 64)})
+    ((task_id, kernel),) = lower(model).kernels.items()
+    tall = max(space.configs(kernel.task, host_machine()), key=lambda config: config["rows"])
+    scope = Scope(local_class().id, 1, install.check_install())
+    with open_store() as store:
+        store.save_tasks([kernel.task])
+        store.add_selection(Selection(model.identity, scope, {task_id: tall}, 1.0, 2.0, 0.0, "d"))
+    listed = farm.tasks(rows, shapes={"x": shape}, threads=threads)
+    assert listed.tasks[0].config["knobs"]["rows"] == tall["rows"]
+    built = farm.build(rows, "out", shapes={"x": shape}, threads=threads)
+    assert (built.tuned_tasks, built.non_default_tasks, built.checked) == (0, 1, True)
+
+
+def test_one_tune_covers_all_shapes_and_tells_what_loading_takes(rows, cli):
+    results = json.loads(cli("tune", rows, *TWO, "--trials", 6, "--json").stdout)["results"]
+    assert [(r["shapes"], r["status"], r["trials"]) for r in results] == [
+        ("x=24x64", "done", 3),
+        ("x=48x64", "done", 3),
+    ]
+    assert all(r["load_ms"] > 0 and r["peak_memory_bytes"] >= 0 for r in results)
+    for shape in ((24, 64), (48, 64)):
+        assert all(task.config for task in farm.tasks(rows, shapes={"x": shape}).tasks)
+
+
+def test_a_shape_that_the_model_refuses_stops_the_run_before_it_starts(rows):
+    with pytest.raises(InputError, match="24x65"):
+        farm.tune(rows, shapes={"x": [(24, 64), (24, 65)]})
+    assert not farm.results().results
