@@ -12,25 +12,27 @@ from farm import cache, disk, paths
 from farm.errors import FarmError
 from farm.toolchains import Toolchain
 from farm.toolchains.elf import check_machine
+from farm.toolchains.toolchain import Unit
 
 Progress = Callable[[str], None]
 
 _SOURCE = Path(__file__).with_name("source")
 _SUPPORT = _SOURCE / "support"
 _EXPORTS = _SOURCE / "runtime.map"
-_RUNTIME_UNITS = ("ffi.cc", "runtime.cc")
-_AGENT_UNITS = (*_RUNTIME_UNITS, "rpc.cc", "session.cc", "main.cc")
+# The slowest to compile come first, so that the cores finish together.
+_RUNTIME_UNITS = ("runtime.cc", "ffi.cc", "kernels.cc")
+_AGENT_UNITS = ("rpc.cc", *_RUNTIME_UNITS, "session.cc", "main.cc")
+# Only these run inside a timing, or handle data in bulk.
+_OPTIMISED = ("kernels.cc", "rpc.cc")
 _STEP_SECONDS = 3600
 # More than any one step writes.
 _ROOM_BYTES = 16 << 20
 
-# What any C++ that includes the runtime's headers needs.
-HEADER_FLAGS = ("-std=c++20", "-DTVM_FFI_CMAKE_LITTLE_ENDIAN=1")
-# Kernels do the arithmetic, so the runtime is optimised for a short build.
-_FLAGS = (
-    *HEADER_FLAGS,
-    *("-O1", "-g0", "-w", "-fPIC"),
-    *("-DNDEBUG", "-DTVM_FFI_USE_LIBBACKTRACE=0", "-DTVM_FFI_BACKTRACE_ON_SEGFAULT=0"),
+_FLAGS = ("-c", "-g0", "-w", "-fPIC", "-DNDEBUG", "-fno-sanitize=undefined")
+_FLAGS += ("-ffunction-sections", "-fdata-sections")
+_TVM_FLAGS = (
+    *("-std=c++20", "-DTVM_FFI_CMAKE_LITTLE_ENDIAN=1"),
+    *("-DTVM_FFI_USE_LIBBACKTRACE=0", "-DTVM_FFI_BACKTRACE_ON_SEGFAULT=0"),
 )
 
 
@@ -58,7 +60,7 @@ def build_agent(toolchain: Toolchain, progress: Progress | None = None) -> Path:
 
 def _build(
     name: str,
-    units: Sequence[str],
+    sources: Sequence[str],
     link_flags: Sequence[str],
     toolchain: Toolchain,
     progress: Progress | None,
@@ -71,10 +73,9 @@ def _build(
         *map(importlib.metadata.version, ("apache-tvm", "apache-tvm-ffi")),
         *(header.read_text() for header in sorted(_SOURCE.rglob("*.h"))),
     )
-    objects = {
-        unit: folder / f"{_digest(common, (_SOURCE / unit).read_text())}.o" for unit in units
-    }
-    flags = ["-s", *link_flags, "-ldl", *toolchain.program_flags]
+    units = [*map(_tvm_unit, sources), *toolchain.cxx_library_units()]
+    objects = {unit: folder / f"{_digest(common, *_recipe(unit))}.o" for unit in units}
+    flags = ["-s", "-Wl,--gc-sections", *link_flags, "-ldl", *toolchain.program_flags]
     output = (
         folder
         / _digest(*(path.name for path in objects.values()), *flags, _EXPORTS.read_text())
@@ -95,21 +96,35 @@ def _build(
             with toolchain.compiling() as compiler:
                 _compile_missing(objects, compiler, report)
                 report("linking")
-                _produce(output, [*map(str, objects.values()), *flags], compiler)
+                # Of an inline function's copies, the linker keeps the first that it meets.
+                ordered = sorted(units, key=lambda unit: not unit.optimised)
+                parts = [str(objects[unit]) for unit in ordered]
+                _produce(output, [*compiler.cxx_linker(), *parts, *flags], compiler)
     return output
 
 
-def _compile_missing(objects: dict[str, Path], toolchain: Toolchain, report: Progress) -> None:
+def _tvm_unit(source: str) -> Unit:
     # The last two make the sources' relative includes land in our support headers.
     folders = [*include_dirs(), _package("tvm") / "src", _package("tvm_ffi") / "src"]
     folders += [_SUPPORT / "src/runtime", _SUPPORT / "src/runtime/rpc"]
-    flags = [*_FLAGS, *(f"-I{folder}" for folder in folders), "-c"]
+    flags = (*_TVM_FLAGS, *(f"-I{folder}" for folder in folders))
+    return Unit(_SOURCE / source, flags, source in _OPTIMISED)
+
+
+def _recipe(unit: Unit) -> list[str]:
+    """What its object file depends on, less the places of files."""
+    return [unit.source.read_text(), str(unit.optimised), *(Path(f).name for f in unit.flags)]
+
+
+def _compile_missing(objects: dict[Unit, Path], toolchain: Toolchain, report: Progress) -> None:
+    def compile_one(unit: Unit) -> None:
+        level = ("-O1",) if unit.optimised else toolchain.unoptimised_flags
+        flags = [*_FLAGS, *unit.flags, *level]
+        _produce(objects[unit], [*toolchain.cxx, *flags, str(unit.source)], toolchain)
+
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        jobs = [
-            pool.submit(_produce, path, [*flags, str(_SOURCE / unit)], toolchain)
-            for unit, path in objects.items()
-            if not cache.is_intact(path)
-        ]
+        missing = [unit for unit, path in objects.items() if not cache.is_intact(path)]
+        jobs = [pool.submit(compile_one, unit) for unit in missing]
         if jobs:
             report(f"compiled 0 of {len(jobs)} parts")
         for done, job in enumerate(as_completed(jobs), 1):
@@ -117,10 +132,10 @@ def _compile_missing(objects: dict[str, Path], toolchain: Toolchain, report: Pro
             report(f"compiled {done} of {len(jobs)} parts")
 
 
-def _produce(output: Path, arguments: Sequence[str], toolchain: Toolchain) -> None:
+def _produce(output: Path, command: Sequence[str], toolchain: Toolchain) -> None:
     def make(path: Path) -> None:
         with disk.writing_to(path.parent, _ROOM_BYTES):
-            toolchain.run([*toolchain.cxx, *arguments, "-o", str(path)], _STEP_SECONDS)
+            toolchain.run([*command, "-o", str(path)], _STEP_SECONDS)
             check_machine(path, toolchain.target)
 
     cache.cached_file(output, make)

@@ -8,7 +8,7 @@ from pathlib import Path
 from farm.errors import FarmError
 from farm.target import Target
 from farm.toolchains.elf import cpu_family
-from farm.toolchains.toolchain import ANDROID_PAGES, Toolchain
+from farm.toolchains.toolchain import ANDROID_PAGES, CLANG_UNOPTIMISED, Toolchain
 
 # The first release whose libc++ is as new as its Clang; TVM's runtime is C++20.
 OLDEST_RELEASE = 26
@@ -44,6 +44,7 @@ def ndk_toolchain(target: Target, configured: Path | None) -> Toolchain:
         linker=(*cxx, "-shared", "-nostdlib++", ANDROID_PAGES),
         libraries=("-lm",),
         program_flags=("-static-libstdc++", ANDROID_PAGES),
+        unoptimised_flags=CLANG_UNOPTIMISED,
     )
 
 

@@ -14,6 +14,8 @@ from farm.toolchains.elf import check_machine
 
 # Phones with 16 KB pages load nothing that is less aligned.
 ANDROID_PAGES = "-Wl,-z,max-page-size=16384"
+# For AArch64, Clang's -O0 would pick a slower way to select instructions.
+CLANG_UNOPTIMISED = ("-O0", "-fno-global-isel", "-fno-stack-protector")
 _LINK_SECONDS = 600
 _C_FLAGS = (
     "-x",
@@ -27,6 +29,15 @@ _C_FLAGS = (
     "-Wall",
     "-Wextra",
 )
+
+
+@dataclass(frozen=True)
+class Unit:
+    """A C++ file to compile. Optimising it takes about three times as long."""
+
+    source: Path
+    flags: tuple[str, ...] = ()
+    optimised: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,6 +55,7 @@ class Toolchain:
     libraries: tuple[str, ...] = ()
     program_flags: tuple[str, ...] = ()
     environment: tuple[tuple[str, str], ...] = ()
+    unoptimised_flags: tuple[str, ...] = ("-O0",)
 
     def c_command(self) -> tuple[str, ...]:
         """The compiler and its options, less its place, so that environments share a cache."""
@@ -92,6 +104,14 @@ class Toolchain:
         with disk.writing_to(output.parent, size):
             self.run(command, _LINK_SECONDS)
             check_machine(output, self.target)
+
+    def cxx_library_units(self) -> list[Unit]:
+        """What to compile in place of the compiler's own C++ library, if that is slow to get."""
+        return []
+
+    def cxx_linker(self) -> tuple[str, ...]:
+        """Links C++ objects, among them those of `cxx_library_units`."""
+        return self.cxx
 
     def compiling(self) -> AbstractContextManager["Toolchain"]:
         """Gives the toolchain to compile C++ with. Zig's first verifies its own cache."""

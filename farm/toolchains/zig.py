@@ -10,8 +10,9 @@ from pathlib import Path
 from farm import cache, disk, paths
 from farm.errors import FarmError
 from farm.target import Target
+from farm.toolchains import libcxx
 from farm.toolchains.elf import cpu_family
-from farm.toolchains.toolchain import Toolchain
+from farm.toolchains.toolchain import CLANG_UNOPTIMISED, Toolchain, Unit
 
 # Old enough for any board that is still in use.
 _GLIBC = "2.17"
@@ -57,6 +58,12 @@ class _Zig(Toolchain):
 
     def _for_linker(self, options: Sequence[str]) -> list[str]:
         return list(options)
+
+    def cxx_library_units(self) -> list[Unit]:
+        return libcxx.library_units(Path(self.cxx[0]).parent)
+
+    def cxx_linker(self) -> tuple[str, ...]:
+        return self.cxx[0], "cc", *self.cxx[2:], "-lunwind"
 
     @contextlib.contextmanager
     def compiling(self) -> Iterator[Toolchain]:
@@ -114,6 +121,7 @@ def zig_toolchain(target: Target) -> Toolchain:
         ),
         program_flags=(*_LEAN, "-dynamic") if "musl" in target.mtriple else _LEAN,
         environment=_caching_in(paths.cache() / "zig"),
+        unoptimised_flags=CLANG_UNOPTIMISED,
     )
 
 
