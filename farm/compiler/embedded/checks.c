@@ -23,11 +23,11 @@ bool overlap(const void* first, size_t first_bytes, const void* second, size_t s
 static void add_type(int32_t type) {
   static const char* const kinds[] = {"int", "uint", "float"};
   if (type == FARM_BOOL) {
-    add_to_error("bool");
+    extend_message("bool");
   } else if (type > 0 && type >> 8 < 3) {
-    add_to_error("%s%d", kinds[type >> 8], (int)(type & 0xff));
+    extend_message("%s%d", kinds[type >> 8], (int)(type & 0xff));
   } else {
-    add_to_error("type %#x", (unsigned)type);
+    extend_message("type %#x", (unsigned)type);
   }
 }
 
@@ -37,19 +37,19 @@ static FarmStatus refuse_inputs(const FarmTensor* inputs) {
     if (inputs[i].type == wanted[i].type) continue;
     fail(FARM_BAD_ARGUMENT, "The input %s must be ", wanted[i].name);
     add_type(wanted[i].type);
-    add_to_error(", not ");
+    extend_message(", not ");
     add_type(inputs[i].type);
-    add_to_error(".");
+    extend_message(".");
     return FARM_BAD_ARGUMENT;
   }
   fail(FARM_BAD_ARGUMENT, "The model wasn't built for");
   for (int i = 0; i < library.info.input_count; ++i) {
-    add_to_error(" %s=%s", wanted[i].name, inputs[i].rank > 0 ? "" : "scalar");
+    extend_message(" %s=%s", wanted[i].name, inputs[i].rank > 0 ? "" : "scalar");
     for (int axis = 0; axis < inputs[i].rank && axis < FARM_MAX_RANK; ++axis) {
-      add_to_error("%s%lld", axis ? "x" : "", (long long)inputs[i].shape[axis]);
+      extend_message("%s%lld", axis ? "x" : "", (long long)inputs[i].shape[axis]);
     }
   }
-  add_to_error(". It takes %s.", library.shapes);
+  extend_message(". It takes %s.", library.shapes);
   return FARM_BAD_ARGUMENT;
 }
 

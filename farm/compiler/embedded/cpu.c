@@ -91,8 +91,8 @@ FarmStatus pick_code(const Code** picked) {
   const Code* plainest = &library.codes[library.code_count - 1];
   fail(FARM_UNSUPPORTED_CPU, "This CPU lacks");
   for (int i = 0; i < plainest->feature_count; ++i) {
-    if (!has(words, &plainest->features[i])) add_to_error(" %s,", plainest->features[i].name);
+    if (!has(words, &plainest->features[i])) extend_message(" %s,", plainest->features[i].name);
   }
-  add_to_error(" which the model was compiled to use. Build it for this CPU.");
+  extend_message(" which the model was compiled to use. Build it for this CPU.");
   return FARM_UNSUPPORTED_CPU;
 }

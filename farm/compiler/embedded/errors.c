@@ -17,7 +17,7 @@ FarmStatus fail(FarmStatus status, const char* format, ...) {
   return status;
 }
 
-void add_to_error(const char* format, ...) {
+void extend_message(const char* format, ...) {
   const size_t used = strlen(text);
   va_list values;
   va_start(values, format);

@@ -45,9 +45,9 @@ struct FarmModel {
   char error[ERROR_BYTES];
 };
 
-// errors.c. `fail` sets the text of farm_error(), and `add_to_error` continues it.
+// errors.c. `fail` sets the text of farm_error(), and `extend_message` continues it.
 __attribute__((format(printf, 2, 3))) FarmStatus fail(FarmStatus status, const char* format, ...);
-__attribute__((format(printf, 1, 2))) void add_to_error(const char* format, ...);
+__attribute__((format(printf, 1, 2))) void extend_message(const char* format, ...);
 
 // cpu.c
 FarmStatus pick_code(const Code** code);
@@ -63,12 +63,12 @@ Pool* start_pool(int threads);
 void run_in_pool(Pool* pool, Task* task, void* closure);
 void stop_pool(Pool* pool);
 
-// kernels.c. Kernels are called, and loops launched, only between `begin_run` and `end_run`.
-void begin_run(FarmModel* model);
+// kernels.c. Kernels are called, and loops launched, only between `enter_model` and `leave_model`.
+void enter_model(FarmModel* model);
 char* address_of(const Argument* argument, char* const* ports);
 int call_kernel(const Call* call, char* const* ports);
 int launch(Task* task, void* closure, int task_count);
-FarmStatus end_run(void);
+FarmStatus leave_model(void);
 void free_workspaces(FarmModel* model);
 
 // memory.c

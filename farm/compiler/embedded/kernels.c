@@ -150,9 +150,9 @@ int call_kernel(const Call* call, char* const* ports) {
   return -1;
 }
 
-void begin_run(FarmModel* model) { current = &model->workspaces[0]; }
+void enter_model(FarmModel* model) { current = &model->workspaces[0]; }
 
-FarmStatus end_run(void) {
+FarmStatus leave_model(void) {
   FarmModel* model = current->model;
   current = NULL;
   const FarmStatus status = atomic_exchange(&model->status, FARM_OK);

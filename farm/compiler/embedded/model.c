@@ -98,14 +98,16 @@ FarmStatus farm_run(FarmModel* model, const FarmTensor* inputs, int input_count,
   char* ports[input_count + output_count];
 
   pthread_mutex_lock(&model->turn);
-  begin_run(model);
+  enter_model(model);
   place_ports(model, signature, inputs, outputs, ports);
   int failed = pack_weights(plan);
-  for (int i = 0; i < plan->call_count && !failed; ++i) failed = call_kernel(&plan->calls[i], ports);
+  for (int i = 0; i < plan->call_count && !failed; ++i) {
+    failed = call_kernel(&plan->calls[i], ports);
+  }
   for (int i = 0; i < output_count && !failed; ++i) {
     deliver(&wanted[i], address_of(&plan->results[i], ports), &outputs[i]);
   }
-  status = end_run();
+  status = leave_model();
   pthread_mutex_unlock(&model->turn);
   return status;
 }

@@ -45,7 +45,8 @@ Model::Model(const std::string& library, int threads)
   const FarmInfo& info = model_.info();
   signature_ = &info.signatures[0];
   for (int i = 0; i < info.signature_count; ++i) {
-    if (Same(kInputs, info.signatures[i].inputs, info.input_count)) signature_ = &info.signatures[i];
+    const FarmSignature& each = info.signatures[i];
+    if (Same(kInputs, each.inputs, info.input_count)) signature_ = &each;
   }
   inputs_ = Describe(signature_->inputs, info.input_count);
   outputs_ = Describe(signature_->outputs, info.output_count);

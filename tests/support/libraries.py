@@ -1,0 +1,20 @@
+"""Libraries with default configs, straight from the compiler."""
+
+from farm.backends import machine_for
+from farm.compiler.library import build_library
+from farm.compiler.lowering import lower
+from farm.compiler.variant import Variant
+from farm.models.loading import load_model
+from farm.settings import Settings
+from farm.toolchains import toolchain_for
+
+
+def build_at_shapes(source, shapes, target, path, name, threads=2):
+    """Returns the model at each of `shapes`."""
+    models, machine = (
+        [load_model(str(source), each) for each in shapes],
+        machine_for(target, threads),
+    )
+    variants = [Variant(lower(model, machine), {}, target, threads) for model in models]
+    build_library(variants, toolchain_for(target, Settings()), path.absolute(), name)
+    return models
