@@ -28,8 +28,8 @@ g (float[1,3,66,66] image, int64[4] ids) => (float[1,8,64,64] "a \"b\"", int64[4
 STRICT = "-DCMAKE_CXX_FLAGS=-Wall -Wextra -Werror"
 
 
-def run(*command, status=0, **options):
-    done = subprocess.run(command, capture_output=True, text=True, timeout=800, **options)
+def run(*command, status=0, timeout=800, **options):
+    done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
     assert done.returncode == status, done.stdout + done.stderr
     return done.stdout + done.stderr
 
@@ -76,7 +76,6 @@ def test_the_example_builds_and_runs_with_no_python(key):
         environment, emulator = {"CXX": require("g++")}, []
     else:
         zig = zig_toolchain(Target("aarch64-unknown-linux-gnu"))
-        # With these flags, Zig reuses the C++ library that it compiled for the runtime.
         environment = {"CXX": shlex.join([*zig.cxx, *zig.program_flags]), **dict(zig.environment)}
         emulator = [require("qemu-aarch64"), "-L", "/usr/aarch64-linux-gnu"]
     options = {"cwd": "bundle", "env": {**os.environ, **environment}}
