@@ -13,11 +13,13 @@ from farm.toolchains.jdk import Jdk
 from farm.toolchains.ndk import API_LEVEL
 
 _SOURCES = Path(__file__).with_name("android")
-_JAVA_KEYWORDS = """
+# Java's, then Kotlin's.
+_KEYWORDS = """
     abstract assert boolean break byte case catch char class const continue default do double else
     enum extends false final finally float for goto if implements import instanceof int interface
     long native new null package private protected public return short static strictfp super switch
     synchronized this throw throws transient true try void volatile while
+    as fun in is object typealias typeof val var when
 """
 _MANIFEST = """\
 <?xml version="1.0" encoding="utf-8"?>
@@ -33,7 +35,7 @@ _KEEP_RULES = """\
 
 def java_package(name: str) -> str:
     """Each model has its own, so that an app can hold any number."""
-    return f"farm.{name}_" if name in _JAVA_KEYWORDS.split() else f"farm.{name}"
+    return f"farm.{name}_" if name in _KEYWORDS.split() else f"farm.{name}"
 
 
 def write_aar(path: Path, name: str, libraries: Sequence[tuple[Toolchain, Path]], jdk: Jdk) -> None:
@@ -78,7 +80,7 @@ def write_jni_library(
     """No model's name has a hyphen, so this file's can't be another model's."""
     path = folder / f"lib{name}-jni.so"
     owner = f"{java_package(name)}.Native".replace(".", "/")
-    flags = ["-Werror", f"-DFARM_NAME={name}", f'-DFARM_CLASS="{owner}"', f"-I{HEADER.parent}"]
+    flags = ["-Werror", f"-DFARM_PREFIX={name}_", f'-DFARM_CLASS="{owner}"', f"-I{HEADER.parent}"]
     with disk.scratch() as scratch:
         toolchain.compile_c(_SOURCES / "jni.c", scratch / "jni.o", *flags, *jdk.header_flags)
         toolchain.link_library([scratch / "jni.o", library], path, ["JNI_OnLoad"])

@@ -1,16 +1,16 @@
-// The native methods of Native.java. The build defines FARM_NAME as the library's name, and
-// FARM_CLASS as the path of that class.
+// The native methods of Native.java. The build defines FARM_CLASS as the path of that class, and
+// FARM_PREFIX as the library's name and an underscore: a name alone, like linux, may be a macro.
 
 // The functions are called by the library's own names, which no other model in the app shares.
 #define JOIN(name, suffix) name##suffix
 #define NAMED(name, suffix) JOIN(name, suffix)
-#define farm_info NAMED(FARM_NAME, _info)
-#define farm_open NAMED(FARM_NAME, _open)
-#define farm_run NAMED(FARM_NAME, _run)
-#define farm_threads NAMED(FARM_NAME, _threads)
-#define farm_target NAMED(FARM_NAME, _target)
-#define farm_close NAMED(FARM_NAME, _close)
-#define farm_error NAMED(FARM_NAME, _error)
+#define farm_info NAMED(FARM_PREFIX, info)
+#define farm_open NAMED(FARM_PREFIX, open)
+#define farm_run NAMED(FARM_PREFIX, run)
+#define farm_threads NAMED(FARM_PREFIX, threads)
+#define farm_target NAMED(FARM_PREFIX, target)
+#define farm_close NAMED(FARM_PREFIX, close)
+#define farm_error NAMED(FARM_PREFIX, error)
 
 #include <jni.h>
 #include <stdlib.h>
@@ -84,30 +84,30 @@ static int write_shape(JNIEnv* env, jobjectArray shapes, jsize index, const Farm
   return 1;
 }
 
-static jintArray java_counts(STATIC_METHOD) {
+static jintArray counts_method(STATIC_METHOD) {
   const FarmInfo* info = farm_info();
   jint counts[] = {info->signature_count, info->input_count, info->output_count};
   return new_ints(env, counts, 3);
 }
 
-static jbyteArray java_name(STATIC_METHOD, jint index) {
+static jbyteArray name_method(STATIC_METHOD, jint index) {
   return new_bytes(env, described(0, index)->name);
 }
 
-static jintArray java_layout(STATIC_METHOD, jint signature, jint index) {
+static jintArray layout_method(STATIC_METHOD, jint signature, jint index) {
   const FarmTensor* tensor = described(signature, index);
   jint layout[1 + FARM_MAX_RANK] = {tensor->type};
   copy_shape(tensor, layout + 1);
   return new_ints(env, layout, 1 + tensor->rank);
 }
 
-static jbyteArray java_error(STATIC_METHOD) { return new_bytes(env, farm_error()); }
+static jbyteArray error_method(STATIC_METHOD) { return new_bytes(env, farm_error()); }
 
-static jlong java_address(STATIC_METHOD, jobject buffer) {
+static jlong address_method(STATIC_METHOD, jobject buffer) {
   return (jlong)(uintptr_t)(*env)->GetDirectBufferAddress(env, buffer);
 }
 
-static jint java_open(STATIC_METHOD, jint threads, jlongArray result) {
+static jint open_method(STATIC_METHOD, jint threads, jlongArray result) {
   FarmModel* model = NULL;
   FarmStatus status = farm_open(threads, &model);
   jlong handle = (jlong)(uintptr_t)model;
@@ -115,8 +115,8 @@ static jint java_open(STATIC_METHOD, jint threads, jlongArray result) {
   return status;
 }
 
-static jint java_run(STATIC_METHOD, jlong handle, jint input_count, jobjectArray data,
-                     jintArray types, jobjectArray shapes) {
+static jint run_method(STATIC_METHOD, jlong handle, jint input_count, jobjectArray data,
+                       jintArray types, jobjectArray shapes) {
   jsize count = (*env)->GetArrayLength(env, data);
   FarmTensor* tensors = calloc((size_t)count + 1, sizeof *tensors);
   if (!tensors) {
@@ -124,7 +124,9 @@ static jint java_run(STATIC_METHOD, jlong handle, jint input_count, jobjectArray
     return FARM_NO_RESOURCES;
   }
   int ok = 1;
-  for (jsize i = 0; ok && i < count; i++) ok = read_tensor(env, data, types, shapes, i, tensors + i);
+  for (jsize i = 0; ok && i < count; i++) {
+    ok = read_tensor(env, data, types, shapes, i, tensors + i);
+  }
   FarmStatus status = FARM_BAD_ARGUMENT;
   if (ok) {
     FarmTensor* outputs = tensors + input_count;
@@ -136,26 +138,26 @@ static jint java_run(STATIC_METHOD, jlong handle, jint input_count, jobjectArray
   return status;
 }
 
-static jint java_threads(STATIC_METHOD, jlong handle) { return farm_threads(model_of(handle)); }
+static jint threads_method(STATIC_METHOD, jlong handle) { return farm_threads(model_of(handle)); }
 
-static jbyteArray java_target(STATIC_METHOD, jlong handle) {
+static jbyteArray target_method(STATIC_METHOD, jlong handle) {
   return new_bytes(env, farm_target(model_of(handle)));
 }
 
-static void java_close(STATIC_METHOD, jlong handle) { farm_close(model_of(handle)); }
+static void close_method(STATIC_METHOD, jlong handle) { farm_close(model_of(handle)); }
 
 JNIEXPORT jint JNI_OnLoad(JavaVM* machine, void* reserved __attribute__((unused))) {
   static const JNINativeMethod methods[] = {
-      {"counts", "()[I", (void*)java_counts},
-      {"name", "(I)[B", (void*)java_name},
-      {"layout", "(II)[I", (void*)java_layout},
-      {"error", "()[B", (void*)java_error},
-      {"address", "(Ljava/nio/ByteBuffer;)J", (void*)java_address},
-      {"open", "(I[J)I", (void*)java_open},
-      {"run", "(JI[Ljava/nio/ByteBuffer;[I[[I)I", (void*)java_run},
-      {"threads", "(J)I", (void*)java_threads},
-      {"target", "(J)[B", (void*)java_target},
-      {"close", "(J)V", (void*)java_close},
+      {"counts", "()[I", (void*)counts_method},
+      {"name", "(I)[B", (void*)name_method},
+      {"layout", "(II)[I", (void*)layout_method},
+      {"error", "()[B", (void*)error_method},
+      {"address", "(Ljava/nio/ByteBuffer;)J", (void*)address_method},
+      {"open", "(I[J)I", (void*)open_method},
+      {"run", "(JI[Ljava/nio/ByteBuffer;[I[[I)I", (void*)run_method},
+      {"threads", "(J)I", (void*)threads_method},
+      {"target", "(J)[B", (void*)target_method},
+      {"close", "(J)V", (void*)close_method},
   };
   JNIEnv* env;
   if ((*machine)->GetEnv(machine, (void**)&env, JNI_VERSION_1_6) != JNI_OK) return JNI_ERR;
