@@ -71,7 +71,7 @@ def variants_of(specs: Sequence[BuildSpec]) -> list[Variant]:
         device_class = shapes[0].device_class
         distinct.setdefault((device_class.target, _core_parts(device_class)), shapes)
     variants = [
-        Variant(spec.program, dict(spec.configs), target, spec.scope.threads, parts)
+        Variant(spec.program, spec.all_configs, target, spec.scope.threads, parts)
         for (target, parts), shapes in distinct.items()
         for spec in shapes
     ]

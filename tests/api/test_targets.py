@@ -18,6 +18,7 @@ from tests.support.tools import require
 PAGE = Path(__file__).parents[2] / "docs" / "shipping.md"
 
 
+@pytest.mark.slow
 def test_a_target_builds_with_no_device_and_leaves_no_class(cli):
     done = cli("build", networks.small_cnn("small.onnx"), "--target", "linux-aarch64", "-o", "out")
     assert "Built small for linux-aarch64." in done.stdout
@@ -34,7 +35,8 @@ def test_a_target_builds_with_no_device_and_leaves_no_class(cli):
 @pytest.mark.parametrize("name", NAMES)
 def test_every_target_builds(name, tmp_path, monkeypatch):
     monkeypatch.setenv("ANDROID_NDK_HOME", str(make_ndk(tmp_path / "ndk")))
-    built = farm.build(networks.small_cnn("small.onnx"), "out", target=name)
+    text = "g (float[8,32] x) => (float[8,16] y) { y = MatMul (x, w) }"
+    built = farm.build(networks.save("m.onnx", text, {"w": (32, 16)}), "out", target=name)
     assert built.device_class == name
     check_machine(built.library, named_class(name).target)
     if name == "android-arm64":  # Android reserves x18, and Armv8.0 has no dot product.

@@ -1,5 +1,6 @@
 """`farm build --aar`. The stand-in NDK links for Linux, so a desktop JVM and QEMU can run it."""
 
+import contextlib
 import json
 import os
 import platform
@@ -14,19 +15,24 @@ import onnx
 import pytest
 
 import farm
+from farm.builds import fingerprints
+from farm.compiler import install
 from farm.devices.named_targets import named_class
-from farm.devices.targets import generic_target
 from farm.models.loading import load_model
+from farm.records import Check, Scope
 from farm.store.database import open_store
 from farm.target import DeviceClass, Target
 from farm.toolchains.jdk import find_jdk
 from farm.toolchains.ndk import ndk_toolchain
 from tests.support import networks, shipped
 from tests.support.ndk import make_ndk
+from tests.support.phones import Lab
+from tests.support.shipped import ARM64, phone_class
 from tests.support.tools import require
 
 THIS_ABI = "android-arm64" if platform.machine() == "aarch64" else "android-x86_64"
-ARM64 = "aarch64-unknown-linux-android"
+WIDE = "wide (float[1,1024] x) => (float[1,1024] y) { y = MatMul (x, w) }"
+PHONES = phone_class("a55", "cortex-a55", "41:d05"), phone_class("a76", "cortex-a76", "41:d0b", 3)
 
 
 @pytest.fixture
@@ -34,11 +40,6 @@ def ndk(tmp_path, monkeypatch):
     require("javac")
     monkeypatch.setenv("ANDROID_NDK_HOME", str(make_ndk(tmp_path / "ndk")))
     return tmp_path / "ndk"
-
-
-def phone(name, mcpu, flags, parts, threads):
-    target = Target(ARM64, mcpu, generic_target(ARM64, set(flags.split())).mattr)
-    return DeviceClass(name, name, target, threads, facts={"parts": parts})
 
 
 def save_classes(*classes):
@@ -89,15 +90,9 @@ def test_two_models_run_in_one_jvm_from_many_threads(ndk):
 
 @pytest.mark.slow
 def test_one_aar_serves_every_class_and_phones_never_seen(ndk, cli, tmp_path):
-    readelf, qemu = require("llvm-readelf-19"), require("qemu-aarch64")
-    newer = "asimd crc32 atomics asimdrdm asimdhp asimddp"
-    save_classes(
-        phone("a55", "cortex-a55", newer, "41:d05", threads=2),
-        phone("a76", "cortex-a76", newer, "41:d0b", threads=3),
-        DeviceClass("old", "old", named_class("android-armv7").target, threads=4),
-    )
-    text = "wide (float[1,1024] x) => (float[1,1024] y) { y = MatMul (x, w) }"
-    path = networks.save("wide.onnx", text, {"w": (1024, 1024)})
+    readelf = require("llvm-readelf-19")
+    save_classes(*PHONES, DeviceClass("old", "old", named_class("android-armv7").target, threads=4))
+    path = networks.save("wide.onnx", WIDE, {"w": (1024, 1024)})
     result = json.loads(
         cli("build", path, "--key", "android", "--aar", "-o", "out", "--json").stdout
     )
@@ -130,13 +125,71 @@ def test_one_aar_serves_every_class_and_phones_never_seen(ndk, cli, tmp_path):
 
     model, toolchain = load_model(path), ndk_toolchain(Target(ARM64), ndk)
     folder = shipped.unpack("out/model.aar", toolchain, model, tmp_path / "phone")
+    for cpu, code in [
+        ("cortex-a76", "cortex-a76.*3 threads"),
+        ("neoverse-n1", "cortex-a55.*2 threads"),
+        ("cortex-a53", "generic"),
+    ]:
+        picked, answer = shipped.run_emulated(folder, cpu)
+        assert re.search(code, picked)
+        np.testing.assert_allclose(answer, model.reference_outputs[0].ravel(), atol=1e-5)
 
-    def picked(cpu):
-        return shipped.run_here(folder, model, qemu, "-L", "/usr/aarch64-linux-gnu", "-cpu", cpu)
 
-    assert re.search("cortex-a76.*3 threads", picked("cortex-a76"))
-    assert re.search("cortex-a55.*2 threads", picked("neoverse-n1"))
-    assert "generic" in picked("cortex-a53")
+@pytest.mark.slow
+def test_any_class_that_is_wrong_stops_the_aar_and_any_that_is_unchecked_is_named(ndk):
+    save_classes(*PHONES)
+    path = networks.save("wide.onnx", WIDE, {"w": (1024, 1024)})
+
+    def record(phone, problem):
+        library = farm.build(path, phone.id, device_class=phone.id).library
+        scope = Scope(phone.id, phone.threads, install.check_install())
+        finding = fingerprints.of_library(library), f"my-{phone.id}", problem
+        with open_store() as store:
+            store.add_check(Check(load_model(path).identity, scope, *finding))
+
+    record(PHONES[0], None)
+    built = farm.build(path, "out", key="android", aar=True)
+    (unchecked,) = (notice for notice in built.notices if "checked this library" in notice)
+    assert unchecked.startswith("For a76: No device")
+
+    record(PHONES[1], "is off by 1")
+    with pytest.raises(farm.FarmError, match=r"library is wrong\. On my-a76"):
+        farm.build(path, "refused", key="android", aar=True)
+    assert not list(Path("refused").glob("*"))
+
+
+@pytest.mark.slow
+def test_in_int8_the_baseline_shares_the_classes_weights(ndk, tmp_path):
+    save_classes(*PHONES)
+    text = "g (float[64,512] x) => (float[64,1024] y) { y = MatMul (x, w) }"
+    path = networks.save("rows.onnx", text, {"w": (512, 1024)})
+    model = load_model(path)
+    Path("samples").mkdir()
+    for seed in range(8):
+        rows = np.random.default_rng(seed).permutation(model.sample_inputs[0])
+        np.save(f"samples/{seed}.npy", rows)
+    built = farm.build(path, "out", key="android", aar=True, precision="int8", calibrate="samples")
+
+    folder = shipped.unpack(built.aar, ndk_toolchain(Target(ARM64), ndk), model, tmp_path / "phone")
+    assert (folder / "libmodel.so").stat().st_size < 2 * 512 * 1024
+    right = model.reference_outputs[0].ravel()
+    for cpu, code in [("cortex-a76", "cortex-a76"), ("cortex-a53", "generic")]:
+        picked, answer = shipped.run_emulated(folder, cpu)
+        assert code in picked
+        assert np.sqrt(np.mean((answer - right) ** 2)) / right.std() < 0.05
+
+
+@pytest.mark.slow
+def test_the_library_runs_through_adb_as_scripts_test_phone_does_it(ndk, tmp_path, monkeypatch):
+    path = networks.small_cnn("small.onnx")
+    built, model = farm.build(path, "out", target=THIS_ABI, aar=True), load_model(path)
+    toolchain = ndk_toolchain(named_class(THIS_ABI).target, ndk)
+    folder = shipped.unpack(built.aar, toolchain, model, tmp_path / "shipped")
+    with contextlib.closing(Lab(tmp_path / "lab")) as lab:
+        monkeypatch.setenv("PATH", f"{lab.bin}:{os.environ['PATH']}")
+        phone = lab.add_phone()
+        assert "4 threads" in shipped.run_on_phone(folder, model, phone.serial)
+        assert list(phone.files.iterdir()) == []
 
 
 def test_an_aar_for_linux_is_refused():

@@ -76,6 +76,7 @@ def test_wrong_inputs_are_refused(built, inputs, named, message):
         farm.load(built)(*inputs, **named)
 
 
+@pytest.mark.slow
 def test_a_rebuilt_folder_gives_the_new_model(built):
     folder = Path(shutil.copytree(built, "out"))
     old = farm.load(folder)

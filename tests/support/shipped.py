@@ -1,4 +1,4 @@
-"""Runs the model library of an AAR outside Python: under an emulator, or on a phone."""
+"""Classes to build an AAR for, and its model library run under an emulator or on a phone."""
 
 import subprocess
 import zipfile
@@ -8,7 +8,19 @@ import numpy as np
 
 from farm.compiler.embedded import HEADER
 from farm.devices.adb_server import adb_program
+from farm.devices.targets import generic_target
 from farm.shipping.bundle import library_folder
+from farm.target import DeviceClass, Target
+from tests.support.tools import require
+
+ARM64 = "aarch64-unknown-linux-android"
+PARTS = {"cortex-a53": 0xD03, "cortex-a76": 0xD0B, "neoverse-n1": 0xD0C}
+ARMV8_2 = {"asimd", "crc32", "atomics", "asimdrdm", "asimdhp", "asimddp"}
+
+
+def phone_class(name, mcpu, parts, threads=2):
+    target = Target(ARM64, mcpu, generic_target(ARM64, ARMV8_2).mattr)
+    return DeviceClass(name, name, target, threads, facts={"parts": parts})
 
 
 def unpack(aar, toolchain, model, folder):
@@ -26,16 +38,20 @@ def unpack(aar, toolchain, model, folder):
     return folder
 
 
-def run_here(folder, model, *emulator):
-    """Asserts that the answer is right, and returns the description of the code that gave it."""
-    (folder / "output.bin").unlink(missing_ok=True)
-    picked = _output(*emulator, "./run", "./libmodel.so", "input.bin", "output.bin", cwd=folder)
-    _assert_right(folder, model)
-    return picked
+def run_emulated(folder, cpu):
+    """On one of QEMU's Arm CPUs. Gives the code that was picked, in words, and its answer."""
+    # Before version 8.1, QEMU would show this machine's cpuinfo.
+    root = folder / cpu
+    (root / "proc").mkdir(parents=True)
+    (root / "proc" / "cpuinfo").write_text(f"CPU part\t: {PARTS[cpu]:#x}\n")
+    (root / "lib").symlink_to("/usr/aarch64-linux-gnu/lib")
+    emulator = require("qemu-aarch64"), "-L", root, "-cpu", cpu
+    picked = _output(*emulator, "./run", "./libmodel.so", "input.bin", root / "y.bin", cwd=folder)
+    return picked, np.fromfile(root / "y.bin", np.float32)
 
 
 def run_on_phone(folder, model, serial):
-    """As `run_here`. It leaves nothing on the phone."""
+    """Asserts that the answer is right, and says which code gave it. It leaves nothing there."""
     adb, place = (adb_program(), "-s", serial), "/data/local/tmp/tvm-farm-shipped"
     try:
         _output(*adb, "shell", f"mkdir -p {place}")
@@ -47,7 +63,8 @@ def run_on_phone(folder, model, serial):
         _output(*adb, "pull", f"{place}/output.bin", folder)
     finally:
         _output(*adb, "shell", f"rm -rf {place}")
-    _assert_right(folder, model)
+    found = np.fromfile(folder / "output.bin", np.float32)
+    np.testing.assert_allclose(found, model.reference_outputs[0].ravel(), atol=1e-5)
     return picked
 
 
@@ -55,8 +72,3 @@ def _output(*command, cwd=None):
     done = subprocess.run(command, capture_output=True, text=True, timeout=300, cwd=cwd)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout.strip()
-
-
-def _assert_right(folder, model):
-    found = np.fromfile(folder / "output.bin", np.float32)
-    np.testing.assert_allclose(found, model.reference_outputs[0].ravel(), atol=1e-5)

@@ -1,0 +1,61 @@
+"""Which code goes into an AAR. Nothing is compiled."""
+
+from dataclasses import replace
+
+import pytest
+
+from farm.api.android import merged_notices, variants_of
+from farm.api.specs import make_spec
+from farm.backends import space
+from farm.devices.named_targets import named_class
+from farm.models.loading import load_model
+from farm.store.database import open_store
+from tests.support import networks
+from tests.support.shipped import phone_class
+
+TEXT = "g (float[n,32] x) => (float[n,16] y) { y = MatMul (x, w) }"
+BASELINE = named_class("android-arm64")
+
+
+def spec_of(device_class, rows=8):
+    model = load_model(networks.save("m.onnx", TEXT, {"w": (32, 16)}), {"x": (rows, 32)})
+    with open_store() as store:
+        return make_spec(store, model, "android", device_class, None, None, untuned=True)
+
+
+def other_configs(spec):
+    kernels = spec.program.kernels
+    return {each: space.configs(kernels[each].task, spec.machine)[1] for each in kernels}
+
+
+@pytest.mark.parametrize("source", ["configs", "borrowed"])
+def test_a_class_has_the_configs_of_its_own_library_and_the_baseline_has_defaults(source):
+    spec = spec_of(phone_class("big", "cortex-a76", "41:d05,41:d0b", threads=3))
+    configs = other_configs(spec)
+    tuned, baseline = variants_of([replace(spec, **{source: configs})])
+    assert (tuned.all_configs(), tuned.threads, tuned.cores) == (configs, 3, (0xD05, 0xD0B))
+    assert (baseline.target, baseline.configs, baseline.cores) == (BASELINE.target, {}, ())
+
+
+def test_every_class_and_the_baseline_have_every_shape():
+    classes = phone_class("a", "cortex-a55", "41:d05"), phone_class("b", "cortex-a76", "41:d0b")
+    variants = variants_of([spec_of(each, rows) for each in classes for rows in (4, 8)])
+    assert [(v.target.mcpu, v.program.inputs["x"].view.shape[0]) for v in variants] == [
+        (mcpu, rows) for mcpu in ("cortex-a55", "cortex-a76", "generic") for rows in (4, 8)
+    ]
+
+
+def test_of_classes_that_look_alike_the_tuned_one_stays():
+    first, second = (spec_of(phone_class(name, "cortex-a76", "41:d0b")) for name in "ab")
+    configs = other_configs(second)
+    kept, _ = variants_of([first, replace(second, configs=configs)])
+    assert kept.all_configs() == configs
+
+
+def test_the_baseline_is_not_held_twice():
+    assert len(variants_of([spec_of(BASELINE)])) == 1
+
+
+def test_a_notice_names_its_classes_unless_it_is_of_all():
+    notices = merged_notices({"a": ["Random.", "Unchecked."], "b": ["Random."]})
+    assert notices == ("Random.", "For a: Unchecked.")
