@@ -1,20 +1,17 @@
 """What goes into an AAR: the code of a key's Android classes, and a baseline for each ABI."""
 
-import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from farm import backends
-from farm.api.specs import BuildSpec, builder_for
+from farm.api.specs import BuildSpec, builder_for, joint_identity
 from farm.compiler.lowering import lower
 from farm.compiler.variant import Variant
 from farm.devices.named_targets import android_baseline
 from farm.errors import InputError
 from farm.host import cores
-from farm.precision import mixed
-from farm.records import ModelIdentity
 from farm.settings import Settings
 from farm.shipping import aar
 from farm.target import DeviceClass, Target
@@ -33,18 +30,6 @@ def android_classes(key: str, classes: Sequence[DeviceClass]) -> list[DeviceClas
     return sorted(phones, key=lambda each: (cpu_family(each.target), each.id))
 
 
-def merged_notices(by_class: Mapping[str, Sequence[str]]) -> tuple[str, ...]:
-    """Each notice once. One that isn't true of every class says of which it is."""
-    classes: dict[str, list[str]] = {}
-    for class_id, notices in by_class.items():
-        for notice in dict.fromkeys(notices):
-            classes.setdefault(notice, []).append(class_id)
-    return tuple(
-        notice if len(ids) == len(by_class) else f"For {', '.join(ids)}: {notice}"
-        for notice, ids in classes.items()
-    )
-
-
 def write_aar(path: Path, name: str, specs: Sequence[BuildSpec], settings: Settings) -> None:
     """`specs` has one for each class and set of shapes."""
     by_abi: dict[str, list[BuildSpec]] = {}
@@ -53,7 +38,7 @@ def write_aar(path: Path, name: str, specs: Sequence[BuildSpec], settings: Setti
     libraries = []
     for group in by_abi.values():
         with builder_for(group[0], settings) as builder:
-            library = builder.library(variants_of(group), _identity(group), name)
+            library = builder.library(variants_of(group), joint_identity(group), name)
             libraries.append((builder.toolchain, library))
     with cores.working():
         aar.write_aar(path, name, libraries, find_jdk())
@@ -71,8 +56,8 @@ def variants_of(specs: Sequence[BuildSpec]) -> list[Variant]:
         device_class = shapes[0].device_class
         distinct.setdefault((device_class.target, _core_parts(device_class)), shapes)
     variants = [
-        Variant(spec.program, spec.all_configs, target, spec.scope.threads, parts)
-        for (target, parts), shapes in distinct.items()
+        replace(spec.variant, cores=parts)
+        for (_, parts), shapes in distinct.items()
         for spec in shapes
     ]
     baseline = android_baseline(specs[0].device_class.target).target
@@ -87,12 +72,6 @@ def _untuned(spec: BuildSpec, target: Target) -> Variant:
     with cores.working():
         program = lower(spec.model, backends.machine_for(target, threads))
     return Variant(program, {}, target, threads)
-
-
-def _identity(specs: Sequence[BuildSpec]) -> ModelIdentity:
-    """For the cache of libraries. Each class may have a mix of its own."""
-    digests = " ".join(mixed.library_identity(spec.model).digest for spec in specs)
-    return replace(specs[0].model.identity, digest=hashlib.sha256(digests.encode()).hexdigest())
 
 
 def _core_parts(device_class: DeviceClass) -> tuple[int, ...]:

@@ -1,6 +1,7 @@
 """From the best configs to a library."""
 
 import shutil
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
@@ -9,14 +10,12 @@ from farm.api import android
 from farm.api.classes import classes_to_build, current_settings
 from farm.api.clearance import clear
 from farm.api.options import ModelOptions, takes_model_options
-from farm.api.precisions import mixer_for
 from farm.api.specs import (
     BuildSpec,
     Progress,
+    build_together,
     builder_for,
-    check_import,
-    load,
-    make_spec,
+    make_specs,
     off_device_cores,
 )
 from farm.errors import InputError
@@ -39,7 +38,7 @@ class BuildResult(Summary):
     `checked`: a device of this farm ran this very library, and it was right. Of the tasks,
     `tuned_tasks` have a stored config, which may be their default; `searched_tasks` have had a
     second config tried; and `non_default_tasks` use another config than their default.
-    These describe `library`, which is for the first of an AAR's `aar_classes`.
+    These describe `library`, over all its shapes. It is for the first of an AAR's `aar_classes`.
     """
 
     model: str
@@ -95,40 +94,40 @@ def build(
             classes = android.android_classes(key, classes)
             find_jdk()  # Its absence is better told before the work than after.
         with off_device_cores(settings):
-            loaded = load(model, options)
-            mixer = mixer_for(loaded, options)
-            check_import(loaded)
             untuned = untuned or target is not None
-            specs = [make_spec(store, loaded, key, c, threads, mixer, untuned) for c in classes]
-        spec, chosen = specs[0], classes[0]
-        program = spec.program
-        searched = len(store.searched(spec.scope, program.kernels))
-    threads = spec.scope.threads
+            by_class = make_specs(store, model, options, key, classes, threads, untuned)
+        shapes, chosen = by_class[0], classes[0]
+        spec, threads = shapes[0], shapes[0].scope.threads
+        tasks = {task_id for each in shapes for task_id in each.program.kernels}
+        searched = len(store.searched(spec.scope, tasks))
+    changed = (each.all_configs.items() - each.defaults.items() for each in shapes)
     counts: dict[str, Any] = {
-        "tasks": len(program.kernels),
-        "tuned_tasks": len(spec.configs),
-        "non_default_tasks": len(spec.all_configs.items() - spec.defaults.items()),
+        "tasks": len(tasks),
+        "tuned_tasks": len({task_id for each in shapes for task_id in each.configs}),
+        "non_default_tasks": len({task_id for pairs in changed for task_id, _ in pairs}),
     }
 
     recheck = bool(options["inputs"])
-    built, unchecked, notices = _build_cleared(spec, settings, recheck)
-    summary = spec.summary(built)
+    built, unchecked, notices = _build_cleared(shapes, settings, recheck)
+    summary = max((each.summary(built) for each in shapes), key=lambda each: each.noise or 0)
     with files.staged(folder) as scratch:
-        library = Path(shutil.copy(built, scratch / "model.so"))
+        library, models = Path(shutil.copy(built, scratch / "model.so")), [s.model for s in shapes]
         write_manifest(
-            library, loaded, chosen, summary, threads=threads, checked=not unchecked, **counts
+            library, models, chosen, summary, threads=threads, checked=not unchecked, **counts
         )
         if aar:
             # Each class's code is held to the rule for a library of its own.
-            by_class = {
-                s.device_class.id: _build_cleared(s, settings, recheck)[2] for s in specs[1:]
+            others = {
+                each[0].device_class.id: _build_cleared(each, settings, recheck)[2]
+                for each in by_class[1:]
             }
-            notices = android.merged_notices({chosen.id: notices, **by_class})
+            notices = _merged({chosen.id: notices, **others})
             with off_device_cores(settings):
+                specs = [spec for each in by_class for spec in each]
                 android.write_aar(scratch / f"{name}.aar", name, specs, settings)
         if bundle:
             with off_device_cores(settings), builder_for(spec, settings) as builder:
-                named, toolchain = spec.build(builder, name), builder.toolchain
+                named, toolchain = build_together(shapes, builder, name), builder.toolchain
                 with cores.working():
                     write_bundle(scratch, named, spec.model, toolchain, threads, name, on_progress)
     if name != DEFAULT_NAME and not (bundle or aar):
@@ -138,7 +137,7 @@ def build(
     if not aar and (folder / f"{name}.aar").exists():
         notices += (f"{folder / name}.aar is from an earlier build. --aar renews it.",)
     return BuildResult(
-        model=loaded.identity.name,
+        model=spec.model.identity.name,
         key=key,
         device_class=chosen.id,
         threads=threads,
@@ -157,12 +156,27 @@ def build(
 
 
 def _build_cleared(
-    spec: BuildSpec, settings: Settings, recheck: bool
+    shapes: Sequence[BuildSpec], settings: Settings, recheck: bool
 ) -> tuple[Path, bool, tuple[str, ...]]:
     """The library, whether it is unchecked, and its notices. A wrong one raises FarmError."""
-    with off_device_cores(settings), builder_for(spec, settings) as builder:
-        built = spec.build(builder)
+    with off_device_cores(settings), builder_for(shapes[0], settings) as builder:
+        built = build_together(shapes, builder)
         with open_store() as store:
-            unchecked = clear(store, spec, built, builder, settings, recheck)
-    notices = (*spec.notices, *spec.import_notices, unchecked) if unchecked else spec.notices
-    return built, bool(unchecked), notices
+            unchecked = clear(store, shapes, built, builder, settings, recheck)
+    by_shape = {
+        spec.model.identity.shapes: (*spec.notices, *(spec.import_notices if unchecked else ()))
+        for spec in shapes
+    }
+    return built, bool(unchecked), (*_merged(by_shape), *unchecked)
+
+
+def _merged(notices_of: Mapping[str, Sequence[str]]) -> tuple[str, ...]:
+    """Each notice once. One that isn't true of every class or shape says of which it is."""
+    owners: dict[str, list[str]] = {}
+    for owner, notices in notices_of.items():
+        for notice in dict.fromkeys(notices):
+            owners.setdefault(notice, []).append(owner)
+    return tuple(
+        notice if len(names) == len(notices_of) else f"For {', '.join(names)}: {notice}"
+        for notice, names in owners.items()
+    )

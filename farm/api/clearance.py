@@ -1,5 +1,6 @@
 """Whether a library may be shipped: what is known of it, or what this machine finds."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 
@@ -20,16 +21,40 @@ from farm.store.database import Store
 
 def clear(
     store: Store,
+    shapes: Sequence[BuildSpec],
+    library: Path,
+    builder: LibraryBuilder,
+    settings: Settings,
+    recheck: bool,
+) -> list[str]:
+    """Notices, unless the library is checked at all its shapes. Raises FarmError if it is wrong.
+
+    With `recheck`, this machine doesn't go by an earlier check that passed.
+    """
+    notices = []
+    for spec in shapes:
+        if notice := _clear_shape(store, spec, library, builder, settings, recheck):
+            notices.append(notice)
+            # What is wrong in a library of its own is wrong beside other shapes too.
+            if len(shapes) > 1 and store.was_ever_wrong(spec.model.identity, spec.scope):
+                _clear_shape(store, spec, spec.build(builder), builder, settings, recheck)
+    if notices and len(shapes) > 1 and shapes[0].device_class.id not in named_targets.NAMES:
+        flags = tuning_flags(shapes[0].key, shapes[0].scope, shapes[0].model)
+        return [
+            f"No device has checked this library. `farm tune` with {flags} and the same "
+            "shapes, in the same order, checks it."
+        ]
+    return notices[:1]
+
+
+def _clear_shape(
+    store: Store,
     spec: BuildSpec,
     library: Path,
     builder: LibraryBuilder,
     settings: Settings,
     recheck: bool,
 ) -> str | None:
-    """None if the library is checked, else a notice. Raises FarmError if it is wrong.
-
-    With `recheck`, this machine doesn't go by an earlier check that passed.
-    """
     fingerprint = fingerprints.of_library(library)
     check = store.latest_check(spec.model.identity, spec.scope, fingerprint)
     if check is None:

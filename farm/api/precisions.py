@@ -1,7 +1,7 @@
 """The options for precision, as every function that takes a model reads them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from farm.api.options import ModelOptions
@@ -31,7 +31,12 @@ def check_options(options: ModelOptions, has_image: bool = False) -> None:
         raise InputError("The options for pixels are for --image or --calibrate. Add one.")
 
 
-def mixer_for(model: Model, options: ModelOptions) -> Mixer | None:
+def mixer_for(
+    model: Model,
+    options: ModelOptions,
+    all_shapes: Collection[tuple[int, ...]] = (),
+    lender: Mixer | None = None,
+) -> Mixer | None:
     """None in float32. Mistakes are found here, before any device is needed."""
     if model.identity.allowed_precision == "float32":
         return None
@@ -39,10 +44,10 @@ def mixer_for(model: Model, options: ModelOptions) -> Mixer | None:
     if (folder := options["calibrate"]) is not None:
         given, how = list(options["inputs"] or ()), options["preprocessing"] or Preprocessing()
         with cores.working():
-            samples = read_samples(Path(folder).expanduser(), model, given, how)
+            samples = read_samples(Path(folder).expanduser(), model, given, how, all_shapes)
     elif not mixing.can_be_lowered(model):
         return None
-    mixer = Mixer(model, options["tolerance"], samples)
+    mixer = Mixer(model, options["tolerance"], samples, lender)
     with read_store() as store:
         mixer.decide(store, None, is_tuning=False)
     return mixer

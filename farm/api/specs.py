@@ -9,7 +9,7 @@ from pathlib import Path
 from farm import backends
 from farm.api import precisions
 from farm.api.options import ModelOptions
-from farm.api.shapes import only_shapes
+from farm.api.shapes import each_shape, only_shapes, shape_sets
 from farm.backends import space
 from farm.builds import fingerprints
 from farm.builds.builder import LibraryBuilder
@@ -17,6 +17,7 @@ from farm.builds.pool import LocalPool
 from farm.builds.worker import WorkFailed
 from farm.compiler import install, interpret
 from farm.compiler.lowering import lower
+from farm.compiler.variant import Variant
 from farm.errors import FarmError, InputError
 from farm.host import cores
 from farm.host.timeouts import Timeouts
@@ -26,12 +27,12 @@ from farm.ir.task import Task
 from farm.loops.machine import Machine
 from farm.measure.runner import Fault
 from farm.models.loading import load_model, model_file
-from farm.models.model import Array, Model
+from farm.models.model import Array, Model, share_weights
 from farm.models.sources import ModelSource
 from farm.precision import makeup, mixed
 from farm.precision.mixer import Mixer
 from farm.precision.summary import Summary
-from farm.records import Check, Mix, Scope, Selection
+from farm.records import Check, Mix, ModelIdentity, Scope, Selection
 from farm.rpc.session import RpcError
 from farm.rpc.vm import RemoteModel
 from farm.search import neighbours
@@ -68,10 +69,13 @@ class BuildSpec:
         size = library.stat().st_size if library else None
         return makeup.summarise(self.model, self.mix, self.scope.backend, size)
 
-    def build(self, builder: LibraryBuilder, name: str | None = None) -> Path:
-        """What is to be model.so or, given a name, libNAME.so."""
-        identity = mixed.library_identity(self.model)
-        return builder.model(self.program, identity, self.all_configs, name)
+    def build(self, builder: LibraryBuilder) -> Path:
+        return build_together([self], builder)
+
+    @property
+    def variant(self) -> Variant:
+        target = self.device_class.target
+        return Variant(self.program, self.all_configs, target, self.scope.threads)
 
     @property
     def machine(self) -> Machine:
@@ -102,6 +106,19 @@ class BuildSpec:
         return (notice,) if self.imported else ()
 
 
+def build_together(
+    shapes: Sequence[BuildSpec], builder: LibraryBuilder, name: str | None = None
+) -> Path:
+    """What is to be model.so or, given a name, libNAME.so."""
+    return builder.library([spec.variant for spec in shapes], joint_identity(shapes), name)
+
+
+def joint_identity(specs: Sequence[BuildSpec]) -> ModelIdentity:
+    """For the cache of libraries. Each class and shape may have a mix of its own."""
+    digests = " ".join(mixed.library_identity(spec.model).digest for spec in specs)
+    return replace(specs[0].model.identity, digest=digests)
+
+
 def load(source: ModelSource, options: ModelOptions, has_image: bool = False) -> Model:
     """In float32, whatever precision its identity allows."""
     precisions.check_options(options, has_image)
@@ -111,6 +128,19 @@ def load(source: ModelSource, options: ModelOptions, has_image: bool = False) ->
     with cores.working():
         model = load_model(source, shapes, options["inputs"], random_weights)
     return allowing(model, options["precision"] or "float32")
+
+
+def load_each_shape(source: ModelSource, options: ModelOptions) -> list[tuple[Model, Mixer | None]]:
+    """Equal weights are held once, however many the shapes."""
+    all_shapes = {shape for shapes in shape_sets(options["shapes"]) for shape in shapes.values()}
+    loaded: list[tuple[Model, Mixer | None]] = []
+    for one in each_shape(options):
+        model, lender = load(source, one), None
+        if loaded:
+            first, lender = loaded[0]
+            share_weights(model, first)
+        loaded.append((model, precisions.mixer_for(model, one, all_shapes, lender)))
+    return loaded
 
 
 def allowing(model: Model, precision: str) -> Model:
@@ -194,6 +224,25 @@ def make_spec(
         mix,
         borrowed,
     )
+
+
+def make_specs(
+    store: Store,
+    source: ModelSource,
+    options: ModelOptions,
+    key: str,
+    classes: Sequence[DeviceClass],
+    threads: int | None,
+    untuned: bool = False,
+) -> list[list[BuildSpec]]:
+    """For each class, one for each set of shapes. The first settles the class's thread count."""
+    by_class: list[list[BuildSpec]] = [[] for _ in classes]
+    for model, mixer in load_each_shape(source, options):
+        check_import(model)
+        for shapes, device_class in zip(by_class, classes, strict=True):
+            settled = shapes[0].scope.threads if shapes else threads
+            shapes.append(make_spec(store, model, key, device_class, settled, mixer, untuned))
+    return by_class
 
 
 def _borrow(

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, Unpack
@@ -9,8 +10,9 @@ from typing import TYPE_CHECKING, Unpack
 from farm import waiting
 from farm.api.options import ModelOptions, takes_model_options
 from farm.api.shapes import each_shape
-from farm.errors import InputError
+from farm.errors import FarmError, InputError
 from farm.host.timeouts import Timeouts
+from farm.records import RunStatus
 from farm.tuning.progress import Phase, Progress, TuneResult
 
 if TYPE_CHECKING:
@@ -41,7 +43,7 @@ def tune(
     `trials` bounds each class's search and `time` the whole call, in seconds. With neither, or
     with `skip_converged`, the search ends when gains dry up. `trials=0` only checks and times the
     best configs again. `wait` is how many seconds to wait when no device is left. Several
-    shapes share the budget, and are tuned one after another.
+    shapes share the budget, and are tuned one after another; their joint library is checked last.
 
     What stops every class raises FarmError. A class that fails has the status "failed" and an
     `error`. `on_progress` is called in the calling thread, about twice a second.
@@ -61,7 +63,7 @@ def tune(
     from farm.settings import load_settings
     from farm.store.database import open_store
 
-    shapes = each_shape(options)
+    each_shape(options)  # for its errors, before any device starts
     keys = [keys] if isinstance(keys, str) else keys
     install.check_install()
     settings = load_settings(config)
@@ -80,25 +82,50 @@ def tune(
 
             pool = stack.enter_context(ClusterPool(address, local))
 
-        from farm.api import precisions, specs
+        from farm.api import specs
         from farm.builds.builder import BuilderFactory
         from farm.tuning.run import RunSpec
         from farm.tuning.run_group import RunGroup
         from farm.tuning.searching import Budget
 
-        def prepare(one: ModelOptions, budget: Budget) -> RunSpec:
-            loaded = specs.load(model, one)
-            report(Progress(loaded.identity.name, Phase.PREPARING, notices=loaded.notices))
-            mixer = precisions.mixer_for(loaded, one)
-            task_count = len(specs.check_import(loaded).kernels)
-            stored = {"trials": trials, "time": time, "seed": seed, "priority": priority}
-            return RunSpec(loaded, task_count, budget, threads, seed, priority, stored, mixer)
-
-        for later in shapes[1:]:  # A shape that the model refuses mustn't wait for the others.
-            specs.load(model, later)
+        # What the model refuses at one shape mustn't wait for the tuning of the others.
+        shapes = specs.load_each_shape(model, options)
         whole, results = Budget(trials, time and started + time, skip_converged), []
-        for number, one in enumerate(shapes):
-            spec = prepare(one, whole.share(number, len(shapes)))
+        stored = {"trials": trials, "time": time, "seed": seed, "priority": priority}
+        for number, (loaded, mixer) in enumerate(shapes):
+            report(Progress(loaded.identity.name, Phase.PREPARING, notices=loaded.notices))
+            task_count = len(specs.check_import(loaded).kernels)
+            budget = whole.share(number, len(shapes))
+            spec = RunSpec(loaded, task_count, budget, threads, seed, priority, stored, mixer)
             builders = BuilderFactory(pool, local, farm.settings, Timeouts(device=wait))
             results += RunGroup(spec, keys, farm, store, builders).execute(report)
-        return results
+        if len(shapes) == 1:
+            return results
+        report(Progress(results[0].model, Phase.CHECKING))
+        return _checked_together(results, model, options, config, priority)
+
+
+def _checked_together(
+    results: list[TuneResult],
+    model: "ModelSource",
+    options: ModelOptions,
+    config: Path | None,
+    priority: int,
+) -> list[TuneResult]:
+    """All of a class's shapes fail if the library that holds them does."""
+    from farm.api.joint_check import check_shapes_together
+
+    errors = {}
+    for (key, class_id), last in {(r.key, r.device_class): r for r in results}.items():
+        own = [r for r in results if (r.key, r.device_class) == (key, class_id)]
+        if class_id and [r.status for r in own] == [RunStatus.DONE] * len(each_shape(options)):
+            try:
+                check_shapes_together(model, options, key, class_id, last.threads, config, priority)
+            except FarmError as error:
+                errors[key, class_id] = f"The library of all shapes failed its check. {error}"
+    return [
+        replace(r, status=RunStatus.FAILED, error=errors[place])
+        if (place := (r.key, r.device_class)) in errors
+        else r
+        for r in results
+    ]

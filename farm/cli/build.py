@@ -6,7 +6,7 @@ import typer
 from farm.api.options import DEFAULTS, ModelOptions
 from farm.cli import options
 from farm.cli.output import plain, print_notices, printable
-from farm.cli.precision_view import print_precision
+from farm.cli.precision_view import megabytes, print_precision
 
 
 @options.with_model_flags
@@ -74,7 +74,8 @@ def command(
     print_precision(result)
     if result.checked:
         print("This library has been run, and gave the right answers.")
-    print(f"Wrote {result.library} and {result.manifest}.")
+    size = megabytes(result.library_bytes or 0)
+    print(f"Wrote {result.library} ({size}) and {result.manifest}.")
     if result.aar:
         print(printable(f"Wrote {result.aar}, for {', '.join(result.aar_classes)}."))
         print(f'In Gradle: implementation(files("libs/{result.aar.name}"))')

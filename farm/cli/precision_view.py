@@ -15,8 +15,6 @@ def precision_lines(summary: Summary) -> list[tuple[str, str]]:
     work = "; ".join(f"{share:.1%} in {form}" for form, share in shares)
     floats = "all layers" if summary.precision == "float32" else ", ".join(summary.float_layers)
     lines = [("noise", noise), ("work", work), ("in float", floats or "no layers")]
-    if summary.library_bytes:
-        lines.append(("size", megabytes(summary.library_bytes)))
     return [(heading, text) for heading, text in lines if text]
 
 

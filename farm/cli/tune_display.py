@@ -12,7 +12,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from farm.cli.precision_view import precision_lines
+from farm.cli.precision_view import megabytes, precision_lines
 from farm.tuning.progress import Phase, Progress, TuneResult
 
 LINE_INTERVAL = 10.0
@@ -134,6 +134,8 @@ def summary_lines(result: TuneResult) -> list[str]:
             f"{result.float32_latency_ms / result.latency_ms:.2f}x as fast",
         )
     lines += [f"  {heading:8} {text}" for heading, text in precision_lines(result)]
+    if result.library_bytes:
+        lines.append(f"  size     {megabytes(result.library_bytes)}")
     devices = ", ".join(f"{name} {count}" for name, count in sorted(result.devices.items()))
     lines.append(
         f"  trials   {result.trials} on {result.tasks} tasks" + (devices and f" ({devices})")

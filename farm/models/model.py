@@ -53,3 +53,16 @@ class Model:
     @property
     def reference_outputs(self) -> tuple[Array, ...]:
         return self.sample.outputs
+
+
+def share_weights(model: Model, other: Model) -> None:
+    """Replaces each of `model`'s arrays that `other` has too, to free the copy."""
+    pairs = (
+        (model.weights, other.weights),
+        (model.sample.network.weights, other.sample.network.weights),
+    )
+    for own, theirs in pairs:
+        for name in own.keys() & theirs.keys():
+            a, b = own[name], theirs[name]
+            if (a.dtype, a.shape) == (b.dtype, b.shape) and a.tobytes() == b.tobytes():
+                own[name] = b

@@ -16,6 +16,8 @@ from farm.api.shapes import shape_sets
 from farm.errors import InputError
 from farm.settings import NightlyJob, Settings
 
+# Below `farm tune`'s default, so that a person at work gets a device first.
+PRIORITY = 0
 # Of a job's share of the night, the rest is kept for timing a slow model again and for the build.
 _TUNING_SHARE, _STARTING_SECONDS = 0.8, 10.0
 

@@ -4,8 +4,9 @@ import shutil
 from pathlib import Path
 
 from farm.api.building import build
+from farm.api.joint_check import check_shapes_together
 from farm.errors import FarmError
-from farm.nightly.jobs import Job
+from farm.nightly.jobs import PRIORITY, Job
 from farm.records import Run
 from farm.shipping.files import staged
 
@@ -17,6 +18,11 @@ def publish_library(job: Job, run: Run, out: Path, config: Path | None) -> Path:
     # Only one night runs at a time, so any scratch folder here was left by one that was killed.
     for leftover in (out / place).glob(".farm-*"):
         shutil.rmtree(leftover, ignore_errors=True)
+    if len(job.by_shape()) > 1:
+        scope, model = run.scope, job.settings.model
+        check_shapes_together(
+            model, job.model_options, run.key, scope.device_class, scope.threads, config, PRIORITY
+        )
     with staged(out / place) as scratch:
         built = build(
             job.settings.model,

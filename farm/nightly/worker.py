@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from farm.api.tuning import Progress, TuneResult, tune
 from farm.errors import FarmError
-from farm.nightly.jobs import Job
+from farm.nightly.jobs import PRIORITY, Job
 from farm.nightly.judging import judge
 from farm.nightly.libraries import publish_library
 from farm.nightly.process import ANSWER, JobSpec
@@ -21,9 +21,6 @@ from farm.records import Run, RunStatus
 from farm.report.results import Regression
 from farm.store.database import Store, open_store
 from farm.tuning.searching import Budget
-
-# Below `farm tune`'s default, so that a person at work gets a device first.
-PRIORITY = 0
 
 
 class Work:

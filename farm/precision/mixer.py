@@ -13,10 +13,19 @@ from farm.store.database import Store
 
 
 class Mixer:
-    """Hold `lock` while using the study, which remembers what it has worked out."""
+    """Hold `lock` while using the study, which remembers what it has worked out.
 
-    def __init__(self, model: Model, tolerance: float | None, given: Samples | None) -> None:
-        self.model, self.lock = model, threading.Lock()
+    Of several shapes, the first is the `lender` of its calibration to the others.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        tolerance: float | None,
+        given: Samples | None,
+        lender: "Mixer | None" = None,
+    ) -> None:
+        self.model, self.lock, self._lender = model, threading.Lock(), lender
         self.notices = given.notices if given else ()
         self._given = given
         digest = given.digest if given else None
@@ -31,5 +40,6 @@ class Mixer:
     def study(self, checkpoint: Callable[[], None] = lambda: None) -> Study:
         if self._study is None:
             found = self._given or samples.made_up(self.model)
-            self._study = Study(self.model, self._request.precision, found, checkpoint)
+            lender = self._lender.study(checkpoint) if self._lender else None
+            self._study = Study(self.model, self._request.precision, found, checkpoint, lender)
         return self._study

@@ -12,7 +12,7 @@ from farm.precision import calibration, harm, rewrite, simulation
 from farm.precision.choice import ByForm
 from farm.precision.layers import Layer, find_layers, pools_of_codes
 from farm.precision.noise import Answers, noise
-from farm.precision.recipe import Form, Forms, Recipe
+from farm.precision.recipe import Form, Forms, Grid, Recipe
 from farm.precision.samples import Samples
 
 _HARM_WORK = 6e11  # multiply-adds for measuring harms: about 20 s of one core
@@ -22,7 +22,8 @@ _HARM_SAMPLES = (2, 64)
 class Study:
     """`layers` have only the forms, down to `precision`, that can hold their values.
 
-    Long work calls `checkpoint` often, which may raise to stop it.
+    Long work calls `checkpoint` often, which may raise to stop it. The grids of `lender`, a study
+    at another shape, are kept, so that both round their weights alike and can share them.
     """
 
     def __init__(
@@ -31,6 +32,7 @@ class Study:
         precision: str,
         samples: Samples,
         checkpoint: Callable[[], None] = lambda: None,
+        lender: "Study | None" = None,
     ) -> None:
         self.model, self.precision, self.samples = model, precision, samples
         self._judging, self._checkpoint = list(samples.judging.values()), checkpoint
@@ -52,7 +54,10 @@ class Study:
             spread = spreads.get(layer.output)
             safe = calibration.safe_forms(model, layer, spread) if spread else layer.forms
             layers.append(replace(layer, forms=tuple(form for form in safe if form in allowed)))
-        self._grids = calibration.make_grids(model, layers, spreads)
+        self._grids: dict[str, Grid] = calibration.make_grids(model, layers, spreads)
+        for name, lent in lender._grids.items() if lender else ():
+            if name in self._grids and lent.scales.shape == self._grids[name].scales.shape:
+                self._grids[name] = lent
         self.layers: list[Layer] = [
             layer for layer in layers if layer.is_product or layer.source in self._grids
         ]

@@ -3,7 +3,7 @@
 import random
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -25,22 +25,41 @@ _ENOUGH_PHOTOS = 32  # fewer are filled up with crops of them
 _LEAST_CROP = 0.5  # of a photo's sides
 
 
-def read_samples(folder: Path, model: Model, given: Sequence[str], how: Preprocessing) -> Samples:
-    """The inputs named in `given` keep their data wherever a sample has none for them."""
+class _WrongShape(InputError):
+    shape: tuple[int, ...]
+
+
+def read_samples(
+    folder: Path,
+    model: Model,
+    given: Sequence[str],
+    how: Preprocessing,
+    all_shapes: Collection[tuple[int, ...]] = (),
+) -> Samples:
+    """The inputs named in `given` keep their data wherever a sample has none for them.
+
+    A sample that has another of `all_shapes` is left to the model at that shape.
+    """
     reader = _Reader(model, given, how)
     files = _files(folder)
     random.Random(0).shuffle(files)  # Neighbours by name are often alike.
     wanted, kept, seen = samples.wanted(model), dict[Path, Feed](), set[str]()
     for file in files[:_MOST_FILES]:
-        feed = reader.feed(file)
+        try:
+            feed = reader.feed(file)
+        except _WrongShape as wrong:
+            if wrong.shape in all_shapes or (1, *wrong.shape) in all_shapes:
+                continue
+            raise
         # A copy would be judged by what the calibration has seen.
         if len(kept) < wanted and (digest := samples.digest_of([feed])) not in seen:
             kept[file] = feed
             seen.add(digest)
     if len(kept) < samples.FEWEST:
         raise InputError(
-            f"Too few samples: {folder} has {len(kept)} that differ, and --calibrate needs at "
-            f"least {samples.FEWEST}, half to calibrate on and half to judge by. Give 32 or more."
+            f"Too few samples: {folder} has {len(kept)} that differ for {model.identity.shapes}, "
+            f"and --calibrate needs at least {samples.FEWEST}, half to calibrate on and half to "
+            "judge by. Give 32 or more."
         )
     few = (
         f"{folder} has only {len(kept)} samples, so other inputs may get more noise than they do. "
@@ -127,10 +146,12 @@ def _fitted(array: Array, spec: TensorSpec, file: Path) -> Array:
     if (1, *array.shape) == spec.shape:  # saved without its batch axis
         array = array[None]
     if array.shape != spec.shape:
-        raise InputError(
+        wrong = _WrongShape(
             f"{file} has the shape {format_shape(array.shape)} for {spec.name!r}, and the model "
             f"takes {format_shape(spec.shape)}. Save one sample in each file, or check --shape."
         )
+        wrong.shape = array.shape
+        raise wrong
     try:
         return conform(array, spec)
     except InputError as error:

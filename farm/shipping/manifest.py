@@ -3,6 +3,7 @@
 import hashlib
 import importlib.metadata
 import json
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -16,7 +17,7 @@ FORMAT = 1
 
 def write_manifest(
     library: Path,
-    model: Model,
+    shapes: Sequence[Model],
     device_class: DeviceClass,
     summary: Summary,
     *,
@@ -29,6 +30,7 @@ def write_manifest(
     """Beside `library`. It has no date or path, so the same build gives the same bytes."""
     with library.open("rb") as file:
         library_digest = hashlib.file_digest(file, "sha256").hexdigest()
+    model, signatures = shapes[0], [_signature(each) for each in shapes]
     manifest = {
         "format": FORMAT,
         "model": model.identity.name,
@@ -37,8 +39,8 @@ def write_manifest(
         "library": library.name,
         "library_digest": library_digest,
         "entry": "main",
-        "inputs": [asdict(spec) for spec in model.inputs],
-        "outputs": [asdict(spec) for spec in model.outputs],
+        **signatures[0],
+        "signatures": signatures,
         "device_class": device_class.id,
         "target": asdict(device_class.target),
         "threads": threads,
@@ -55,3 +57,10 @@ def write_manifest(
         },
     }
     library.with_name("manifest.json").write_text(json.dumps(manifest, indent=2) + "\n")
+
+
+def _signature(model: Model) -> dict[str, object]:
+    return {
+        "inputs": [asdict(spec) for spec in model.inputs],
+        "outputs": [asdict(spec) for spec in model.outputs],
+    }

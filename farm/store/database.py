@@ -203,6 +203,11 @@ class Store:
         imported = self.db.value("SELECT imported FROM checks WHERE id = ?", check.id)
         return None if imported != 0 and check.problem is None else check
 
+    def was_ever_wrong(self, model: ModelIdentity, scope: Scope) -> bool:
+        numbers = reading.model_number(self.db, model), reading.scope_number(self.db, scope)
+        query = "SELECT count(*) FROM checks WHERE model = ? AND scope = ? AND problem IS NOT NULL"
+        return bool(self.db.value(query, *numbers))
+
     def experience(self, scope: Scope, limit: int) -> list[tuple[Task, DeviceClass, Trial]]:
         """At most `limit` successful trials of any task: this scope's, then its neighbours'."""
         return experience.sample(self.db, scope, limit)

@@ -1,11 +1,13 @@
 """Several shapes of one model."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import farm
+from farm.api import joint_check, specs
 from farm.api.options import DEFAULTS
 from farm.api.shapes import each_shape, only_shapes, shape_sets
 from farm.backends import space
@@ -18,16 +20,22 @@ from farm.ir.task import Operand, Task
 from farm.loops.machine import AVX2
 from farm.models.loading import load_model
 from farm.operators.matmul import Matmul
+from farm.precision.recipe import Form
 from farm.records import Scope, Selection
+from farm.rpc.vm import RemoteModel
 from farm.search.neighbours import Winner, borrow
 from farm.store.database import open_store
 from farm.tuning.searching import Budget
 from tests.support import networks
 from tests.support.kernels import host_machine
+from tests.support.precision import save_samples
 from tests.support.tuning import HERE, write_settings
 
 ROWS = "g (float[n,64] x) => (float[n,96] y) { p = MatMul (x, w) y = Relu (p) }"
 TWO = ("--shape", "x=24x64", "--shape", "x=48x64")
+BOTH = {"x": [(24, 64), (48, 64)]}
+# With a target of its own, the device isn't taken for this machine, so `build` can't check.
+ELSEWHERE = {**HERE, "target": {"mcpu": local_class().target.mcpu}}
 
 
 @pytest.fixture
@@ -111,3 +119,92 @@ def test_a_shape_that_the_model_refuses_stops_the_run_before_it_starts(rows):
     with pytest.raises(InputError, match="24x65"):
         farm.tune(rows, shapes={"x": [(24, 64), (24, 65)]})
     assert not farm.results().results
+
+
+def test_one_library_holds_all_shapes_and_the_weights_once(cli):
+    write_settings(HERE)
+    text = "g (float[n,512] x) => (float[n,512] y) { y = MatMul (x, w) }"
+    model = networks.save("wide.onnx", text, {"w": (512, 512)})
+    shapes = [(1, 512), (24, 512), (48, 512)]
+    flags = [f"--shape=x={rows}x{columns}" for rows, columns in shapes]
+    built = json.loads(cli("build", model, *flags, "-o", "out", "--json").stdout)
+    assert (built["tasks"], built["checked"]) == (3, True)
+    assert built["library_bytes"] < 1.2 * Path(model).stat().st_size
+    manifest = json.loads(Path("out/manifest.json").read_text())
+    assert [tuple(each["outputs"][0]["shape"]) for each in manifest["signatures"]] == shapes
+    assert manifest["inputs"] == manifest["signatures"][0]["inputs"]
+
+    weights, loaded = load_model(model, {"x": shapes[0]}).weights["w"], farm.load("out")
+    for shape in shapes:
+        x = np.random.default_rng(0).standard_normal(shape, np.float32)
+        np.testing.assert_allclose(np.squeeze(loaded(x)), np.squeeze(x @ weights), atol=1e-4)
+    with pytest.raises(InputError, match=r"(?s)1x512.*24x512.*48x512"):
+        loaded(np.zeros((2, 512)))
+
+
+def test_a_device_checks_the_library_of_all_shapes(rows):
+    write_settings(ELSEWHERE)
+    assert "same shapes" in farm.build(rows, "out", shapes=BOTH).notices[-1]
+    assert [result.status for result in farm.tune(rows, shapes=BOTH, trials=0)] == ["done"] * 2
+    assert farm.build(rows, "out", shapes=BOTH).checked
+
+
+def test_a_shape_that_is_wrong_alone_is_refused_among_others(rows, monkeypatch):
+    write_settings(ELSEWHERE)
+    run = RemoteModel.run
+    monkeypatch.setattr(RemoteModel, "run", lambda *a, **k: (run(*a, **k)[0] + 1,))
+    with pytest.raises(farm.FarmError, match="off by"):
+        farm.run(rows, shapes={"x": (48, 64)})
+    with pytest.raises(farm.FarmError, match="library is wrong"):
+        farm.build(rows, "out", shapes=BOTH)
+
+
+@pytest.mark.slow
+def test_shapes_that_are_wrong_only_together_fail_the_run_and_the_build(rows, monkeypatch):
+    write_settings(ELSEWHERE)
+
+    class Wrong(RemoteModel):
+        def run(self, inputs):
+            return (super().run(inputs)[0] + 1,)
+
+    monkeypatch.setattr(joint_check, "RemoteModel", Wrong)
+    results = farm.tune(rows, shapes=BOTH, trials=0)
+    assert [(r.status, "all shapes" in r.error) for r in results] == [("failed", True)] * 2
+    with pytest.raises(farm.FarmError, match="library is wrong"):
+        farm.build(rows, "out", shapes=BOTH)
+
+
+def test_shapes_share_a_calibration_and_are_judged_by_their_own_samples(rows):
+    folder = save_samples(Path("samples"), (24, 64))
+    options = {**DEFAULTS, "shapes": BOTH, "precision": "int8", "calibrate": folder}
+    with pytest.raises(InputError, match="0 that differ for x=48x64"):
+        specs.load_each_shape(rows, options)
+    for file in save_samples(Path("longer"), (48, 64), seed=1).iterdir():
+        file.rename(folder / f"long-{file.name}")
+    (short, first), (long, second) = specs.load_each_shape(rows, options)
+    assert long.weights["w"] is short.weights["w"]
+    forms = {"p": Form.INT8}
+    assert first.study().recipe(forms).to_text() == second.study().recipe(forms).to_text()
+    assert {feed["x"].shape for feed in second.study().samples.judging.values()} == {(48, 64)}
+
+
+@pytest.mark.slow
+def test_a_nightly_job_publishes_one_library_for_its_shapes(rows, cli):
+    job = {"model": str(rows), "trials": 4, "shapes": {"x": ["24x64", "48x64"]}}
+    Path("devices.yaml").write_text(json.dumps({"devices": [ELSEWHERE], "nightly": [job]}))
+    results = json.loads(cli("nightly", "--out", "out", "--json").stdout)["results"]
+    assert [(r["shapes"], r["load_ms"] > 0) for r in results] == [
+        ("x=24x64", True),
+        ("x=48x64", True),
+    ]
+    (library,) = {result["library"] for result in results}
+    manifest = json.loads(Path("out", library).with_name("manifest.json").read_text())
+    assert (len(manifest["signatures"]), manifest["checked"]) == (2, True)
+
+
+def test_bench_measures_the_memory_that_the_weights_take():
+    write_settings(HERE)
+    text = "g (float[8,2048] x) => (float[8,2048] y) { y = MatMul (x, w) }"
+    result = farm.bench(networks.save("wide.onnx", text, {"w": (2048, 2048)}), runs=1)
+    assert result.load_ms > 0
+    assert result.peak_memory_bytes > 0.9 * 4 * 2048 * 2048
