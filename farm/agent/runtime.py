@@ -28,8 +28,10 @@ _STEP_SECONDS = 3600
 # More than any one step writes.
 _ROOM_BYTES = 16 << 20
 
-_FLAGS = ("-c", "-g0", "-w", "-fPIC", "-DNDEBUG", "-fno-sanitize=undefined")
-_FLAGS += ("-ffunction-sections", "-fdata-sections")
+_FLAGS = (
+    *("-c", "-g0", "-w", "-fPIC", "-DNDEBUG", "-fno-sanitize=undefined"),
+    *("-ffunction-sections", "-fdata-sections"),
+)
 _TVM_FLAGS = (
     *("-std=c++20", "-DTVM_FFI_CMAKE_LITTLE_ENDIAN=1"),
     *("-DTVM_FFI_USE_LIBBACKTRACE=0", "-DTVM_FFI_BACKTRACE_ON_SEGFAULT=0"),

@@ -1,6 +1,6 @@
 """A graph with its weights held apart, so that graph passes never copy them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +21,7 @@ class Network:
     """`proto` has no initializers: they are in `weights`."""
 
     proto: onnx.ModelProto
-    weights: Mapping[str, Array]
+    weights: dict[str, Array]
 
     @property
     def opset(self) -> int:
@@ -77,7 +77,7 @@ class Network:
         return split(outline, {**self.weights, **added})
 
 
-def split(proto: onnx.ModelProto, weights: Mapping[str, Array]) -> Network:
+def split(proto: onnx.ModelProto, weights: dict[str, Array]) -> Network:
     """Drops `proto`'s initializers, whose values are in `weights`."""
     inputs = [value for value in proto.graph.input if value.name not in weights]
     del proto.graph.initializer[:]

@@ -45,7 +45,8 @@ class Job:
         from farm.shipping.images import Preprocessing
 
         entry = self.settings
-        options = cast(ModelOptions, {name: value for name, value in entry if name in DEFAULTS})
+        given = {name: value for name, value in entry if name in DEFAULTS}
+        options = cast(ModelOptions, {**DEFAULTS, **given})
         if entry.calibrate:
             pixels = {field.name: getattr(entry, field.name) for field in fields(Preprocessing)}
             options["preprocessing"] = Preprocessing(**pixels)
