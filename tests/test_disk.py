@@ -74,10 +74,10 @@ def test_a_temporary_folder_that_fills_while_a_kernel_compiles(tmp_path):
         from farm.builds import pool
         target = Target(os.uname().machine + "-unknown-linux-gnu")
         with pool.LocalPool(1) as workers, tempfile.TemporaryFile(buffering=0) as filler:
-            workers.call(compiling.reference_kernel, target, 1, timeout=300)
+            workers.call(compiling.peak_kernel, target, 1, timeout=300)
             filler.write(bytes(1 << 20))
             try:
-                workers.call(compiling.reference_kernel, target, 1, timeout=300)
+                workers.call(compiling.peak_kernel, target, 1, timeout=300)
             except Exception as error:
                 raise SystemExit(error)
     """

@@ -164,5 +164,5 @@ def test_tvm_prints_nothing(capfd):
 def test_refusals_exit_with_2(cli):
     save("m.onnx", "m (float[4] x) => (y) { y = RandomNormalLike (x) }")
     assert "random numbers" in cli("tasks", "m.onnx", status=2).stderr
-    with pytest.raises(InputError, match="ModelProto"):
-        farm.tasks(onnx.load(small_cnn("small.onnx")))
+    with pytest.raises(InputError, match="random numbers"):
+        farm.tasks(onnx.load("m.onnx"))
