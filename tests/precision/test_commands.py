@@ -42,10 +42,10 @@ def net():
 def speeds(monkeypatch):
     """Made-up timings, as factors of float32's: the first layer is slower in int8."""
     factors = {"first": 2.0, "second": 0.5, "model": 0.5}
-    measure, compare = Trials._measure, comparison.compare
+    make_trial, compare = Trials._trial, comparison.compare
 
-    def measure_kernel(self, runner, task_id, config, built):
-        task, trial = self._kernels[task_id].task, measure(self, runner, task_id, config, built)
+    def made_up_trial(self, task_id, *arguments):
+        task, trial = self._kernels[task_id].task, make_trial(self, task_id, *arguments)
         factor = {"float32": 1, "uint8": factors["first" if task.shape[-1] == 32 else "second"]}
         seconds = factor.get(task.inputs[0].dtype, 3) * (1e-3 if task.op == "conv" else 1e-6)
         return replace(trial, seconds=trial.seconds and seconds)
@@ -57,7 +57,7 @@ def speeds(monkeypatch):
             found.results[library] = replace(found.results[library], samples_ms=(latency,) * 3)
         return found
 
-    monkeypatch.setattr(Trials, "_measure", measure_kernel)
+    monkeypatch.setattr(Trials, "_trial", made_up_trial)
     monkeypatch.setattr(comparison, "compare", compare_models)
     monkeypatch.setattr(comparison, "ROUNDS", (1, 1))
     return factors
@@ -158,7 +158,8 @@ def test_new_weights_need_a_new_calibration_and_keep_their_timings(speeds):
     with pytest.raises(farm.InputError, match="none is stored for these weights"):
         farm.build("net.onnx", "out", **INT8)
     built = farm.build("net.onnx", "out", calibrate="samples", **INT8)
-    assert (built.float_layers, built.tuned_tasks, built.checked) == (("first",), 2, True)
+    assert (built.float_layers, built.checked) == (("first",), True)
+    assert built.tuned_tasks == built.tasks
     assert noise_in_stock_tvm(built.library) < 0.05
 
 
