@@ -101,7 +101,8 @@ def read(path: Path = RECORDING) -> Recording:
         config = Config.of(template, 1, **knobs)
         tasks[-1].timings[config] = timings
         tasks[-1].features[config] = {**knobs, **rest}
-    return Recording(first["about"], Machine(**first["machine"]), tasks)
+    machine = first["machine"] | {"features": tuple(first["machine"].get("features", ()))}
+    return Recording(first["about"], Machine(**machine), tasks)
 
 
 def _short(value: float) -> float:

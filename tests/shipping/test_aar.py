@@ -188,6 +188,7 @@ def test_the_library_runs_through_adb_as_scripts_test_phone_does_it(ndk, tmp_pat
     with contextlib.closing(Lab(tmp_path / "lab")) as lab:
         monkeypatch.setenv("PATH", f"{lab.bin}:{os.environ['PATH']}")
         phone = lab.add_phone()
+        lab.adb("connect", phone.serial)
         assert "4 threads" in shipped.run_on_phone(folder, model, phone.serial)
         assert list(phone.files.iterdir()) == []
 
