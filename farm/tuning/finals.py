@@ -1,7 +1,8 @@
 """Finals: the best few configs of a task, timed on one device so that all have the same one."""
 
-import concurrent.futures
+import functools
 import math
+import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
@@ -33,14 +34,23 @@ def contenders(
 def hold(
     trials: Trials, finalists: Mapping[str, Sequence[Config]], at_once: int, deadline: float | None
 ) -> list[Trial]:
-    """Holds the finals in the order given, as far as the time allows."""
-    under_way: set[Future[list[Trial]]] = set()
-    held: list[Trial] = []
-    for task_id, configs in finalists.items():
-        if len(under_way) >= at_once:
-            done, under_way = concurrent.futures.wait(under_way, return_when="FIRST_COMPLETED")
-            held += [trial for finals in done for trial in finals.result()]
-        if time.monotonic() > (deadline or math.inf):
+    """Holds the finals in the order given, as far as the time allows.
+
+    One that pauses before a retake makes way for the next.
+    """
+    places, until = threading.Semaphore(at_once), deadline or math.inf
+
+    def hold_one(task_id: str) -> list[Trial]:
+        make_way = functools.cache(places.release)
+        try:
+            return trials.hold_finals(task_id, finalists[task_id], until, make_way)
+        finally:
+            make_way()
+
+    started: list[Future[list[Trial]]] = []
+    for task_id in finalists:
+        places.acquire()
+        if time.monotonic() > until or any(each.done() and each.exception() for each in started):
             break
-        under_way.add(spawn(trials.hold_finals, task_id, configs, deadline or math.inf))
-    return held + [trial for finals in under_way for trial in finals.result()]
+        started.append(spawn(hold_one, task_id))
+    return [trial for finals in started for trial in finals.result()]

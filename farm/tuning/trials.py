@@ -88,7 +88,11 @@ class Trials:
         return self._logbook.record(replace(trial, fingerprint=built.fingerprint))
 
     def hold_finals(
-        self, task_id: str, configs: Sequence[Config], deadline: float = math.inf
+        self,
+        task_id: str,
+        configs: Sequence[Config],
+        deadline: float = math.inf,
+        on_pause: Callable[[], object] = lambda: None,
     ) -> list[Trial]:
         """Checks the configs, and times them in turn on one device.
 
@@ -101,26 +105,29 @@ class Trials:
                     builds[config] = self._build(task_id, config)
                 except WorkFailed as failure:
                     failures.append(self._record_final(self._unbuilt(task_id, config, failure)))
-        attempts = []
+        attempts: list[list[Trial]] = []
         for pause in (*RETAKE_PAUSES, math.inf):
-            trials = self._final(task_id, builds)
+            trials = self._final(task_id, builds, are_checked=bool(attempts))
             failures += [self._record_final(trial) for trial in trials if not trial.seconds]
             attempts.append(timed := [trial for trial in trials if trial.seconds])
             builds = {trial.config: builds[trial.config] for trial in timed}
             if self._slowdown(timed) <= sampling.DISTURBED_FACTOR:
                 break
+            on_pause()
             if time.monotonic() + pause >= deadline or self._builder.stop.wait(pause):
                 break
         calmest = min(attempts, key=self._slowdown)
         return failures + [self._record_final(t) for t in calmest if t.config in builds]
 
-    def _final(self, task_id: str, builds: Mapping[Config, Built]) -> list[Trial]:
+    def _final(
+        self, task_id: str, builds: Mapping[Config, Built], are_checked: bool
+    ) -> list[Trial]:
         trials, left = [], dict(builds)
         while left:
             try:
                 limit = len(left) * self._limit(task_id, 2 * FINAL_ROUNDS)
                 trials += self._device_pool.run(
-                    lambda runner: self._time_finalists(runner, task_id, left), limit
+                    lambda runner: self._time_finalists(runner, task_id, left, are_checked), limit
                 )
                 break
             except Fault as fault:
@@ -161,7 +168,7 @@ class Trials:
         return trial
 
     def _time_finalists(
-        self, runner: DeviceRunner, task_id: str, builds: Mapping[Config, Built]
+        self, runner: DeviceRunner, task_id: str, builds: Mapping[Config, Built], are_checked: bool
     ) -> list[Trial]:
         kernels = {config: self._load(runner, task_id, config, builds[config]) for config in builds}
         guesses = {
@@ -171,14 +178,15 @@ class Trials:
         timers = {c: functools.partial(self._sample, kernels[c], guesses[c]) for c in kernels}
         rounds = sampling.rounds_to_fill(FINAL_TIMING, 2 * max(guesses.values()), 1, FINAL_ROUNDS)
         samples = sampling.time_in_turn(timers, rounds)
-        return [
-            self._checked(
-                kernel,
-                self._trial(
-                    task_id, config, Outcome.OK, sampling.typical(samples[config]), runner.device
-                ),
+        timed = [
+            self._trial(
+                task_id, config, Outcome.OK, sampling.typical(samples[config]), runner.device
             )
-            for config, kernel in kernels.items()
+            for config in kernels
+        ]
+        return [
+            replace(t, checked=True) if are_checked else self._checked(kernels[t.config], t)
+            for t in timed
         ]
 
     def _load(

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -30,19 +31,18 @@ def compile_packers(packers: Mapping[str, Any], target: Target) -> Any:
 
 
 def pack_here(weights: Sequence[tuple[Packing, Array]], machine: Machine) -> list[Array]:
-    """The layout is `machine`'s. Layers that share a packing share its code."""
-    names: dict[Packing, str] = {}
-    packers = {}
-    for packing, array in weights:
-        if packing not in names:
-            names[packing] = f"pack{len(names)}"
-            packers[names[packing]] = packer(packing, array.size, array.dtype.name, machine)
-    host = Target(tvm.target.codegen.llvm_get_system_triple())
-    module = compile_packers(packers, host) if packers else {}
+    """The layout is `machine`'s."""
 
     def packed(packing: Packing, array: Array) -> Array:
+        pack = _for_this_host(packer(packing, array.size, array.dtype.name, machine))
         result = tvm.runtime.tensor(np.zeros(packing.size, packing.dtype))
-        module[names[packing]](tvm.runtime.tensor(array.ravel()), result)
+        pack(tvm.runtime.tensor(array.ravel()), result)
         return np.from_dlpack(result)
 
     return [packed(packing, array) for packing, array in weights]
+
+
+@lru_cache(maxsize=256)  # Most of a task's good configs pack alike.
+def _for_this_host(packer: Hashable) -> Any:
+    host = Target(tvm.target.codegen.llvm_get_system_triple())
+    return compile_packers({"pack": packer}, host)["pack"]
