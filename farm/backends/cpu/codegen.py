@@ -73,7 +73,7 @@ def _compile(kernels: Kernels, target: Target, machine: Machine, for_timing: boo
 
 
 def compile_templates(
-    functions: Mapping[str, Any], target: Target, threads: int, checked: bool = True
+    functions: Mapping[str, Any], target: Target, threads: int, checked: bool = True, level: int = 1
 ) -> Any:
     """Templates are already flat and vectorised.
 
@@ -86,7 +86,7 @@ def compile_templates(
         target = replace(
             target, mcpu="generic", mattr=tuple(dict.fromkeys(features + target.mattr))
         )
-    host = tvm.target.Target({**target.for_tvm(threads), "opt-level": 1})
+    host = tvm.target.Target({**target.for_tvm(threads), "opt-level": level})
     module = tirx.transform.BindTarget(host.with_host(host))(_module(functions))
     for lowering in (
         tirx.transform.MakePackedAPI(),

@@ -43,6 +43,7 @@ def pack_here(weights: Sequence[tuple[Packing, Array]], machine: Machine) -> lis
 
 
 @lru_cache(maxsize=256)  # Most of a task's good configs pack alike.
-def _for_this_host(packer: Hashable) -> Any:
+def _for_this_host(packer: Any) -> Any:
     host = Target(tvm.target.codegen.llvm_get_system_triple())
-    return compile_packers({"pack": packer}, host)["pack"]
+    # It runs a few times at most, so optimising it would cost more than it saves.
+    return compile_templates({"pack": packer.key}, host, 1, checked=False, level=0)["pack"]
