@@ -121,7 +121,7 @@ def build(
                 each[0].device_class.id: _build_cleared(each, settings, recheck)[2]
                 for each in by_class[1:]
             }
-            notices = _merged({chosen.id: notices, **others})
+            notices = merged_notices({chosen.id: notices, **others})
             with off_device_cores(settings):
                 specs = [spec for each in by_class for spec in each]
                 android.write_aar(scratch / f"{name}.aar", name, specs, settings)
@@ -167,10 +167,10 @@ def _build_cleared(
         spec.model.identity.shapes: (*spec.notices, *(spec.import_notices if unchecked else ()))
         for spec in shapes
     }
-    return built, bool(unchecked), (*_merged(by_shape), *unchecked)
+    return built, bool(unchecked), (*merged_notices(by_shape), *unchecked)
 
 
-def _merged(notices_of: Mapping[str, Sequence[str]]) -> tuple[str, ...]:
+def merged_notices(notices_of: Mapping[str, Sequence[str]]) -> tuple[str, ...]:
     """Each notice once. One that isn't true of every class or shape says of which it is."""
     owners: dict[str, list[str]] = {}
     for owner, notices in notices_of.items():

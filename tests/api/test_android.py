@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from farm.api.android import merged_notices, variants_of
+from farm.api.android import variants_of
+from farm.api.building import merged_notices
 from farm.api.specs import make_spec
 from farm.backends import space
 from farm.devices.named_targets import named_class
