@@ -1,7 +1,7 @@
 """What every back end provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from typing import Any, ClassVar
 
 from farm.backends.signature import Packing, Parameter
@@ -44,8 +44,8 @@ class Backend(ABC):
         """
 
     @abstractmethod
-    def pack(self, weights: Sequence[tuple[Packing, Array]], machine: Machine) -> list[Array]:
-        """Runs each packing on this host."""
+    def pack(self, packing: Packing, weights: Array, machine: Machine) -> Array:
+        """Runs the packing on this host."""
 
     @abstractmethod
     def packer(self, packing: Packing, size: int, dtype: str, machine: Machine) -> Hashable:

@@ -69,8 +69,8 @@ def expected_outputs(task: Task, buffers: Sequence[Array]) -> list[accuracy.Expe
 def packed_inputs(task: Task, config: Config, machine: Machine) -> dict[int, Array]:
     """The case's weights as the config wants them, by position. Packing them loads TVM."""
     packings = space.template_for(task, config, machine).packings(config)
-    weights = [(packing, _inputs(task)[number]) for number, packing in packings.items()]
-    return dict(zip(packings, BACKENDS[machine.backend].pack(weights, machine), strict=True))
+    pack = BACKENDS[machine.backend].pack
+    return {at: pack(packing, _inputs(task)[at], machine) for at, packing in packings.items()}
 
 
 _inputs = lru_cache(maxsize=2)(seeded_buffers)

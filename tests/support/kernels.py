@@ -41,7 +41,7 @@ def run_kernel(task, config, machine, buffers, target=None):
     buffers = list(buffers)
     template, backend = space.template_for(task, config, machine), BACKENDS[machine.backend]
     for number, packing in template.packings(config).items():
-        (buffers[number],) = backend.pack([(packing, buffers[number])], machine)
+        buffers[number] = backend.pack(packing, buffers[number], machine)
     kernels = {"kernel": (Kernel(task), template, config)}
     module = backend.compile(kernels, target or local_class().target, machine)
 

@@ -57,10 +57,10 @@ class Cpu(Backend):
 
         return codegen.compile_kernels(kernels, target, machine, for_timing)
 
-    def pack(self, weights: Sequence[tuple[Packing, Array]], machine: Machine) -> list[Array]:
-        from farm.backends.cpu import packing
+    def pack(self, packing: Packing, weights: Array, machine: Machine) -> Array:
+        from farm.backends.cpu.packing import pack_here
 
-        return packing.pack_here(weights, machine)
+        return pack_here(packing, weights, machine)
 
     def packer(self, packing: Packing, size: int, dtype: str, machine: Machine) -> Hashable:
         from farm.backends.cpu.packing import packer

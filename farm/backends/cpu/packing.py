@@ -1,6 +1,6 @@
 """Compiles the code that packs weights, for a library or to run on this host."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -30,16 +30,12 @@ def compile_packers(packers: Mapping[str, Any], target: Target) -> Any:
     return compile_templates(functions, target, 1, checked=False)
 
 
-def pack_here(weights: Sequence[tuple[Packing, Array]], machine: Machine) -> list[Array]:
+def pack_here(packing: Packing, weights: Array, machine: Machine) -> Array:
     """The layout is `machine`'s."""
-
-    def packed(packing: Packing, array: Array) -> Array:
-        pack = _for_this_host(packer(packing, array.size, array.dtype.name, machine))
-        result = tvm.runtime.tensor(np.zeros(packing.size, packing.dtype))
-        pack(tvm.runtime.tensor(array.ravel()), result)
-        return np.from_dlpack(result)
-
-    return [packed(packing, array) for packing, array in weights]
+    pack = _for_this_host(packer(packing, weights.size, weights.dtype.name, machine))
+    result = tvm.runtime.tensor(np.zeros(packing.size, packing.dtype))
+    pack(tvm.runtime.tensor(weights.ravel()), result)
+    return np.from_dlpack(result)
 
 
 @lru_cache(maxsize=256)  # Most of a task's good configs pack alike.
