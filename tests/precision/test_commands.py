@@ -159,7 +159,7 @@ def test_new_weights_need_a_new_calibration_and_keep_their_timings(speeds):
         farm.build("net.onnx", "out", **INT8)
     built = farm.build("net.onnx", "out", calibrate="samples", **INT8)
     assert (built.float_layers, built.checked) == (("first",), True)
-    assert built.tuned_tasks == built.tasks
+    assert built.tuned_tasks == built.tasks == 3  # the layers, and the output's transposing copy
     assert noise_in_stock_tvm(built.library) < 0.05
 
 
