@@ -10,7 +10,7 @@ from farm.backends.signature import Packing, Parameter
 from farm.ir.config import Config
 from farm.ir.program import Kernel
 from farm.ir.source import ImportedFunction
-from farm.ir.task import Task
+from farm.ir.task import Task, in_kernels
 from farm.loops.machine import Machine
 
 
@@ -60,8 +60,8 @@ class Template:
                 for number, (shape, dtype) in enumerate(types)
             ]
         operands = (*task.inputs, *task.tail.operands)
-        inputs = [Parameter((operand.size,), operand.dtype, "input") for operand in operands]
+        inputs = [Parameter((each.size,), in_kernels(each.dtype), "input") for each in operands]
         for number, packing in self.packings(config).items():
             inputs[number] = Parameter((packing.size,), packing.dtype, "packed")
         size = (math.prod(task.shape),)
-        return inputs + [Parameter(size, dtype, "output") for dtype in task.output_dtypes]
+        return inputs + [Parameter(size, in_kernels(t), "output") for t in task.output_dtypes]

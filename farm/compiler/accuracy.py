@@ -152,7 +152,8 @@ def _expectations(sample: Sample, number: int, limit: float) -> Iterator[Expecte
 def model_limit(model: Model) -> float:
     """ONNX Runtime sums float16 products in float32, which a device need not."""
     products = (node for node in model.graph.graph.node if node.op_type in _PRODUCTS)
-    in_half = any(model.tensors[node.output[0]].dtype == "float16" for node in products)
+    results = (model.tensors.get(node.output[0]) for node in products)
+    in_half = any(result and result.dtype == "float16" for result in results)
     return HALF_LIMIT if in_half else MODEL_LIMIT
 
 

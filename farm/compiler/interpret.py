@@ -8,6 +8,7 @@ import numpy as np
 
 from farm import faults
 from farm.compiler import accuracy
+from farm.compiler.interpreter import run_program
 from farm.compiler.lowering import lower
 from farm.errors import InputError
 from farm.frontend.importer import Importer
@@ -77,50 +78,6 @@ def _refusal(model: Model, problem: str, where: str) -> InputError:
         f"The first difference is in {where}. That is a fault in farm; exporting the model with "
         "another form of that operator may get around it."
     )
-
-
-def run_program(program: Program, inputs: Sequence[Array]) -> list[Array]:
-    """Templates run as their NumPy references; imported nodes as TVM compiles them, unscheduled."""
-    buffers = dict(program.constants)
-    for value, array in zip(program.inputs.values(), inputs, strict=True):
-        buffers[value.buffer] = array.ravel()
-    last_use = {buffer: call for call in program.calls for buffer in call.inputs}
-    for value in program.outputs:
-        last_use.pop(value.buffer, None)
-
-    compiled: dict[str, Any] = {}
-    for call in program.calls:
-        arrays = [buffers[buffer] for buffer in call.inputs]
-        kernel = program.kernels[call.task.id]
-        with faults.blaming_farm(call.nodes):
-            if kernel.source:
-                source = ImportedFunction.from_bytes(kernel.source)
-                results = _run_imported(call, source, arrays, compiled)
-            else:
-                results = evaluate(call.task, arrays)
-        buffers.update(zip(call.outputs, results, strict=True))
-        for buffer in set(call.inputs):
-            if last_use.get(buffer) is call:
-                del buffers[buffer]
-    return [strides.window(buffers[value.buffer], value.view) for value in program.outputs]
-
-
-def _run_imported(
-    call: Call, source: ImportedFunction, arrays: Sequence[Array], compiled: dict[str, Any]
-) -> list[Array]:
-    import tvm
-
-    if call.task.id not in compiled:
-        function = tvm.ir.load_json(source.function).with_attr("global_symbol", "node")
-        with quietly():
-            compiled[call.task.id] = tvm.tirx.build(function, "llvm")
-    outputs = [np.zeros(shape, dtype) for shape, dtype in source.parameters[len(arrays) :]]
-    tensors = [
-        tvm.runtime.tensor(array.reshape(shape))
-        for array, (shape, _) in zip([*arrays, *outputs], source.parameters, strict=True)
-    ]
-    compiled[call.task.id]["node"](*tensors)
-    return [tensor.numpy().ravel() for tensor in tensors[len(arrays) :]]
 
 
 def _differing_nodes(model: Model, sample: Sample) -> Iterator[str]:

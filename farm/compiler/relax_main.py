@@ -8,6 +8,7 @@ from tvm import relax
 
 from farm.compiler.schedule import bytes_of
 from farm.ir.program import Program
+from farm.ir.task import Shape
 from farm.target import Target
 
 
@@ -17,31 +18,45 @@ def executable(programs: Sequence[Program], module: Any, target: Target) -> Any:
     inputs, fits = [code.r(number) for number in range(count)], code.r(count)
     with code.function("main", count, [f"input{number}" for number in range(count)]):
         for number, program in enumerate(programs):
+            calls, result = _run(code, program, inputs, first_register=count + 1)
             # The last takes whatever is left, so that the library explains what is wrong with it.
             if number + 1 < len(programs):
                 code.emit_call("farm_fits", [code.imm(number), *inputs], dst=fits)
-                code.emit_if(fits, 1 + _length_of_run(program))
-            _emit_run(code, program, inputs, first_register=count + 1)
+                code.emit_if(fits, len(calls) + 2)
+            for function, arguments, register in calls:
+                code.emit_call(function, arguments, dst=register)
+            code.emit_ret(result)
     described = tvm.target.Target(target.for_tvm(1))
     return relax._ffi_api.VMLink(code, described, module, [], {})
 
 
-def _emit_run(code: Any, program: Program, inputs: Sequence[int], first_register: int) -> None:
-    zero, outputs = code.imm(0), []
-    for number, port in enumerate(program.outputs):
-        shape, dtype, output = port.view.shape, port.view.dtype, code.r(first_register + number)
-        size, scope = (bytes_of(shape, dtype),), code.convert_constant("global")
-        storage = [code.vm_state(), size, zero, tvm.DataType("uint8"), scope]
-        code.emit_call("vm.builtin.alloc_storage", storage, dst=output)
-        tensor = [output, zero, shape, tvm.DataType(dtype)]
-        code.emit_call("vm.builtin.alloc_tensor", tensor, dst=output)
-        outputs.append(output)
-    code.emit_call("farm_run", [*inputs, *outputs])
-    if len(outputs) > 1:
-        code.emit_call("vm.builtin.make_tuple", outputs, dst=outputs[0])
-    code.emit_ret(outputs[0])
+def _run(
+    code: Any, program: Program, inputs: Sequence[int], first_register: int
+) -> tuple[list[tuple[str, list[Any], int]], int]:
+    """Calls, each with the register for its result, and the register that holds the answer."""
+    calls: list[tuple[str, list[Any], int]] = []
+    zero, scope = code.imm(0), code.convert_constant("global")
 
+    def call(function: str, *arguments: Any) -> int:
+        calls.append((function, list(arguments), code.r(first_register + len(calls))))
+        return calls[-1][2]
 
-def _length_of_run(program: Program) -> int:
-    """How many instructions `_emit_run` emits."""
-    return 2 * len(program.outputs) + (len(program.outputs) > 1) + 2
+    def storage(shape: Shape, dtype: str) -> int:
+        size, byte = (bytes_of(shape, dtype),), tvm.DataType("uint8")
+        return call("vm.builtin.alloc_storage", code.vm_state(), size, zero, byte, scope)
+
+    def tensor(memory: int, shape: Shape | int, dtype: str) -> int:
+        return call("vm.builtin.alloc_tensor", memory, zero, shape, tvm.DataType(dtype))
+
+    types = [(port.view.shape, port.view.dtype) for port in program.outputs]
+    if any(port.true_shape is not None for port in program.outputs):
+        types += [((len(shape),), "int64") for shape, _ in types]
+    memories = [storage(*each) for each in types]
+    tensors = [tensor(memory, *each) for memory, each in zip(memories, types, strict=True)]
+    call("farm_run", *inputs, *tensors)
+    outputs, shapes = tensors[: len(program.outputs)], tensors[len(program.outputs) :]
+    for at, port in enumerate(program.outputs):
+        if port.true_shape is not None:
+            shape = call("vm.builtin.tensor_to_shape", shapes[at])
+            outputs[at] = tensor(memories[at], shape, port.view.dtype)
+    return calls, call("vm.builtin.make_tuple", *outputs) if len(outputs) > 1 else outputs[0]

@@ -14,7 +14,7 @@ from farm.compiler import arena
 from farm.compiler.variant import Variant
 from farm.compiler.weights import WeightFile
 from farm.ir.config import Config
-from farm.ir.program import Kernel, Port, Program
+from farm.ir.program import Call, Control, Kernel, Port, Program, lifetimes
 from farm.ir.task import Shape
 
 Place = Literal["IN_ARENA", "IN_FILE", "IN_PACKED", "IN_PORT"]
@@ -39,12 +39,22 @@ class PlacedCall:
 
 
 @dataclass(frozen=True)
+class PlacedControl:
+    """`target` is the step at which a goto goes on."""
+
+    control: Control
+    arguments: tuple[Argument, ...]
+    target: int
+
+
+@dataclass(frozen=True)
 class Schedule:
     """How to compute one variant. `packings` are by their number among the target's."""
 
     packings: Mapping[int, PlacedCall]
-    calls: Sequence[PlacedCall]
+    steps: Sequence[PlacedCall | PlacedControl]
     results: Sequence[Argument]
+    true_shapes: Sequence[Argument | None]
     staging: Sequence[int]
     arena_bytes: int
 
@@ -100,8 +110,19 @@ class TargetCode:
                 places[buffer] = "IN_FILE", self._weights.offset_of(program.constants[buffer])
             return Argument(*places[buffer], dtype, shape)
 
-        calls, packings = [], {}
-        for call in program.calls:
+        labels = {
+            step.label: number
+            for number, step in enumerate(program.steps)
+            if isinstance(step, Control) and step.action == "label"
+        }
+        steps: list[PlacedCall | PlacedControl] = []
+        packings = {}
+        for call in program.steps:
+            if isinstance(call, Control):
+                size = (call.source.distinct_bytes if call.source else 1,)
+                given = (argument(b, "uint8", size) for b in (*call.outputs, *call.inputs))
+                steps.append(PlacedControl(call, tuple(given), labels.get(call.label, 0)))
+                continue
             buffers = zip((*call.inputs, *call.outputs), parameters[call.task.id], strict=True)
             arguments = [argument(buffer, each.dtype, each.shape) for buffer, each in buffers]
             for position, (packer, packing) in packers[call.task.id].items():
@@ -109,9 +130,13 @@ class TargetCode:
                 source = replace(arguments[position], dtype=array.dtype.name, shape=(array.size,))
                 number, packed = self._packing(packer, packing, source)
                 packings[number], arguments[position] = packed, packed.arguments[1]
-            calls.append(PlacedCall(names[call.task.id], tuple(arguments)))
+            steps.append(PlacedCall(names[call.task.id], tuple(arguments)))
         results = [argument(p.buffer, p.view.dtype, p.view.shape) for p in program.outputs]
-        return Schedule(packings, calls, results, staging, arena_bytes)
+        shapes = [
+            None if p.true_shape is None else argument(p.true_shape, "int64", (len(p.view.shape),))
+            for p in program.outputs
+        ]
+        return Schedule(packings, steps, results, shapes, staging, arena_bytes)
 
     def _kernel_name(self, kernel: Kernel, config: Config) -> str:
         key = kernel.task.id, config
@@ -139,13 +164,18 @@ def _place_buffers(
     program: Program, parameters: Mapping[str, Sequence[Parameter]]
 ) -> tuple[dict[int, tuple[Place, int]], list[int], int]:
     """Where all but the constants lie, where each port can be staged, and the arena's size."""
-    lives: dict[int, arena.Lifetime] = {}
-    for moment, call in enumerate(program.calls):
-        for buffer in lives.keys() & call.inputs:
-            lives[buffer] = replace(lives[buffer], last=moment)
-        written = parameters[call.task.id][len(call.inputs) :]
-        for buffer, each in zip(call.outputs, written, strict=True):
-            lives[buffer] = arena.Lifetime(bytes_of(each.shape, each.dtype), moment, moment)
+    sizes = {}
+    for step in program.steps:
+        if isinstance(step, Call):
+            written = parameters[step.task.id][len(step.inputs) :]
+            sizes |= zip(step.outputs, (bytes_of(p.shape, p.dtype) for p in written), strict=True)
+        elif step.source:
+            sizes[step.outputs[0]] = step.slots * step.source.distinct_bytes
+    shapes = {port.true_shape for port in program.outputs}
+    lives = {
+        buffer: arena.Lifetime(sizes[buffer], first, len(program.steps) if buffer in shapes else last)
+        for buffer, (first, last) in lifetimes(program.steps).items()
+    }
 
     ports: list[Port] = [*program.inputs.values(), *program.outputs]
     places: dict[int, tuple[Place, int]] = {}

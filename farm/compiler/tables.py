@@ -9,7 +9,7 @@ import numpy as np
 from farm.compiler import embedded
 from farm.compiler.embedded import string_literal
 from farm.compiler.features import Feature
-from farm.compiler.schedule import Argument, PlacedCall, Schedule, TargetCode, bytes_of
+from farm.compiler.schedule import Argument, PlacedCall, PlacedControl, Schedule, TargetCode, bytes_of
 from farm.compiler.variant import Variant
 from farm.errors import InputError
 from farm.ir.program import Port
@@ -29,7 +29,8 @@ def write_tables(
         call.function
         for code, _ in codes
         for schedule in code.schedules
-        for call in (*schedule.packings.values(), *schedule.calls)
+        for call in (*schedule.packings.values(), *schedule.steps)
+        if isinstance(call, PlacedCall)
     }
     program = signatures[0].program
     info = _struct(
@@ -106,10 +107,18 @@ def _plan(schedule: Schedule) -> str:
     ]
     return _struct(
         _counted("Packing", packings),
-        _counted("Call", list(map(_call, schedule.calls))),
+        _counted("Step", list(map(_step, schedule.steps))),
         _array("Argument", map(_argument, schedule.results)),
+        _array("Argument", (_argument(s) if s else "{0}" for s in schedule.true_shapes)),
         _array("size_t", schedule.staging),
     )
+
+
+def _step(step: PlacedCall | PlacedControl) -> str:
+    if isinstance(step, PlacedCall):
+        return _struct("CALL", _call(step))
+    call = _struct("NULL", _counted("Argument", list(map(_argument, step.arguments))))
+    return _struct(step.control.action.upper(), call, step.target, string_literal(step.control.message))
 
 
 def _call(call: PlacedCall) -> str:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from farm.ir.operator import Operator
 from farm.ir.strides import Array
@@ -31,12 +31,15 @@ class Graph:
     """Each of `nodes` comes after those that it reads.
 
     A node's result may be among the `constants` too. Then the node only tells how it was quantised.
+    An output whose shape depends on the data has its largest here, and fills the start of that.
+    `true_shapes` has the vector of its sizes, by its position.
     """
 
     nodes: tuple[Node, ...]
     constants: Mapping[Value, Array]
     inputs: Mapping[str, Value]
     outputs: tuple[Value, ...]
+    true_shapes: Mapping[int, Value] = field(default_factory=dict)
 
 
 class GraphBuilder:

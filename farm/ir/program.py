@@ -1,7 +1,8 @@
-"""A model as a sequence of kernel calls over flat buffers."""
+"""A model as a sequence of kernel calls over flat buffers, with the steps that branch and loop."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from farm.ir.strides import Array
 from farm.ir.task import Operand, Task
@@ -31,11 +32,59 @@ class Call:
 
 
 @dataclass(frozen=True)
+class Control:
+    """A step that the runtime takes itself.
+
+    "goto" goes on at the "label" of the same number, unless it has an input and that is true.
+    "require" fails with `message` unless its input is true. "move" copies the `source` that is
+    its first input into its output: to the start, or to the slot that a second input numbers.
+    A goto that leads back closes a loop, which is expected to take `turns`.
+    """
+
+    action: Literal["label", "goto", "require", "move"]
+    inputs: tuple[int, ...] = ()
+    outputs: tuple[int, ...] = ()
+    label: int = 0
+    turns: int = 1
+    message: str = ""
+    source: Operand | None = None
+    slots: int = 1
+
+
+def loops(steps: Sequence[Call | Control]) -> list[tuple[int, int, int]]:
+    """The first and last step of each, and its turns. Inner ones come before those around them."""
+    labels, found = {}, []
+    for number, step in enumerate(steps):
+        if isinstance(step, Control) and step.action == "label":
+            labels[step.label] = number
+        elif isinstance(step, Control) and step.action == "goto" and step.label in labels:
+            found.append((labels[step.label], number, step.turns))
+    return found
+
+
+def lifetimes(steps: Sequence[Call | Control]) -> dict[int, tuple[int, int]]:
+    """The first and last step at which each buffer that is written must keep its contents."""
+    lives: dict[int, tuple[int, int]] = {}
+    for now, step in enumerate(steps):
+        for buffer in (*(lives.keys() & step.inputs), *step.outputs):
+            lives[buffer] = lives.get(buffer, (now,))[0], now
+    for start, end, _ in loops(steps):
+        for buffer, (first, last) in lives.items():
+            if first < start <= last or first <= end < last:
+                lives[buffer] = min(first, start), max(last, end)
+    return lives
+
+
+@dataclass(frozen=True)
 class Port:
-    """An input or output of a program: its buffer, and what is seen of that."""
+    """An input or output of a program: its buffer, and what is seen of that.
+
+    An output whose shape depends on the data has it in the buffer `true_shape`.
+    """
 
     buffer: int
     view: Operand
+    true_shape: int | None = None
 
 
 @dataclass(frozen=True)
@@ -47,10 +96,14 @@ class Program:
     """
 
     kernels: dict[str, Kernel]
-    calls: tuple[Call, ...]
+    steps: tuple[Call | Control, ...]
     constants: Mapping[int, Array]
     inputs: Mapping[str, Port]
     outputs: tuple[Port, ...]
     offers: Mapping[str, tuple[str, ...]]
     choices: Mapping[str, str]
     output_names: tuple[str, ...] = ()
+
+    @property
+    def calls(self) -> tuple[Call, ...]:
+        return tuple(step for step in self.steps if isinstance(step, Call))

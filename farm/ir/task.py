@@ -17,6 +17,13 @@ if TYPE_CHECKING:
 Shape = tuple[int, ...]
 Attribute = int | float | str | Shape
 BYTES = ("uint8", "int8")
+INTEGERS = (*BYTES, "uint16", "int16", "uint32", "int32", "uint64", "int64")
+ALL_TYPES = (*INTEGERS, "bool", "float16", "float32", "float64")
+
+
+def in_kernels(dtype: str) -> str:
+    """A flag is a byte, 0 or 1. A vector of TVM's own would be packed into bits."""
+    return "uint8" if dtype == "bool" else dtype
 
 
 @dataclass(frozen=True)
@@ -49,8 +56,8 @@ class Step:
     """One elementwise operation of a tail.
 
     An argument is a number or a name: "x" for the main operator's result, "e0" for the tail's
-    first operand, "s0" for the first step's result. All steps compute in float32. `dtype` is what
-    the result is rounded to if it is stored.
+    first operand, "s0" for the first step's result. Most steps compute in float32, and `dtype` is
+    what the result is rounded to if it is stored. Typed steps compute in their arguments' types.
     """
 
     op: str
@@ -94,9 +101,15 @@ class Task:
         return self.operator.result_dtype([operand.dtype for operand in self.inputs])
 
     @property
-    def output_dtypes(self) -> list[str]:
+    def dtypes(self) -> dict[str, str]:
+        """Of all that the tail can name."""
+        operands = {f"e{number}": each.dtype for number, each in enumerate(self.tail.operands)}
         steps = {f"s{number}": step.dtype for number, step in enumerate(self.tail.steps)}
-        return [steps.get(name) or self.dtype for name in self.tail.outputs]
+        return {"x": self.dtype, **operands, **steps}
+
+    @property
+    def output_dtypes(self) -> list[str]:
+        return list(map(self.dtypes.__getitem__, self.tail.outputs))
 
     def flops(self) -> int:
         return self.operator.flops(self)

@@ -388,6 +388,16 @@ class Emitter:
         chosen = tirx.Select(condition, first, second)
         return self.opaque(chosen) if _element_type(chosen)[0].startswith("float") else chosen
 
+    def equal(self, first: Expr, second: Expr) -> Expr:
+        return tirx.EQ(_index(first), _index(second))
+
+    def negated(self, condition: Expr) -> Expr:
+        return tirx.Not(condition)
+
+    def quotient(self, dividend: Expr, divisor: Expr) -> Expr:
+        """Of integers, rounded towards 0."""
+        return tirx.Div(dividend, divisor)
+
     def sqrt(self, value: Expr) -> Expr:
         return tirx.sqrt(value)
 

@@ -8,6 +8,7 @@ from farm.ir.strides import Array, window
 from farm.ir.task import Operand, Task
 from farm.lazy import np
 from farm.operators.steps import CODES, STEPS
+from farm.operators.typed_steps import as_type
 
 _ZERO_POINTS = (100, 150)
 
@@ -40,8 +41,11 @@ def seeded_buffers(task: Task) -> list[Array]:
     operands = (*task.inputs, *task.tail.operands)
 
     def draw(operand: Operand) -> Array:
-        if np.dtype(operand.dtype).kind in "iu" and operand.itemsize < 4:
+        kind = np.dtype(operand.dtype).kind
+        if kind in "iu" and operand.itemsize < 4:
             return random.integers(256, size=operand.size)
+        if kind != "f":  # Few values, so that some are equal.
+            return random.integers(-3 * (kind == "i"), 2 if kind == "b" else 9, operand.size)
         if positive:
             return random.uniform(0.5, 1, operand.size)
         return random.standard_normal(operand.size, np.float32)
@@ -85,28 +89,30 @@ def _before_tail(task: Task, buffers: Sequence[Array]) -> dict[str, Array]:
 
 
 def _finish(task: Task, given: Mapping[str, Array], nudge: float) -> list[Array]:
-    values = dict(given)
+    values, dtypes = dict(given), task.dtypes
+    exact = set(given)  # the values that are already of their type, but for floats' last bits
 
-    def stored(name: str, dtype: str) -> Array:
-        is_rounded = name != "x" and not dtype.startswith("float")
-        value = (
-            np.rint(values[name] + np.clip(nudge * CODES, -0.49, 0.49))
-            if is_rounded
-            else values[name]
-        )
-        return np.asarray(value).astype(dtype, order="C").ravel()
+    def own(name: str, nudge: float = 0) -> Array:
+        is_rounded = name not in exact and not dtypes[name].startswith("float")
+        push = np.clip(nudge * CODES, -0.49, 0.49)
+        value = np.rint(values[name] + push) if is_rounded else values[name]
+        return np.asarray(value).astype(dtypes[name], order="C")
 
     with np.errstate(all="ignore"):
         for number, step in enumerate(task.tail.steps):
-            kind = STEPS[step.op]
-            arguments = [values[a] if isinstance(a, str) else a for a in step.arguments]
+            kind, name = STEPS[step.op], f"s{number}"
+            read = own if kind.typed else values.__getitem__
+            arguments = [read(a) if isinstance(a, str) else a for a in step.arguments]
             if nudge and kind.nudged:
                 arguments[0] = kind.nudged(nudge, *arguments)
-            values[f"s{number}"] = kind.meaning(*arguments)
-        return list(map(stored, task.tail.outputs, task.output_dtypes))
+            values[name] = kind.meaning(*arguments)
+            if kind.typed:
+                values[name] = _widened(as_type(values[name], step.dtype))
+                exact.add(name)
+        return [own(name, nudge).ravel() for name in task.tail.outputs]
 
 
 def _widened(array: Array) -> Array:
-    """Wider integers are indices."""
+    """Wider integers may not fit."""
     is_number = array.dtype.kind == "f" or array.itemsize < 4
     return array.astype(np.float64, copy=False) if is_number else array

@@ -3,36 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from farm.ir.strides import Array
 from farm.ir.task import Step, Tail
 from farm.lazy import np
 from farm.loops import elementary
+from farm.operators.step_kind import StepKind, nudged_by_size
+from farm.operators.typed_steps import TYPED_STEPS
 
 if TYPE_CHECKING:
     from farm.loops.emitter import Emitter, Expr
 
 
 CODES = 255  # steps in the range of a byte
-
-
-@dataclass(frozen=True)
-class StepKind:
-    """An elementwise function. `emit` takes an emitter, the arguments and their number of lanes.
-
-    A `fitted` one is a polynomial fit: long, and inexact in its last bit. One that `needs_positive`
-    has a pole or a root, near which rounding alone would fail a check. One that rounds has
-    `nudged`, which takes a share of the range and the arguments, and moves the first by that much.
-    """
-
-    meaning: Callable[..., Array]
-    emit: Callable[..., Expr]
-    fitted: bool = False
-    needs_positive: bool = False
-    nudged: Callable[..., Array] | None = None
-    instructions: int = 1
 
 
 def _numpy(function: str) -> Callable[..., Array]:
@@ -81,6 +65,9 @@ STEPS = {
     "sigmoid": StepKind(lambda x: 1 / (1 + np.exp(-x)), elementary.sigmoid, fitted=True),
     "erf": StepKind(_erf, elementary.erf, fitted=True),
     "tanh": StepKind(_numpy("tanh"), elementary.tanh, fitted=True),
+    "floor": StepKind(
+        _numpy("floor"), lambda e, x, lanes: e.instruction("floor", x, x), nudged=nudged_by_size
+    ),
     # It changes only the type that is stored. "half" is ONNX's Cast, which rounds in any case.
     "convert": StepKind(_numpy("asarray"), lambda e, x, lanes: x, instructions=0),
     "half": StepKind(
@@ -105,6 +92,7 @@ STEPS = {
     "round": StepKind(
         _numpy("rint"), lambda e, x, lanes: e.rounded(x), nudged=lambda share, x: x + share * CODES
     ),
+    **TYPED_STEPS,
 }
 
 

@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping
 
 from farm.backends import BACKENDS
 from farm.ir.graph import Graph
-from farm.ir.program import Program
+from farm.ir.program import Port, Program
 from farm.loops.machine import Machine
 from farm.passes import division, hoisting, integers
 from farm.passes.assembly import assemble
 from farm.passes.context import Context
-from farm.passes.layout import Layout
+from farm.passes.layout import Layout, Placed
 
 PASSES: tuple[Callable[[Graph, Context], Graph], ...] = (
     integers.compute_on_codes,
@@ -24,5 +24,11 @@ def make_program(graph: Graph, machine: Machine, choices: Mapping[str, str]) -> 
     for rewrite in PASSES:
         graph = rewrite(graph, context)
     layout = Layout(graph, context)
-    inputs = {name: layout.place(value) for name, value in graph.inputs.items()}
-    return assemble(layout, inputs, [layout.output(value) for value in graph.outputs])
+    inputs = {name: _port(layout.place(value)) for name, value in graph.inputs.items()}
+    shapes = {at: layout.output(value).buffer for at, value in graph.true_shapes.items()}
+    outputs = [_port(layout.output(v), shapes.get(at)) for at, v in enumerate(graph.outputs)]
+    return assemble(layout, inputs, outputs)
+
+
+def _port(value: Placed, true_shape: int | None = None) -> Port:
+    return Port(value.buffer, value.view, true_shape)

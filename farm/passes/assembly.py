@@ -1,9 +1,10 @@
 """Drafts become the calls of a program."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from farm.ir.program import Call, Kernel, Port, Program
+from farm.ir.program import Call, Control, Kernel, Port, Program, loops
 from farm.ir.strides import merge_axes
 from farm.ir.task import Operand, Tail, Task
 from farm.operators.copy import Copy
@@ -11,31 +12,37 @@ from farm.passes import requantizing
 from farm.passes.drafts import Draft, Placed
 from farm.passes.layout import Layout
 
+_MOST_COUNTED = 4096  # turns of nested loops, for a task's weight
 
-def assemble(layout: Layout, inputs: Mapping[str, Placed], outputs: Sequence[Placed]) -> Program:
+
+def assemble(layout: Layout, inputs: Mapping[str, Port], outputs: Sequence[Port]) -> Program:
     """Keeps what the outputs need: a call stores only those of its results that are read."""
-    needed = {value.buffer for value in outputs}
-    kept: list[tuple[Call, Draft]] = []
-    for draft in reversed(layout.drafts):
+    needed = {port.buffer for port in outputs}
+    needed.update(port.true_shape for port in outputs if port.true_shape is not None)
+    needed.update(b for group in layout.controls.values() for step in group for b in step.inputs)
+    steps: list[Call | Control] = [*reversed(layout.controls.get(len(layout.drafts), []))]
+    sources = {}
+    for number, draft in reversed(list(enumerate(layout.drafts))):
         if not needed.isdisjoint(draft.results):
             call = _call(requantizing.fold(layout, draft), needed)
             needed.update(call.inputs)
-            kept.append((call, draft))
-    kept.reverse()
+            steps.append(call)
+            sources[call.task.id] = draft.source
+        steps += reversed(layout.controls.get(number, []))
+    steps.reverse()
 
     kernels: dict[str, Kernel] = {}
-    for call, draft in kept:
-        kernel = kernels.get(call.task.id) or Kernel(call.task, 0, call.nodes, draft.source)
-        kernels[call.task.id] = replace(kernel, count=kernel.count + 1)
+    repeated = loops(steps)
+    for number, step in enumerate(steps):
+        if isinstance(step, Call):
+            task = step.task
+            kernel = kernels.get(task.id) or Kernel(task, 0, step.nodes, sources[task.id])
+            turns = math.prod(turns for start, end, turns in repeated if start < number < end)
+            kernels[task.id] = replace(kernel, count=kernel.count + min(turns, _MOST_COUNTED))
     used = {buffer: array for buffer, array in layout.constants.items() if buffer in needed}
+    context = layout.context
     return Program(
-        kernels,
-        tuple(call for call, _ in kept),
-        used,
-        {name: Port(value.buffer, value.view) for name, value in inputs.items()},
-        tuple(Port(value.buffer, value.view) for value in outputs),
-        layout.context.offers,
-        layout.context.choices,
+        kernels, tuple(steps), used, inputs, tuple(outputs), context.offers, context.choices
     )
 
 

@@ -23,7 +23,7 @@ def fuse(
 ) -> Placed | None:
     """The step's result, if the call that makes `lead`, which has the result's shape, takes it."""
     producer = layout.producers[lead.buffer]
-    if producer < 0:
+    if producer < layout.first_open:
         return None
     draft = layout.drafts[producer]
     if draft.source or len(draft.steps) >= layout.context.backend.longest_tail:

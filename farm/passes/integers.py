@@ -58,17 +58,18 @@ class _Rewrite:
             with faults.blaming_farm([node.origin]):
                 self._rewrite(replace(node, inputs=self._now(node.inputs)))
         nodes, outputs = tuple(self._graph.nodes), self._now(graph.outputs)
-        self.result = Graph(nodes, self._graph.constants, graph.inputs, outputs)
+        self.result = replace(graph, nodes=nodes, constants=self._graph.constants, outputs=outputs)
 
     def _now(self, values: Sequence[Value]) -> tuple[Value, ...]:
         return tuple(self._renamed.get(value, value) for value in values)
 
     def _rewrite(self, node: Node) -> None:
-        graph, old = self._graph, node.outputs[0]
-        result = self._on_codes(node)
+        graph, result = self._graph, self._on_codes(node)
         if result is None:
             graph.nodes.append(node)
-        elif isinstance(result, Value):
+            return
+        (old,) = node.outputs
+        if isinstance(result, Value):
             self._renamed[old] = result
         elif result.codes in graph.constants:
             graph.nodes.append(node)  # for whatever wants the floats

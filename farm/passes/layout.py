@@ -16,6 +16,7 @@ from farm import faults
 from farm.ir import strides
 from farm.ir.graph import Graph, Value
 from farm.ir.operator import Computation
+from farm.ir.program import Control
 from farm.ir.strides import Array
 from farm.ir.task import Operand, Shape
 from farm.operators.arithmetic import Pointwise
@@ -32,6 +33,8 @@ class Layout:
     def __init__(self, graph: Graph, context: Context) -> None:
         self.context = context
         self.drafts: list[Draft] = []
+        self.controls: dict[int, list[Control]] = {}  # by the number of the draft that follows
+        self.first_open = 0  # Earlier drafts may have run another number of times than what follows.
         self.constants: dict[int, Array] = {}
         self.producers: list[int] = []  # by buffer; -1 for inputs and constants
         self.origin = ""  # of the node being arranged
@@ -40,7 +43,7 @@ class Layout:
         self._places = {v: self.buffer(v.shape, v.dtype) for v in graph.inputs.values()}
         self._origins = {value: node.origin for node in graph.nodes for value in node.outputs}
         for node in graph.nodes:
-            if all(value in graph.constants for value in node.outputs):
+            if node.outputs and all(value in graph.constants for value in node.outputs):
                 continue
             self.origin = node.origin
             place = self._as_it_lies if isinstance(node.operator, Pointwise) else self.place
@@ -111,13 +114,18 @@ class Layout:
         )
         return results
 
+    def control(self, step: Control) -> None:
+        self.first_open = len(self.drafts)
+        self.controls.setdefault(self.first_open, []).append(step)
+        self._widened.clear()
+
     def dense(self, value: Placed) -> Placed:
         """The value in a buffer of its own shape, copied only if it must be."""
         if strides.is_dense(value.view):
             return value
         if value.view.constant:
             return self.constant(self.array(value))
-        return self._copy(value)
+        return self.copy(value)
 
     def contiguous_rows(self, value: Placed) -> Placed:
         """The value with a stride of 1 along its last axis."""
@@ -149,7 +157,7 @@ class Layout:
         lead = max(values, key=lambda value: (not value.view.constant, value.distinct))
         whole = lead.distinct == math.prod(shape)
         axes = strides.memory_order(lead.view) if whole else range(len(shape))
-        copy = self._copy(lead.permute(axes)).unpermute(axes)
+        copy = self.copy(lead.permute(axes)).unpermute(axes)
         given = [
             replace(a, buffer=copy.buffer, view=copy.view)
             if isinstance(a, Placed) and a.broadcast(shape) == lead
@@ -160,7 +168,7 @@ class Layout:
         assert fused
         return fused
 
-    def _copy(self, value: Placed) -> Placed:
+    def copy(self, value: Placed) -> Placed:
         return self.call(Copy(), [value.broadcast(value.shape or (1,))], value.shape)
 
 

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from farm.ir.strides import is_dense
-from farm.ir.task import Step, Task
+from farm.ir.task import Step, Task, in_kernels
 from farm.loops.addressing import offset_of
 from farm.loops.machine import Machine
-from farm.operators.steps import emit_step
+from farm.operators.steps import STEPS, emit_step
+from farm.operators.typed_steps import emit_as_type
 
 if TYPE_CHECKING:
     from farm.loops.emitter import Emitter, Expr, Index, Pointer
@@ -43,22 +44,33 @@ class Finisher:
 
     def __call__(self, row: Index, column: Index, value: Expr, lanes: int) -> None:
         e, tail = self._e, self._task.tail
-        value = e.let(value)
+        dtypes = self._task.dtypes
+        # Each value as float32 and, where that may not hold it, in its own type.
+        exact = {"x": e.cast(value := e.let(value), in_kernels(dtypes["x"]))}
         values = {"x": e.let(e.cast(value, "float32"))} if tail.steps else {}
         for number, (operand, start) in enumerate(zip(tail.operands, self._operands, strict=True)):
             stride = operand.strides[-1]
             offset = offset_of(e, row, operand.shape[:-1], operand.strides[:-1]) + column * stride
+            exact[f"e{number}"] = (start + offset).load(lanes, stride)
             values[f"e{number}"] = e.let((start.widening() + offset).load(lanes, stride))
+
+        def own(name: str) -> Expr:
+            return exact[name] if name in exact else e.narrowed(values[name], dtypes[name])
+
         for number, step in enumerate(tail.steps):
-            values[f"s{number}"] = e.let(emit_step(e, step, values, lanes))
+            kind, name = STEPS[step.op], f"s{number}"
+            if kind.typed:
+                result = kind.emit(e, *(e.opaque(own(str(a))) for a in step.arguments), lanes)
+                exact[name] = e.let(emit_as_type(e, e.let(result), step.dtype, lanes))
+                values[name] = e.let(e.cast(exact[name], "float32"))
+            else:
+                values[name] = e.let(emit_step(e, step, values, lanes))
         for name, output in zip(tail.outputs, self._outputs, strict=True):
             match tail.steps[int(name[1:])] if name != "x" else None:
-                case None:
-                    stored = e.cast(value, output.dtype)
                 case Step("clamp", (str(wide), 0, 255), "uint8") if _saturates(e.machine, lanes):
                     stored = _saturated(e, values[wide], lanes)
                 case _:
-                    stored = e.narrowed(values[name], output.dtype)
+                    stored = own(name)
             (output + (row * self._task.shape[-1] + column)).store(stored, lanes)
 
 

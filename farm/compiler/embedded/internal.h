@@ -67,6 +67,7 @@ void stop_pool(Pool* pool);
 void enter_model(FarmModel* model);
 char* address_of(const Argument* argument, char* const* ports);
 int call_kernel(const Call* call, char* const* ports);
+int run_steps(const Plan* plan, char* const* ports);
 int launch(Task* task, void* closure, int task_count);
 FarmStatus leave_model(void);
 void free_workspaces(FarmModel* model);

@@ -150,6 +150,32 @@ int call_kernel(const Call* call, char* const* ports) {
   return -1;
 }
 
+static void move(const Call* call, char* const* ports) {
+  const size_t bytes = call->arguments[0].shape[0];
+  const int64_t slot = call->count > 2 ? *(int64_t*)address_of(&call->arguments[2], ports) : 0;
+  char* to = address_of(&call->arguments[0], ports) + slot * bytes;
+  if (bytes) memcpy(to, address_of(&call->arguments[1], ports), bytes);
+}
+
+int run_steps(const Plan* plan, char* const* ports) {
+  for (int next = 0; next < plan->step_count;) {
+    const Step* step = &plan->steps[next++];
+    const Call* call = &step->call;
+    if (step->action == CALL) {
+      if (call_kernel(call, ports)) return -1;
+    } else if (step->action == MOVE) {
+      move(call, ports);
+    } else if (step->action != LABEL && !(call->count && *address_of(call->arguments, ports))) {
+      if (step->action == REQUIRE) {
+        TVMFFIErrorSetRaisedFromCStr("ValueError", step->message);
+        return -1;
+      }
+      next = step->target;
+    }
+  }
+  return 0;
+}
+
 void enter_model(FarmModel* model) { current = &model->workspaces[0]; }
 
 FarmStatus leave_model(void) {

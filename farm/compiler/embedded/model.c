@@ -80,11 +80,17 @@ static void place_ports(const FarmModel* model, int signature, const FarmTensor*
   }
 }
 
-static void deliver(const FarmTensor* wanted, const char* result, FarmTensor* output) {
-  if (wanted->bytes && result != output->data) memcpy(output->data, result, wanted->bytes);
+static void deliver(const FarmTensor* wanted, const Plan* plan, int number, char* const* ports,
+                    FarmTensor* output) {
+  const Argument* true_shape = &plan->true_shapes[number];
+  const void* shape = true_shape->rank ? (void*)address_of(true_shape, ports) : wanted->shape;
+  memcpy(output->shape, shape, wanted->rank * sizeof(int64_t));
   output->type = wanted->type;
   output->rank = wanted->rank;
-  memcpy(output->shape, wanted->shape, wanted->rank * sizeof(int64_t));
+  size_t bytes = (wanted->type & 0xff) / 8;
+  for (int axis = 0; axis < wanted->rank; ++axis) bytes *= output->shape[axis];
+  const char* result = address_of(&plan->results[number], ports);
+  if (bytes && result != output->data) memcpy(output->data, result, bytes);
 }
 
 FarmStatus farm_run(FarmModel* model, const FarmTensor* inputs, int input_count,
@@ -100,13 +106,8 @@ FarmStatus farm_run(FarmModel* model, const FarmTensor* inputs, int input_count,
   pthread_mutex_lock(&model->turn);
   enter_model(model);
   place_ports(model, signature, inputs, outputs, ports);
-  int failed = pack_weights(plan);
-  for (int i = 0; i < plan->call_count && !failed; ++i) {
-    failed = call_kernel(&plan->calls[i], ports);
-  }
-  for (int i = 0; i < output_count && !failed; ++i) {
-    deliver(&wanted[i], address_of(&plan->results[i], ports), &outputs[i]);
-  }
+  const bool failed = pack_weights(plan) || run_steps(plan, ports);
+  for (int i = 0; i < output_count && !failed; ++i) deliver(&wanted[i], plan, i, ports, &outputs[i]);
   status = leave_model();
   pthread_mutex_unlock(&model->turn);
   return status;

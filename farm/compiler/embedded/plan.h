@@ -25,6 +25,17 @@ typedef struct {
   const Argument* arguments;
 } Call;
 
+typedef enum { CALL, LABEL, GOTO, REQUIRE, MOVE } Action;
+
+// All but a CALL have no kernel, and are as ir/program.py describes a Control. Their arguments are
+// its output, then its inputs; a MOVE's first has the number of bytes as its shape.
+typedef struct {
+  Action action;
+  Call call;
+  int target;  // the step at which a GOTO goes on
+  const char* message;
+} Step;
+
 // A call from weights in the file to packed ones. The packed memory starts with a byte for each
 // packing, at its `number`, that says whether it has run.
 typedef struct {
@@ -37,10 +48,11 @@ typedef struct {
 typedef struct {
   int packing_count;
   const Packing* packings;
-  int call_count;
-  const Call* calls;
-  const Argument* results;  // where each output lies after the last call
-  const size_t* staging;    // for each port, room in the arena to stand in for the caller's buffer
+  int step_count;
+  const Step* steps;
+  const Argument* results;      // where each output lies after the last step
+  const Argument* true_shapes;  // and its shape, if that depends on the data; else of rank 0
+  const size_t* staging;  // for each port, room in the arena to stand in for the caller's buffer
 } Plan;
 
 // A bit in one of the words that cpu.c reads.

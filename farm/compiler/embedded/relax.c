@@ -1,6 +1,7 @@
 // The two functions that Relax's `main` calls. They use TVM's thread pool, which TVM_NUM_THREADS
 // sizes and farm's servers pin. TVM is looked up, not linked, so the library also loads without it.
 #include <dlfcn.h>
+#include <string.h>
 #include <tvm/ffi/c_api.h>
 
 #include "internal.h"
@@ -76,7 +77,7 @@ int __tvm_ffi_farm_fits(void* self, const TVMFFIAny* arguments, int32_t count, T
   return 0;
 }
 
-// Takes the inputs, then the outputs.
+// Takes the inputs, then the outputs, then perhaps a vector for each output to receive its shape.
 int __tvm_ffi_farm_run(void* self, const TVMFFIAny* arguments, int32_t count, TVMFFIAny* result) {
   (void)self, (void)result;
   FarmTensor tensors[count];
@@ -86,8 +87,11 @@ int __tvm_ffi_farm_run(void* self, const TVMFFIAny* arguments, int32_t count, TV
     if (farm_open(1, &model)) return raise_in_tvm("RuntimeError");
     model->tvm_launcher = dlsym(RTLD_DEFAULT, "TVMBackendParallelLaunch");
   }
-  const int inputs = library.info.input_count;
-  const FarmStatus status = farm_run(model, tensors, inputs, tensors + inputs, count - inputs);
+  const int inputs = library.info.input_count, outputs = library.info.output_count;
+  const FarmStatus status = farm_run(model, tensors, inputs, tensors + inputs, outputs);
+  for (int i = inputs + outputs; i < count && !status; ++i) {
+    if (tensors[i].bytes) memcpy(tensors[i].data, tensors[i - outputs].shape, tensors[i].bytes);
+  }
   if (status) raise_in_tvm(status == FARM_BAD_ARGUMENT ? "ValueError" : model->error_kind);
   put_back(model);
   return status ? -1 : 0;
