@@ -6,29 +6,44 @@ from typing import Any
 
 from farm.ir.operator import Computation
 from farm.ir.task import Operand, Step, Tail, Task
-from farm.operators.onnx_node import Rule
+from farm.operators.onnx_node import Rule, first_that_applies
 
 _FILES = (
     "arithmetic",
+    "attention",
     "coded_matmul",
     "concat",
     "conv",
     "copy",
+    "cumulative",
+    "fourier",
+    "fused",
     "gather",
     "imported",
     "layer_norm",
+    "logic",
     "matmul",
     "pool",
     "quantize",
+    "ranking",
+    "rearranging",
+    "recurrent",
     "reduce",
     "resize",
+    "sampling",
+    "scatter",
+    "selection",
     "softmax",
     "views",
 )
 _MODULES = [importlib.import_module(f"{__name__}.{file}") for file in _FILES]
 
+_TABLES = [getattr(module, "RULES", {}) for module in _MODULES]
+# An operator may have a rule in several files, each for some types.
 RULES: dict[str, Rule] = {
-    op_type: rule for module in _MODULES for op_type, rule in getattr(module, "RULES", {}).items()
+    op_type: first_that_applies(*(each[op_type] for each in _TABLES if op_type in each))
+    for table in _TABLES
+    for op_type in table
 }
 COMPUTATIONS: dict[str, type[Computation]] = {
     kind.name: kind

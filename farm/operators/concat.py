@@ -14,7 +14,7 @@ from farm.ir.strides import Array, memory_order, with_axis
 from farm.ir.task import Attribute, Operand, Shape, Task
 from farm.lazy import np
 from farm.loops.addressing import offset_of
-from farm.operators.onnx_node import NotNative, OnnxNode, Rule, also_on_bytes
+from farm.operators.onnx_node import NotNative, OnnxNode, Rule, on_any_type
 from farm.operators.plain import PlainComputation
 from farm.operators.views import Broadcast
 
@@ -84,7 +84,7 @@ def _pad(node: OnnxNode) -> Value:
     graph, value, pads = node.graph, node[0], node.numbers(1)
     if node.get("mode", "constant") != "constant" or min(pads) < 0:
         raise NotNative
-    fill = graph.constant(np.array(node.numbers(2) or [0], value.dtype))
+    fill = node.optional(2) or graph.constant(np.zeros(1, value.dtype))
     axes = node.numbers(3) or range(len(value.shape))
     for axis, before, after in zip(axes, pads, pads[len(axes) :], strict=False):
         axis %= len(value.shape)
@@ -100,4 +100,4 @@ def _concat(node: OnnxNode) -> Value:
     return _join(node.graph, [node[i] for i in range(len(node.inputs))], node.axis(0))
 
 
-RULES: dict[str, Rule] = {"Concat": also_on_bytes(_concat), "Pad": also_on_bytes(_pad)}
+RULES: dict[str, Rule] = {"Concat": on_any_type(_concat), "Pad": on_any_type(_pad)}

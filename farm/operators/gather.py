@@ -1,4 +1,4 @@
-"""Looking up rows of a table, as an embedding does."""
+"""Looking up rows of a table, as an embedding does, and the gathers that are made of that."""
 
 from __future__ import annotations
 
@@ -7,17 +7,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from farm.errors import InputError
 from farm.ir.graph import Value
 from farm.ir.operator import elementwise_flops
 from farm.ir.strides import Array, with_axis
-from farm.ir.task import Shape, Task
+from farm.ir.task import Attribute, Shape, Task
 from farm.lazy import np
-from farm.operators.onnx_node import OnnxNode, Rule, also_on_bytes
+from farm.operators.onnx_node import OnnxNode, Rule, on_any_type
 from farm.operators.plain import PlainComputation
 from farm.operators.views import Slice, reshape
 
 if TYPE_CHECKING:
     from farm.loops.emitter import Emitter, Finish, Pointer
+    from farm.passes.layout import Layout, Placed
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,13 @@ class Gather(PlainComputation):
     def result_shape(self, shapes: Sequence[Shape]) -> Shape:
         return with_axis(shapes[0], 1, shapes[1][0])
 
+    def arrange(self, layout: Layout, *inputs: Placed) -> Placed:
+        table, indices = inputs
+        return layout.call(self, [table, layout.contiguous_rows(indices)])
+
     def meaning(self, *inputs: Array) -> Array:
         table, indices = inputs
+        _check_range(indices, table.shape[1])
         return np.asarray(table[:, indices])
 
     def flops(self, task: Task) -> int:
@@ -63,6 +70,85 @@ class Gather(PlainComputation):
                 finish(first * count + number, column, value, lanes)
 
 
+@dataclass(frozen=True)
+class InRange(PlainComputation):
+    """A vector of indices into `size` entries, counted from the start. Others are an error."""
+
+    name = "in_range"
+    only_moves = True
+    size: int
+
+    def attributes(self) -> dict[str, Attribute]:
+        return {"size": self.size}
+
+    def result_shape(self, shapes: Sequence[Shape]) -> Shape:
+        return shapes[0]
+
+    def meaning(self, *inputs: Array) -> Array:
+        _check_range(inputs[0], self.size)
+        return np.asarray(inputs[0] % self.size)
+
+    def flops(self, task: Task) -> int:
+        return elementwise_flops(task)
+
+    def test_data(self, task: Task, noise: list[Array], random: np.random.Generator) -> list[Array]:
+        return [random.integers(-self.size, self.size, noise[0].size)]
+
+    def emit(self, e: Emitter, task: Task, inputs: Sequence[Pointer], finish: Finish) -> None:
+        for number in e.loop(task.shape[0]):
+            index = e.let((inputs[0] + number * task.inputs[0].strides[0]).load())
+            for in_range in (index >= -self.size, index < self.size):
+                e.require(in_range, f"an index is outside its {self.size} entries")
+            finish(0, number, e.select(index < 0, index + self.size, index), 1)
+
+
+def _check_range(indices: Array, size: int) -> None:
+    if indices.min() < -size or indices.max() >= size:
+        raise InputError(f"An index is outside its {size} entries. Give other data with --input.")
+
+
+def from_start(node: OnnxNode, indices: Value, size: int) -> Value:
+    graph = node.graph
+    if indices in graph.constants:
+        _check_range(graph.constants[indices], size)
+        return graph.constant(graph.constants[indices].astype(np.int64) % size)
+    flat = reshape(graph, node.op.cast(indices, "int64"), (math.prod(indices.shape),))
+    return reshape(graph, graph.add(InRange(size), flat), indices.shape)
+
+
+def places_of_elements(node: OnnxNode) -> Value:
+    """Where in the flat data each index of GatherElements or ScatterElements points."""
+    shape, indices, axis = node[0].shape, node[1], node.axis(0)
+    steps = [math.prod(shape[each + 1 :]) for each in range(len(shape))]
+    others = np.indices(with_axis(indices.shape, axis, 1), np.int64, sparse=True)
+    base = np.asarray(sum(index * step for index, step in zip(others, steps, strict=True)))
+    return node.op("Add", node.op("Mul", from_start(node, indices, shape[axis]), steps[axis]), base)
+
+
+def places_of_rows(node: OnnxNode, batch_axes: int = 0) -> tuple[Value, Value]:
+    """The data of GatherND or ScatterND as a table, and the row that each index points to."""
+    op, shape, indices = node.op, node[0].shape, node[1]
+    *outer, depth = indices.shape
+    batches = shape[:batch_axes]
+    rows = node.graph.constant(
+        np.arange(math.prod(batches)).reshape(*batches, *[1] * (len(outer) - batch_axes), 1)
+    )
+    for axis, size in enumerate(shape[batch_axes:][:depth]):
+        index = from_start(node, op.slice(indices, -1, axis, axis + 1), size)
+        rows = op("Add", op("Mul", rows, size), index)
+    table = op("Reshape", node[0], [-1, math.prod(shape[batch_axes + depth :])])
+    return table, op("Reshape", rows, [-1])
+
+
+def _gather_elements(node: OnnxNode) -> Value:
+    return node.op("Gather", node.op("Reshape", node[0], [-1]), places_of_elements(node))
+
+
+def _gather_nd(node: OnnxNode) -> Value:
+    picked = node.op("Gather", *places_of_rows(node, node.get("batch_dims", 0)))
+    return reshape(node.graph, picked, node.shape)
+
+
 def _gather(node: OnnxNode) -> Value:
     graph, axis, shape, indices = node.graph, node.axis(0), node[0].shape, node.optional(1)
     assert indices
@@ -76,4 +162,8 @@ def _gather(node: OnnxNode) -> Value:
     return reshape(graph, picked, node.shape)
 
 
-RULES: dict[str, Rule] = {"Gather": also_on_bytes(_gather)}
+RULES: dict[str, Rule] = {
+    "Gather": on_any_type(_gather),
+    "GatherElements": on_any_type(_gather_elements),
+    "GatherND": on_any_type(_gather_nd),
+}

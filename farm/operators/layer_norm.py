@@ -1,4 +1,4 @@
-"""Layer normalisation."""
+"""Layer normalisation, and its kin."""
 
 from __future__ import annotations
 
@@ -75,12 +75,45 @@ class LayerNorm(PlainComputation):
             finish(row, column, centred(column, lanes) * e.broadcast(scale, lanes), lanes)
 
 
-def _layer_norm(node: OnnxNode) -> Value:
-    graph, axis = node.graph, node.axis(-1)
-    flat = reshape(graph, node[0], (*node.shape[:axis], math.prod(node.shape[axis:])))
+def _layer_norm(node: OnnxNode) -> list[Value]:
+    """Its mean and inverse deviation are dropped later, unless they are read."""
+    graph, op, axis = node.graph, node.op, node.axis(-1)
+    shape = node[0].shape
+    flat = reshape(graph, node[0], (*shape[:axis], math.prod(shape[axis:])))
     normal = graph.add(LayerNorm(node.get("epsilon", 1e-5)), flat)
-    result = apply(graph, "mul", reshape(graph, normal, node.shape), node[1])
-    return apply(graph, "add", result, node[2]) if node.optional(2) else result
+    result = apply(graph, "mul", reshape(graph, normal, shape), node[1])
+    result = apply(graph, "add", result, node[2]) if node.optional(2) else result
+    if list(node.shapes) == [shape] and math.prod(shape[axis:]) > 1:
+        return [result]
+    x = op.cast(node[0], "float32")
+    mean = op("ReduceMean", x, list(range(axis, len(shape))))
+    return [result, mean, _inverse_rms(node, op("Sub", x, mean))]
 
 
-RULES: dict[str, Rule] = {"LayerNormalization": _layer_norm}
+def _inverse_rms(node: OnnxNode, x: Value) -> Value:
+    op, axes = node.op, list(range(node.axis(-1), len(x.shape)))
+    power = op("ReduceMean", op("Mul", x, x), axes)
+    return op("Reciprocal", op("Sqrt", op("Add", power, node.get("epsilon", 1e-5))))
+
+
+def _rms_norm(node: OnnxNode) -> list[Value]:
+    op, x = node.op, node.op.cast(node[0], "float32")
+    factor = _inverse_rms(node, x)
+    scaled = op("Mul", op("Mul", x, factor), op.cast(node[1], "float32"))
+    return [op.cast(scaled, node[1].dtype), factor]
+
+
+def _lp_norm(node: OnnxNode) -> Value:
+    op, x, axes = node.op, node.op.cast(node[0], "float32"), [node.axis(-1)]
+    if node.get("p", 2) == 1:
+        norm = op("ReduceSum", op("Abs", x), axes)
+    else:
+        norm = op("Sqrt", op("ReduceSum", op("Mul", x, x), axes))
+    return op("Where", op("Equal", norm, 0), 0, op("Div", x, norm))
+
+
+RULES: dict[str, Rule] = {
+    "LayerNormalization": _layer_norm,
+    **dict.fromkeys(("RMSNormalization", "SimplifiedLayerNormalization"), _rms_norm),
+    "LpNormalization": _lp_norm,
+}

@@ -1,12 +1,13 @@
 """An ONNX node as the rule that imports it sees it."""
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 from farm.ir.graph import GraphBuilder, Value
 from farm.ir.strides import Array
-from farm.ir.task import BYTES, Shape
+from farm.ir.task import ALL_TYPES, BYTES, Shape
 
 FLOATS = ("float32", "float16")
 
@@ -15,11 +16,29 @@ class NotNative(Exception):
     """No operator of farm's covers this node, so it goes to TVM's importer."""
 
 
+class Spell(Protocol):
+    """Adds standard ONNX operators, of opset 21, to a graph.
+
+    An input is a value, an array, None, a list of sizes, or a number of the last value's type.
+    """
+
+    def __call__(self, op_type: str, *inputs: Any, **attributes: Any) -> Value: ...
+
+    def several(
+        self, count: int, op_type: str, *inputs: Any, **attributes: Any
+    ) -> Sequence[Value]: ...
+
+    def cast(self, value: Value, dtype: str) -> Value: ...
+
+    def slice(self, value: Value, axis: int, start: int, end: int) -> Value: ...
+
+
 @dataclass(frozen=True)
 class OnnxNode:
     """A node's inputs, with None for one that is left out, and its outputs' `shapes` and `dtype`.
 
-    The rule `accepts` inputs of these types.
+    The rule `accepts` inputs of these types, and may build its results of other nodes with `op`.
+    An operator outside the standard has no `shapes`, and its first input's `dtype`.
     """
 
     graph: GraphBuilder
@@ -27,6 +46,7 @@ class OnnxNode:
     shapes: Sequence[Shape]
     dtype: str
     attributes: Mapping[str, Any]
+    op: Spell
     accepts: tuple[str, ...] = FLOATS
 
     def __getitem__(self, position: int) -> Value:
@@ -66,3 +86,17 @@ Rule = Callable[[OnnxNode], Value | Sequence[Value]]
 
 def also_on_bytes(rule: Rule) -> Rule:
     return lambda node: rule(replace(node, accepts=FLOATS + BYTES))
+
+
+def on_any_type(rule: Rule) -> Rule:
+    return lambda node: rule(replace(node, accepts=ALL_TYPES))
+
+
+def first_that_applies(*rules: Rule) -> Rule:
+    def lower(node: OnnxNode) -> Value | Sequence[Value]:
+        for rule in rules:
+            with contextlib.suppress(NotNative):
+                return rule(node)
+        raise NotNative
+
+    return lower

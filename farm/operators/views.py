@@ -13,7 +13,7 @@ from farm.ir.operator import Operator
 from farm.ir.strides import Array, with_axis
 from farm.ir.task import Shape
 from farm.lazy import np
-from farm.operators.onnx_node import OnnxNode, Rule, also_on_bytes
+from farm.operators.onnx_node import OnnxNode, Rule, on_any_type
 
 if TYPE_CHECKING:
     from farm.passes.layout import Layout, Placed
@@ -104,7 +104,7 @@ def per_channel(graph: GraphBuilder, value: Value, rank: int) -> Value:
 
 
 def _reshape(node: OnnxNode) -> Value:
-    value = node.optional(0)  # of any type: only floats and bytes are ever strided
+    value = node.optional(0)  # of any type at all
     assert value
     return reshape(node.graph, value, node.shape)
 
@@ -156,4 +156,4 @@ _RULES: dict[str, Rule] = {
     "Split": _split,
     "DepthToSpace": _depth_to_space,
 }
-RULES = {op_type: also_on_bytes(rule) for op_type, rule in _RULES.items()}
+RULES = {op_type: on_any_type(rule) for op_type, rule in _RULES.items()}

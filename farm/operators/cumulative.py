@@ -1,0 +1,77 @@
+"""Running sums and products."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from farm.ir.graph import Value
+from farm.ir.operator import elementwise_flops
+from farm.ir.strides import Array, with_axis
+from farm.ir.task import Attribute, Shape, Task
+from farm.lazy import np
+from farm.loops.addressing import rows
+from farm.operators.onnx_node import NotNative, OnnxNode, Rule, on_any_type
+from farm.operators.plain import PlainComputation
+from farm.operators.views import reshape, transpose
+from farm.operators.views import Slice
+
+if TYPE_CHECKING:
+    from farm.loops.emitter import Emitter, Expr, Finish, Index, Pointer
+    from farm.passes.layout import Layout, Placed
+
+
+@dataclass(frozen=True)
+class Cumulative(PlainComputation):
+    """Along the last axis. Floats are added up in float64. An `exclusive` one lags by an element."""
+
+    name = "cumulative"
+    only_moves = True
+    multiplies: int
+    exclusive: int
+
+    def attributes(self) -> dict[str, Attribute]:
+        return {"multiplies": self.multiplies, "exclusive": self.exclusive}
+
+    def result_shape(self, shapes: Sequence[Shape]) -> Shape:
+        return shapes[0]
+
+    def meaning(self, *inputs: Array) -> Array:
+        (x,) = inputs
+        wide = np.dtype(np.float64) if x.dtype.kind == "f" else x.dtype
+        if self.exclusive:
+            x = np.concatenate([np.full_like(x[..., :1], self.multiplies), x[..., :-1]], -1)
+        return np.asarray((np.cumprod if self.multiplies else np.cumsum)(x, -1, wide))
+
+    def flops(self, task: Task) -> int:
+        return elementwise_flops(task)
+
+    def emit(self, e: Emitter, task: Task, inputs: Sequence[Pointer], finish: Finish) -> None:
+        (x,) = task.inputs
+        wide = "float64" if x.dtype.startswith("float") else x.dtype
+        for row, line in rows(e, x, inputs[0]):
+            total = e.register(e.constant(self.multiplies, 1, wide), 1)
+            for column in e.loop(x.shape[-1]):
+                before, term = e.let(total.value), e.cast((line + column * x.strides[-1]).load(), wide)
+                total.set(before * term if self.multiplies else before + term)
+                finish(row, column, before if self.exclusive else total.value, 1)
+
+
+def _rule(multiplies: int) -> Rule:
+    def lower(node: OnnxNode) -> Value:
+        graph, rank = node.graph, len(node.shape)
+        axis = node.numbers(1)[0] % rank
+        order = [*range(axis), *range(axis + 1, rank), axis]
+        count = node.shape[axis]
+        first, step = (count - 1, -1) if node.get("reverse") else (0, 1)
+        walk = Slice(rank - 1, first, count, step)
+        lines = graph.add(walk, transpose(graph, node[0], order))
+        totals = graph.add(Cumulative(multiplies, node.get("exclusive", 0)), lines)
+        return transpose(graph, graph.add(walk, totals), np.argsort(order).tolist())
+
+    return on_any_type(lower)
+
+
+RULES: dict[str, Rule] = {"CumSum": _rule(0), "CumProd": _rule(1)}

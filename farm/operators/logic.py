@@ -1,0 +1,99 @@
+"""Comparisons, choices, casts and integer arithmetic, which become typed steps of a tail."""
+
+import functools
+
+from farm.ir.graph import Value
+from farm.ir.task import ALL_TYPES, INTEGERS
+from farm.lazy import np
+from farm.operators.arithmetic import apply
+from farm.operators.onnx_node import NotNative, OnnxNode, Rule, on_any_type
+
+
+def _step(node: OnnxNode, step: str, *arguments: Value | float, dtype: str = "") -> Value:
+    """Numbers have the first input's type, and by default the result has the node's."""
+    graph, kind = node.graph, node[0].dtype
+    values = (a if isinstance(a, Value) else graph.constant(np.array(a, kind)) for a in arguments)
+    return apply(graph, step, *values, dtype=dtype or node.dtype)
+
+
+def _folded(step: str) -> Rule:
+    def lower(node: OnnxNode) -> Value:
+        values = (node[position] for position in range(len(node.inputs)))
+        return functools.reduce(functools.partial(_step, node, step), values)
+
+    return lower
+
+
+def _on_integers(rule: Rule) -> Rule:
+    def lower(node: OnnxNode) -> Value:
+        if any(value and value.dtype not in INTEGERS for value in node.inputs):
+            raise NotNative
+        result = rule(node)
+        assert isinstance(result, Value)
+        return result
+
+    return lower
+
+
+def _cast(node: OnnxNode) -> Value:
+    """A typed cast takes floats through int64, which lacks uint64's upper half."""
+    if node.dtype not in ALL_TYPES or (node.dtype == "uint64" and "float" in node[0].dtype):
+        raise NotNative
+    return node[0] if node[0].dtype == node.dtype else _step(node, "cast", node[0])
+
+
+def _mod(node: OnnxNode) -> Value:
+    op, a, b = node.op, node[0], node[1]
+    rest = op("Sub", a, op("Mul", op("Div", a, b), b))
+    if node.get("fmod") or node.dtype.startswith("u"):
+        return rest
+    opposed = op("Xor", op("Less", rest, 0), op("Less", b, 0))
+    return op("Where", op("And", opposed, op.cast(rest, "bool")), op("Add", rest, b), rest)
+
+
+def _clip(node: OnnxNode) -> Value:
+    result = node[0]
+    for position, step in ((1, "integer_max"), (2, "integer_min")):
+        if node.optional(position):
+            result = _step(node, step, result, node[position])
+    return result
+
+
+def _is_inf(node: OnnxNode) -> Value:
+    signs = (("positive", np.inf), ("negative", -np.inf))
+    ends = [end if node.get(f"detect_{sign}", 1) else np.nan for sign, end in signs]
+    return _step(node, "or", *(_step(node, "equal", node[0], end) for end in ends))
+
+
+_ON_INTEGERS: dict[str, Rule] = {
+    "Add": _folded("integer_add"),
+    "Sub": _folded("integer_sub"),
+    "Mul": _folded("integer_mul"),
+    "Div": _folded("integer_div"),
+    "Max": _folded("integer_max"),
+    "Min": _folded("integer_min"),
+    "Mod": _mod,
+    "Clip": _clip,
+    "Neg": lambda n: _step(n, "integer_sub", 0, n[0]),
+    "Abs": lambda n: n[0] if n.dtype.startswith("u") else n.op("Max", n[0], n.op("Neg", n[0])),
+    "Relu": lambda n: _step(n, "integer_max", n[0], 0),
+    "BitwiseNot": lambda n: _step(n, "xor", n[0], (~np.zeros((), n.dtype)).item()),
+    "BitShift": lambda n: _step(n, f"shift_{n.get('direction').lower()}", n[0], n[1]),
+}
+_RULES: dict[str, Rule] = {
+    **{op_type: _on_integers(rule) for op_type, rule in _ON_INTEGERS.items()},
+    **dict.fromkeys(("Cast", "CastLike"), _cast),
+    **dict.fromkeys(("And", "BitwiseAnd"), _folded("and")),
+    **dict.fromkeys(("Or", "BitwiseOr"), _folded("or")),
+    **dict.fromkeys(("Xor", "BitwiseXor"), _folded("xor")),
+    "Not": lambda n: _step(n, "xor", n[0], True),
+    "Equal": _folded("equal"),
+    "Less": _folded("less"),
+    "LessOrEqual": _folded("at_most"),
+    "Greater": lambda n: _step(n, "less", n[1], n[0]),
+    "GreaterOrEqual": lambda n: _step(n, "at_most", n[1], n[0]),
+    "IsNaN": lambda n: n.op("Not", n.op("Equal", n[0], n[0])),
+    "IsInf": _is_inf,
+    "Where": lambda n: _step(n, "where", n[0], n[1], n[2]),
+}
+RULES = {op_type: on_any_type(rule) for op_type, rule in _RULES.items()}
