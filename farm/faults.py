@@ -22,11 +22,11 @@ def own_fault(nodes: Sequence[str], error: BaseException) -> str:
 
 
 @contextlib.contextmanager
-def blaming_farm(nodes: Sequence[str]) -> Iterator[None]:
+def blaming_farm(nodes: Sequence[str], but: type[Exception] = FarmError) -> Iterator[None]:
     """Turns what nobody expected, while these nodes were worked on, into a message."""
     try:
         yield
-    except HOST_ERRORS:
+    except (*HOST_ERRORS, but):
         raise
     except Exception as error:
         raise FarmError(own_fault(nodes, error)) from error

@@ -2,28 +2,22 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
-from farm import faults
 from farm.compiler import accuracy
 from farm.compiler.interpreter import run_program
 from farm.compiler.lowering import lower
 from farm.errors import InputError
 from farm.frontend.importer import Importer
-from farm.ir import strides
-from farm.ir.program import Call, Program
-from farm.ir.source import ImportedFunction
+from farm.ir.program import Program
 from farm.ir.strides import Array
 from farm.loops.machine import NARROW
 from farm.models import layers
 from farm.models.model import Model
 from farm.models.reference import run_tensors
 from farm.models.samples import Sample
-from farm.operators.evaluation import evaluate
 from farm.passes import make_program
-from farm.quiet import quietly
 
 _MANY_CODES = 2**21  # in all layers; each sample then takes about a second
 _MOST_NAMED = 8  # nodes of one layer

@@ -173,7 +173,9 @@ def _place_buffers(
             sizes[step.outputs[0]] = step.slots * step.source.distinct_bytes
     shapes = {port.true_shape for port in program.outputs}
     lives = {
-        buffer: arena.Lifetime(sizes[buffer], first, len(program.steps) if buffer in shapes else last)
+        buffer: arena.Lifetime(
+            sizes[buffer], first, len(program.steps) if buffer in shapes else last
+        )
         for buffer, (first, last) in lifetimes(program.steps).items()
     }
 

@@ -9,7 +9,14 @@ import numpy as np
 from farm.compiler import embedded
 from farm.compiler.embedded import string_literal
 from farm.compiler.features import Feature
-from farm.compiler.schedule import Argument, PlacedCall, PlacedControl, Schedule, TargetCode, bytes_of
+from farm.compiler.schedule import (
+    Argument,
+    PlacedCall,
+    PlacedControl,
+    Schedule,
+    TargetCode,
+    bytes_of,
+)
 from farm.compiler.variant import Variant
 from farm.errors import InputError
 from farm.ir.program import Port
@@ -118,7 +125,9 @@ def _step(step: PlacedCall | PlacedControl) -> str:
     if isinstance(step, PlacedCall):
         return _struct("CALL", _call(step))
     call = _struct("NULL", _counted("Argument", list(map(_argument, step.arguments))))
-    return _struct(step.control.action.upper(), call, step.target, string_literal(step.control.message))
+    return _struct(
+        step.control.action.upper(), call, step.target, string_literal(step.control.message)
+    )
 
 
 def _call(call: PlacedCall) -> str:

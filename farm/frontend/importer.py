@@ -1,43 +1,32 @@
-"""Walks a model's nodes, giving each to its rule or else to TVM's importer."""
+"""Walks a model's nodes, working out all that is known before it runs."""
 
-import contextlib
-import hashlib
 import math
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from collections import ChainMap
+from collections.abc import Mapping, MutableMapping, Sequence
 
 import numpy as np
 import onnx
+from onnx import numpy_helper
 
 from farm import faults
 from farm.errors import InputError
-from farm.ir.graph import Graph, GraphBuilder, Node, Value
-from farm.ir.strides import Array
-from farm.ir.task import Shape
-from farm.models import jumps
+from farm.frontend import control_flow, open_rules
+from farm.frontend.definitions import definition
+from farm.frontend.fixed import FixedImporter
+from farm.frontend.lone_node import LoneNode, Unsupported
+from farm.frontend.open_node import OpenNode
+from farm.frontend.padded import Padded, Padding, Tensor, padded
+from farm.frontend.refusal import refusal
+from farm.ir.graph import Graph, Value
 from farm.models.model import Model, TensorSpec
-from farm.models.samples import node_sample
-from farm.operators import RULES
-from farm.operators.arithmetic import Pointwise, convert
-from farm.operators.imported import Imported, ImportedNode
-from farm.operators.onnx_node import NotNative, OnnxNode
-from farm.operators.steps import STEPS
-from farm.operators.views import View
+from farm.models.network import Network, reads
+from farm.models.origins import node_label
+from farm.models.reading import MAX_NODES
 
-MOST_ELEMENTS = 2**30  # kernels index with 32 bits
-_MOST_LISTED_NODES = 5
-_KEEPING_CODES = ("DequantizeLinear", "Transpose", "Reshape")
-_SHAPELESS = "the shape of its result depends on the data"
-# These treat every element alike, so they can run on a value in whatever order it has in memory.
-_ORDER_BLIND = {
-    *("Exp", "Log", "Softplus", "Softsign", "Elu", "Selu", "Celu", "Mish", "ThresholdedRelu"),
-    *("Floor", "Ceil", "Round", "Sign", "Sin", "Cos", "Tan", "Atan", "Sinh", "Cosh"),
-}
+# By their definitions, these become farm's own operators. TVM would make one kernel of each.
+DEFINED = ("AffineGrid", "Attention", "CenterCropPad", "RotaryEmbedding", "Swish")
 
-
-class _Unsupported(Exception):
-    pass
+Scope = MutableMapping[str, Tensor]
 
 
 class Importer:
@@ -47,184 +36,138 @@ class Importer:
     """
 
     def __init__(self, model: Model) -> None:
-        self._model, self._builder = model, GraphBuilder()
-        self._inputs = {s.name: self._builder.value(s.shape, s.dtype) for s in model.inputs}
-        self.values = {
-            spec.name: self._inputs[spec.name] if math.prod(spec.shape) else self._empty(spec)
-            for spec in model.inputs
+        self._model, self._opset = model, Network(model.graph, {}).opset
+        self._op = FixedImporter()
+        self._graph, self._padding, self._imported = self._op.graph, Padding(self._op), 0
+        self._inputs = {s.name: self._graph.value(s.shape, s.dtype) for s in model.inputs}
+        self.values: dict[str, Tensor] = {
+            name: value
+            if math.prod(value.shape)
+            else self._graph.constant(np.zeros(value.shape, value.dtype))
+            for name, value in self._inputs.items()
         }
-        refused: dict[tuple[str, str], list[str]] = {}
+        refused: list[tuple[onnx.NodeProto, str]] = []
         for node in model.graph.graph.node:
-            self._builder.origin = node.name
-            with faults.blaming_farm([node.name]):
-                try:
-                    self._import(node)
-                except _Unsupported as reason:
-                    refused.setdefault((node.op_type, str(reason)), []).append(node.name)
-                    self._stand_in_for(node)
+            if not all(map(self._is_known, reads(node))):
+                continue  # It follows a node that was refused.
+            specs = [model.tensors[name] for name in node.output if name in model.tensors]
+            try:
+                self._import(node, self.values, specs)
+            except Unsupported as reason:
+                refused.append((node, str(reason)))
+                # Stand-ins let the import go on, so that one message can list every refusal.
+                self.values.update((s.name, self._graph.value(s.shape, s.dtype)) for s in specs)
         if refused:
-            raise InputError(_refusal(model, refused))
+            raise InputError(refusal(model, refused))
 
     def graph(self, outputs: Sequence[str]) -> Graph:
-        results = tuple(map(self._value, outputs))
-        return Graph(tuple(self._builder.nodes), self._builder.constants, self._inputs, results)
+        graph, results, shapes = self._graph, [], {}
+        for at, tensor in enumerate(self._read(name, self.values) for name in outputs):
+            if isinstance(tensor, Padded):
+                shapes[at] = self._padding.vector(tensor.sizes)
+                tensor = self._op("Reshape", self._padding.flat(tensor), list(tensor.value.shape))
+            results.append(tensor)
+        return Graph(tuple(graph.nodes), graph.constants, self._inputs, tuple(results), shapes)
 
-    def _value(self, name: str) -> Value:
-        if name not in self.values:
-            self.values[name] = self._builder.constant(self._model.weights[name])
-        return self.values[name]
+    def _is_known(self, name: str) -> bool:
+        return not name or name in self.values or name in self._model.weights
 
-    def _import(self, node: onnx.NodeProto) -> None:
-        known = self.values.keys(), self._model.weights.keys()
-        if any(name and all(name not in names for names in known) for name in node.input):
-            # It follows a node that was refused; only its operator can be judged.
-            if node.op_type not in RULES and not _tvm_nodes().knows(node):
-                raise _Unsupported(_tvm_nodes().UNKNOWN)
-            return
-        outputs = [name for name in node.output if name]
-        specs = [self._model.tensors[name] for name in outputs if name in self._model.tensors]
-        if len(specs) < len(outputs):
-            raise _Unsupported(_SHAPELESS if _tvm_nodes().knows(node) else _tvm_nodes().UNKNOWN)
-        if any(math.prod(spec.shape) > MOST_ELEMENTS for spec in specs):
-            raise _Unsupported(f"its result has more than {MOST_ELEMENTS} elements")
-        self.values.update(zip(outputs, self._results(node, specs), strict=True))
+    def _read(self, name: str, scope: Mapping[str, Tensor]) -> Tensor:
+        if name not in scope:
+            self.values[name] = self._graph.constant(self._model.weights[name])
+        return scope.get(name) or self.values[name]
 
-    def _results(self, node: onnx.NodeProto, specs: Sequence[TensorSpec]) -> Sequence[Value]:
-        given = [self._value(name) if name else None for name in node.input]
-        if not any(math.prod(spec.shape) for spec in specs):
-            return list(map(self._empty, specs))
-        if given and all(value is None or value in self._builder.constants for value in given):
-            return self._constants(node, given, specs)
-        try:
-            return self._native(node, given, specs)
-        except NotNative:
-            pass
-        if node.op_type.startswith("Cast") or not any(v and v.dtype == "float16" for v in given):
-            return self._imported(node, given, specs)
-        # TVM's importer mixes float32 constants in, and would round after every step.
-        graph = self._builder
-        inputs = [value and convert(graph, value, _widened(value.dtype)) for value in given]
-        results = self._imported(node, inputs, [replace(s, dtype=_widened(s.dtype)) for s in specs])
-        return [convert(graph, value, s.dtype) for value, s in zip(results, specs, strict=True)]
+    def _import(
+        self, proto: onnx.NodeProto, scope: Scope, specs: Sequence[TensorSpec] = ()
+    ) -> None:
+        self._imported += 1
+        if self._imported > 2 * MAX_NODES:
+            raise InputError(f"With its loops unrolled, the model has over {MAX_NODES:,} nodes.")
+        node, self._graph.origin = LoneNode(proto, self._opset), proto.name or self._graph.origin
+        specs = specs if len(specs) == node.count else ()
+        with faults.blaming_farm([self._graph.origin], but=Unsupported):
+            inputs = [self._read(name, scope) if name else None for name in proto.input]
+            results = self._results(node, inputs, scope, specs)
+            for at, spec in enumerate(specs):
+                if isinstance(result := results[at], Padded):
+                    results[at] = self._padding.fixed(result, spec.shape)
+        scope.update(zip(filter(None, proto.output), results, strict=True))
 
-    def _empty(self, spec: TensorSpec) -> Value:
-        return self._builder.constant(np.zeros(spec.shape, spec.dtype))
-
-    def _constants(
-        self, node: onnx.NodeProto, given: Sequence[Value | None], specs: Sequence[TensorSpec]
-    ) -> Sequence[Value]:
-        """Quantised weights, and views of them, also keep the nodes that lead from their codes."""
-        first = len(self._builder.nodes)
-        if node.op_type in _KEEPING_CODES:
-            with contextlib.suppress(NotNative):
-                results = self._native(node, given, specs)
-                for each in self._builder.nodes[first:]:
-                    self._builder.constants[each.outputs[0]] = self._meaning(each)
-                return results
-        return self._folded(node, given, specs)
-
-    def _meaning(self, node: Node) -> Array:
-        arrays = (self._builder.constants[value] for value in node.inputs)
-        if isinstance(node.operator, View):
-            return node.operator.meaning(*arrays)
-        assert isinstance(node.operator, Pointwise)
-        floats = (array.astype(np.float32) for array in arrays)
-        arguments = [next(floats) if n is None else n for n in node.operator.numbers]
-        return np.asarray(STEPS[node.operator.step].meaning(*arguments), node.operator.dtype)
-
-    def _folded(
-        self, node: onnx.NodeProto, given: Sequence[Value | None], specs: Sequence[TensorSpec]
-    ) -> list[Value]:
-        """What ONNX Runtime has left to fold, such as the sum of an empty tensor."""
-        arrays = [value and self._builder.constants[value] for value in given]
-        alone = _tvm_nodes().node_model(self._model.graph, node, arrays, specs)
-        return list(map(self._builder.constant, node_sample(alone, []).outputs))
-
-    def _native(
-        self, node: onnx.NodeProto, given: Sequence[Value | None], specs: Sequence[TensorSpec]
-    ) -> Sequence[Value]:
-        shapes = [spec.shape for spec in specs]
-        if node.domain or node.op_type not in RULES or not all(map(math.prod, shapes)):
-            raise NotNative
-        attributes = {attribute.name: _plain(attribute) for attribute in node.attribute}
-        rule = RULES[node.op_type]
-        lowered = rule(OnnxNode(self._builder, given, shapes, specs[0].dtype, attributes))
-        results = [lowered] if isinstance(lowered, Value) else lowered
-        if [result.shape for result in results] != shapes:
-            raise NotNative
-        # Float16 is computed in float32, and rounded where it is stored.
-        pairs = zip(results, specs, strict=True)
-        return [convert(self._builder, result, spec.dtype) for result, spec in pairs]
-
-    def _imported(
-        self, node: onnx.NodeProto, given: Sequence[Value | None], specs: Sequence[TensorSpec]
-    ) -> Sequence[Value]:
-        arguments = [self._argument(value) for value in given]
-        operator = self._imported_node(node, arguments, specs)
-
-        def reshaped(shape: Shape) -> ImportedNode:
-            (source,), (result,) = arguments, specs
-            assert isinstance(source, Value)
-            return self._imported_node(
-                node, [replace(source, shape=shape)], [replace(result, shape=shape)]
-            )
-
-        if node.op_type in _ORDER_BLIND:
-            operator = replace(operator, reshaped=reshaped)
-        return self._builder.add_several(operator, [a for a in arguments if isinstance(a, Value)])
-
-    def _argument(self, value: Value | None) -> Value | Array | None:
-        """TVM's importer must see constants such as axes and scales; larger ones are weights."""
-        if value is None or value not in self._builder.constants:
-            return value
-        largest = 65536 if value.dtype in ("int64", "int32") else 8
-        return self._builder.constants[value] if math.prod(value.shape) <= largest else value
-
-    def _imported_node(
+    def _results(
         self,
-        node: onnx.NodeProto,
-        arguments: Sequence[Value | Array | None],
+        node: LoneNode,
+        inputs: Sequence[Tensor | None],
+        scope: Scope,
         specs: Sequence[TensorSpec],
-    ) -> ImportedNode:
-        importer = _tvm_nodes()
-        alone = importer.node_model(self._model.graph, node, arguments, specs)
+    ) -> list[Tensor]:
+        op, operator, open_node = self._op, node.operator, OpenNode(node, inputs, self._padding)
+        if operator in control_flow.RULES:
+            results = control_flow.RULES[operator](
+                open_node, lambda g, given: self._body(g, given, scope)
+            )
+            return [
+                result for result, name in zip(results, node.proto.output, strict=False) if name
+            ]
+        fixed = [each for each in inputs if not isinstance(each, Padded)]
+        if len(fixed) < len(inputs):
+            try:
+                return self._open(open_node)
+            except Unsupported:
+                given = [each and padded(each) for each in inputs]
+                sizes = {x.sizes[axis] for x in given if x for axis in x.open_axes}
+                if not sizes <= self._padding.windows:
+                    raise
+                fixed = [x and self._padding.fixed(x, x.value.shape) for x in given]
+        is_constant = all(value is None or value in self._graph.constants for value in fixed)
+        specs = specs or op.infer(node, fixed) or ()
+        if (
+            operator in open_rules.RULES
+            and not is_constant
+            and not (specs and _has_fixed_form(node, fixed, op))
+        ):
+            return self._open(open_node)
+        if operator not in DEFINED:
+            try:
+                return list(op.results(node, fixed, specs))
+            except Unsupported:
+                if not definition(node, fixed):
+                    raise
+        if not (body := definition(node, fixed)):
+            raise Unsupported("farm doesn't compute this form of it")
+        return list(self._body(body, list(filter(None, fixed)), {}))
+
+    def _open(self, node: OpenNode) -> list[Tensor]:
+        if node.node.operator not in open_rules.RULES:
+            raise Unsupported("the size of its input depends on the data")
+        lowered = open_rules.RULES[node.node.operator](node)
+        results = [lowered] if isinstance(lowered, Value | Padded) else list(lowered)
+        if len(results) != node.node.count:
+            raise Unsupported("the size of its input depends on the data")
+        return results
+
+    def _body(
+        self, graph: onnx.GraphProto, given: Sequence[Tensor], outer: Scope
+    ) -> Sequence[Tensor]:
+        own = {t.name: self._graph.constant(numpy_helper.to_array(t)) for t in graph.initializer}
+        scope: Scope = ChainMap({}, outer)
+        scope.update(own)
+        scope.update(zip((value.name for value in graph.input), given, strict=False))
+        origin = self._graph.origin
         try:
-            function = importer.import_node(alone)
-        except importer.ImportFailure as failure:
-            raise _Unsupported(str(failure)) from None
-        digest = hashlib.sha256(alone).hexdigest()[:16]
-        stored = Imported(node.op_type, digest, "mended" if function.is_mended else "")
-        types = tuple((spec.shape, spec.dtype) for spec in specs)
-        return ImportedNode(stored, function, types, jumps.is_jump(node))
-
-    def _stand_in_for(self, node: onnx.NodeProto) -> None:
-        """Lets the import go on, so that one message can list every refusal."""
-        for name in node.output:
-            if spec := self._model.tensors.get(name):
-                self.values[name] = self._builder.value(spec.shape, spec.dtype)
+            for node in graph.node:
+                try:
+                    self._import(node, scope)
+                except Unsupported as reason:
+                    where = f"its node {node_label(node)} ({node.op_type})"
+                    raise type(reason)(f"{where}: {reason}") from None
+        finally:
+            self._graph.origin = origin
+        return [self._read(value.name, scope) for value in graph.output]
 
 
-def _widened(dtype: str) -> str:
-    return "float32" if dtype == "float16" else dtype
-
-
-def _tvm_nodes() -> Any:
-    from farm.frontend import tvm_nodes  # loads TVM, which most models don't need to be imported
-
-    return tvm_nodes
-
-
-def _plain(attribute: onnx.AttributeProto) -> Any:
-    value = onnx.helper.get_attribute_value(attribute)
-    return value.decode() if isinstance(value, bytes) else value
-
-
-def _refusal(model: Model, refused: dict[tuple[str, str], list[str]]) -> str:
-    lines = [f"{model.identity.name} has nodes that can't be compiled:"]
-    for (op, reason), names in refused.items():
-        names = list(dict.fromkeys(names))
-        more = len(names) - _MOST_LISTED_NODES
-        listed = ", ".join(names[:_MOST_LISTED_NODES]) + (f" and {more} more" if more > 0 else "")
-        lines.append(f"  {op} ({listed}): {reason}")
-    lines.append("Export the model without them.")
-    return "\n".join(lines)
+def _has_fixed_form(node: LoneNode, inputs: Sequence[Value | None], op: FixedImporter) -> bool:
+    """Inference also knows some shapes that inputs which aren't constant would decide."""
+    settings = (
+        inputs[1:] if node.operator == "Slice" else inputs if node.operator == "Range" else ()
+    )
+    return all(value is None or value in op.graph.constants for value in settings)

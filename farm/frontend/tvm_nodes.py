@@ -1,7 +1,6 @@
 """Nodes that no rule covers: TVM's importer lowers each, alone, to one TIR function."""
 
 import math
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -13,11 +12,10 @@ from tvm import relax, s_tir, tirx
 from tvm.relax.frontend.onnx import from_onnx, onnx_frontend
 
 from farm.faults import HOST_ERRORS, last_line
-from farm.ir.graph import Value
+from farm.frontend.lone_node import Unsupported
 from farm.ir.source import ImportedFunction
 from farm.ir.strides import Array
 from farm.models import spellings
-from farm.models.model import TensorSpec
 from farm.models.network import Network, copy_of, network_of
 from farm.models.writer import respell
 from farm.quiet import quietly
@@ -29,41 +27,8 @@ _PRODUCTS = ("Conv", "ConvTranspose", "Einsum", "MatMul", "Gemm")
 _SELECTIONS = ("ArgMax", "ArgMin", "Hardmax", "MaxPool", "ReduceMax", "ReduceMin")
 
 
-class ImportFailure(Exception):
-    """Says why a node can't be compiled."""
-
-
 def knows(node: onnx.NodeProto) -> bool:
     return node.op_type in onnx_frontend._get_convert_map()
-
-
-def node_model(
-    whole: onnx.ModelProto,
-    node: onnx.NodeProto,
-    arguments: Sequence[Array | Value | None],
-    results: Sequence[TensorSpec],
-) -> bytes:
-    """A model of this node alone. It holds no names, so equal nodes give equal bytes."""
-
-    def described(name: str, tensor: Value | TensorSpec) -> onnx.ValueInfoProto:
-        kind = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(tensor.dtype))
-        return onnx.helper.make_tensor_value_info(name, kind, tensor.shape)
-
-    names = ["" if argument is None else f"i{n}" for n, argument in enumerate(arguments)]
-    outputs = [f"o{n}" if name else "" for n, name in enumerate(node.output)]
-    alone = onnx.helper.make_node(node.op_type, names, outputs, domain=node.domain)
-    alone.attribute.extend(sorted(node.attribute, key=lambda attribute: attribute.name))
-    named = list(zip(names, arguments, strict=True))
-    graph = onnx.helper.make_graph(
-        [alone],
-        "node",
-        [described(name, a) for name, a in named if isinstance(a, Value)],
-        [described(name, spec) for name, spec in zip(filter(None, outputs), results, strict=False)],
-        [onnx.numpy_helper.from_array(a, name) for name, a in named if isinstance(a, np.ndarray)],
-    )
-    opsets = [opset for opset in whole.opset_import if opset.domain in ("", node.domain)]
-    model = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=10)
-    return bytes(model.SerializeToString())
 
 
 @lru_cache(maxsize=256)
@@ -71,19 +36,17 @@ def import_node(alone: bytes) -> ImportedFunction:
     model = onnx.load_from_string(alone)
     (node,) = model.graph.node
     if not knows(node):
-        raise ImportFailure(UNKNOWN)
-    if any(a.HasField("g") for a in node.attribute):
-        raise ImportFailure("control flow isn't supported")
+        raise Unsupported(UNKNOWN)
     with quietly():  # TVM also warns when a failure's traceback is freed.
         try:
             return _source_of(model, alone)
         except HOST_ERRORS:
             raise
-        except ImportFailure as failure:
+        except Unsupported as failure:
             reason = str(failure)
         except Exception as error:  # the importer raises anything, from KeyError to AssertionError
             reason = f"TVM can't import it: {last_line(error)}"
-    raise ImportFailure(reason)
+    raise Unsupported(reason)
 
 
 def _source_of(model: onnx.ModelProto, alone: bytes) -> ImportedFunction:
@@ -96,7 +59,7 @@ def _source_of(model: onnx.ModelProto, alone: bytes) -> ImportedFunction:
     first_output = len(model.graph.input) + len(constants)
     wanted = [_onnx_spec(output) for output in model.graph.output]
     if [(math.prod(shape), dtype) for shape, dtype in parameters[first_output:]] != wanted:
-        raise ImportFailure("TVM gives its result another shape or type than ONNX Runtime does")
+        raise Unsupported("TVM gives its result another shape or type than ONNX Runtime does")
     text = tvm.ir.save_json(function)
     return ImportedFunction(
         alone, text, parameters, tuple(constants), is_mended=network is not plain
@@ -179,7 +142,7 @@ def _fuse(module: Any) -> tuple[Any, list[Array]]:
         builder.emit_func_output(result)
     function = relax.transform.FuseTIR()(builder.get())["node"]
     if not isinstance(function, tirx.PrimFunc) or "call_packed" in function.script():
-        raise ImportFailure("TVM computes it with a library that devices don't have")
+        raise Unsupported("TVM computes it with a library that devices don't have")
     return function, lifter.arrays
 
 

@@ -114,9 +114,11 @@ def nested_nodes(graph: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.N
 
 
 def reads(node: onnx.NodeProto) -> list[str]:
-    """Its inputs, and those of the nodes in it."""
+    """Its inputs, and what the nodes in it take from outside."""
     names = list(node.input)
     for body in subgraphs(node):
-        names += [name for inner in body.node for name in reads(inner)]
-        names += [value.name for value in body.output]
+        own = {value.name for value in (*body.input, *body.initializer)}
+        own.update(name for inner in body.node for name in inner.output)
+        read = [name for inner in body.node for name in reads(inner)]
+        names += [name for name in (*read, *(v.name for v in body.output)) if name not in own]
     return names

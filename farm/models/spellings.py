@@ -43,13 +43,6 @@ def _layer_norm(write: Writer) -> None:
         write("Cast", write(write.node.op_type, *wide, **write.attributes), to=TensorProto.FLOAT16)
 
 
-def _is_inf(write: Writer) -> None:
-    """TVM ignores which signs to detect."""
-    signs = [s for s, name in ((1, "positive"), (-1, "negative")) if write.get(f"detect_{name}", 1)]
-    if len(signs) < 2:
-        write("Equal", write.x, signs[0] * np.inf if signs else np.nan)
-
-
 def _keeping_nan(write: Writer) -> None:
     """TVM's form drops a NaN."""
     if write.dtype.kind == "f":
@@ -65,15 +58,6 @@ def _mod(write: Writer) -> None:
         rest = write("Mod", write.x, divisor, fmod=1)
         opposed = write("Less", write("Mul", write("Sign", rest), write("Sign", divisor)), 0)
         write("Where", opposed, write("Add", rest, divisor), rest)
-
-
-def _bit_shift(write: Writer) -> None:
-    """LLVM's shift by the type's width or more is undefined. ONNX's shifts all bits out."""
-    amount, last = write.node.input[1], 8 * write.dtype.itemsize - 1
-    outside = write("Or", write("Less", amount, 0), write("Greater", amount, last))
-    direction = write.get("direction")
-    most = write("BitShift", write.x, write("Where", outside, last, amount), direction=direction)
-    write("Where", outside, write("BitShift", most, 1, direction=direction), most)
 
 
 def _dynamic_quantize(write: Writer) -> None:
@@ -111,6 +95,24 @@ def _atanh(write: Writer) -> None:
     write("Where", write("Less", write("Abs", write.x), 1 / 16), small, write.itself())
 
 
+def _cosh(write: Writer) -> None:
+    """TVM's code generator fails on it, and on Sinh."""
+    write("Add", *_halves(write))
+
+
+def _sinh(write: Writer) -> None:
+    small = _series(write, write.x, 1, 0, 1 / 6, 0, 1 / 120, 0, 1 / 5040)
+    write(
+        "Where", write("Less", write("Abs", write.x), 1 / 8), small, write("Sub", *_halves(write))
+    )
+
+
+def _halves(write: Writer) -> list[str]:
+    """Half of exp(x) and of exp(-x), which don't overflow before their sum does."""
+    roots = (write("Exp", write("Mul", write.x, factor)) for factor in (0.5, -0.5))
+    return [write("Mul", write("Mul", root, 0.5), root) for root in roots]
+
+
 def _series(write: Writer, x: str, *factors: float) -> str:
     """factors[0] * x + factors[1] * x² + ..."""
     total = write("Mul", x, factors[-1])
@@ -127,10 +129,10 @@ BEFORE_RUNTIME: Spellings = {
 BEFORE_TVM: Spellings = {
     **dict.fromkeys(("Elu", "Selu", "Sign", "Max", "Min", "Clip"), _keeping_nan),
     "Atanh": _atanh,
-    "BitShift": _bit_shift,
+    "Cosh": _cosh,
+    "Sinh": _sinh,
     "DynamicQuantizeLinear": _dynamic_quantize,
     "Mod": _mod,
-    "IsInf": _is_inf,
     "ReduceLogSumExp": _log_sum_exp,
     "Softplus": _softplus,
     "ThresholdedRelu": _thresholded_relu,

@@ -49,7 +49,9 @@ def _attend_masked(node: OnnxNode, q: Value, k: Value, v: Value, mask_at: int) -
             limits = op("Reshape", mask, [-1, batches, 1, 1, 1])
             kept = op("Less", places, op("Gather", limits, np.array(0)))
             if limits.shape[0] == 2:
-                kept = op("And", kept, op("GreaterOrEqual", places, op("Gather", limits, np.array(1))))
+                kept = op(
+                    "And", kept, op("GreaterOrEqual", places, op("Gather", limits, np.array(1)))
+                )
         else:
             raise NotNative
         penalty = np.array(node.get("mask_filter_value", _MASKED), q.dtype)
@@ -96,12 +98,18 @@ def _multi_head_attention(node: OnnxNode) -> Sequence[Value]:
     return [_attend_masked(node, q, k, v, 4), k, v]
 
 
-def _rotated(op: Spell, x: Value, positions: Value, tables: Sequence[Value], interleaved: int) -> Value:
+def _rotated(
+    op: Spell, x: Value, positions: Value, tables: Sequence[Value], interleaved: int
+) -> Value:
     """(batches, heads, tokens, size), by the cosines and sines at its (batches, tokens) positions."""
     cos, sin = (op("Unsqueeze", op("Gather", table, positions), [1]) for table in tables)
     half = cos.shape[-1]
     axis = 4 if interleaved else 3
-    pairs = op("Reshape", op.slice(x, 3, 0, 2 * half), [*x.shape[:3], *((half, 2) if interleaved else (2, half))])
+    pairs = op(
+        "Reshape",
+        op.slice(x, 3, 0, 2 * half),
+        [*x.shape[:3], *((half, 2) if interleaved else (2, half))],
+    )
     a, b = (op("Gather", pairs, np.array(at), axis=axis) for at in range(2))
     first = op("Sub", op("Mul", a, cos), op("Mul", b, sin))
     second = op("Add", op("Mul", b, cos), op("Mul", a, sin))
@@ -151,7 +159,9 @@ def _group_query_attention(node: OnnxNode) -> Sequence[Value]:
 
     def present(at: int, new: Value) -> Value:
         if tokens > 1:
-            places = op("Expand", op("Clip", ahead, 0, tokens - 1), [batches, shared, room, new.shape[3]])
+            places = op(
+                "Expand", op("Clip", ahead, 0, tokens - 1), [batches, shared, room, new.shape[3]]
+            )
             new = op("GatherElements", new, places, axis=2)
         fresh = op("Where", op("And", op("Less", ahead, tokens), op("Greater", ahead, -1)), new, 0)
         if not node.optional(at):
@@ -161,7 +171,11 @@ def _group_query_attention(node: OnnxNode) -> Sequence[Value]:
 
     k, v, keys = present(3, k), present(4, v), np.arange(room)
     behind = op("Sub", op("Reshape", positions, [batches, 1, tokens, 1]), keys)
-    seen = op("And", op("Greater", behind, -1), op("Less", keys, op("Reshape", lengths, [batches, 1, 1, 1])))
+    seen = op(
+        "And",
+        op("Greater", behind, -1),
+        op("Less", keys, op("Reshape", lengths, [batches, 1, 1, 1])),
+    )
     if (window := node.get("local_window_size", -1)) >= 0:
         seen = op("And", seen, op("Less", behind, window))
     biases = [op("Pad", b, [0, room - b.shape[3]], None, [3]) for b in [node.optional(10)] if b]

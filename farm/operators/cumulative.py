@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from farm.ir.graph import Value
 from farm.ir.operator import elementwise_flops
-from farm.ir.strides import Array, with_axis
+from farm.ir.strides import Array
 from farm.ir.task import Attribute, Shape, Task
 from farm.lazy import np
 from farm.loops.addressing import rows
-from farm.operators.onnx_node import NotNative, OnnxNode, Rule, on_any_type
+from farm.operators.onnx_node import OnnxNode, Rule, on_any_type
 from farm.operators.plain import PlainComputation
-from farm.operators.views import reshape, transpose
-from farm.operators.views import Slice
+from farm.operators.views import Slice, transpose
 
 if TYPE_CHECKING:
-    from farm.loops.emitter import Emitter, Expr, Finish, Index, Pointer
-    from farm.passes.layout import Layout, Placed
+    from farm.loops.emitter import Emitter, Finish, Pointer
 
 
 @dataclass(frozen=True)
@@ -54,7 +51,10 @@ class Cumulative(PlainComputation):
         for row, line in rows(e, x, inputs[0]):
             total = e.register(e.constant(self.multiplies, 1, wide), 1)
             for column in e.loop(x.shape[-1]):
-                before, term = e.let(total.value), e.cast((line + column * x.strides[-1]).load(), wide)
+                before, term = (
+                    e.let(total.value),
+                    e.cast((line + column * x.strides[-1]).load(), wide),
+                )
                 total.set(before * term if self.multiplies else before + term)
                 finish(row, column, before if self.exclusive else total.value, 1)
 

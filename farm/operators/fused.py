@@ -36,7 +36,9 @@ def _embed_layer_norm(node: OnnxNode) -> Sequence[Value]:
         total = op("Add", total, op("Gather", node[4], node[1]))
     y = op("LayerNormalization", total, node[5], node[6], epsilon=node.get("epsilon", _EPSILON))
     mask = node.optional(7) or np.zeros((batches, length), np.int32)
-    counts = op("ReduceSum", op.cast(op("Equal", op("Identity", mask), 1), "float32"), [1], keepdims=0)
+    counts = op(
+        "ReduceSum", op.cast(op("Equal", op("Identity", mask), 1), "float32"), [1], keepdims=0
+    )
     return [y, op.cast(counts, "int32"), total]
 
 

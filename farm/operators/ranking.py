@@ -8,18 +8,16 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from farm.ir.graph import Value
-from farm.ir.operator import elementwise_flops
-from farm.ir.strides import Array, with_axis
+from farm.ir.strides import Array
 from farm.ir.task import Attribute, Shape, Task
 from farm.lazy import np
 from farm.loops.addressing import rows
-from farm.operators.onnx_node import NotNative, OnnxNode, Rule, on_any_type
+from farm.operators.onnx_node import OnnxNode, Rule, on_any_type
 from farm.operators.plain import PlainComputation
 from farm.operators.views import reshape, transpose
 
 if TYPE_CHECKING:
     from farm.loops.emitter import Emitter, Expr, Finish, Index, Pointer
-    from farm.passes.layout import Layout, Placed
 
 _EXACT_IN_FLOAT32 = 2**24
 
@@ -132,5 +130,10 @@ def _hardmax(node: OnnxNode) -> Value:
     return op.cast(op("Equal", op("ArgMax", node[0], axis=axis), places), node.dtype)
 
 
-_RULES: dict[str, Rule] = {"TopK": _top_k, "ArgMax": _arg_extreme(1), "ArgMin": _arg_extreme(0), "Hardmax": _hardmax}
+_RULES: dict[str, Rule] = {
+    "TopK": _top_k,
+    "ArgMax": _arg_extreme(1),
+    "ArgMin": _arg_extreme(0),
+    "Hardmax": _hardmax,
+}
 RULES = {op_type: on_any_type(rule) for op_type, rule in _RULES.items()}

@@ -84,7 +84,9 @@ def _gru(way: _Direction) -> tuple[Value, Step]:
         if is_linear:
             recalled = op("Mul", part(sums, 2), reset)
         else:
-            recalled = op("Add", op("MatMul", op("Mul", reset, state), part(weights, 2)), part(bias, 2))
+            recalled = op(
+                "Add", op("MatMul", op("Mul", reset, state), part(weights, 2)), part(bias, 2)
+            )
         new = way.activate(1, op("Add", recalled, part(given, 2)))
         return [op("Add", op("Mul", new, op("Sub", 1, update)), op("Mul", update, state))]
 
@@ -132,7 +134,9 @@ def _activations(node: OnnxNode, names: Sequence[str]) -> list[Activation]:
     return list(map(activation, names))
 
 
-def _run(way: _Direction, cell: Cell, x: Value, initial: Sequence[Value], is_reverse: bool) -> list[Value]:
+def _run(
+    way: _Direction, cell: Cell, x: Value, initial: Sequence[Value], is_reverse: bool
+) -> list[Value]:
     """All the outputs in time's order, then the last states."""
     node, op, length = way.node, way.node.op, x.shape[0]
     bias, step = cell(way)

@@ -40,7 +40,12 @@ def _reflected(op: Spell, x: Value, low: float, high: float) -> Value:
 
 
 def sample(
-    op: Spell, image: Value, coordinates: Sequence[Value], mode: str, padding: str, margin: float = 0
+    op: Spell,
+    image: Value,
+    coordinates: Sequence[Value],
+    mode: str,
+    padding: str,
+    margin: float = 0,
 ) -> Value:
     """(batches, places, channels), from a coordinate (batches, places, 1) in pixels for each axis.
 
@@ -80,7 +85,11 @@ def _grid_sample(node: OnnxNode) -> Value:
     coordinates = []
     for at, size in enumerate(reversed(sizes)):
         x = op("Add", op.slice(grid, 2, at, at + 1), 1)
-        x = op("Mul", x, (size - 1) / 2) if is_aligned else op("Div", op("Sub", op("Mul", x, size), 1), 2)
+        x = (
+            op("Mul", x, (size - 1) / 2)
+            if is_aligned
+            else op("Div", op("Sub", op("Mul", x, size), 1), 2)
+        )
         coordinates.insert(0, x)
     mode, padding = node.get("mode", "linear").removeprefix("bi"), node.get("padding_mode", "zeros")
     values = sample(op, node[0], coordinates, mode, padding, 0 if is_aligned else 0.5)

@@ -12,14 +12,13 @@ from farm.ir.operator import elementwise_flops
 from farm.ir.strides import Array, with_axis
 from farm.ir.task import Attribute, Shape, Task
 from farm.lazy import np
-from farm.loops.addressing import rows
-from farm.operators.onnx_node import NotNative, OnnxNode, Rule, on_any_type
-from farm.operators.plain import PlainComputation
-from farm.operators.views import reshape, transpose
 from farm.operators.gather import from_start, places_of_elements, places_of_rows
+from farm.operators.onnx_node import OnnxNode, Rule, on_any_type
+from farm.operators.plain import PlainComputation
+from farm.operators.views import reshape
 
 if TYPE_CHECKING:
-    from farm.loops.emitter import Emitter, Expr, Finish, Index, Pointer
+    from farm.loops.emitter import Emitter, Expr, Finish, Pointer
     from farm.passes.layout import Layout, Placed
 
 
@@ -137,12 +136,16 @@ def _col2im(node: OnnxNode) -> Value:
     op, sizes, block = node.op, node.numbers(1), node.numbers(2)
     rank = len(sizes)
     pads, ones = node.get("pads", [0] * 2 * rank), [1] * rank
-    geometry = zip(sizes, block, node.get("dilations", ones), node.get("strides", ones), strict=True)
+    geometry = zip(
+        sizes, block, node.get("dilations", ones), node.get("strides", ones), strict=True
+    )
     places, inside = np.zeros((1,) * 2 * rank, np.int64), np.ones((1,) * 2 * rank, bool)
     for axis, (size, taps, dilation, stride) in enumerate(geometry):
         count = (size + pads[axis] + pads[axis + rank] - dilation * (taps - 1) - 1) // stride + 1
         pixel = dilation * np.arange(taps)[:, None] + stride * np.arange(count) - pads[axis]
-        pixel = pixel.reshape(*with_axis(tuple(ones), axis, taps), *with_axis(tuple(ones), axis, count))
+        pixel = pixel.reshape(
+            *with_axis(tuple(ones), axis, taps), *with_axis(tuple(ones), axis, count)
+        )
         places, inside = places * size + pixel, inside & (pixel >= 0) & (pixel < size)
     pixels, planes = math.prod(sizes), math.prod(node.shape[:2])
     columns = op("Transpose", op("Reshape", node[0], [planes, -1]))

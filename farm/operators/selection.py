@@ -10,18 +10,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from farm.ir.graph import Value
 from farm.ir.operator import elementwise_flops
-from farm.ir.strides import Array, with_axis
+from farm.ir.strides import Array
 from farm.ir.task import Attribute, Shape, Task
 from farm.lazy import np
-from farm.loops.addressing import rows
-from farm.operators.onnx_node import NotNative, OnnxNode, Rule, on_any_type
 from farm.operators.plain import PlainComputation
-from farm.operators.views import reshape, transpose
 
 if TYPE_CHECKING:
-    from farm.loops.emitter import Emitter, Expr, Finish, Index, Pointer
+    from farm.loops.emitter import Emitter, Expr, Finish, Pointer
     from farm.passes.layout import Layout, Placed
 
 

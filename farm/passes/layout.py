@@ -34,7 +34,9 @@ class Layout:
         self.context = context
         self.drafts: list[Draft] = []
         self.controls: dict[int, list[Control]] = {}  # by the number of the draft that follows
-        self.first_open = 0  # Earlier drafts may have run another number of times than what follows.
+        self.first_open = (
+            0  # Earlier drafts may have run another number of times than what follows.
+        )
         self.constants: dict[int, Array] = {}
         self.producers: list[int] = []  # by buffer; -1 for inputs and constants
         self.origin = ""  # of the node being arranged

@@ -62,7 +62,10 @@ class _Folding:
                 self._forms[name] = form
             if step.op == "quantize" and (clamped := self._clamped(step)):
                 # Storing rounds too.
-                stored[name], self._renamed[name] = clamped, self._add("round", [clamped], step.dtype)
+                stored[name], self._renamed[name] = (
+                    clamped,
+                    self._add("round", [clamped], step.dtype),
+                )
             else:
                 arguments = [self._renamed.get(a, a) for a in step.arguments]
                 stored[name] = self._renamed[name] = self._add(step.op, arguments, step.dtype)

@@ -1,0 +1,214 @@
+"""Imports a node whose shapes are fixed: as constants, by its rule, or else through TVM."""
+
+import contextlib
+import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from onnx import helper, numpy_helper
+
+from farm.errors import InputError
+from farm.frontend.bounds import Bounds
+from farm.frontend.lone_node import Argument, LoneNode, Unsupported
+from farm.ir.graph import GraphBuilder, Node, Value
+from farm.ir.strides import Array
+from farm.ir.task import Shape
+from farm.models import jumps
+from farm.models.model import TensorSpec
+from farm.operators import RULES
+from farm.operators.arithmetic import Pointwise, convert
+from farm.operators.imported import Imported, ImportedNode
+from farm.operators.onnx_node import NotNative, OnnxNode
+from farm.operators.steps import STEPS
+from farm.operators.views import View
+
+MOST_ELEMENTS = 2**30  # kernels index with 32 bits
+SHAPELESS = "the shape of its result depends on the data, and has no bound that farm can find"
+_OWN_OPSET = 21
+_KEEPING_CODES = ("DequantizeLinear", "Transpose", "Reshape")
+# These treat every element alike, so they can run on a value in whatever order it has in memory.
+_ORDER_BLIND = {
+    *("Exp", "Log", "Softplus", "Softsign", "Elu", "Selu", "Celu", "Mish", "ThresholdedRelu"),
+    *("Floor", "Ceil", "Round", "Sign", "Sin", "Cos", "Tan", "Atan", "Sinh", "Cosh"),
+}
+
+Inputs = Sequence[Value | None]
+
+
+class FixedImporter:
+    """Adds nodes to `graph`. Rules call it to add further ones: see `Spell`."""
+
+    def __init__(self) -> None:
+        self.graph = GraphBuilder()
+        self.bounds = Bounds(self.graph.constants)
+
+    def __call__(self, op_type: str, *inputs: Any, **attributes: Any) -> Value:
+        return self.several(1, op_type, *inputs, **attributes)[0]
+
+    def several(self, count: int, op_type: str, *inputs: Any, **attributes: Any) -> Sequence[Value]:
+        typed = [each for each in inputs[op_type == "Where" :] if isinstance(each, Value)]
+
+        def value(given: Any) -> Value | None:
+            if given is None or isinstance(given, Value):
+                return given
+            if isinstance(given, int | float):
+                given = np.array(given, typed[-1].dtype if typed else np.int64)
+            return self.graph.constant(
+                np.asarray(given, np.int64 if isinstance(given, list) else None)
+            )
+
+        proto = helper.make_node(op_type, [], [f"o{n}" for n in range(count)], **attributes)
+        return self.results(LoneNode(proto, _OWN_OPSET), list(map(value, inputs)))
+
+    def cast(self, value: Value, dtype: str) -> Value:
+        to = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        return value if value.dtype == dtype else self("Cast", value, to=to)
+
+    def slice(self, value: Value, axis: int, start: int, end: int) -> Value:
+        is_whole = (start, end) == (0, value.shape[axis])
+        return value if is_whole else self("Slice", value, [start], [end], [axis])
+
+    def infer(self, node: LoneNode, given: Inputs) -> list[TensorSpec] | None:
+        return node.infer([value and self.graph.constants.get(value, value) for value in given])
+
+    def results(
+        self, node: LoneNode, given: Inputs, specs: Sequence[TensorSpec] | None = None
+    ) -> Sequence[Value]:
+        """For the outputs that aren't left out. Raises Unsupported."""
+        results = self._results(node, given, specs)
+        if not all(value in self.graph.constants for value in results):
+            self.bounds.note(node, given, results)
+        exact = map(self.bounds.exact, results)
+        return [
+            v if a is None else self.graph.constant(a) for v, a in zip(results, exact, strict=True)
+        ]
+
+    def _results(
+        self, node: LoneNode, given: Inputs, specs: Sequence[TensorSpec] | None
+    ) -> Sequence[Value]:
+        if (known := _known_at_once(node, given)) is not None:
+            return [self.graph.constant(known)]
+        is_constant = all(value is None or value in self.graph.constants for value in given)
+        specs = specs or self.infer(node, given)
+        if any(math.prod(spec.shape) > MOST_ELEMENTS for spec in specs or ()):
+            raise Unsupported(f"its result has more than {MOST_ELEMENTS} elements")
+        if specs and not any(math.prod(spec.shape) for spec in specs):
+            return [self.graph.constant(np.zeros(spec.shape, spec.dtype)) for spec in specs]
+        if is_constant:
+            with contextlib.suppress(InputError):  # ONNX Runtime lacks some types.
+                return self._constants(node, given, specs)
+        with contextlib.suppress(NotNative):
+            return self._native(node, given, specs)
+        if not specs:
+            is_known = node.schema is not None
+            raise Unsupported(SHAPELESS if is_known else "farm doesn't compute this form of it")
+        if node.operator.startswith("Cast") or not any(v and v.dtype == "float16" for v in given):
+            return self._imported(node, given, specs)
+        # TVM's importer mixes float32 constants in, and would round after every step.
+        graph = self.graph
+        inputs = [value and convert(graph, value, _widened(value.dtype)) for value in given]
+        results = self._imported(node, inputs, [replace(s, dtype=_widened(s.dtype)) for s in specs])
+        return [convert(graph, value, s.dtype) for value, s in zip(results, specs, strict=True)]
+
+    def _constants(
+        self, node: LoneNode, given: Inputs, specs: Sequence[TensorSpec] | None
+    ) -> Sequence[Value]:
+        """Quantised weights, and views of them, also keep the nodes that lead from their codes."""
+        graph, first = self.graph, len(self.graph.nodes)
+        if node.operator in _KEEPING_CODES:
+            with contextlib.suppress(NotNative):
+                results = self._native(node, given, specs)
+                for each in graph.nodes[first:]:
+                    graph.constants[each.outputs[0]] = self._meaning(each)
+                return results
+        return list(map(graph.constant, node.evaluate([v and graph.constants[v] for v in given])))
+
+    def _meaning(self, node: Node) -> Array:
+        arrays = (self.graph.constants[value] for value in node.inputs)
+        if isinstance(node.operator, View):
+            return node.operator.meaning(*arrays)
+        assert isinstance(node.operator, Pointwise)
+        floats = (array.astype(np.float32) for array in arrays)
+        arguments = [next(floats) if n is None else n for n in node.operator.numbers]
+        return np.asarray(STEPS[node.operator.step].meaning(*arguments), node.operator.dtype)
+
+    def _native(
+        self, node: LoneNode, given: Inputs, specs: Sequence[TensorSpec] | None
+    ) -> Sequence[Value]:
+        shapes = [spec.shape for spec in specs or ()]
+        if (
+            node.operator not in RULES
+            or not all(map(math.prod, shapes))
+            or (node.schema and not specs)
+        ):
+            raise NotNative
+        dtype = specs[0].dtype if specs else next(filter(None, given)).dtype
+        lowered = RULES[node.operator](
+            OnnxNode(self.graph, given, shapes, dtype, node.attributes, self)
+        )
+        results = [lowered] if isinstance(lowered, Value) else lowered
+        results = [result for result, name in zip(results, node.proto.output, strict=False) if name]
+        if len(results) < node.count or (specs and [r.shape for r in results] != shapes):
+            raise NotNative
+        if not specs:
+            return results
+        # Float16 is computed in float32, and rounded where it is stored.
+        return [
+            self.cast(result, spec.dtype)
+            if "float64" in (result.dtype, spec.dtype)
+            else convert(self.graph, result, spec.dtype)
+            for result, spec in zip(results, specs, strict=True)
+        ]
+
+    def _imported(
+        self, node: LoneNode, given: Inputs, specs: Sequence[TensorSpec]
+    ) -> Sequence[Value]:
+        arguments = [self._argument(value) for value in given]
+        operator = _imported_node(node, arguments, specs)
+
+        def reshaped(shape: Shape) -> ImportedNode:
+            (source,), (result,) = arguments, specs
+            assert isinstance(source, Value)
+            return _imported_node(
+                node, [replace(source, shape=shape)], [replace(result, shape=shape)]
+            )
+
+        if node.operator in _ORDER_BLIND:
+            operator = replace(operator, reshaped=reshaped)
+        return self.graph.add_several(operator, [a for a in arguments if isinstance(a, Value)])
+
+    def _argument(self, value: Value | None) -> Argument:
+        """TVM's importer must see constants such as axes and scales; larger ones are weights."""
+        if value is None or value not in self.graph.constants:
+            return value
+        largest = 65536 if value.dtype in ("int64", "int32") else 8
+        return self.graph.constants[value] if math.prod(value.shape) <= largest else value
+
+
+def _known_at_once(node: LoneNode, given: Inputs) -> Array | None:
+    if node.operator == "Constant" and "value" in node.attributes:
+        return numpy_helper.to_array(node.attributes["value"])
+    if node.operator in ("Shape", "Size") and given[0]:
+        shape = given[0].shape[node.attributes.get("start") : node.attributes.get("end")]
+        return np.array(shape if node.operator == "Shape" else math.prod(shape), np.int64)
+    return None
+
+
+def _imported_node(
+    node: LoneNode, arguments: Sequence[Argument], specs: Sequence[TensorSpec]
+) -> ImportedNode:
+    from farm.frontend import tvm_nodes  # loads TVM, which most models don't need to be imported
+
+    alone = node.model(arguments, specs)
+    function = tvm_nodes.import_node(alone)
+    digest = hashlib.sha256(alone).hexdigest()[:16]
+    stored = Imported(node.proto.op_type, digest, "mended" if function.is_mended else "")
+    types = tuple((spec.shape, spec.dtype) for spec in specs)
+    return ImportedNode(stored, function, types, jumps.is_jump(node.proto))
+
+
+def _widened(dtype: str) -> str:
+    return "float32" if dtype == "float16" else dtype

@@ -1,0 +1,141 @@
+"""One ONNX node apart from its graph: its results' types, and their values for constants."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from farm.ir.graph import Value
+from farm.ir.strides import Array
+from farm.models import reference
+from farm.models.model import TensorSpec
+from farm.models.network import network_of
+from farm.models.samples import node_sample
+from farm.models.writer import operator_name
+
+Argument = Array | Value | None
+
+_LARGEST_READ = 4096  # elements of a constant whose values shape inference may want
+# Shape inference can be one off for these: see `reference.real_shapes`.
+_MISJUDGED = ("Resize", "MaxPool", "AveragePool", "LpPool")
+
+
+class Unsupported(Exception):
+    """Says why a node can't be compiled."""
+
+
+class Invalid(Unsupported):
+    """The node's inputs don't fit it, so that no runtime could run it."""
+
+
+@dataclass(frozen=True)
+class LoneNode:
+    """A node with the version of the standard that gives it its meaning."""
+
+    proto: onnx.NodeProto
+    opset: int
+
+    @property
+    def operator(self) -> str:
+        return operator_name(self.proto)
+
+    @property
+    def count(self) -> int:
+        """Of the outputs that aren't left out."""
+        return sum(map(bool, self.proto.output))
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        return {a.name: _plain(helper.get_attribute_value(a)) for a in self.proto.attribute}
+
+    @property
+    def schema(self) -> onnx.defs.OpSchema | None:
+        is_standard = not self.proto.domain and onnx.defs.has(self.operator, self.opset, "")
+        return onnx.defs.get_schema(self.operator, self.opset) if is_standard else None
+
+    def infer(self, arguments: Sequence[Argument]) -> list[TensorSpec] | None:
+        """Its results' types, unless their shapes depend on the data."""
+        if not self.schema:
+            return None
+        node = self._renamed(arguments)
+        named = {name: a for name, a in zip(node.input, arguments, strict=True) if a is not None}
+        data = {
+            name: numpy_helper.from_array(a)
+            for name, a in named.items()
+            if isinstance(a, np.ndarray) and a.size <= _LARGEST_READ
+        }
+        types = {name: type_of(argument) for name, argument in named.items()}
+        try:
+            found = onnx.shape_inference.infer_node_outputs(
+                self.schema, node, types, data, opset_imports=self._opsets()
+            )
+        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+            raise Invalid(f"its inputs don't fit it: {str(error).rpartition('] ')[2]}") from None
+        specs = [_spec(name, found.get(name)) for name in node.output if name]
+        known = list(filter(None, specs))
+        if len(known) < len(specs):
+            return None
+        if self.operator in _MISJUDGED:
+            zeros = [np.zeros(a.shape, a.dtype) if isinstance(a, Value) else a for a in arguments]
+            return [TensorSpec("", a.shape, a.dtype.name) for a in self.evaluate(zeros)]
+        return known
+
+    def evaluate(self, arrays: Sequence[Array | None]) -> Sequence[Array]:
+        """By ONNX Runtime. Raises InputError if that fails."""
+        model = self._model(arrays, [onnx.TypeProto()] * self.count)
+        if self.operator in ("MatMulInteger", "ConvInteger"):
+            return node_sample(model.SerializeToString(), []).outputs
+        return reference.Session(network_of(model), reference.plain_options()).run({})
+
+    def model(self, arguments: Sequence[Argument], results: Sequence[TensorSpec]) -> bytes:
+        """It holds no names, so equal nodes give equal bytes."""
+        return bytes(self._model(arguments, list(map(type_of, results))).SerializeToString())
+
+    def _model(
+        self, arguments: Sequence[Argument], results: Sequence[onnx.TypeProto]
+    ) -> onnx.ModelProto:
+        node = self._renamed(arguments)
+        named = list(zip(node.input, arguments, strict=True))
+        graph = helper.make_graph(
+            [node],
+            "node",
+            [helper.make_value_info(name, type_of(a)) for name, a in named if isinstance(a, Value)],
+            list(map(helper.make_value_info, filter(None, node.output), results)),
+            [numpy_helper.from_array(a, name) for name, a in named if isinstance(a, np.ndarray)],
+        )
+        return helper.make_model(graph, opset_imports=self._opsets(), ir_version=10)
+
+    def _opsets(self) -> list[onnx.OperatorSetIdProto]:
+        own = [helper.make_opsetid(self.proto.domain, 1)] if self.proto.domain else []
+        return [helper.make_opsetid("", self.opset), *own]
+
+    def _renamed(self, arguments: Sequence[Argument]) -> onnx.NodeProto:
+        inputs = ["" if argument is None else f"i{n}" for n, argument in enumerate(arguments)]
+        outputs = [f"o{n}" if name else "" for n, name in enumerate(self.proto.output)]
+        node = helper.make_node(self.proto.op_type, inputs, outputs, domain=self.proto.domain)
+        node.attribute.extend(sorted(self.proto.attribute, key=lambda attribute: attribute.name))
+        return node
+
+
+def type_of(tensor: Array | Value | TensorSpec) -> onnx.TypeProto:
+    kind = helper.np_dtype_to_tensor_dtype(np.dtype(tensor.dtype))
+    return helper.make_tensor_type_proto(kind, tensor.shape)
+
+
+def _spec(name: str, found: onnx.TypeProto | None) -> TensorSpec | None:
+    tensor = (found or onnx.TypeProto()).tensor_type
+    if not (tensor.HasField("shape") and all(d.HasField("dim_value") for d in tensor.shape.dim)):
+        return None
+    shape = tuple(axis.dim_value for axis in tensor.shape.dim)
+    if min(shape, default=0) < 0:
+        raise Invalid("its inputs don't fit it")
+    return TensorSpec(name, shape, helper.tensor_dtype_to_np_dtype(tensor.elem_type).name)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    return value.decode() if isinstance(value, bytes) else value
