@@ -23,6 +23,7 @@ class ModelOptions(TypedDict, total=False):
 
     shapes: Mapping[str, tuple[int, ...] | Sequence[tuple[int, ...]]] | None
     inputs: Mapping[str, "Array"] | None
+    outputs: Sequence[str] | None
     random_weights: bool
     precision: str | None
     calibrate: str | Path | None
@@ -33,6 +34,7 @@ class ModelOptions(TypedDict, total=False):
 DEFAULTS = ModelOptions(
     shapes=None,
     inputs=None,
+    outputs=None,
     random_weights=False,
     precision=None,
     calibrate=None,

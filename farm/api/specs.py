@@ -126,7 +126,7 @@ def load(source: ModelSource, options: ModelOptions, has_image: bool = False) ->
     shapes, random_weights = only_shapes(options), options["random_weights"]
     model_file(source, random_weights)  # A download needn't keep a local device waiting.
     with cores.working():
-        model = load_model(source, shapes, options["inputs"], random_weights)
+        model = load_model(source, shapes, options["inputs"], random_weights, options["outputs"])
     return allowing(model, options["precision"] or "float32")
 
 
@@ -191,6 +191,9 @@ def make_spec(
             identity = replace(identity, allowed_precision="float32")
             selection = store.selection_to_build(identity, scope)
     program = _lower(model, machine, None if untuned else selection)
+    # Where a shape depends on the data, an app must make room for the largest.
+    ports = zip(model.outputs, program.outputs, strict=True)
+    model = replace(model, outputs=tuple(replace(spec, shape=p.view.shape) for spec, p in ports))
     if untuned:
         return BuildSpec(model, program, key, device_class, scope, {}, tuple(notices), mix=mix)
 

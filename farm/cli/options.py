@@ -47,6 +47,10 @@ def _read_model_flags(
         list[str] | None,
         typer.Option("--input", metavar="NAME=FILE.npy", help="Real data for an input."),
     ] = None,
+    outputs: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Cut the model at this tensor. May be repeated."),
+    ] = None,
     random_weights: Annotated[
         bool,
         typer.Option("--random-weights", help="Give a built-in model random weights (offline)."),
@@ -94,6 +98,7 @@ def _read_model_flags(
     return ModelOptions(
         shapes=flags.parse_shapes(shape),
         inputs=flags.read_inputs(data),
+        outputs=outputs,
         random_weights=random_weights,
         precision=precision,
         calibrate=calibrate,

@@ -79,14 +79,25 @@ def _show_image(result: "ImageResult") -> None:
     print(printable(str(result.image)))
     for label in result.labels[:_SHOWN_CLASSES]:
         print(printable(f"  {label.probability:6.1%} {label.index:5}  {label.name or ''}".rstrip()))
-    if written := [str(path) for path in (result.mask, result.blend, result.saved) if path]:
+    for box in result.boxes:
+        label, place = (
+            box.label,
+            f"({box.left:.0f}, {box.top:.0f}) to ({box.right:.0f}, {box.bottom:.0f})",
+        )
+        print(
+            printable(
+                f"  {label.probability:6.1%} {label.index:5}  {place}  {label.name or ''}".rstrip()
+            )
+        )
+    paths = result.mask, result.blend, result.drawn, result.saved
+    if written := [str(path) for path in paths if path]:
         print(printable(f"  Wrote {' and '.join(written)}"))
     if result.error:
         print(printable(f"  {result.error}"))
 
 
 def _show(result: "RunResult") -> None:
-    if not any(image.labels for image in result.images):
+    if not any(image.labels or image.drawn for image in result.images):
         for name, array in result.outputs.items():
             span = f", from {array.min():.4g} to {array.max():.4g}" if array.size else ""
             print(printable(f"{name}: {array.dtype} {list(array.shape)}{span}"))

@@ -11,7 +11,8 @@ from farm import disk
 from farm.errors import InputError
 from farm.models import halves, opsets, reading, reference, spellings, ties
 from farm.models.model import Array
-from farm.models.network import Network
+from farm.models.network import Network, nested_nodes
+from farm.models.origins import node_label
 from farm.models.writer import respell
 
 # These passes move, add or drop quantisation, and so change what is rounded.
@@ -43,7 +44,8 @@ _RANDOM_OPERATORS = ("Random", "Bernoulli", "Multinomial")
 
 def clean(network: Network, inputs: Mapping[str, Array], expected: Sequence[Array]) -> Network:
     """A simpler network of standard operators, which should answer `inputs` with `expected`."""
-    random = [n.name for n in network.proto.graph.node if n.op_type.startswith(_RANDOM_OPERATORS)]
+    nodes = nested_nodes(network.proto.graph)
+    random = [node_label(node) for node in nodes if node.op_type.startswith(_RANDOM_OPERATORS)]
     if random:
         raise InputError(
             f"The model draws random numbers, in {', '.join(random)}, so its answers can't be "

@@ -1,5 +1,7 @@
 """Inputs on which a model's answer means something."""
 
+import math
+import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
@@ -9,15 +11,19 @@ import onnx
 from farm.errors import InputError
 from farm.models import shapes
 from farm.models.model import Array, TensorSpec
-from farm.models.network import Network
+from farm.models.network import Network, nested_nodes
 
 _LOOKUPS = ("Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND")
+# A cache's position and a sequence's length.
+_COUNTS = (("TensorScatter", 2), ("ReverseSequence", 1), ("LSTM", 4), ("GRU", 4), ("RNN", 4))
 _KEEP_VALUES = (
     *("Cast", "Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape"),
     *("Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"),
 )
 _LOSE_VALUES = ("Shape", "Size", "Equal", "Less", "Greater", "ArgMax", "ArgMin", "TopK")
 _LARGEST_SETTING = 2  # elements; such an input is a scale or a threshold, and isn't varied
+_SAMPLE_RATE = re.compile("sr|sampl(e|ing)_?rate", re.IGNORECASE)
+_THRESHOLD = re.compile("thres|iou|conf", re.IGNORECASE)
 # From normal noise, the inputs that find what noise doesn't: sums that drift, functions that
 # saturate, and differences that cancel.
 VARIATIONS: dict[str, Callable[[Array], Array]] = {
@@ -29,21 +35,44 @@ VARIATIONS: dict[str, Callable[[Array], Array]] = {
 
 
 def sample_inputs(
-    network: Network, inputs: Sequence[TensorSpec], given: Mapping[str, Array], positive: bool
+    network: Network,
+    inputs: Sequence[TensorSpec],
+    given: Mapping[str, Array],
+    positive: bool,
+    seed: int = 0,
 ) -> dict[str, Array]:
     """The given data, and seeded random data for the other inputs.
 
     `positive` keeps floats between 0 and 1, for models that take their root or logarithm.
     """
-    random = np.random.RandomState(0)
+    random = np.random.RandomState(seed)
     integers = [s.name for s in inputs if s.name not in given and np.dtype(s.dtype).kind in "iu"]
     limits = _index_limits(network, integers) if integers else {}
+    given = {**_settings(network, inputs), **given}
     return {
         spec.name: conform(given[spec.name], spec)
         if spec.name in given
         else np.asarray(_draw(spec, limits.get(spec.name), positive, random), spec.dtype)
         for spec in inputs
     }
+
+
+def _settings(network: Network, inputs: Sequence[TensorSpec]) -> dict[str, Array]:
+    """Usual values for the inputs that are a sample rate or a threshold."""
+    roles = {
+        (node.op_type, position, name)
+        for node in nested_nodes(network.proto.graph)
+        for position, name in enumerate(node.input)
+    }
+    found = {}
+    for spec in inputs:
+        is_one = math.prod(spec.shape) == 1
+        limits_boxes = any(("NonMaxSuppression", at, spec.name) in roles for at in (3, 4))
+        if is_one and _SAMPLE_RATE.fullmatch(spec.name) and np.dtype(spec.dtype).itemsize > 1:
+            found[spec.name] = np.full(spec.shape, 16000)
+        elif is_one and "float" in spec.dtype and (limits_boxes or _THRESHOLD.search(spec.name)):
+            found[spec.name] = np.full(spec.shape, 0.4)
+    return found
 
 
 def vary(feed: Mapping[str, Array], kind: str) -> dict[str, Array]:
@@ -114,6 +143,8 @@ def _index_limits(network: Network, names: Sequence[str]) -> dict[str, int]:
                     size = _lookup_size(node, tensors.get(node.input[0]))
                     # After arithmetic, such as an offset, only small values are safe.
                     bounds.append(size if unchanged else min(size, 2))
+                elif (node.op_type, position) in _COUNTS:
+                    bounds.append(2)
                 elif node.op_type not in _LOSE_VALUES:
                     kept = unchanged and node.op_type in _KEEP_VALUES
                     reached = {(output, kept) for output in node.output if output} - seen

@@ -4,6 +4,8 @@ import onnx
 from onnx import TensorProto
 
 CHOICES = ("ArgMax", "ArgMin", "Hardmax")
+# Their results decide the order or the number of others, or whether those are computed at all.
+DECISIONS = ("TopK", "NonMaxSuppression", "NonZero", "Compress", "Unique", "If", "Loop")
 _JUMPS = (
     *CHOICES,
     *("Floor", "Ceil", "Round", "Sign", "Mod", "Shrink", "ThresholdedRelu"),

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from farm.errors import InputError
-from farm.models import cleaning, opsets, origins, qdq, reference, samples, sources
+from farm.models import cleaning, cutting, opsets, origins, qdq, reference, samples, sources
 from farm.models import shapes as shaping
 from farm.models.model import Array, Model, TensorSpec
 from farm.models.network import Network
@@ -26,10 +26,13 @@ def load_model(
     shapes: Mapping[str, Shape] | None = None,
     inputs: Mapping[str, Array] | None = None,
     random_weights: bool = False,
+    outputs: Sequence[str] | None = None,
 ) -> Model:
     """`inputs` is real data in place of random samples. Its shapes count as given."""
     found = sources.locate(source, random_weights)
     network, digest = found.read()
+    outputs = [outputs] if isinstance(outputs, str) else list(dict.fromkeys(outputs or ()))
+    network = cutting.cut_at(network, outputs) if outputs else network
     declared = shaping.declared_inputs(network)
     if found.resizable:
         declared = [_with_open_size(image) for image in declared]
@@ -48,6 +51,7 @@ def load_model(
     tensors = _static_tensors(network, sample.feed)
     origins.restore_names(network.proto.graph, original)
     shapes_text = ",".join(f"{spec.name}={shaping.format_shape(spec.shape)}" for spec in specs)
+    shapes_text += f" -> {','.join(outputs)}" * bool(outputs)
     return Model(
         identity=ModelIdentity(found.name, digest, shapes_text, found.random_weights),
         graph=network.proto,

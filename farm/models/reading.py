@@ -16,6 +16,7 @@ from farm.models.network import Network, nested_nodes, split, subgraphs
 MAX_FILE_BYTES = 2**31  # protobuf's own limit
 MAX_EXTERNAL_BYTES = 2**34
 MAX_NODES = 100_000
+MAX_NESTING = 16  # of branches and loops
 
 _FROM_PYTORCH = 'a PyTorch file. Export it with torch.onnx.export: see "PyTorch" in docs/models.md'
 _FROM_MXNET = (
@@ -157,12 +158,20 @@ def _check_node_count(proto: onnx.ModelProto, label: str) -> None:
                 counts[key] = count(bodies[key])
         return sum(times * counts.get(key, 1) for key, times in calls.items())
 
+    if max(map(_nesting, (proto.graph, *proto.functions))) > MAX_NESTING:
+        raise InputError(
+            f"{label} has branches and loops nested more than {MAX_NESTING} deep. Flatten them."
+        )
     nodes = count(proto.graph)
     if nodes > MAX_NODES:
         raise InputError(
             f"{label} has {nodes:,} nodes, and the limit is {MAX_NODES:,}. "
             "Split the model, or export it without unrolling its loops."
         )
+
+
+def _nesting(body: onnx.GraphProto | onnx.FunctionProto) -> int:
+    return max((1 + _nesting(inner) for node in body.node for inner in subgraphs(node)), default=0)
 
 
 def _nested_tensors(proto: onnx.ModelProto) -> Iterator[TensorProto]:

@@ -1,6 +1,8 @@
 """ONNX Runtime, whose answers are the first that farm's are compared with."""
 
 import re
+import shlex
+import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,8 +12,10 @@ import onnxruntime
 
 from farm.errors import InputError
 from farm.models.model import Array, Model
-from farm.models.network import Network, copy_of
+from farm.models.network import Network, copy_of, nested_nodes
 from farm.models.opsets import refuse_unknown_operators
+
+LOOP_SECONDS = 60.0  # for a run of a model that has a Loop
 
 
 class Session:
@@ -42,13 +46,26 @@ class Session:
             ) from None
 
     def run(self, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
+        options = onnxruntime.RunOptions()
+        deadline = threading.Timer(LOOP_SECONDS, setattr, (options, "terminate", True))
+        if any(node.op_type == "Loop" for node in nested_nodes(self._network.proto.graph)):
+            deadline.start()
         try:
-            return tuple(self._session.run(None, dict(inputs)))
+            return tuple(self._session.run(None, dict(inputs), options))
         except Exception as error:
+            endless = f"a loop didn't end in {LOOP_SECONDS:g} s"
             raise InputError(
-                f"ONNX Runtime can't run the model: {_reason(error)}\n"
-                "Check --shape, or give real data with --input NAME=FILE.npy."
+                f"ONNX Runtime can't run the model: {endless if options.terminate else _reason(error)}\n"
+                f"Check --shape, or give real data with {_input_flags(inputs)}."
             ) from None
+        finally:
+            deadline.cancel()
+
+
+def _input_flags(inputs: Mapping[str, Array]) -> str:
+    """Settings and integers are the inputs for which made-up values are most often invalid."""
+    names = [name for name, array in inputs.items() if array.size <= 2 or array.dtype.kind != "f"]
+    return " ".join(f"--input {shlex.quote(name)}=FILE.npy" for name in names or ["NAME"])
 
 
 def plain_options() -> Any:

@@ -9,11 +9,12 @@ import numpy as np
 import onnx
 
 from farm.errors import InputError
-from farm.models import exact, halves, inputs, products, reference, ties
+from farm.models import exact, halves, inputs, jumps, products, reference, ties
 from farm.models.model import TensorSpec
-from farm.models.network import Array, Network, network_of
+from farm.models.network import Array, Network, nested_nodes, network_of
 
 GIVEN, RANDOM = "the given", "random"
+_SEEDS, _SHAKEN_RUNS = 8, 2
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,30 @@ class Sample:
             feed = {**self.feed, **varied}
             with contextlib.suppress(InputError):
                 found.append(Sample(self.network, kind, tuple(feed.values()), session.run(feed)))
-        return [sample for sample in found if sample.is_finite and not sample._overflows()]
+        usable = (sample for sample in found if sample.is_finite and not sample._overflows())
+        return [sample for sample in usable if not sample.has_close_calls(session)]
+
+    def has_close_calls(self, session: reference.Session) -> bool:
+        """Whether errors as small as rounding's change what the model ranks, selects or branches on.
+
+        No bound on single values can allow for that, since it moves whole rows of an output.
+        """
+        nodes = nested_nodes(self.network.proto.graph)
+        if not any(node.op_type in jumps.DECISIONS for node in nodes):
+            return False
+        random = np.random.default_rng(0)
+
+        def shaken(array: Array) -> Array:
+            if array.dtype.kind != "f":
+                return array
+            size = exact.push_size(array.dtype) * np.abs(array).max(initial=0)
+            return np.asarray(array + size * random.standard_normal(array.shape), array.dtype)
+
+        for _ in range(_SHAKEN_RUNS):
+            outputs = session.run({name: shaken(array) for name, array in self.feed.items()})
+            if any(map(_differs_by_a_step, outputs, self.outputs)):
+                return True
+        return False
 
     def _overflows(self) -> bool:
         """ONNX Runtime passes float16 tensors on in float32, which hides that."""
@@ -92,14 +116,22 @@ def first_sample(
     """The given data, and random data for the other inputs."""
     network = products.without_saturation(network)
     session = reference.Session(network, reference.plain_options())
-    for positive in (False, True):
-        feed = inputs.sample_inputs(network, specs, given, positive)
-        sample = Sample(
-            network, GIVEN if given else RANDOM, tuple(feed.values()), session.run(feed)
-        )
-        if sample.is_finite:
+    kind = GIVEN if given else RANDOM
+    for seed in range(_SEEDS):
+        for positive in (False, True):
+            feed = inputs.sample_inputs(network, specs, given, positive, seed)
+            sample = Sample(network, kind, tuple(feed.values()), session.run(feed))
+            if sample.is_finite:
+                break
+        if given or not sample.has_close_calls(session):
             break
     return sample
+
+
+def _differs_by_a_step(actual: Array, expected: Array) -> bool:
+    if actual.shape != expected.shape or expected.dtype.kind != "f":
+        return not np.array_equal(actual, expected)
+    return not np.allclose(actual, expected, 0, 0.02 * np.abs(expected).max(initial=0), True)
 
 
 def node_sample(serialised: bytes, arrays: Sequence[Array]) -> Sample:

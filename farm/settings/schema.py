@@ -202,6 +202,7 @@ class NightlyJob(_Section):
     trials: PositiveInt | None = None
     threads: Threads | None = None
     shapes: dict[str, Annotated[Shape | tuple[Shape, ...], BeforeValidator(_one_or_several)]] = {}
+    outputs: Annotated[tuple[str, ...], _from_text(lambda text: [text])] = ()
     random_weights: bool = False
     precision: Literal["float32", "float16", "int8"] | None = None
     calibrate: SettingsPath | None = None

@@ -13,7 +13,7 @@ from farm.errors import InputError
 from farm.models.model import Array, TensorSpec
 from farm.models.shapes import format_shape
 
-MASK_SUFFIX, BLEND_SUFFIX = ".mask.png", ".blend.png"
+MASK_SUFFIX, BLEND_SUFFIX, BOXES_SUFFIX = ".mask.png", ".blend.png", ".boxes.png"
 
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _CROP_SHARE = 0.875  # of the shorter side, as in ImageNet's usual evaluation
@@ -72,7 +72,7 @@ def image_files(path: Path) -> list[Path]:
 
 
 def is_photo(file: Path) -> bool:
-    is_result = file.name.endswith((MASK_SUFFIX, BLEND_SUFFIX))
+    is_result = file.name.endswith((MASK_SUFFIX, BLEND_SUFFIX, BOXES_SUFFIX))
     return file.suffix.lower() in _SUFFIXES and not file.name.startswith(".") and not is_result
 
 

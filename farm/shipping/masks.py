@@ -53,7 +53,7 @@ def class_map(output: Array, layout: MaskLayout) -> Array:
 
 def colour_mask(classes: Array, size: tuple[int, int]) -> Image.Image:
     """Up to 256 classes give a palette image, whose pixel values are the class numbers."""
-    colours = _palette(max(int(classes.max()) + 1, 256))
+    colours = palette(max(int(classes.max()) + 1, 256))
     if len(colours) > 256:
         mask = Image.fromarray(colours[classes])
     else:
@@ -72,7 +72,7 @@ def _in_proportion(height: int, width: int, image: ImageInput) -> bool:
     return min(height, width) > 1 and 0.75 < down / across < 1.33
 
 
-def _palette(count: int) -> Array:
+def palette(count: int) -> Array:
     """PASCAL VOC's colours: a class number's bits are dealt to red, green and blue from the top."""
     numbers = np.arange(count)
     colours = np.zeros((count, 3), np.int64)

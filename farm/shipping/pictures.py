@@ -1,4 +1,4 @@
-"""Takes image files through a model, to labels or to masks."""
+"""Takes image files through a model, to labels, masks or boxes."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -10,7 +10,8 @@ from PIL import Image
 
 from farm.errors import FarmError, InputError
 from farm.models.model import Array, Model
-from farm.shipping import files, images, labels, masks
+from farm.shipping import boxes, files, images, labels, masks
+from farm.shipping.boxes import Box
 from farm.shipping.images import ImageInput, Preprocessing
 from farm.shipping.labels import Label
 
@@ -21,6 +22,7 @@ Infer = Callable[[Sequence[Array]], tuple[Array, ...]]
 class ImageResult:
     """`labels` has a classifier's top five, or the classes in the mask, largest first.
 
+    A detector has `boxes`, which are drawn on the picture `drawn`.
     `saved` is a file of raw outputs. `error` says why an image of a folder has no result.
     """
 
@@ -30,13 +32,15 @@ class ImageResult:
     blend: Path | None = None
     saved: Path | None = None
     error: str | None = None
+    boxes: tuple[Box, ...] = ()
+    drawn: Path | None = None
 
 
 class ImageJob:
     """An image or a folder of them for a model. Making one finds mistakes, and needs no device.
 
-    The first output that is a map or a row of scores decides what the model does. The inputs
-    named in `given` keep their data.
+    Unless the outputs are detections, the first that is a map or a row of scores decides what the
+    model does. The inputs named in `given` keep their data.
     """
 
     def __init__(
@@ -62,10 +66,11 @@ class ImageJob:
             raise InputError("For a folder of images, --output must be a folder too.")
 
         self._output, self._layout, classes = _find_answer(model, self._input)
-        if self._layout:
+        self._boxes = boxes.box_layout(model)
+        if self._layout or self._boxes:
             files.check_folder(destination.folder)
-        if self._output is None and self._is_folder and not destination.is_chosen:
-            raise InputError("The model gives neither scores nor a mask. Add --output FOLDER.")
+        elif self._output is None and self._is_folder and not destination.is_chosen:
+            raise InputError("The model gives no scores, mask or boxes. Add --output FOLDER.")
         self._names = self._class_names(labels_file, classes)
 
     def run(
@@ -112,6 +117,12 @@ class ImageJob:
         outputs = infer(feed)
 
         result = ImageResult(path)
+        if self._boxes:
+            found = boxes.read_boxes(outputs, self._boxes, self._input, image.size, self._names)
+            drawn = self._result_path(path, images.BOXES_SUFFIX)
+            result = ImageResult(path, boxes=found, drawn=drawn)
+            with files.staged(self._destination.folder) as scratch:
+                boxes.draw(image, found).save(scratch / drawn.name, compress_level=1)
         if self._output is not None:
             answer = outputs[self._output]
             if not np.isfinite(answer.max()):
@@ -155,7 +166,7 @@ def _find_answer(
     model: Model, target: ImageInput
 ) -> tuple[int | None, masks.MaskLayout | None, int | None]:
     """Which output to read, its layout if it is a map, and its number of classes."""
-    for index, spec in enumerate(model.outputs):
+    for index, spec in enumerate(() if boxes.box_layout(model) else model.outputs):
         if layout := masks.mask_layout(spec, target):
             return index, layout, layout.classes
         if classes := labels.class_count(spec):
