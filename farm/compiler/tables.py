@@ -123,7 +123,7 @@ def _plan(schedule: Schedule) -> str:
 
 def _step(step: PlacedCall | PlacedControl) -> str:
     if isinstance(step, PlacedCall):
-        return _struct("CALL", _call(step))
+        return _struct("CALL", _call(step), 0, "NULL")
     call = _struct("NULL", _counted("Argument", list(map(_argument, step.arguments))))
     return _struct(
         step.control.action.upper(), call, step.target, string_literal(step.control.message)

@@ -23,7 +23,7 @@ _MOST_UNROLLED = 256  # turns
 
 def _if(node: OpenNode, body: Body) -> Sequence[Tensor]:
     op, graph, padding = node.op, node.op.graph, node.padding
-    flag = op("Reshape", _fixed(node.inputs[0]), [])
+    flag = op("Reshape", node.padding.whole(node.inputs[0]), [])
     branches = node.get("then_branch"), node.get("else_branch")
     if flag in graph.constants:
         return body(branches[not graph.constants[flag]], [])
@@ -89,7 +89,11 @@ def _loop(node: OpenNode, body: Body) -> Sequence[Tensor]:
 
 
 def _run_loop(node: OpenNode, body: Body, turns: Sequence[Size]) -> Sequence[Tensor]:
-    op, subgraph, initial = node.op, node.get("body"), list(map(_fixed, node.inputs[2:]))
+    op, subgraph, initial = (
+        node.op,
+        node.get("body"),
+        list(map(node.padding.whole, node.inputs[2:])),
+    )
     true, start = op("Identity", np.array(True)), _starts(node)
     most = min(op.bounds[op("Identity", turns[0])][1].item(), 2**62) if turns else 2**62
     always = [start in op.graph.constants and bool(op.graph.constants[start])]
@@ -99,7 +103,7 @@ def _run_loop(node: OpenNode, body: Body, turns: Sequence[Size]) -> Sequence[Ten
 
     def turn(number: Value, carried: Sequence[Value]) -> Turn:
         op.bounds.narrow(number, 0, max(most, 1))
-        flag, *results = map(_fixed, body(subgraph, [number, true, *carried[1:]]))
+        flag, *results = map(node.padding.whole, body(subgraph, [number, true, *carried[1:]]))
         always.append(flag in op.graph.constants and bool(op.graph.constants[flag]))
         following, stacked = results[: len(initial)], results[len(initial) :]
         _check_carried(initial, following)
@@ -114,7 +118,9 @@ def _run_loop(node: OpenNode, body: Body, turns: Sequence[Size]) -> Sequence[Ten
 
 
 def _starts(node: OpenNode) -> Value:
-    return node.op("Reshape", _fixed(node.optional(1)) if node.optional(1) else np.array(True), [])
+    return node.op(
+        "Reshape", node.padding.whole(node.optional(1)) if node.optional(1) else np.array(True), []
+    )
 
 
 def _unrolled(node: OpenNode, body: Body, turns: int) -> Sequence[Tensor] | None:
@@ -126,14 +132,20 @@ def _unrolled(node: OpenNode, body: Body, turns: int) -> Sequence[Tensor] | None
         if not constants[flag].item():
             break
         goes_on, *results = body(node.get("body"), [op("Identity", number), flag, *carried])
-        flag, carried = _fixed(goes_on), results[: len(carried)]
-        stacked.append([op("Unsqueeze", _fixed(each), [0]) for each in results[len(carried) :]])
+        flag, carried = node.padding.whole(goes_on), results[: len(carried)]
+        stacked.append(
+            [op("Unsqueeze", node.padding.whole(each), [0]) for each in results[len(carried) :]]
+        )
     stacks = [op("Concat", *parts, axis=0) for parts in zip(*stacked, strict=True)]
     return [*carried, *stacks] if stacked else None
 
 
 def _scan(node: OpenNode, body: Body) -> Sequence[Tensor]:
-    op, inputs, count = node.op, list(map(_fixed, node.inputs)), node.get("num_scan_inputs")
+    op, inputs, count = (
+        node.op,
+        list(map(node.padding.whole, node.inputs)),
+        node.get("num_scan_inputs"),
+    )
     initial = inputs[:-count]
 
     def setting(name: str, number: int) -> int:
@@ -158,7 +170,7 @@ def _scan(node: OpenNode, body: Body) -> Sequence[Tensor]:
 
     def turn(number: Value, carried: Sequence[Value]) -> Turn:
         given = [*carried, *(op("Gather", value, number) for value in scanned)]
-        results = list(map(_fixed, body(node.get("body"), given)))
+        results = list(map(node.padding.whole, body(node.get("body"), given)))
         _check_carried(initial, results[: len(initial)])
         return Turn(results[: len(initial)], results[len(initial) :])
 
@@ -173,12 +185,6 @@ def _scan(node: OpenNode, body: Body) -> Sequence[Tensor]:
 def _check_carried(before: Sequence[Value], after: Sequence[Value]) -> None:
     if [value.shape for value in before] != [value.shape for value in after]:
         raise Unsupported("a value that it carries changes its shape from turn to turn")
-
-
-def _fixed(tensor: Tensor | None) -> Value:
-    if not isinstance(tensor, Value):
-        raise Unsupported("it carries a value whose size depends on the data")
-    return tensor
 
 
 RULES = {"If": _if, "Loop": _loop, "Scan": _scan}

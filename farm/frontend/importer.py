@@ -24,7 +24,7 @@ from farm.models.origins import node_label
 from farm.models.reading import MAX_NODES
 
 # By their definitions, these become farm's own operators. TVM would make one kernel of each.
-DEFINED = ("AffineGrid", "Attention", "CenterCropPad", "RotaryEmbedding", "Swish")
+DEFINED = ("Attention", "CenterCropPad", "RotaryEmbedding", "Swish")
 
 Scope = MutableMapping[str, Tensor]
 
@@ -112,12 +112,11 @@ class Importer:
         if len(fixed) < len(inputs):
             try:
                 return self._open(open_node)
-            except Unsupported:
-                given = [each and padded(each) for each in inputs]
-                sizes = {x.sizes[axis] for x in given if x for axis in x.open_axes}
-                if not sizes <= self._padding.windows:
-                    raise
-                fixed = [x and self._padding.fixed(x, x.value.shape) for x in given]
+            except Unsupported as reason:
+                try:
+                    fixed = [each and self._padding.whole(each) for each in inputs]
+                except Unsupported:
+                    raise reason from None
         is_constant = all(value is None or value in self._graph.constants for value in fixed)
         specs = specs or op.infer(node, fixed) or ()
         if (
@@ -132,9 +131,15 @@ class Importer:
             except Unsupported:
                 if not definition(node, fixed):
                     raise
-        if not (body := definition(node, fixed)):
+        # Between the steps of one operator, nothing is rounded to float16.
+        halves = [value for value in fixed if value and value.dtype == "float16"]
+        wide = [op.cast(v, "float32") if v and specs and v in halves else v for v in fixed]
+        if not (body := definition(node, wide)):
             raise Unsupported("farm doesn't compute this form of it")
-        return list(self._body(body, list(filter(None, fixed)), {}))
+        results = list(self._body(body, list(filter(None, wide)), {}))
+        for at, spec in enumerate(specs):
+            results[at] = op.cast(self._padding.fixed(padded(results[at]), spec.shape), spec.dtype)
+        return results
 
     def _open(self, node: OpenNode) -> list[Tensor]:
         if node.node.operator not in open_rules.RULES:

@@ -86,7 +86,7 @@ def _top_k(node: OpenNode) -> list[Tensor]:
 
 
 def _unique(node: OpenNode) -> list[Tensor]:
-    """Sorts the slices, by one element after another from their last, and finds where they change."""
+    """Sorts the slices, by each element from their last, and finds where they change."""
     op, padding = node.op, node.padding
     x, axis = (node[0], node.axis(0)) if node.get("axis") is not None else (_flat(node), 0)
     room, size = x.value.shape[axis], x.sizes[axis]

@@ -115,6 +115,14 @@ class Padding:
             self.require("Equal", x.sizes[axis], shape[axis], message)
         return self.in_room(x.value, shape)
 
+    def whole(self, tensor: Tensor | None) -> Value:
+        """For what can't take padding. A window is then held to lie inside its tensor."""
+        assert tensor
+        x = padded(tensor)
+        if not {x.sizes[axis] for axis in x.open_axes} <= self.windows:
+            raise Unsupported("the size of its input depends on the data")
+        return self.fixed(x, x.value.shape)
+
     def in_room(self, value: Value, room: Shape) -> Value:
         pads = [0] * len(room) + [new - old for new, old in zip(room, value.shape, strict=True)]
         return self.op("Pad", value, pads) if any(pads) else value

@@ -54,8 +54,9 @@ class Session:
             return tuple(self._session.run(None, dict(inputs), options))
         except Exception as error:
             endless = f"a loop didn't end in {LOOP_SECONDS:g} s"
+            reason = endless if options.terminate else _reason(error)
             raise InputError(
-                f"ONNX Runtime can't run the model: {endless if options.terminate else _reason(error)}\n"
+                f"ONNX Runtime can't run the model: {reason}\n"
                 f"Check --shape, or give real data with {_input_flags(inputs)}."
             ) from None
         finally:

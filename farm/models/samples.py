@@ -81,7 +81,7 @@ class Sample:
         return [sample for sample in usable if not sample.has_close_calls(session)]
 
     def has_close_calls(self, session: reference.Session) -> bool:
-        """Whether errors as small as rounding's change what the model ranks, selects or branches on.
+        """Whether errors as small as rounding's change what the model ranks, picks or branches on.
 
         No bound on single values can allow for that, since it moves whole rows of an output.
         """

@@ -118,14 +118,15 @@ def next_time_of_day(text: str, now: datetime) -> datetime:
 
 def _name(entry: NightlyJob) -> str:
     shapes = [f"{name}={shape}" for name, shape in _shapes(entry)]
+    cut = [f"-> {','.join(entry.outputs)}"] * bool(entry.outputs)
     return " ".join(
-        [entry.model, *shapes, *["random weights"] * entry.random_weights, *_lowered(entry)]
+        [entry.model, *shapes, *cut, *["random weights"] * entry.random_weights, *_lowered(entry)]
     )
 
 
 def _folder(entry: NightlyJob) -> str:
     stem = PurePosixPath(entry.model.partition("?")[0]).name.removesuffix(".onnx")
-    parts = [stem, *(shape for _, shape in _shapes(entry)), *_lowered(entry)]
+    parts = [stem, *(shape for _, shape in _shapes(entry)), *entry.outputs, *_lowered(entry)]
     return re.sub(r"[^\w.+-]", "_", "-".join(parts), flags=re.ASCII)[:100].strip(".-") or "model"
 
 

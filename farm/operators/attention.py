@@ -101,7 +101,7 @@ def _multi_head_attention(node: OnnxNode) -> Sequence[Value]:
 def _rotated(
     op: Spell, x: Value, positions: Value, tables: Sequence[Value], interleaved: int
 ) -> Value:
-    """(batches, heads, tokens, size), by the cosines and sines at its (batches, tokens) positions."""
+    """(batches, heads, tokens, size), by the cosines and sines at (batches, tokens) positions."""
     cos, sin = (op("Unsqueeze", op("Gather", table, positions), [1]) for table in tables)
     half = cos.shape[-1]
     axis = 4 if interleaved else 3

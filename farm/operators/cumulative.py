@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Cumulative(PlainComputation):
-    """Along the last axis. Floats are added up in float64. An `exclusive` one lags by an element."""
+    """Along the last axis. Floats are added up in float64. An `exclusive` one lags by one."""
 
     name = "cumulative"
     only_moves = True

@@ -1,6 +1,7 @@
 """Comparisons, choices, casts and integer arithmetic, which become typed steps of a tail."""
 
 import functools
+import math
 
 from farm.ir.graph import Value
 from farm.ir.task import ALL_TYPES, INTEGERS
@@ -59,6 +60,24 @@ def _clip(node: OnnxNode) -> Value:
     return result
 
 
+def _power(node: OnnxNode) -> Value:
+    """TVM takes only floats of one type."""
+    op, types = node.op, {node[0].dtype, node[1].dtype}
+    if len(types) == 1 and "float" in node.dtype:
+        raise NotNative
+    return op.cast(op("Pow", *(op.cast(node[at], "float64") for at in range(2))), node.dtype)
+
+
+def _over_flags(op_type: str) -> Rule:
+    def lower(node: OnnxNode) -> Value:
+        if node.dtype != "bool" or not math.prod(node[0].shape):
+            raise NotNative
+        op, numbers = node.op, node.op.cast(node[0], "float32")
+        return op.cast(op(op_type, numbers, node.optional(1), **node.attributes), "bool")
+
+    return lower
+
+
 def _is_inf(node: OnnxNode) -> Value:
     signs = (("positive", np.inf), ("negative", -np.inf))
     ends = [end if node.get(f"detect_{sign}", 1) else np.nan for sign, end in signs]
@@ -94,6 +113,8 @@ _RULES: dict[str, Rule] = {
     "GreaterOrEqual": lambda n: _step(n, "at_most", n[1], n[0]),
     "IsNaN": lambda n: n.op("Not", n.op("Equal", n[0], n[0])),
     "IsInf": _is_inf,
+    "Pow": _power,
+    **{op_type: _over_flags(op_type) for op_type in ("ReduceMax", "ReduceMin")},
     "Where": lambda n: _step(n, "where", n[0], n[1], n[2]),
 }
 RULES = {op_type: on_any_type(rule) for op_type, rule in _RULES.items()}

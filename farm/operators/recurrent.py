@@ -55,7 +55,7 @@ class _Direction:
         return self.node.graph.constant(np.zeros(gates * self.size, self.node.dtype))
 
 
-# Gives the bias for the inputs' product, and a function from that and the states to the next states.
+# Gives the bias for the inputs' product, and a function from that and the states to the next.
 Step = Callable[[Value, Sequence[Value]], Sequence[Value]]
 Cell = Callable[[_Direction], tuple[Value, Step]]
 

@@ -86,13 +86,16 @@ class Resize(PlainComputation):
 def _resize(node: OnnxNode) -> Value:
     graph, x = node.graph, node[0]
     rank = len(x.shape)
-    if node.get("keep_aspect_ratio_policy", "stretch") != "stretch":
-        raise NotNative
     scales = [
         np.float32(new) / np.float32(old) for new, old in zip(node.shape, x.shape, strict=True)
     ]
     for axis, scale in zip(node.get("axes") or range(rank), node.numbers(2), strict=False):
         scales[axis] = np.float32(scale)
+    if (policy := node.get("keep_aspect_ratio_policy", "stretch")) != "stretch":
+        wanted = dict(zip(node.get("axes") or range(rank), node.numbers(3), strict=False))
+        ratios = [np.float32(size) / np.float32(x.shape[axis]) for axis, size in wanted.items()]
+        for axis in wanted:
+            scales[axis] = min(ratios) if policy == "not_larger" else max(ratios)
 
     # Two axes at a time, with the untouched ones around them as batch and channels.
     changed = [axis for axis in range(rank) if scales[axis] != 1]

@@ -121,4 +121,21 @@ def _deform_conv(node: OnnxNode) -> Value:
     return reshape(node.graph, sums, node.shape)
 
 
-RULES: dict[str, Rule] = {"GridSample": _grid_sample, "DeformConv": _deform_conv}
+def _affine_grid(node: OnnxNode) -> Value:
+    op, sizes = node.op, node.shape[1:-1]
+    if node.get("align_corners"):
+        axes = [np.linspace(-1, 1, size) for size in sizes]
+    else:
+        axes = [(2 * np.arange(size) + 1) / size - 1 for size in sizes]
+    points = np.stack([*np.meshgrid(*axes, indexing="ij")[::-1], np.ones(sizes)], -1)
+    flat = points.reshape(-1, len(sizes) + 1).astype(node.dtype)
+    return reshape(
+        node.graph, op("MatMul", flat, op("Transpose", node[0], perm=[0, 2, 1])), node.shape
+    )
+
+
+RULES: dict[str, Rule] = {
+    "AffineGrid": _affine_grid,
+    "GridSample": _grid_sample,
+    "DeformConv": _deform_conv,
+}

@@ -1,6 +1,6 @@
 """Kernels that select a number of things which depends on the data.
 
-Each gives a vector with room for the most there can be, zeros in what is unused, and last the count.
+Each gives a vector with room for the most there can be, zeros where unused, and last the count.
 """
 
 from __future__ import annotations

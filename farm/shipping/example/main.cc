@@ -41,7 +41,11 @@ Bytes Read(const std::string& path, const FarmTensor& info) {
   return bytes;
 }
 
-size_t Count(const FarmTensor& info) { return info.bytes / (Bits(info.type) / 8); }
+size_t Count(const FarmTensor& info) {
+  size_t count = 1;
+  for (int axis = 0; axis < info.rank; ++axis) count *= info.shape[axis];
+  return count;
+}
 
 std::vector<float> ReadSlack(const std::string& path, const FarmTensor& info) {
   std::vector<float> slack(Count(info));
@@ -132,12 +136,14 @@ bool RunAndCheck(const std::string& library, const std::string& data) {
 
   model.Run(given, wanted);  // The first pass packs the weights.
   auto start = std::chrono::steady_clock::now();
-  model.Run(given, wanted);
+  wanted = model.Run(given, wanted);
   std::chrono::duration<double, std::milli> elapsed = std::chrono::steady_clock::now() - start;
   std::printf("%.3f ms\n", elapsed.count());
 
   bool right = true;
   for (size_t i = 0; i < outputs.size(); ++i) {
+    // An output whose shape depends on the data may not fill its buffer.
+    outputs[i].resize(wanted[i].bytes = Count(wanted[i]) * (Bits(wanted[i].type) / 8));
     std::string path = FileName(data, "output", i), expected = FileName(data, "expected", i);
     if (!std::ofstream(path, std::ios::binary).write(outputs[i].data(), outputs[i].size()).flush()) {
       throw std::runtime_error("Can't write " + path);
