@@ -26,17 +26,12 @@ def emit_as_type(e: Emitter, value: Expr, dtype: str, lanes: int) -> Expr:
     own = str(value.ty.dtype)
     zero, one = (e.constant(number, lanes, in_kernels(dtype)) for number in (0, 1))
     if dtype == "bool" and not own.startswith("bool"):
-        return _choice(e, e.equal(value, e.zero_like(value)), zero, one)
+        return e.select(e.equal(value, e.zero_like(value)), zero, one)
     if own.startswith("bool"):
-        return _choice(e, value, one, zero)
+        return e.select(value, one, zero)
     if own.startswith("float") and np.dtype(dtype).kind in "iu":
         value = e.cast(value, "int64" if dtype in ("uint32", "int64", "uint64") else "int32")
     return e.cast(value, dtype)
-
-
-def _choice(e: Emitter, condition: Expr, first: Expr, second: Expr) -> Expr:
-    """TVM crashes where it reasons about a vector of conditions, so it mustn't see this one."""
-    return e.select(e.opaque(condition), first, second)
 
 
 def _quotient(a: Array, b: Array) -> Array:
@@ -50,8 +45,8 @@ def _emit_quotient(e: Emitter, a: Expr, b: Expr, lanes: int) -> Expr:
     if str(b.ty.dtype).startswith("u"):
         return e.quotient(a, e.maximum(b, one))
     negates = e.equal(b, zero - one)
-    safe = e.opaque(_choice(e, negates, one, _choice(e, e.equal(b, zero), one, b)))
-    return _choice(e, negates, zero - a, e.quotient(a, safe))
+    safe = e.opaque(e.select(negates, one, e.select(e.equal(b, zero), one, b)))
+    return e.select(negates, zero - a, e.quotient(a, safe))
 
 
 def _shift(function: Callable[[Any, Any], Any]) -> StepKind:
@@ -65,9 +60,9 @@ def _shift(function: Callable[[Any, Any], Any]) -> StepKind:
 
     def emit(e: Emitter, a: Expr, b: Expr, lanes: int) -> Expr:
         last = e.constant_like(8 * np.dtype(str(a.ty.dtype).split("x")[0]).itemsize - 1, a)
-        amount = e.let(_choice(e, b < e.zero_like(b), last, e.minimum(b, last)))
+        amount = e.let(e.select(b < e.zero_like(b), last, e.minimum(b, last)))
         most = e.let(function(a, amount))
-        return _choice(e, e.equal(amount, b), most, function(most, e.constant_like(1, a)))
+        return e.select(e.equal(amount, b), most, function(most, e.constant_like(1, a)))
 
     return StepKind(meaning, emit, typed=True)
 
@@ -86,7 +81,7 @@ TYPED_STEPS = {
     "at_most": _plain(operator.le, nudged=nudged_by_size),
     "where": StepKind(
         lambda flag, a, b: np.where(flag, a, b),
-        lambda e, flag, a, b, lanes: _choice(e, e.equal(flag, e.zero_like(flag)), b, a),
+        lambda e, flag, a, b, lanes: e.select(e.equal(flag, e.zero_like(flag)), b, a),
         typed=True,
     ),
     "and": _plain(operator.and_),

@@ -61,7 +61,7 @@ class Finisher:
             kind, name = STEPS[step.op], f"s{number}"
             if kind.typed:
                 result = kind.emit(e, *(e.opaque(own(str(a))) for a in step.arguments), lanes)
-                exact[name] = e.let(emit_as_type(e, e.let(result), step.dtype, lanes))
+                exact[name] = e.let(emit_as_type(e, result, step.dtype, lanes))
                 values[name] = e.let(e.cast(exact[name], "float32"))
             else:
                 values[name] = e.let(emit_step(e, step, values, lanes))
