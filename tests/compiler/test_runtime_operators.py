@@ -1,0 +1,110 @@
+"""The operators that ONNX Runtime's optimiser writes, and forms that ONNX's own tests lack."""
+
+import numpy as np
+import pytest
+
+from tests.support.agreeing import assert_agrees, built, noise, parsed
+
+X, VECTORS = "float[2,3,16] x", "float[16] a, float[16] b, float[16] c"
+PAST = "float[2,2,4,8] pk, float[2,2,4,8] pv"
+MS = "com.microsoft."
+MASK = {"m": [[1, 1, 1, 1, 1, 1, 0], [0, 1, 1, 1, 1, 1, 1]]}
+FORMS = {
+    "skip": (
+        f"({X}, float[2,3,16] s, {VECTORS}) => (y, t) "
+        f'{{ y, "", "", t = {MS}SkipLayerNormalization (x, s, a, b, c) }}'
+    ),
+    "skip rms": (
+        f"({X}, float[2,3,16] s, {VECTORS}) => (y, t) "
+        f'{{ y, "", "", t = {MS}SkipSimplifiedLayerNormalization <epsilon = 1e-6> (x, s, a) }}'
+    ),
+    "rms": f"({X}, {VECTORS}) => (y) {{ y = SimplifiedLayerNormalization (x, a) }}",
+    "gelus": (
+        f"({X}, {VECTORS}) => (p, q, r, y) {{ p = {MS}FastGelu (x, a) q = {MS}BiasGelu (x, b) "
+        f"r = {MS}QuickGelu (x) g = {MS}Gelu (x) s = Shape (g) y = Reshape (g, s) }}"
+    ),
+    "product": f"({X}) => (y) {{ y = {MS}FusedMatMul <transB = 1, alpha = 0.5> (x, x) }}",
+    "gemm": (
+        "(float[3,4] x) => (y) "
+        f'{{ y = {MS}FusedGemm <transA = 1, activation = "LeakyRelu", activation_alpha = 0.2> (x, x) }}'
+    ),
+    "conv": (
+        "(float[1,2,5,5] x, float[3,2,3,3] w) => (y) "
+        f'{{ y = {MS}FusedConv <activation = "Clip", activation_params = [0.0, 1.0]> (x, w) }}'
+    ),
+    "embedding": (
+        f"(int32[2,3] i, int32[2,3] m, float[5,16] w, float[9,16] p, {VECTORS}) => (y, n) "
+        f'{{ y, n = {MS}EmbedLayerNormalization (i, "", w, p, "", a, b, m) }}',
+        {"i": [[0, 4, 2], [1, 1, 3]], "m": [[1, 1, 0], [1, 1, 1]]},
+    ),
+    "attention": (
+        f"({X}, float[16,48] w, float[48] b, int32[2,7] m, float[2,2,2,4,8] past) => (y, now) "
+        f"{{ y, now = {MS}Attention <num_heads = 2, unidirectional = 1, scale = 0.05> (x, w, b, m, past) }}",
+        MASK,
+    ),
+    "attention by length": (
+        f"({X}, float[16,48] w, float[48] b, int32[2] m) => (y) "
+        f"{{ y = {MS}Attention <num_heads = 2, scale = 0.05> (x, w, b, m) }}",
+        {"m": [2, 3]},
+    ),
+    "heads": (
+        f"({X}, float[2,3,16] k, float[2,3,16] v, float[48] b, int32[2,7] m, float[1,2,3,7] d, {PAST})"
+        f" => (y, nk, nv) {{ y, nk, nv = {MS}MultiHeadAttention <num_heads = 2> (x, k, v, b, m, d, pk, pv) }}",
+        MASK,
+    ),
+    "rotary": (
+        f"({X}, int64[2,3] p, float[9,4] c, float[9,4] s) => (y, z) {{ y = {MS}RotaryEmbedding (x, p, c, s) "
+        f"z = {MS}RotaryEmbedding <interleaved = 1> (x, p, c, s) }}",
+        {"p": [[0, 1, 2], [8, 4, 5]]},
+    ),
+    "long transforms": (
+        "(float[1,1200,1] x) => (y, back) { f = DFT <axis = 1> (x) "
+        "back = DFT <axis = 1, inverse = 1> (f) y = Softmax <axis = 1> (back) }"
+    ),
+    "integers": (
+        "(int64[9] a, int64[9] b) => (q, m, y) <int64 big = {9007199254740993}> { s = Add (a, big) "
+        "q = Div (s, b) m = Mod (a, b) c = Greater (m, a) y = Where (c, s, q) }",
+        {"a": range(-4, 5), "b": [3, -3, 1, -1, 2, -2, 7, -7, 3]},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_it_agrees(name):
+    text, given = FORMS[name] if isinstance(FORMS[name], tuple) else (FORMS[name], {})
+    proto = parsed(f"g {text}", 17)
+    feed = noise(proto, 1, **given)
+    assert_agrees(proto, [feed], {name: feed[name] for name in given})
+
+
+@pytest.mark.parametrize(
+    ("tokens", "room", "lengths", "attributes"),
+    [
+        (1, 8, [4, 7], "do_rotary = 1"),
+        (1, 7, [7, 7], "local_window_size = 3, softcap = 2.0"),
+        (8, 0, [7, 7], "do_rotary = 1, rotary_interleaved = 1"),
+        (3, 5, [7], "scale = 0.1"),
+    ],
+)
+def test_group_query_attention_keeps_its_cache(tokens, room, lengths, attributes):
+    rows, cache = f"{len(lengths)},{tokens}", f"float[{len(lengths)},2,{room},16]"
+    proto = parsed(
+        f"g (float[{rows},64] q, float[{rows},32] k, float[{rows},32] v, {cache} pk, {cache} pv, "
+        f"int32[{len(lengths)}] n, float[9,8] c, float[9,8] s) => (y, nk, nv) <int32 total = {{8}}> {{ "
+        f"y, nk, nv = {MS}GroupQueryAttention <num_heads = 4, kv_num_heads = 2, {attributes}> "
+        "(q, k, v, pk, pv, n, total, c, s) }"
+    )
+    feed = noise(proto, 1, n=lengths)
+    assert_agrees(proto, [feed], {"n": feed["n"]})
+
+
+@pytest.mark.parametrize("op", ["GatherElements (x, i)", "ScatterElements (x, i, x)"])
+def test_an_index_out_of_range_is_an_error(op):
+    run = built(parsed(f"g (float[2,2] x, int64[2,2] i) => (y) {{ y = {op} }}"))
+    with pytest.raises(IndexError, match="outside its 2 entries"):
+        run(np.ones((2, 2), np.float32), np.array([[0, 1], [2, 0]]))
+
+
+def test_dividing_integers_never_traps():
+    run = built(parsed("g (int32[2] a, int32[2] b) => (y) { y = Div (a, b) }"))
+    assert run(np.int32([-(2**31), 5]), np.int32([-1, 0]))[0].tolist() == [-(2**31), 5]
