@@ -2,8 +2,6 @@
 
 import importlib.util
 import shutil
-import subprocess
-import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -13,17 +11,13 @@ import onnxruntime
 from onnxruntime import quantization
 from PIL import Image
 
+from benchmarks import exporting
 from farm.models import loading
 from farm.models.model import Array
 
 MINILM = "hf://Xenova/all-MiniLM-L6-v2/onnx/model_quantized.onnx"
 PHOTOS = ("astronaut.png", "chelsea.png", "coffee.png", "rocket.jpg", "motorcycle_left.png")
 _MEAN, _DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
-# Ultralytics asks for torchvision's version, and doesn't import it to export.
-_EXPORTER = (
-    ["torch==2.13.0", "onnx", "opencv-python-headless", "pillow", "psutil", "pyyaml", "requests"],
-    ["--no-deps", "ultralytics==8.4.190", "torchvision==0.29.1"],
-)
 
 
 def crops(size: int, count: int, normalise: bool, seed: int = 0) -> Array:
@@ -76,17 +70,8 @@ def _classifier(name: str, size: int) -> Callable[[Path], None]:
 
 
 def _yolo(path: Path) -> None:
-    photos, exported = crops(640, 5, normalise=False), path.with_name("yolo11n.onnx")
-    if not exported.exists():
-        environment = path.with_name("exporter")
-        subprocess.run([sys.executable, "-m", "venv", environment], check=True)
-        for packages in _EXPORTER:
-            subprocess.run([environment / "bin/pip", "install", "--quiet", *packages], check=True)
-        np.save(environment / "photos.npy", photos)
-        script = Path(__file__).with_name("int8_yolo.py")
-        command = [environment / "bin/python", "-I", script, environment / "photos.npy", exported]
-        subprocess.run(command, check=True, stdout=sys.stderr)
-    _quantise(exported, photos, path)
+    photos = crops(640, 5, normalise=False)
+    _quantise(exporting.export("yolo11n", path.parent, photos), photos, path)
 
 
 def _minilm(path: Path) -> None:

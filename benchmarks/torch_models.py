@@ -1,0 +1,141 @@
+"""Exports the model that the file is named after: PHOTOS.npy NAME.onnx. It needs PyTorch."""
+
+import importlib.metadata
+import os
+import shutil
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+
+CACHED_TOKENS, DECODED_TOKENS = 64, 32
+_KEPT_BY_THRESHOLD = 200  # of a photo's 8,400 boxes
+
+
+class _Function(torch.nn.Module):  # type: ignore[misc]
+    def __init__(self, network: Any, function: Any) -> None:
+        super().__init__()
+        self.network, self.function = network, function
+
+    def forward(self, *inputs: Any) -> Any:
+        return self.function(*inputs)
+
+
+def _trace(network: Any, inputs: dict[str, Any], outputs: list[str], path: Path) -> None:
+    names = {"input_names": list(inputs), "output_names": outputs}
+    torch.onnx.export(network.eval(), (*inputs.values(),), path, opset_version=17, dynamo=False, **names)
+
+
+def _detector(photos: Any, folder: Path) -> Any:
+    # Offline, Ultralytics reports no usage and looks for no updates.
+    os.environ.update(YOLO_OFFLINE="true", YOLO_CONFIG_DIR=str(folder))
+    from ultralytics.nn.tasks import DetectionModel
+
+    network = DetectionModel("yolo11n.yaml")
+    # Without the statistics of real inputs, random layers fade to nothing.
+    for layer in network.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.momentum = 1.0
+    network.train()(photos)
+    network.eval().fuse()
+    head = network.model[-1]
+    head.export, head.format = True, "onnx"
+    for layer in network.modules():
+        if hasattr(layer, "forward_split"):  # as Ultralytics' own exporter does
+            layer.forward = layer.forward_split
+    network(photos[:1])
+    return network
+
+
+def yolo11n(photos: Any, path: Path) -> None:
+    _trace(_detector(photos, path.parent), {"images": photos[:1]}, ["output0"], path)
+
+
+def yolo11n_nms(photos: Any, path: Path) -> None:
+    """With the module that `nms=True` adds, and biases that put some scores over its threshold."""
+    network = _detector(photos, path.parent)
+    from ultralytics.engine.exporter import NMSModel
+
+    scores = network(photos)[:, 4:].amax(1).flatten().sort(descending=True).values
+    shift = torch.logit(torch.tensor(0.25)) - torch.logit(scores[_KEPT_BY_THRESHOLD * len(photos)])
+    for branch in network.model[-1].cv3:
+        branch[-1].bias += shift
+    network.task = "detect"
+    settings = {"conf": 0.25, "iou": 0.7, "max_det": 300, "agnostic_nms": False, "batch": 1}
+    options = SimpleNamespace(format="onnx", dynamic=False, opset=17, int8=False, quantize=None, **settings)
+    _trace(NMSModel(network, options), {"images": photos[:1]}, ["output0"], path)
+
+
+def silero_vad(photos: Any, path: Path) -> None:
+    wheel = importlib.metadata.distribution("silero-vad")
+    shutil.copy(str(wheel.locate_file("silero_vad/data/silero_vad.onnx")), path)
+
+
+def text_line(photos: Any, path: Path) -> None:
+    """With random weights, and PyTorch's default exporter."""
+    nn, layers = torch.nn, []
+    for before, after, pool in ((1, 64, 2), (64, 128, 2), (128, 256, (2, 1)), (256, 256, (4, 1))):
+        layers += [nn.Conv2d(before, after, 3, padding=1), nn.ReLU(), nn.MaxPool2d(pool)]
+    parts = nn.Sequential(*layers), nn.LSTM(256, 256, 2, bidirectional=True), nn.Linear(512, 97)
+
+    def read(line: Any) -> Any:
+        return parts[2](parts[1](parts[0](line).squeeze(2).permute(2, 0, 1))[0])
+
+    network = _Function(nn.ModuleList(parts), read).eval()
+    torch.onnx.export(network, (torch.zeros(1, 1, 32, 256),), path, input_names=["line"])
+
+
+def distilgpt2(photos: Any, path: Path) -> None:
+    """One token, whose keys and values are written into caches at the position that is given."""
+    import transformers
+
+    network = transformers.GPT2LMHeadModel.from_pretrained("distilbert/distilgpt2")
+    body = network.transformer
+
+    def step(token: Any, position: Any, *caches: Any) -> Any:
+        x, written = body.wte(token) + body.wpe(position), []
+        is_later = torch.arange(CACHED_TOKENS) > position
+        for block, keys, values in zip(body.h, caches[::2], caches[1::2], strict=True):
+            q, k, v = block.attn.c_attn(block.ln_1(x)).view(3, 1, 12, 1, 64).unbind()
+            written += [keys.index_copy(2, position, k), values.index_copy(2, position, v)]
+            scores = (q @ written[-2].transpose(2, 3) / 8).masked_fill(is_later, -torch.inf)
+            x = x + block.attn.c_proj((scores.softmax(-1) @ written[-1]).view(1, 1, 768))
+            x = x + block.mlp(block.ln_2(x))
+        return network.lm_head(body.ln_f(x)), *written
+
+    caches = {f"cache{n}": torch.zeros(1, 12, CACHED_TOKENS, 64) for n in range(2 * len(body.h))}
+    inputs = {"token": torch.tensor([[0]]), "position": torch.tensor([0]), **caches}
+    _trace(_Function(network, step), inputs, ["logits", *(f"new_{name}" for name in caches)], path)
+
+
+def _whisper() -> Any:
+    import transformers
+
+    return transformers.WhisperForConditionalGeneration.from_pretrained("openai/whisper-tiny")
+
+
+def whisper_encoder(photos: Any, path: Path) -> None:
+    encoder = _whisper().model.encoder
+    network = _Function(encoder, lambda features: encoder(features)[0])
+    _trace(network, {"features": torch.zeros(1, 80, 3000)}, ["states"], path)
+
+
+def whisper_decoder(photos: Any, path: Path) -> None:
+    whole = _whisper()
+
+    def decode(tokens: Any, states: Any) -> Any:
+        decoder = whole.model.decoder
+        return whole.proj_out(decoder(tokens, encoder_hidden_states=states, use_cache=False)[0])
+
+    tokens = torch.zeros(1, DECODED_TOKENS, dtype=torch.int64)
+    inputs = {"tokens": tokens, "states": torch.zeros(1, 1500, 384)}
+    _trace(_Function(whole, decode), inputs, ["logits"], path)
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    with torch.no_grad():
+        globals()[Path(sys.argv[2]).stem](torch.from_numpy(np.load(sys.argv[1])), Path(sys.argv[2]))
