@@ -8,11 +8,11 @@ import numpy as np
 
 from farm.models.model import Array
 
-# Ultralytics asks for torchvision's version, and its exporter for more than it needs here.
 _PACKAGES = (
-    ["torch==2.13.0", "onnx", "onnxscript", "transformers"],
+    ["torch==2.14.1", "torchvision==0.29.1", "onnx", "onnxscript", "transformers"],
     ["opencv-python-headless", "pillow", "psutil", "pyyaml", "requests"],
-    ["--no-deps", "ultralytics==8.4.190", "torchvision==0.28.0", "silero-vad"],
+    # These ask for more than an export needs.
+    ["--no-deps", "ultralytics==8.4.190", "silero-vad"],
 )
 
 

@@ -249,9 +249,9 @@ def _concat(node: OpenNode) -> Tensor:
     (joined,) = node.on(*values)
     places = steps = op("Identity", np.arange(joined.shape[axis]))
     end: Size = 0
-    for part in parts:
+    for number, part in enumerate(parts, 1):
         end = padding.size("Add", end, part.sizes[axis])
-        if axis in part.open_axes and part is not parts[-1]:  # What follows moves up over the gap.
+        if axis in part.open_axes and number < len(parts):  # What follows moves up over the gap.
             gap = op("Sub", part.value.shape[axis], part.sizes[axis])
             places = op("Add", places, op("Where", op("Less", steps, end), 0, gap))
     sizes[axis] = end

@@ -16,7 +16,7 @@ def standardise(network: Network) -> Network:
     """The same network object, if it has no quantised operator to spell out."""
     original, network = network, packed.widen_codes(network)
     # A type that a spelling needs may be known only once earlier nodes are standard.
-    while (respelt := respell(network, _SPELLINGS)) is not network:
+    while (respelt := respell(network, SPELLINGS)) is not network:
         network = respelt
     if network is original:
         return network
@@ -177,7 +177,7 @@ _MICROSOFT: Spellings = {
     "QLinearWhere": _where,
     "QuantizeLinear": _standard,
 }
-_SPELLINGS: Spellings = {
+SPELLINGS: Spellings = {
     "QLinearConv": _conv,
     "QLinearMatMul": _matmul,
     **{f"com.microsoft.{name}": spell for name, spell in _MICROSOFT.items()},

@@ -8,7 +8,7 @@ from farm.ir.operator import Computation
 from farm.ir.task import Operand, Step, Tail, Task
 from farm.operators.onnx_node import Rule, first_that_applies
 
-_FILES = (
+FILES = (
     "arithmetic",
     "attention",
     "coded_matmul",
@@ -36,7 +36,7 @@ _FILES = (
     "softmax",
     "views",
 )
-_MODULES = [importlib.import_module(f"{__name__}.{file}") for file in _FILES]
+_MODULES = [importlib.import_module(f"{__name__}.{file}") for file in FILES]
 
 _TABLES = [getattr(module, "RULES", {}) for module in _MODULES]
 # An operator may have a rule in several files, each for some types.

@@ -56,7 +56,7 @@ def test_a_loop_swaps_what_it_carries_and_reads_what_came_before_it():
         d = Identity (c) r = Transpose (q) m = MatMul (p, before) e = Sigmoid (m) s = Add (e, q) }>
     }"""
     proto = parsed(text)
-    assert_agrees(proto, [noise(proto, turns, turns=turns) for turns in (0, 1, 2, 7, -1)])
+    assert_agrees(proto, [noise(proto, 1, turns=turns) for turns in (0, 1, 2, 7, -1)])
 
 
 DOUBLING = """g (float x) => (float y, float[] all) <int64 most = {%s}, bool go = {1}, float end = {50}> {

@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
+from farm.models.loading import load_model
 from tests.support.agreeing import assert_agrees, built, noise, parsed
+from tests.support.kernels import compiled
 
 X, VECTORS = "float[2,3,16] x", "float[16] a, float[16] b, float[16] c"
 PAST = "float[2,2,4,8] pk, float[2,2,4,8] pv"
@@ -57,10 +59,6 @@ FORMS = {
         f"z = {MS}RotaryEmbedding <interleaved = 1> (x, p, c, s) }}",
         {"p": [[0, 1, 2], [8, 4, 5]]},
     ),
-    "long transforms": (
-        "(float[1,1200,1] x) => (y, back) { f = DFT <axis = 1> (x) "
-        "back = DFT <axis = 1, inverse = 1> (f) y = Softmax <axis = 1> (back) }"
-    ),
     "integers": (
         "(int64[9] a, int64[9] b) => (q, m, y) <int64 big = {9007199254740993}> { s = Add (a, big) "
         "q = Div (s, b) m = Mod (a, b) c = Greater (m, a) y = Where (c, s, q) }",
@@ -108,3 +106,12 @@ def test_an_index_out_of_range_is_an_error(op):
 def test_dividing_integers_never_traps():
     run = built(parsed("g (int32[2] a, int32[2] b) => (y) { y = Div (a, b) }"))
     assert run(np.int32([-(2**31), 5]), np.int32([-1, 0]))[0].tolist() == [-(2**31), 5]
+
+
+@pytest.mark.parametrize("length", [1200, 4096, 2 * 521])
+def test_a_long_transform_is_split_into_short_ones(length):
+    """ONNX Runtime's own is off by 1e-4 unless the length is a power of 2."""
+    proto = parsed(f"g (float[2,{length},2] x) => (y) {{ y = DFT <axis = 1> (x) }}")
+    x = noise(proto, 0)["x"]
+    (y,) = compiled(load_model(proto))(x)
+    np.testing.assert_allclose(y @ [1, 1j], np.fft.fft(x @ [1, 1j]), atol=2e-4)

@@ -26,7 +26,7 @@ def noise(proto, seed, **given):
     return feed
 
 
-def built(proto, sample=None, threads=1):
+def built(proto, sample=None, threads=2):
     model = load_model(proto, inputs=sample)
     program = lower(model)
     check_import(model, program)

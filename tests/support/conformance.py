@@ -128,7 +128,7 @@ def verdicts(some, folder):
         except InputError as refusal:
             found[case.name] = str(refusal)
     accepted = [case for case in some if case.name in programs]
-    run = load_library(side_by_side(programs.values()), folder / f"{some[0].name}.so")
+    run = load_library(side_by_side(programs.values()), folder / f"{some[0].name}.so", threads=2)
     answers = iter(run(*(array for case in accepted for array in case.inputs.values())))
     for case in accepted:
         actual = list(itertools.islice(answers, len(case.outputs)))

@@ -1,0 +1,74 @@
+"""Prints docs/operators.md, from the compiler's own tables."""
+
+import importlib
+
+import onnx
+
+from farm import operators
+from farm.frontend import control_flow, importer, open_rules, open_selections, tvm_nodes
+from farm.models import qdq, spellings
+
+TUNED, PLAIN, TAIL, VIEW = "Tuned kernels", "Kernels with no knobs", "Steps of a tail", "Views"
+IMPORTED, CONTROL = "TVM's importer", "Control flow"
+MEANINGS = {
+    TUNED: "Their products, convolutions or pools have [templates](kernels.md#templates) with knobs.",
+    PLAIN: "farm's own code, of which there is one form. Several are made of other operators.",
+    TAIL: "They run inside the kernel that computes their input.",
+    VIEW: "They only change how memory is read.",
+    CONTROL: "See [Branches and loops](models.md#branches-and-loops).",
+    IMPORTED: "Each is a kernel of its own, tuned in MetaSchedule's space. Some forms are refused.",
+}
+# By the file of farm.operators that has the rule, or else by the operator.
+KINDS = {
+    **dict.fromkeys(("attention", "conv", "fourier", "matmul", "pool", "recurrent"), TUNED),
+    **dict.fromkeys(("Attention", "AffineGrid", "DeformConv", "ConvInteger", "MatMulInteger"), TUNED),
+    **dict.fromkeys(("FusedConv", "FusedGemm", "FusedMatMul", "QLinearConv", "QLinearMatMul"), TUNED),
+    **dict.fromkeys(("QGemm", "MatMulNBits", "DynamicQuantizeMatMul", "MatMulIntegerToFloat"), TUNED),
+    "QLinearAveragePool": TUNED,
+    **dict.fromkeys(("arithmetic", "logic", "Cast", "QuantizeLinear", "DequantizeLinear"), TAIL),
+    **dict.fromkeys(("Gelu", "BiasGelu", "FastGelu", "QuickGelu", "Swish", "Trilu", "OneHot"), TAIL),
+    **dict.fromkeys(("QLinearAdd", "QLinearMul", "QLinearLeakyRelu", "QLinearSigmoid"), TAIL),
+    **dict.fromkeys(("ReduceMax", "ReduceMin", "Pad"), PLAIN),
+    **dict.fromkeys(("views", "SpaceToDepth"), VIEW),
+}
+FOLDED = ("Constant", "ConstantOfShape", "Shape", "Size", "Upsample")
+
+
+def page() -> str:
+    schemas = (each for each in onnx.defs.get_all_schemas() if not each.domain)
+    files = {
+        name: file
+        for file in operators.FILES
+        for name in getattr(importlib.import_module(f"farm.operators.{file}"), "RULES", ())
+    }
+    kinds = {
+        **{s.name: IMPORTED for s in schemas if tvm_nodes.knows(onnx.NodeProto(op_type=s.name))},
+        **{
+            name: KINDS.get(name.rpartition(".")[2]) or KINDS.get(files.get(name, ""), PLAIN)
+            for table in (files, importer.DEFINED, qdq.SPELLINGS, spellings.BEFORE_RUNTIME, open_selections.RULES)
+            for name in table
+        },
+        **dict.fromkeys(control_flow.RULES, CONTROL),
+    }
+    parts = [
+        "# Operators",
+        "`python scripts/operators_page.py` writes this page. A name with † is of the domain\n"
+        "`com.microsoft`. One in **bold** also takes [sizes that depend on the data]"
+        "(models.md#sizes-that-depend-on-the-data).",
+        "A node whose inputs are all constant is folded, whatever its operator. One that isn't listed\n"
+        "is compiled if the standard defines it by listed ones. A form or type that farm's own code\n"
+        "lacks, such as arithmetic in float64, goes to TVM's importer.",
+    ]
+    for kind, meaning in MEANINGS.items():
+        names = sorted((n for n, k in kinds.items() if k == kind and n not in FOLDED), key=_shown)
+        listed = (f"**{name}**" if name in open_rules.RULES else _shown(name) for name in names)
+        parts += [f"## {kind}", meaning, ", ".join(listed)]
+    return "\n\n".join(parts) + "\n"
+
+
+def _shown(name: str) -> str:
+    return name.removeprefix("com.microsoft.") + "†" * name.startswith("com.microsoft.")
+
+
+if __name__ == "__main__":
+    print(page(), end="")
