@@ -9,7 +9,7 @@ import numpy as np
 from farm.models.model import Array
 
 _PACKAGES = (
-    ["torch==2.14.1", "torchvision==0.29.1", "onnx", "onnxscript", "transformers"],
+    ["torch==2.14.1", "torchvision==0.29.1", "onnx", "onnxscript", "transformers", "timm"],
     ["opencv-python-headless", "pillow", "psutil", "pyyaml", "requests"],
     # These ask for more than an export needs.
     ["--no-deps", "ultralytics==8.4.190", "silero-vad"],

@@ -26,7 +26,46 @@ class _Function(torch.nn.Module):  # type: ignore[misc]
 
 def _trace(network: Any, inputs: dict[str, Any], outputs: list[str], path: Path) -> None:
     names = {"input_names": list(inputs), "output_names": outputs}
-    torch.onnx.export(network.eval(), (*inputs.values(),), path, opset_version=17, dynamo=False, **names)
+    torch.onnx.export(
+        network.eval(), (*inputs.values(),), path, opset_version=17, dynamo=False, **names
+    )
+
+
+def _settled(network: Any, photos: Any) -> Any:
+    """Without the statistics of real inputs, random layers fade to nothing."""
+    for layer in network.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.momentum = 1.0
+    network.train()(photos)
+    return network.eval()
+
+
+def _classifier(name: str, photos: Any, path: Path) -> None:
+    import timm
+
+    photos = torch.nn.functional.interpolate(photos, 224)
+    _trace(_settled(timm.create_model(name), photos), {"image": photos[:1]}, ["scores"], path)
+
+
+def efficientnet_b0(photos: Any, path: Path) -> None:
+    _classifier("efficientnet_b0", photos, path)
+
+
+def mobilenetv3(photos: Any, path: Path) -> None:
+    _classifier("mobilenetv3_large_100", photos, path)
+
+
+def vit_tiny(photos: Any, path: Path) -> None:
+    _classifier("vit_tiny_patch16_224", photos, path)
+
+
+def lraspp(photos: Any, path: Path) -> None:
+    from torchvision.models.segmentation import lraspp_mobilenet_v3_large
+
+    photos = torch.nn.functional.interpolate(photos, 512)
+    whole = _settled(lraspp_mobilenet_v3_large(weights_backbone=None), photos)
+    network = _Function(whole, lambda image: whole(image)["out"])
+    _trace(network, {"image": photos[:1]}, ["scores"], path)
 
 
 def _detector(photos: Any, folder: Path) -> Any:
@@ -34,13 +73,7 @@ def _detector(photos: Any, folder: Path) -> Any:
     os.environ.update(YOLO_OFFLINE="true", YOLO_CONFIG_DIR=str(folder))
     from ultralytics.nn.tasks import DetectionModel
 
-    network = DetectionModel("yolo11n.yaml")
-    # Without the statistics of real inputs, random layers fade to nothing.
-    for layer in network.modules():
-        if isinstance(layer, torch.nn.BatchNorm2d):
-            layer.momentum = 1.0
-    network.train()(photos)
-    network.eval().fuse()
+    network = _settled(DetectionModel("yolo11n.yaml"), photos).fuse()
     head = network.model[-1]
     head.export, head.format = True, "onnx"
     for layer in network.modules():
@@ -65,7 +98,9 @@ def yolo11n_nms(photos: Any, path: Path) -> None:
         branch[-1].bias += shift
     network.task = "detect"
     settings = {"conf": 0.25, "iou": 0.7, "max_det": 300, "agnostic_nms": False, "batch": 1}
-    options = SimpleNamespace(format="onnx", dynamic=False, opset=17, int8=False, quantize=None, **settings)
+    options = SimpleNamespace(
+        format="onnx", dynamic=False, opset=17, int8=False, quantize=None, **settings
+    )
     _trace(NMSModel(network, options), {"images": photos[:1]}, ["output0"], path)
 
 

@@ -11,7 +11,7 @@ from farm.models import qdq, spellings
 TUNED, PLAIN, TAIL, VIEW = "Tuned kernels", "Kernels with no knobs", "Steps of a tail", "Views"
 IMPORTED, CONTROL = "TVM's importer", "Control flow"
 MEANINGS = {
-    TUNED: "Their products, convolutions or pools have [templates](kernels.md#templates) with knobs.",
+    TUNED: "Their products or pools have [templates](kernels.md#templates) with knobs.",
     PLAIN: "farm's own code, of which there is one form. Several are made of other operators.",
     TAIL: "They run inside the kernel that computes their input.",
     VIEW: "They only change how memory is read.",
@@ -21,12 +21,20 @@ MEANINGS = {
 # By the file of farm.operators that has the rule, or else by the operator.
 KINDS = {
     **dict.fromkeys(("attention", "conv", "fourier", "matmul", "pool", "recurrent"), TUNED),
-    **dict.fromkeys(("Attention", "AffineGrid", "DeformConv", "ConvInteger", "MatMulInteger"), TUNED),
-    **dict.fromkeys(("FusedConv", "FusedGemm", "FusedMatMul", "QLinearConv", "QLinearMatMul"), TUNED),
-    **dict.fromkeys(("QGemm", "MatMulNBits", "DynamicQuantizeMatMul", "MatMulIntegerToFloat"), TUNED),
+    **dict.fromkeys(
+        ("Attention", "AffineGrid", "DeformConv", "ConvInteger", "MatMulInteger"), TUNED
+    ),
+    **dict.fromkeys(
+        ("FusedConv", "FusedGemm", "FusedMatMul", "QLinearConv", "QLinearMatMul"), TUNED
+    ),
+    **dict.fromkeys(
+        ("QGemm", "MatMulNBits", "DynamicQuantizeMatMul", "MatMulIntegerToFloat"), TUNED
+    ),
     "QLinearAveragePool": TUNED,
     **dict.fromkeys(("arithmetic", "logic", "Cast", "QuantizeLinear", "DequantizeLinear"), TAIL),
-    **dict.fromkeys(("Gelu", "BiasGelu", "FastGelu", "QuickGelu", "Swish", "Trilu", "OneHot"), TAIL),
+    **dict.fromkeys(
+        ("Gelu", "BiasGelu", "FastGelu", "QuickGelu", "Swish", "Trilu", "OneHot"), TAIL
+    ),
     **dict.fromkeys(("QLinearAdd", "QLinearMul", "QLinearLeakyRelu", "QLinearSigmoid"), TAIL),
     **dict.fromkeys(("ReduceMax", "ReduceMin", "Pad"), PLAIN),
     **dict.fromkeys(("views", "SpaceToDepth"), VIEW),
@@ -45,7 +53,13 @@ def page() -> str:
         **{s.name: IMPORTED for s in schemas if tvm_nodes.knows(onnx.NodeProto(op_type=s.name))},
         **{
             name: KINDS.get(name.rpartition(".")[2]) or KINDS.get(files.get(name, ""), PLAIN)
-            for table in (files, importer.DEFINED, qdq.SPELLINGS, spellings.BEFORE_RUNTIME, open_selections.RULES)
+            for table in (
+                files,
+                importer.DEFINED,
+                qdq.SPELLINGS,
+                spellings.BEFORE_RUNTIME,
+                open_selections.RULES,
+            )
             for name in table
         },
         **dict.fromkeys(control_flow.RULES, CONTROL),
@@ -55,9 +69,9 @@ def page() -> str:
         "`python scripts/operators_page.py` writes this page. A name with † is of the domain\n"
         "`com.microsoft`. One in **bold** also takes [sizes that depend on the data]"
         "(models.md#sizes-that-depend-on-the-data).",
-        "A node whose inputs are all constant is folded, whatever its operator. One that isn't listed\n"
-        "is compiled if the standard defines it by listed ones. A form or type that farm's own code\n"
-        "lacks, such as arithmetic in float64, goes to TVM's importer.",
+        "A node whose inputs are all constant is folded, whatever its operator. One that isn't\n"
+        "listed is compiled if the standard defines it by listed ones. A form or type that farm's\n"
+        "own code lacks, such as arithmetic in float64, goes to TVM's importer.",
     ]
     for kind, meaning in MEANINGS.items():
         names = sorted((n for n, k in kinds.items() if k == kind and n not in FOLDED), key=_shown)

@@ -27,7 +27,7 @@ def run_program(program: Program, inputs: Sequence[Array]) -> list[Array]:
         buffers[value.buffer] = array.ravel()
     kept = {buffer for port in program.outputs for buffer in (port.buffer, port.true_shape)}
     # Freed once the step that follows is reached, which a loop's last is only when it has ended.
-    dead = collections.defaultdict(list)
+    dead: dict[int, list[int]] = collections.defaultdict(list)
     for buffer, (_, last) in lifetimes(program.steps).items():
         dead[last + 1] += [] if buffer in kept else [buffer]
     labels = {

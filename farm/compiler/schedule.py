@@ -164,7 +164,7 @@ def _place_buffers(
     program: Program, parameters: Mapping[str, Sequence[Parameter]]
 ) -> tuple[dict[int, tuple[Place, int]], list[int], int]:
     """Where all but the constants lie, where each port can be staged, and the arena's size."""
-    sizes = {}
+    sizes: dict[int, int] = {}
     for step in program.steps:
         if isinstance(step, Call):
             written = parameters[step.task.id][len(step.inputs) :]

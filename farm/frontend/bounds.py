@@ -74,7 +74,7 @@ class Bounds:
         moved, rest = list(filter(None, inputs[:count])), inputs[count:]
         is_news = any(v in self._known or v in self._constants for v in moved)
         if is_news and all(value is None or value in self._constants for value in rest):
-            settings = [value and self._constants[value] for value in rest]
+            settings = [self._constants[value] if value else None for value in rest]
             lows, highs = (
                 node.evaluate([*(np.array(self[value][end]) for value in moved), *settings])
                 for end in range(2)

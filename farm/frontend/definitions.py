@@ -27,8 +27,8 @@ def definition(node: LoneNode, inputs: Sequence[Value | None]) -> onnx.GraphProt
                 inner.attribute.append(attributes[attribute.ref_attr_name])
                 inner.attribute[-1].name = attribute.name
     given = [own for own, name in zip(function.output, node.proto.output, strict=False) if name]
-    ports = ([onnx.ValueInfoProto(name=name) for name in names] for names in (taken, given))
-    return helper.make_graph(function.node, node.operator, *ports)
+    first, last = ([onnx.ValueInfoProto(name=name) for name in names] for names in (taken, given))
+    return helper.make_graph(function.node, node.operator, first, last)
 
 
 def _function(

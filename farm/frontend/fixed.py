@@ -124,7 +124,8 @@ class FixedImporter:
                 for each in graph.nodes[first:]:
                     graph.constants[each.outputs[0]] = self._meaning(each)
                 return results
-        return list(map(graph.constant, node.evaluate([v and graph.constants[v] for v in given])))
+        arrays = [graph.constants[value] if value else None for value in given]
+        return list(map(graph.constant, node.evaluate(arrays)))
 
     def _meaning(self, node: Node) -> Array:
         arrays = (self.graph.constants[value] for value in node.inputs)

@@ -114,7 +114,7 @@ class Importer:
                 return self._open(open_node)
             except Unsupported as reason:
                 try:
-                    fixed = [each and self._padding.whole(each) for each in inputs]
+                    fixed = [self._padding.whole(each) if each else None for each in inputs]
                 except Unsupported:
                     raise reason from None
         is_constant = all(value is None or value in self._graph.constants for value in fixed)

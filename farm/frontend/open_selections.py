@@ -69,7 +69,7 @@ def _suppress(node: OpenNode) -> Tensor:
     if node.optional(4):
         competes = op("Greater", scores.value, op("Reshape", node[4].value, []))
     competes = padding.filled(Padded(competes, scores.sizes), 0)
-    limit = op("Reshape", node[3].value if node.optional(3) else np.float32([0]), [1])
+    limit = op("Reshape", node[3].value if node.optional(3) else np.zeros(1, np.float32), [1])
     given = op("Concat", *ends, axis=2), scores.value, competes, padding.vector([most]), limit
     found = padding.counted(op.graph.add(Suppression(room), *given))
     return Padded(_unravelled(node, found.value, scores.value.shape, 1), (*found.sizes, 3))

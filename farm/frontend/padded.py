@@ -55,11 +55,11 @@ class Padding:
         sizes = list(sizes)
         fixed = math.prod(size for size in sizes if isinstance(size, int))
         open_ones = [size for size in sizes if isinstance(size, Value)]
-        factors = open_ones if open_ones and fixed == 1 else [*open_ones, fixed]
-        return functools.reduce(functools.partial(self.size, "Mul"), factors)
+        factors: list[Size] = [*open_ones] if open_ones and fixed == 1 else [*open_ones, fixed]
+        return functools.reduce(lambda a, b: self.size("Mul", a, b), factors)
 
     def plain(self, size: Size) -> Size:
-        return int(self._constants[size].item()) if size in self._constants else size  # type: ignore[index]
+        return int(self._constants[size].item()) if size in self._constants else size
 
     def numbers(self, vector: Tensor | None) -> list[Size]:
         if isinstance(vector, Padded):

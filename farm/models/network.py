@@ -117,7 +117,7 @@ def reads(node: onnx.NodeProto) -> list[str]:
     """Its inputs, and what the nodes in it take from outside."""
     names = list(node.input)
     for body in subgraphs(node):
-        own = {value.name for value in (*body.input, *body.initializer)}
+        own = {value.name for value in body.input} | {tensor.name for tensor in body.initializer}
         own.update(name for inner in body.node for name in inner.output)
         read = [name for inner in body.node for name in reads(inner)]
         names += [name for name in (*read, *(v.name for v in body.output)) if name not in own]

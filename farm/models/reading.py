@@ -158,7 +158,7 @@ def _check_node_count(proto: onnx.ModelProto, label: str) -> None:
                 counts[key] = count(bodies[key])
         return sum(times * counts.get(key, 1) for key, times in calls.items())
 
-    if max(map(_nesting, (proto.graph, *proto.functions))) > MAX_NESTING:
+    if max([_nesting(proto.graph), *map(_nesting, proto.functions)]) > MAX_NESTING:
         raise InputError(
             f"{label} has branches and loops nested more than {MAX_NESTING} deep. Flatten them."
         )

@@ -16,7 +16,9 @@ def _taps(op: Spell, x: Value, mode: str) -> tuple[Value, Value | None]:
     """The pixels near each coordinate of (batches, places, 1), and their weights."""
     if mode == "nearest":
         return op("Round", x), None
-    offsets = np.arange(-1, 3, dtype=np.float32) if mode == "cubic" else np.float32([0, 1])
+    offsets = (
+        np.arange(-1, 3, dtype=np.float32) if mode == "cubic" else np.arange(2, dtype=np.float32)
+    )
     below = op("Floor", x)
     distance = op("Abs", op("Sub", op("Sub", x, below), offsets))
 
@@ -28,7 +30,7 @@ def _taps(op: Spell, x: Value, mode: str) -> tuple[Value, Value | None]:
 
     a = _CUBIC
     near, far = (a + 2, -a - 3, 0, 1), (a, -5 * a, 8 * a, -4 * a)
-    factors = np.float32([far, near, near, far]).T if mode == "cubic" else (-1, 1)
+    factors = np.array([far, near, near, far], np.float32).T if mode == "cubic" else (-1, 1)
     return op("Add", below, offsets), polynomial(*factors)
 
 
@@ -82,7 +84,7 @@ def sample(
 def _grid_sample(node: OnnxNode) -> Value:
     op, sizes, is_aligned = node.op, node[0].shape[2:], node.get("align_corners", 0)
     grid = op.cast(op("Reshape", node[1], [node.shape[0], -1, len(sizes)]), "float32")
-    coordinates = []
+    coordinates: list[Value] = []
     for at, size in enumerate(reversed(sizes)):
         x = op("Add", op.slice(grid, 2, at, at + 1), 1)
         x = (

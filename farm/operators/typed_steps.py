@@ -56,7 +56,7 @@ def _shift(function: Callable[[Any, Any], Any]) -> StepKind:
         last = 8 * a.itemsize - 1
         outside = (b < 0) | (b > last)
         most = function(a, np.where(outside, last, b))
-        return np.where(outside, function(most, 1), most)
+        return np.asarray(np.where(outside, function(most, 1), most))
 
     def emit(e: Emitter, a: Expr, b: Expr, lanes: int) -> Expr:
         last = e.constant_like(8 * np.dtype(str(a.ty.dtype).split("x")[0]).itemsize - 1, a)
@@ -80,7 +80,7 @@ TYPED_STEPS = {
     "less": _plain(operator.lt, nudged=nudged_by_size),
     "at_most": _plain(operator.le, nudged=nudged_by_size),
     "where": StepKind(
-        lambda flag, a, b: np.where(flag, a, b),
+        lambda flag, a, b: np.asarray(np.where(flag, a, b)),
         lambda e, flag, a, b, lanes: e.select(e.equal(flag, e.zero_like(flag)), b, a),
         typed=True,
     ),

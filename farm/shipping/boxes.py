@@ -66,7 +66,7 @@ def read_boxes(
     """Of the batch's first image, the most certain first."""
     is_batched = outputs[layout.corners[0]].ndim == 3
     corners, scores, classes = (
-        np.float64(outputs[at][0] if is_batched else outputs[at])[..., columns]
+        np.asarray(outputs[at][0] if is_batched else outputs[at], float)[..., columns]
         for at, columns in (layout.corners, layout.scores, layout.classes)
     )
     scores, classes = scores.ravel(), classes.ravel()

@@ -59,7 +59,8 @@ def test_a_loop_swaps_what_it_carries_and_reads_what_came_before_it():
     assert_agrees(proto, [noise(proto, 1, turns=turns) for turns in (0, 1, 2, 7, -1)])
 
 
-DOUBLING = """g (float x) => (float y, float[] all) <int64 most = {%s}, bool go = {1}, float end = {50}> {
+DOUBLING = """g (float x) => (float y, float[] all)
+<int64 most = {%s}, bool go = {1}, float end = {50}> {
   y, all = Loop (most, go, x) <body = l (int64 i, bool c, float p) => (bool d, float q, float r) {
     a = Abs (p) q = Add (a, a) d = Less (q, end) r = Neg (q) }>
 }"""
@@ -76,7 +77,8 @@ def test_loops_nest():
       t, y = Scan (s, x) <num_scan_inputs = 1, scan_input_axes = [1], scan_output_axes = [2],
           body = o (float[3] a, float[4,3] rows) => (float[3] b, float[4,3] seen) {
         b, seen = Scan (a, rows) <num_scan_inputs = 1, scan_input_directions = [1],
-            scan_output_directions = [1], body = i (float[3] c, float[3] row) => (float[3] d, float[3] e) {
+            scan_output_directions = [1],
+            body = i (float[3] c, float[3] row) => (float[3] d, float[3] e) {
           m = Add (c, row) d = Tanh (m) e = Mul (d, a) }> }>
     }"""
     proto = parsed(text)
@@ -97,7 +99,7 @@ def test_a_loop_that_never_ends_meets_a_deadline(monkeypatch):
     text = """g (float x) => (float y) <bool go = {1}> {
       y = Loop ("", go, x) <body = l (int64 i, bool c, float p) => (bool d, float q) {
         d = Identity (c) q = Neg (p) }> }"""
-    with pytest.raises(farm.InputError, match="a loop didn't end in 0.2 s"):
+    with pytest.raises(farm.InputError, match=r"a loop didn't end in 0\.2 s"):
         load_model(parsed(text))
 
 
@@ -125,20 +127,33 @@ def test_nesting_past_the_limit_is_refused():
         ("LSTM", "forward", 1, {"input_forget": 1}),
         ("LSTM", "reverse", 4, {"clip": 0.7}),
         ("GRU", "bidirectional", 5, {"linear_before_reset": 1}),
-        ("GRU", "reverse", 3, {"activations": ["HardSigmoid", "Softsign"], "activation_alpha": [0.3], "activation_beta": [0.4]}),
+        (
+            "GRU",
+            "reverse",
+            3,
+            {
+                "activations": ["HardSigmoid", "Softsign"],
+                "activation_alpha": [0.3],
+                "activation_beta": [0.4],
+            },
+        ),
         ("RNN", "bidirectional", 5, {"activations": ["Relu", "Tanh"]}),
     ],
 )
 def test_recurrent_operators_take_and_give_their_state(op, direction, steps, attributes):
     ways, gates = 1 + (direction == "bidirectional"), 6 * {"LSTM": 4, "GRU": 3, "RNN": 1}[op]
     state = f"float[{ways},3,6]"
-    more, outputs = ((f", {state} c", ", c, p"), "y, last, cell") if op == "LSTM" else (("", ""), "y, last")
+    more, outputs = (
+        ((f", {state} c", ", c, p"), "y, last, cell") if op == "LSTM" else (("", ""), "y, last")
+    )
     proto = parsed(
         f"g (float[{steps},3,4] x, int32[3] lengths, {state} h{more[0]}) => ({outputs})"
         f"{{ {outputs} = {op} (x, w, r, b, lengths, h{more[1]}) }}"
     )
     settings = {"direction": direction, "hidden_size": 6, **attributes}
-    proto.graph.node[0].attribute.extend(onnx.helper.make_attribute(*pair) for pair in settings.items())
+    proto.graph.node[0].attribute.extend(
+        onnx.helper.make_attribute(*pair) for pair in settings.items()
+    )
     random = np.random.default_rng(0)
     shapes = {"w": (gates, 4), "r": (gates, 6), "b": (2 * gates,), "p": (18,)}
     for name, shape in shapes.items():

@@ -43,10 +43,12 @@ READERS = {
     "tail": "y = Slice (rows, back, nine)",
     "reversed": "y = Slice (rows, back, far, first, back)",
     "top": "k = Min (count, three) y, places = TopK <axis = 0> (rows, k)",
-    "padded": "n = Sub (nine, count) p = Concat <axis = 0> (second, first, n, first) y = Pad (rows, p)",
+    "padded": """n = Sub (nine, count) p = Concat <axis = 0> (second, first, n, first)
+                 y = Pad (rows, p)""",
     "ones": "s = Shape (both) y = ConstantOfShape <value = float[1] {1}> (s)",
     "spread": "s = Shape (rows) y = Expand (row, s)",
-    "range": "n = Squeeze (count) one = Squeeze (second) r = Range (zero, n, one) y = Gather (rows, r)",
+    "range": """n = Squeeze (count) one = Squeeze (second) r = Range (zero, n, one)
+                y = Gather (rows, r)""",
     "written": "p = NonZero (keep) t = Transpose (p) n = Neg (rows) y = ScatterND (x, t, n)",
     "running": "y = CumSum <reverse = 1> (rows, zero)",
     "distinct": "f = Floor (rows) y = Unique <sorted = 0> (f)",
@@ -61,7 +63,8 @@ def test_whatever_reads_them_gives_the_true_size(reader):
 
 
 NMS = """g (float[2,40,4] boxes, float[2,3,40] scores, int64[1] most, float[1] iou, float[1] least)
-=> (int64[?,3] y) { y = NonMaxSuppression <center_point_box = %d> (boxes, scores, most, iou, least) }"""
+=> (int64[?,3] y)
+{ y = NonMaxSuppression <center_point_box = %d> (boxes, scores, most, iou, least) }"""
 
 
 @pytest.mark.parametrize("centred", [0, 1])

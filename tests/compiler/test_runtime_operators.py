@@ -28,7 +28,8 @@ FORMS = {
     "product": f"({X}) => (y) {{ y = {MS}FusedMatMul <transB = 1, alpha = 0.5> (x, x) }}",
     "gemm": (
         "(float[3,4] x) => (y) "
-        f'{{ y = {MS}FusedGemm <transA = 1, activation = "LeakyRelu", activation_alpha = 0.2> (x, x) }}'
+        f'{{ y = {MS}FusedGemm <transA = 1, activation = "LeakyRelu", '
+        "activation_alpha = 0.2> (x, x) }"
     ),
     "conv": (
         "(float[1,2,5,5] x, float[3,2,3,3] w) => (y) "
@@ -41,7 +42,8 @@ FORMS = {
     ),
     "attention": (
         f"({X}, float[16,48] w, float[48] b, int32[2,7] m, float[2,2,2,4,8] past) => (y, now) "
-        f"{{ y, now = {MS}Attention <num_heads = 2, unidirectional = 1, scale = 0.05> (x, w, b, m, past) }}",
+        f"{{ y, now = {MS}Attention <num_heads = 2, unidirectional = 1, scale = 0.05> "
+        "(x, w, b, m, past) }",
         MASK,
     ),
     "attention by length": (
@@ -50,12 +52,14 @@ FORMS = {
         {"m": [2, 3]},
     ),
     "heads": (
-        f"({X}, float[2,3,16] k, float[2,3,16] v, float[48] b, int32[2,7] m, float[1,2,3,7] d, {PAST})"
-        f" => (y, nk, nv) {{ y, nk, nv = {MS}MultiHeadAttention <num_heads = 2> (x, k, v, b, m, d, pk, pv) }}",
+        f"({X}, float[2,3,16] k, float[2,3,16] v, float[48] b, int32[2,7] m, float[1,2,3,7] d, "
+        f"{PAST}) => (y, nk, nv) "
+        f"{{ y, nk, nv = {MS}MultiHeadAttention <num_heads = 2> (x, k, v, b, m, d, pk, pv) }}",
         MASK,
     ),
     "rotary": (
-        f"({X}, int64[2,3] p, float[9,4] c, float[9,4] s) => (y, z) {{ y = {MS}RotaryEmbedding (x, p, c, s) "
+        f"({X}, int64[2,3] p, float[9,4] c, float[9,4] s) => (y, z) "
+        f"{{ y = {MS}RotaryEmbedding (x, p, c, s) "
         f"z = {MS}RotaryEmbedding <interleaved = 1> (x, p, c, s) }}",
         {"p": [[0, 1, 2], [8, 4, 5]]},
     ),
@@ -88,7 +92,8 @@ def test_group_query_attention_keeps_its_cache(tokens, room, lengths, attributes
     rows, cache = f"{len(lengths)},{tokens}", f"float[{len(lengths)},2,{room},16]"
     proto = parsed(
         f"g (float[{rows},64] q, float[{rows},32] k, float[{rows},32] v, {cache} pk, {cache} pv, "
-        f"int32[{len(lengths)}] n, float[9,8] c, float[9,8] s) => (y, nk, nv) <int32 total = {{8}}> {{ "
+        f"int32[{len(lengths)}] n, float[9,8] c, float[9,8] s) => (y, nk, nv) "
+        "<int32 total = {8}> { "
         f"y, nk, nv = {MS}GroupQueryAttention <num_heads = 4, kv_num_heads = 2, {attributes}> "
         "(q, k, v, pk, pv, n, total, c, s) }"
     )

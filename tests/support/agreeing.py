@@ -1,4 +1,4 @@
-"""Compiles a model written as text, and compares it with ONNX Runtime on inputs of the test's own."""
+"""Compiles a model written as text, and compares it with ONNX Runtime on a test's own inputs."""
 
 import numpy as np
 import onnx
