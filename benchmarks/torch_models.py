@@ -89,6 +89,8 @@ def yolo11n(photos: Any, path: Path) -> None:
 
 def yolo11n_nms(photos: Any, path: Path) -> None:
     """With the module that `nms=True` adds, and biases that put some scores over its threshold."""
+    import torchvision  # noqa: F401 (It can't be imported while a trace runs.)
+
     network = _detector(photos, path.parent)
     from ultralytics.engine.exporter import NMSModel
 
@@ -166,8 +168,8 @@ def whisper_decoder(photos: Any, path: Path) -> None:
         return whole.proj_out(decoder(tokens, encoder_hidden_states=states, use_cache=False)[0])
 
     tokens = torch.zeros(1, DECODED_TOKENS, dtype=torch.int64)
-    inputs = {"tokens": tokens, "states": torch.zeros(1, 1500, 384)}
-    _trace(_Function(whole, decode), inputs, ["logits"], path)
+    network, inputs = _Function(whole, decode).eval(), (tokens, torch.zeros(1, 1500, 384))
+    torch.onnx.export(network, inputs, path, input_names=["tokens", "states"])
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Prints docs/operators.md, from the compiler's own tables."""
 
 import importlib
+import re
 
 import onnx
 
@@ -43,7 +44,8 @@ FOLDED = ("Constant", "ConstantOfShape", "Shape", "Size", "Upsample")
 
 
 def page() -> str:
-    schemas = (each for each in onnx.defs.get_all_schemas() if not each.domain)
+    standard = (each for each in onnx.defs.get_all_schemas() if not each.domain)
+    schemas = (each for each in standard if not re.search("Sequence|Optional", each.name))
     files = {
         name: file
         for file in operators.FILES

@@ -1,5 +1,6 @@
 """One ONNX node apart from its graph: its results' types, and their values for constants."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -78,6 +79,8 @@ class LoneNode:
         known = list(filter(None, specs))
         if len(known) < len(specs):
             return None
+        if self.operator == "Reshape" and _size(known[0]) != _size(named["i0"]):
+            raise Invalid("the new shape has another size")
         if self.operator in _MISJUDGED:
             zeros = [np.zeros(a.shape, a.dtype) if isinstance(a, Value) else a for a in arguments]
             return [TensorSpec("", a.shape, a.dtype.name) for a in self.evaluate(zeros)]
@@ -123,6 +126,10 @@ class LoneNode:
 def type_of(tensor: Array | Value | TensorSpec) -> onnx.TypeProto:
     kind = helper.np_dtype_to_tensor_dtype(np.dtype(tensor.dtype))
     return helper.make_tensor_type_proto(kind, tensor.shape)
+
+
+def _size(tensor: Array | Value | TensorSpec) -> int:
+    return math.prod(tensor.shape)
 
 
 def _spec(name: str, found: onnx.TypeProto | None) -> TensorSpec | None:

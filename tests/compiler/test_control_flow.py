@@ -31,9 +31,11 @@ def test_a_branch_is_chosen_at_run_time(then, otherwise):
     assert_agrees(proto, [noise(proto, seed, flag=seed % 2) for seed in range(4)])
 
 
-def test_a_branch_that_cannot_run_at_these_shapes_fails_only_when_taken():
-    proto = parsed(BRANCH % ("p = Relu (h)", "s = Shape (x) r = Reshape (h, s) q = MatMul (r, r)"))
-    proto.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "rows"
+@pytest.mark.parametrize("invalid", ["q = MatMul (r, r)", "q = Reshape (r, two)"])
+def test_a_branch_that_cannot_run_at_these_shapes_fails_only_when_taken(invalid):
+    # ONNX Runtime won't load it if it can work out the shape.
+    hidden = "f = Cast <to = 7> (flag) o = Mul (f, none) s = Shape (x) t = Add (s, o)"
+    proto = parsed(BRANCH % ("p = Relu (h)", f"{hidden} r = Reshape (h, t) {invalid}"))
     x = np.ones((4, 6), np.float32)
     run = built(proto, {"x": x, "flag": np.array(True)})
     assert run(x, np.array(True))[0].shape == (4, 6)

@@ -153,11 +153,11 @@ def test_a_target_that_nothing_compiles_for_is_blamed():
 
 
 def test_tvm_prints_nothing(capfd):
-    text = """m (int32[4,2] x, int64[3] at, float[2,2] z) => (y, t) {
-        y = Gather (x, at) t = CumSum (z, axis) }"""
-    with pytest.raises(InputError, match="CumSum") as refusal:
-        lower(load_model(save("m.onnx", text, {"axis": np.array(1)})))
-    assert "float32" not in str(refusal.value).splitlines()[-1]
+    text = """m (float[4] x, float[1,1,4,4] z) => (y, t, i) {
+        y = Softplus (x) t, i = MaxPool <kernel_shape = [2,2]> (z) }"""
+    with pytest.raises(InputError, match="MaxPool") as refusal:
+        lower(load_model(save("m.onnx", text)))
+    assert "float32" not in str(refusal.value)
     assert capfd.readouterr() == ("", "")
 
 

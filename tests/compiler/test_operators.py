@@ -103,6 +103,9 @@ NATIVE = [
     "y = Gather <axis = 2> (x, picks)",
     "y = Pad (x, pads, half)",
     "y = Expand (x, bigger)",
+    "a = Greater (x, half) y = Where (a, x, whole)",
+    "a = ArgMax <axis = 1> (x) y = Cast <to = 1> (a)",
+    'y = Pad <mode = "edge"> (x, pads)',
     "y = Transpose (x)",
     "a = Reshape (x, cells) y = DepthToSpace <blocksize = 2> (a)",
     'a = Reshape (x, cells) y = DepthToSpace <blocksize = 2, mode = "CRD"> (a)',
@@ -118,9 +121,6 @@ NATIVE = [
 ]
 IMPORTED = [
     "a = Exp (x) y = Softplus (a)",
-    "a = Greater (x, half) y = Where (a, x, whole)",
-    "a = ArgMax <axis = 1> (x) y = Cast <to = 1> (a)",
-    'y = Pad <mode = "edge"> (x, pads)',
     "y = LRN <size = 3> (x)",
 ]
 

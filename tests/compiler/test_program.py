@@ -85,15 +85,15 @@ def test_task_ids_never_change(tmp_path):
 
 
 def test_every_unsupported_node_is_listed_at_once():
-    text = """network (float[1,4,4] data) => (a, b, d) {
+    text = """network (float[1,4,4] data, int64[1] n) => (a, b, d) {
         [first] a = Det (data)
-        [second] b = NonZero (data)
+        [second] b = ConstantOfShape (n)
         c = Relu (data)
         [third] d = Det (c) }"""
     with pytest.raises(InputError) as refusal:
         lower(load_model(str(save("odd.onnx", text))))
     refusal.match(r"Det \((first, third|third, first)\): TVM doesn't implement")
-    assert "NonZero (second): the shape of its result depends on the data" in str(refusal.value)
+    assert "ConstantOfShape (second): the shape of its result depends on the data" in str(refusal.value)
 
 
 def test_a_wrong_import_names_the_first_node_that_differs(monkeypatch):

@@ -31,7 +31,7 @@ def test_one_file_and_one_line_give_a_kernel_with_a_tail():
     (operators / "sum_of_squares.py").write_text(example)
     listed = (operators / "__init__.py").read_text()
     (operators / "__init__.py").write_text(
-        listed.replace("_FILES = (", '_FILES = ("sum_of_squares",')
+        listed.replace("FILES = (", 'FILES = ("sum_of_squares",')
     )
     save("m.onnx", "g (float[5,70] x) => (y) { s = ReduceSumSquare <axes = [1]> (x) y = Sqrt (s) }")
     environment = {**os.environ, "PYTHONPATH": str(ROOT)}

@@ -15,7 +15,7 @@ from farm.compiler.lowering import lower
 from farm.compiler.variant import Variant
 from farm.devices.local import local_class
 from farm.ir.program import Kernel
-from farm.ir.task import Tail, Task
+from farm.ir.task import Tail, Task, in_kernels
 from farm.operators import COMPUTATIONS
 from farm.operators.evaluation import evaluate, seeded_buffers
 from farm.settings import Settings
@@ -38,7 +38,7 @@ def kernel_error(task, config, machine):
 
 
 def run_kernel(task, config, machine, buffers, target=None):
-    buffers = list(buffers)
+    buffers = [buffer.view(in_kernels(buffer.dtype.name)) for buffer in buffers]
     template, backend = space.template_for(task, config, machine), BACKENDS[machine.backend]
     for number, packing in template.packings(config).items():
         buffers[number] = backend.pack(packing, buffers[number], machine)

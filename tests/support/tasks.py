@@ -169,6 +169,36 @@ def coded_matmul(draw):
     return task(draw, "coded_matmul", inputs, (rows, columns), bits=draw.choice((4, 8)))
 
 
+def in_range(draw):
+    indices = replace(view(draw, (draw.choice(CHANNELS),)), dtype="int64")
+    return task_of("in_range", [indices], indices.shape, size=draw.choice(CHANNELS))
+
+
+def scatter(draw):
+    shape, count = pair(draw, *CHANNELS), draw.choice(CHANNELS)
+    rows, updates = Operand.dense((count,), "int64"), Operand.dense((count, shape[1]))
+    reduction = draw.choice(("none", "add", "mul", "max", "min"))
+    return task(draw, "scatter", [Operand.dense(shape), rows, updates], shape, reduction=reduction)
+
+
+def ranks(draw):
+    *outer, length = shape = any_shape(draw)
+    count, largest = draw.randint(1, length), draw.randrange(2)
+    return task_of("ranks", [view(draw, shape)], (*outer, count), count=count, largest=largest)
+
+
+def positions(draw):
+    count = draw.choice(CHANNELS)
+    return task_of("positions", [Operand.dense((count,), "bool")], (count + 1,))
+
+
+def suppression(draw):
+    batches, classes, boxes, most = *pair(draw, 1, 3), *pair(draw, *CHANNELS)
+    shapes = (batches, boxes, 4), *[(batches, classes, boxes)] * 2, (1,), (1,)
+    inputs = map(Operand.dense, shapes, ("float32", "float32", "bool", "int64", "float32"))
+    return task_of("suppression", inputs, (batches * classes * most + 1,), most=most)
+
+
 TASKS = {
     "conv": conv,
     "winograd": winograd,
@@ -187,6 +217,14 @@ TASKS = {
     "coded_matmul": coded_matmul,
     "grid": lambda draw: task(draw, "grid", [view(draw, (draw.choice(CHANNELS) * 9,))], (2,)),
     "resize": resize,
+    "in_range": in_range,
+    "scatter": scatter,
+    "cumulative": lambda draw: row_wise(
+        draw, "cumulative", multiplies=draw.randrange(2), exclusive=draw.randrange(2)
+    ),
+    "ranks": ranks,
+    "positions": positions,
+    "suppression": suppression,
 }
 
 
