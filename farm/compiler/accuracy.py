@@ -22,6 +22,7 @@ HALF_LIMIT = 4e-3  # for sums whose runs may be taken in float16
 _RUNTIME_MARGIN, _NOISE_MARGIN = 2, 4
 # And a quantised one this many times as far from ONNX Runtime's as near ties can take it.
 _TIE_MARGIN = 2
+_MOST_REPLACED = 0.5  # of the rows of an output, by close calls
 _PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _PUSHED_RUNS = (2, 6, 16)  # More are made only while the answer is in doubt.
 
@@ -115,6 +116,46 @@ class Expected:
         )
 
 
+@dataclass(frozen=True)
+class Rows(Expected):
+    """The right rows in any order. Close calls may replace the share `noise` of them."""
+
+    limit: float = MODEL_LIMIT
+
+    @staticmethod
+    def shuffled(shaken: Sequence[Array], runtime: Array, limit: float) -> Rows:
+        moved = max(_unmatched(other, runtime, limit) for other in shaken)
+        one_row = 1 / max(len(_rows(runtime)), 1)
+        allowed = min(_TIE_MARGIN * (moved + one_row), _MOST_REPLACED)
+        return Rows(runtime, np.asarray(np.inf), allowed, limit)
+
+    def check(self, actual: Array) -> Agreement:
+        share = _unmatched(actual, self.values, self.limit)
+        if share <= self.noise:
+            return Agreement(share)
+        return Agreement(
+            share, f"gives {share:.0%} other rows, where close calls explain {self.noise:.0%}"
+        )
+
+
+def _rows(values: Array) -> Array:
+    """A list of single numbers has a row for each."""
+    is_list = values.ndim < 2 or 1 in (values.shape[-2], max(values.shape[-1], 1))
+    return np.nan_to_num(values.reshape(-1, 1 if is_list else values.shape[-1]).astype(float))
+
+
+def _unmatched(actual: Array, expected: Array, limit: float) -> float:
+    """The larger share of either's rows that the other lacks."""
+    from scipy.spatial import KDTree  # slow to import, and seldom needed
+
+    ours, theirs = _rows(actual), _rows(expected)
+    if not (ours.size and theirs.size) or ours.shape[1] != theirs.shape[1]:
+        return float(ours.size != theirs.size)
+    slack = float(Expected.near(expected, limit).slack.max())
+    gaps = (KDTree(a).query(b, p=np.inf)[0] for a, b in ((ours, theirs), (theirs, ours)))
+    return max(float(np.mean(gap > slack)) for gap in gaps)
+
+
 def check_outputs(actual: Sequence[Array], expected: Sequence[Expected]) -> Agreement:
     if len(actual) != len(expected):
         return Agreement(1.0, f"gives {len(actual)} outputs and not {len(expected)}")
@@ -145,7 +186,9 @@ def _expectations(sample: Sample, number: int, limit: float) -> Iterator[Expecte
     for count in _PUSHED_RUNS if sample.is_quantised else ():
         pushed = [outputs[number] for outputs in sample.pushed_outputs(count)]
         yield Expected.amid(pushed, runtime, limit, sample.is_spread[number])
-    if not sample.is_spread[number]:
+    if sample.has_close_calls[number]:
+        yield Rows.shuffled([each[number] for each in sample.shaken_outputs], runtime, limit)
+    elif not sample.is_spread[number]:
         yield Expected.around(sample.exact_outputs[number], runtime, limit)
 
 

@@ -65,7 +65,8 @@ class Importer:
         for at, tensor in enumerate(self._read(name, self.values) for name in outputs):
             if isinstance(tensor, Padded):
                 shapes[at] = self._padding.vector(tensor.sizes)
-                tensor = self._op("Reshape", self._padding.flat(tensor), list(tensor.value.shape))
+                flat, room = self._padding.flat(tensor), list(tensor.value.shape)
+                tensor = self._op("Reshape", flat, room, allowzero=1)
             results.append(tensor)
         return Graph(tuple(graph.nodes), graph.constants, self._inputs, tuple(results), shapes)
 

@@ -14,7 +14,7 @@ from farm.models.model import TensorSpec
 from farm.models.network import Array, Network, nested_nodes, network_of
 
 GIVEN, RANDOM = "the given", "random"
-_SEEDS, _SHAKEN_RUNS = 8, 2
+_SEEDS, _SHAKEN_RUNS = 6, 2
 
 
 @dataclass(frozen=True)
@@ -78,17 +78,16 @@ class Sample:
             with contextlib.suppress(InputError):
                 found.append(Sample(self.network, kind, tuple(feed.values()), session.run(feed)))
         usable = (sample for sample in found if sample.is_finite and not sample._overflows())
-        return [sample for sample in usable if not sample.has_close_calls(session)]
+        return [sample for sample in usable if not any(sample.has_close_calls)]
 
-    def has_close_calls(self, session: reference.Session) -> bool:
-        """Whether errors as small as rounding's change what the model ranks, picks or branches on.
-
-        No bound on single values can allow for that, since it moves whole rows of an output.
-        """
+    @cached_property
+    def shaken_outputs(self) -> list[tuple[Array, ...]]:
+        """From inputs with errors as small as rounding's, if the model ranks, picks or branches."""
         nodes = nested_nodes(self.network.proto.graph)
         if not any(node.op_type in jumps.DECISIONS for node in nodes):
-            return False
+            return []
         random = np.random.default_rng(0)
+        session = reference.Session(self.network, reference.plain_options())
 
         def shaken(array: Array) -> Array:
             if array.dtype.kind != "f":
@@ -96,11 +95,19 @@ class Sample:
             size = exact.push_size(array.dtype) * np.abs(array).max(initial=0)
             return np.asarray(array + size * random.standard_normal(array.shape), array.dtype)
 
-        for _ in range(_SHAKEN_RUNS):
-            outputs = session.run({name: shaken(array) for name, array in self.feed.items()})
-            if any(map(_differs_by_a_step, outputs, self.outputs)):
-                return True
-        return False
+        feeds = ({n: shaken(a) for n, a in self.feed.items()} for _ in range(_SHAKEN_RUNS))
+        return list(map(session.run, feeds))
+
+    @property
+    def has_close_calls(self) -> list[bool]:
+        """For each output, whether such errors change a decision that shows in it.
+
+        No bound on single values can allow for that, since it moves whole rows.
+        """
+        return [
+            any(_differs_by_a_step(shaken[number], output) for shaken in self.shaken_outputs)
+            for number, output in enumerate(self.outputs)
+        ]
 
     def _overflows(self) -> bool:
         """ONNX Runtime passes float16 tensors on in float32, which hides that."""
@@ -118,12 +125,13 @@ def first_sample(
     session = reference.Session(network, reference.plain_options())
     kind = GIVEN if given else RANDOM
     for seed in range(_SEEDS):
-        for positive in (False, True):
+        # Noise between 0 and 1 is less likely to make many scores saturate, and so tie.
+        for positive in (True,) if seed % 2 else (False, True):
             feed = inputs.sample_inputs(network, specs, given, positive, seed)
             sample = Sample(network, kind, tuple(feed.values()), session.run(feed))
             if sample.is_finite:
                 break
-        if given or not sample.has_close_calls(session):
+        if given or not any(sample.has_close_calls):
             break
     return sample
 

@@ -166,3 +166,19 @@ def test_refusals_exit_with_2(cli):
     assert "random numbers" in cli("tasks", "m.onnx", status=2).stderr
     with pytest.raises(InputError, match="random numbers"):
         farm.tasks(onnx.load("m.onnx"))
+
+
+def test_close_calls_may_reorder_rows_but_not_change_them():
+    text = """m (float[400,3] x) => (y) { c = Gather <axis = 1> (x, first)
+        s, i = TopK (c, k) y = Gather (x, i) }"""
+    x = np.random.default_rng(0).standard_normal((400, 3), np.float32)
+    x[:, 0] = 1 + 1e-6 * x[:, 0] + (np.arange(400) < 100)
+    path = save("m.onnx", text, {"first": np.array(0), "k": np.array([100])})
+    sample = load_model(path, inputs={"x": x}).sample
+
+    def problem(rows):
+        return accuracy.check_sample(sample, [rows], accuracy.MODEL_LIMIT).problem
+
+    assert problem(x[:100]) is None
+    assert "10% other rows" in problem(x[10:110])
+    assert problem(x[:100] * [1, 1, 1.01])
