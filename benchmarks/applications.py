@@ -36,8 +36,14 @@ def _once(*inputs: Array) -> Job:
 
 
 def _detect() -> Job:
+    """Boxes go from left to right, since two with nearly one score may come in either order."""
     photos = int8_models.crops(640, 4, normalise=False, seed=1)
-    return lambda run: [run(photo[None])[0] for photo in photos]
+
+    def job(run: Run) -> list[Array]:
+        found = (run(photo[None])[0][0] for photo in photos)
+        return [boxes[boxes[:, 0].argsort()] for boxes in found]
+
+    return job
 
 
 def _listen() -> Job:

@@ -32,10 +32,15 @@ def _trace(network: Any, inputs: dict[str, Any], outputs: list[str], path: Path)
 
 
 def _settled(network: Any, photos: Any) -> Any:
-    """Without the statistics of real inputs, random layers fade to nothing."""
+    """Without the statistics of real inputs, random layers fade to nothing.
+
+    With norms as they start, each layer magnifies rounding errors, as no trained one does.
+    """
     for layer in network.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
             layer.momentum = 1.0
+            layer.weight.fill_(0.4)
+            layer.bias.fill_(0.6)
     network.train()(photos)
     return network.eval()
 

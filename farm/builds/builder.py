@@ -13,7 +13,7 @@ from farm.backends.signature import Parameter
 from farm.builds import compiling, fingerprints, libraries
 from farm.builds.pool import BuildPool, LocalPool
 from farm.builds.worker import WorkFailed
-from farm.compiler import cases
+from farm.compiler import cases, embedded
 from farm.compiler.cases import Case
 from farm.compiler.variant import Variant
 from farm.errors import FarmError
@@ -109,8 +109,12 @@ class LibraryBuilder:
         with cores.working(self.stop), disk.scratch() as scratch:
             object_file, library = scratch / "kernel.o", scratch / "kernel.so"
             object_file.write_bytes(object_code)
-            self.toolchain.link([object_file], library)
+            self.toolchain.link([object_file, *self._candidate_objects], library)
             return library.read_bytes()
+
+    @functools.cached_property
+    def _candidate_objects(self) -> list[Path]:
+        return embedded.candidate_objects(self.toolchain) if self.threads > 1 else []
 
     def _build(self, function: Any, *arguments: object) -> Built:
         compiled = self.pool.call(

@@ -12,7 +12,10 @@ from farm.compiler.variant import Variant
 from farm.compiler.weights import WeightFile
 from farm.toolchains import Toolchain
 
-_FOR_TVM = ("__tvm_ffi__library_bin", "__tvm_ffi_farm_fits", "__tvm_ffi_farm_run")
+_FOR_TVM = (
+    "__tvm_ffi__library_bin",
+    *(f"__tvm_ffi_farm_{name}" for name in ("fits", "run", "watch", "rival")),
+)
 
 
 def build_library(

@@ -29,6 +29,7 @@ _UNBOUNDED = 2**31 - 1
 _ON_STACK = {"disable_lower_builtin": tirx.IntImm("bool", 1)}
 # Adding this to a float32 rounds it, and leaves the whole number in the low bits.
 _ROUNDER = 1.5 * 2**23
+_PIECES = 16  # into which embedded/sharing.c cuts a loop, for each thread
 
 
 def _index(value: Index) -> Expr:
@@ -108,8 +109,10 @@ class Register:
 
 
 class Emitter:
-    def __init__(self, machine: Machine) -> None:
-        self.machine = machine
+    """With `most_threads`, no more than that many work on a loop, whatever the runtime has."""
+
+    def __init__(self, machine: Machine, most_threads: int | None = None) -> None:
+        self.machine, self.most_threads = machine, most_threads
         self._parameters: list[Any] = []
         self._scopes: list[list[Any]] = [[]]
         self._in_parallel = False
@@ -200,22 +203,35 @@ class Emitter:
     def grid(self, *extents: int) -> Iterator[tuple[Index, ...]]:
         """Nested loops, shared among the threads unless they are already at work.
 
-        Only as many outer loops are fused as an even split needs: undoing it costs divisions.
+        Only as many outer loops are fused as sharing needs: undoing it costs divisions.
         """
         threads = self.machine.threads
         if threads == 1 or self._in_parallel or math.prod(extents) == 1:
             yield from self._nest(extents)
             return
         fused, count = 0, 1
-        while fused < len(extents) and count % threads and count < 32 * threads:
+        while fused < len(extents) and count < _PIECES * threads:
             count *= extents[fused]
             fused += 1
         self._in_parallel = True
-        for flat in self.loop(count, parallel=True):
+        for flat in self._shared_loop(count):
             outer = self.unravel(flat, extents[:fused])
             for inner in self._nest(extents[fused:]):
                 yield (*outer, *inner)
         self._in_parallel = False
+
+    def _shared_loop(self, count: int) -> Iterator[Index]:
+        """TVM cuts a loop into pieces of one length, so a short one is spaced out to cut evenly."""
+        parts = min(count, self.most_threads or count)
+        spacing = -(-16 * _PIECES // parts)
+        for place in self.loop(parts * spacing, parallel=True):
+            part, rest = self.divide(place, spacing)
+            with self.when(spacing == 1 or self.equal(rest, spacing // 2)):
+                if parts == count:
+                    yield part
+                else:
+                    first, end = (self.divide(each * count, parts)[0] for each in (part, part + 1))
+                    yield from self.loop(end - first, first)
 
     def vectors(self, count: int, dtype: str | None = None) -> Iterator[tuple[Index, int]]:
         """Covers `count` elements with whole vectors, then a short one: (start, lanes)."""

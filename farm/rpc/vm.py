@@ -48,6 +48,7 @@ class RemoteModel:
     def __init__(self, session: RpcSession, library: Path | Module) -> None:
         self._session = session
         module = session.load(library) if isinstance(library, Path) else library
+        self.library = module
         self._machine: Module = module.function("vm_load_executable")()
         self._machine.function("vm_initialization")(wire.CPU_TYPE, 0, POOLED_ALLOCATOR)
 

@@ -13,6 +13,15 @@ FUNCTIONS = ("info", "open", "run", "threads", "target", "close", "error")
 
 
 def runtime_objects(toolchain: Toolchain) -> list[Path]:
+    return [each for each in _objects(toolchain) if each.stem != "candidate"]
+
+
+def candidate_objects(toolchain: Toolchain) -> list[Path]:
+    """What a kernel for several threads needs, to be timed alone."""
+    return [each for each in _objects(toolchain) if each.stem in ("candidate", "sharing")]
+
+
+def _objects(toolchain: Toolchain) -> list[Path]:
     """Compiled once for each toolchain, and cached."""
     digest = hashlib.sha256(repr((toolchain.name, toolchain.c_command())).encode())
     for source in sorted(FOLDER.glob("*.[ch]")):

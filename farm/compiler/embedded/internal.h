@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <tvm/ffi/c_api.h>
 
 #include "plan.h"
 
@@ -19,10 +20,20 @@ typedef struct {
 typedef int Task(int task, Group* group, void* closure);
 typedef int Launcher(Task* task, void* closure, int task_count);
 
+#define MOST_STRETCHES 16
+
+typedef struct {
+  Task* task;
+  void* closure;
+  struct {
+    _Alignas(ALIGNMENT) atomic_int taken;  // pieces from the front, and in the high half the back
+  } stretches[MOST_STRETCHES];
+} Sharing;
+
 typedef struct Pool Pool;
 typedef struct Block Block;
 
-// The scratch memory of one task of a parallel loop: a stack of blocks, kept from call to call.
+// The scratch memory of one thread: a stack of blocks, kept from call to call.
 typedef struct {
   _Alignas(ALIGNMENT) Block* blocks;
   int depth;
@@ -58,7 +69,19 @@ bool overlap(const void* first, size_t first_bytes, const void* second, size_t s
 FarmStatus check_buffers(const FarmTensor* inputs, int input_count, const FarmTensor* outputs,
                          int output_count, int* signature);
 
+// sharing.c. Every thread runs the task `take_share`, with the Sharing as its closure.
+__attribute__((visibility("hidden"))) void start_sharing(Sharing*, Task* task, void* closure);
+__attribute__((visibility("hidden"))) Task take_share;
+
+// relax.c
+const DLTensor* tensor_of(const TVMFFIAny* argument);
+
+// watching.c. A run's entries start where `start_row` says, which is -1 if nobody is watching.
+int start_row(const Plan* plan);
+int call_watched(const Call* call, char* const* ports, int entry);
+
 // pool.c
+int64_t nanoseconds(void);
 Pool* start_pool(int threads);
 void run_in_pool(Pool* pool, Task* task, void* closure);
 void stop_pool(Pool* pool);
@@ -66,7 +89,7 @@ void stop_pool(Pool* pool);
 // kernels.c. Kernels are called, and loops launched, only between `enter_model` and `leave_model`.
 void enter_model(FarmModel* model);
 char* address_of(const Argument* argument, char* const* ports);
-int call_kernel(const Call* call, char* const* ports);
+int call_kernel(const Call* call, char* const* ports, void* self);
 int run_steps(const Plan* plan, char* const* ports);
 int launch(Task* task, void* closure, int task_count);
 FarmStatus leave_model(void);

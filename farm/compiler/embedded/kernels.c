@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <tvm/ffi/c_api.h>
 
 #include "internal.h"
 
@@ -77,18 +76,17 @@ void free_workspaces(FarmModel* model) {
 
 typedef struct {
   FarmModel* model;
-  Task* task;
-  void* closure;
+  Sharing sharing;
 } Loop;
 
 // Failures travel in the model. TVM's pool would look for them in its own runtime.
 static int run_task(int number, Group* group, void* closure) {
-  const Loop* loop = closure;
+  Loop* loop = closure;
   Group used = {NULL, group->task_count < FARM_MAX_THREADS ? group->task_count : FARM_MAX_THREADS};
   if (number >= used.task_count) return 0;
   Workspace* before = current;
   current = &loop->model->workspaces[number];
-  if (loop->task(number, &used, loop->closure)) {
+  if (take_share(number, &used, &loop->sharing)) {
     TVMFFIErrorSetRaisedFromCStr("RuntimeError", "A kernel failed.");
   }
   current = before;
@@ -101,7 +99,9 @@ int launch(Task* task, void* closure, int task_count) {
   if (model->in_parallel || (!model->pool && !model->tvm_launcher)) {
     return task(0, &(Group){NULL, 1}, closure);
   }
-  Loop loop = {model, task, closure};
+  Loop loop;
+  loop.model = model;
+  start_sharing(&loop.sharing, task, closure);
   model->in_parallel = true;
   if (model->pool) {
     run_in_pool(model->pool, run_task, &loop);
@@ -130,7 +130,7 @@ char* address_of(const Argument* argument, char* const* ports) {
   }
 }
 
-int call_kernel(const Call* call, char* const* ports) {
+int call_kernel(const Call* call, char* const* ports, void* self) {
   DLTensor tensors[call->count];
   TVMFFIAny arguments[call->count], result = {.type_index = kTVMFFINone};
   for (int i = 0; i < call->count; ++i) {
@@ -145,7 +145,7 @@ int call_kernel(const Call* call, char* const* ports) {
     arguments[i] = (TVMFFIAny){.type_index = kTVMFFIDLTensorPtr, .v_int64 = 0};
     arguments[i].v_ptr = &tensors[i];
   }
-  if (call->kernel(NULL, arguments, call->count, &result) == 0) return 0;
+  if (call->kernel(self, arguments, call->count, &result) == 0) return 0;
   TVMFFIErrorSetRaisedFromCStr("RuntimeError", "A kernel failed.");
   return -1;
 }
@@ -158,11 +158,14 @@ static void move(const Call* call, char* const* ports) {
 }
 
 int run_steps(const Plan* plan, char* const* ports) {
+  const int row = start_row(plan);
   for (int next = 0; next < plan->step_count;) {
     const Step* step = &plan->steps[next++];
     const Call* call = &step->call;
     if (step->action == CALL) {
-      if (call_kernel(call, ports)) return -1;
+      if (row < 0 ? call_kernel(call, ports, NULL) : call_watched(call, ports, row + next - 1)) {
+        return -1;
+      }
     } else if (step->action == MOVE) {
       move(call, ports);
     } else if (step->action != LABEL && !(call->count && *address_of(call->arguments, ports))) {

@@ -59,7 +59,7 @@ static int pack_from_queue(int task, Group* group, void* closure) {
   for (int i; (i = atomic_fetch_add(&queue->next, 1)) < queue->plan->packing_count;) {
     const Packing* packing = &queue->plan->packings[i];
     if (packed[packing->number]) continue;
-    if (call_kernel(&packing->call, NULL)) return -1;
+    if (call_kernel(&packing->call, NULL, NULL)) return -1;
     packed[packing->number] = true;
     // From the start, since the system maps a page's neighbours along with it.
     drop_pages(0, packing->call.arguments[0].offset + packing->source_bytes);

@@ -1,5 +1,5 @@
-// The threads of one FarmModel. Task n of every loop goes to worker n, whose cache may still hold
-// its share of the data. No thread's affinity is ever set.
+// The threads of one FarmModel. Task n of every loop goes to worker n.
+// No thread's affinity is ever set.
 #include <linux/futex.h>
 #include <sched.h>
 #include <signal.h>
@@ -45,7 +45,7 @@ static void wait_a_moment(unsigned round) {
 #endif
 }
 
-static int64_t nanoseconds(void) {
+int64_t nanoseconds(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
   return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;

@@ -2,7 +2,6 @@
 // sizes and farm's servers pin. TVM is looked up, not linked, so the library also loads without it.
 #include <dlfcn.h>
 #include <string.h>
-#include <tvm/ffi/c_api.h>
 
 #include "internal.h"
 
@@ -35,13 +34,14 @@ static int raise_in_tvm(const char* kind) {
   return -1;
 }
 
+const DLTensor* tensor_of(const TVMFFIAny* argument) {
+  if (argument->type_index == kTVMFFITensor) return (const DLTensor*)(argument->v_obj + 1);
+  return argument->type_index == kTVMFFIDLTensorPtr ? argument->v_ptr : NULL;
+}
+
 static FarmStatus read_tensor(const TVMFFIAny* argument, int number, FarmTensor* tensor) {
-  const DLTensor* given = argument->v_ptr;
-  if (argument->type_index == kTVMFFITensor) {
-    given = (const DLTensor*)(argument->v_obj + 1);
-  } else if (argument->type_index != kTVMFFIDLTensorPtr) {
-    return fail(FARM_BAD_ARGUMENT, "Input %d must be a tensor.", number);
-  }
+  const DLTensor* given = tensor_of(argument);
+  if (!given) return fail(FARM_BAD_ARGUMENT, "Input %d must be a tensor.", number);
   bool is_plain = given->device.device_type == kDLCPU && given->dtype.lanes == 1 &&
                   given->ndim <= FARM_MAX_RANK;
   int64_t count = 1;
