@@ -60,7 +60,7 @@ class KernelTimer:
             self._toolchain.link([code], library)
             module = tvm.runtime.load_module(str(library))
         tensors = [self._tensor(*numbered) for numbered in enumerate(built.arguments)]
-        return partial(module[candidate.ENTRY], *tensors)
+        return partial(module["kernel"], *tensors)
 
     def _tensor(self, position: int, argument: Parameter) -> Any:
         import tvm

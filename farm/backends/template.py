@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Mapping
 from typing import ClassVar
 
@@ -63,5 +62,4 @@ class Template:
         inputs = [Parameter((each.size,), in_kernels(each.dtype), "input") for each in operands]
         for number, packing in self.packings(config).items():
             inputs[number] = Parameter((packing.size,), packing.dtype, "packed")
-        size = (math.prod(task.shape),)
-        return inputs + [Parameter(size, in_kernels(t), "output") for t in task.output_dtypes]
+        return inputs + [Parameter((o.size,), in_kernels(o.dtype), "output") for o in task.outputs]

@@ -12,8 +12,8 @@ from farm.compiler import accuracy
 from farm.ir.config import Config
 from farm.ir.program import Kernel
 from farm.ir.source import ImportedFunction
-from farm.ir.strides import Array
-from farm.ir.task import Task
+from farm.ir.strides import Array, window
+from farm.ir.task import Operand, Task
 from farm.loops.machine import Machine
 from farm.operators.evaluation import evaluate_with_ties, seeded_buffers
 from farm.operators.product import Product
@@ -36,12 +36,15 @@ class Case:
     expected: tuple[Array | None, ...]
     sample: "Sample | None" = None
     outputs: Sequence[accuracy.Expected] = ()
+    windows: Sequence[Operand] = ()
 
     def check(self, outputs: Sequence[Array]) -> accuracy.Agreement:
+        """Takes the whole buffers."""
         if self.sample:
             shaped = [a.reshape(e.shape) for a, e in zip(outputs, self.sample.outputs, strict=True)]
             return accuracy.check_sample(self.sample, shaped, accuracy.KERNEL_LIMIT)
-        return accuracy.check_outputs(outputs, self.outputs)
+        seen = [window(*pair).ravel() for pair in zip(outputs, self.windows, strict=True)]
+        return accuracy.check_outputs(seen, self.outputs)
 
 
 def make_case(kernel: Kernel, packed: Mapping[int, Array]) -> Case:
@@ -53,7 +56,7 @@ def make_case(kernel: Kernel, packed: Mapping[int, Array]) -> Case:
     cursor = [np.zeros(1, np.int64)] if packed else []
     contents = (*inputs, *[None] * len(outputs), *cursor)
     expected = (*[None] * len(inputs), *(each.values for each in outputs), *[None] * len(cursor))
-    return Case(contents, expected, outputs=outputs)
+    return Case(contents, expected, outputs=outputs, windows=kernel.task.outputs)
 
 
 def expected_outputs(task: Task, buffers: Sequence[Array]) -> list[accuracy.Expected]:

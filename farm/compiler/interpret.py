@@ -79,7 +79,7 @@ def _differing_nodes(model: Model, sample: Sample) -> Iterator[str]:
     importer = Importer(model)
     original = sample.network.proto.graph.node
     nodes = {name: node for node in original for name in node.output if name in importer.values}
-    program = make_program(importer.graph(list(nodes)), NARROW, {})
+    program = make_program(importer.graph(list(nodes)), NARROW, None)
     actual = dict(zip(nodes, run_program(program, sample.inputs), strict=True))
     runtime = run_tensors(sample.network, sample.feed, list(nodes))
     names = {name: node.name for node in model.graph.graph.node for name in node.output}

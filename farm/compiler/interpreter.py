@@ -3,7 +3,7 @@
 import collections
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from farm import faults
 from farm.errors import InputError
 from farm.ir import strides
-from farm.ir.program import Call, Control, Port, Program, lifetimes
+from farm.ir.program import Call, Control, Port, Program, buffer_bytes, lifetimes, shifted
 from farm.ir.source import ImportedFunction
 from farm.ir.strides import Array
 from farm.operators.evaluation import evaluate
@@ -19,80 +19,88 @@ from farm.quiet import quietly
 
 LONGEST_SECONDS = 900.0  # for a program that loops
 
+Memory = Callable[[int, int, str, int], Array]  # from a buffer, its first byte, a type and a count
+
 
 def run_program(program: Program, inputs: Sequence[Array]) -> list[Array]:
     """Templates run as their NumPy references; imported nodes as TVM compiles them, unscheduled."""
-    buffers = dict(program.constants)
-    for value, array in zip(program.inputs.values(), inputs, strict=True):
-        buffers[value.buffer] = array.ravel()
-    kept = {buffer for port in program.outputs for buffer in (port.buffer, port.true_shape)}
+    given = zip((port.buffer for port in program.inputs.values()), inputs, strict=True)
+    buffers = {b: array.ravel().view(np.uint8) for b, array in (*program.constants.items(), *given)}
+    sizes, lives = buffer_bytes(program), lifetimes(program.steps)
+
+    def seen(buffer: int, shift: int, dtype: str, count: int) -> Array:
+        if buffer not in buffers:
+            buffers[buffer] = np.zeros(sizes[buffer], np.uint8)
+        return buffers[buffer][shift:][: count * np.dtype(dtype).itemsize].view(dtype)
+
     # Freed once the step that follows is reached, which a loop's last is only when it has ended.
-    dead: dict[int, list[int]] = collections.defaultdict(list)
-    for buffer, (_, last) in lifetimes(program.steps).items():
-        dead[last + 1] += [] if buffer in kept else [buffer]
+    dead = collections.defaultdict(list)
+    kept = {buffer for port in program.outputs for buffer in (port.buffer, port.true_shape)}
+    for buffer in lives.keys() - kept:
+        dead[lives[buffer][1] + 1].append(buffer)
     labels = {
         step.label: number
         for number, step in enumerate(program.steps)
         if isinstance(step, Control) and step.action == "label"
     }
-    for step in program.steps:
-        if isinstance(step, Control) and step.source:  # A loop may take no turn.
-            buffers[step.outputs[0]] = np.zeros(step.slots * step.source.size, step.source.dtype)
-            kept.add(step.outputs[0])
-
     compiled: dict[str, Any] = {}
     now, deadline = 0, time.monotonic() + LONGEST_SECONDS
     while now < len(program.steps):
         for buffer in dead[now]:
-            if buffer not in kept:
-                buffers.pop(buffer, None)
+            buffers.pop(buffer, None)
         step, now = program.steps[now], now + 1
-        arrays = [buffers[buffer] for buffer in step.inputs]
+        places = shifted(step)
         if isinstance(step, Call):
-            buffers.update(zip(step.outputs, _call(program, step, arrays, compiled), strict=True))
-        elif step.action == "move":
-            source, *slot = arrays
-            start = source.size * (slot[0].item() if slot else 0)
-            buffers[step.outputs[0]][start : start + source.size] = source
-        elif step.action != "label" and not (arrays and arrays[0].item()):
+            with faults.blaming_farm(step.nodes):
+                _call(program, step, seen, compiled)
+        elif step.source:
+            size = step.source.distinct_bytes
+            slot = seen(*places[1], "int64", 1).item() if len(step.inputs) > 1 else 0
+            destination = seen(*places[-1], "uint8", step.slots * size)[slot * size :][:size]
+            destination[:] = seen(*places[0], "uint8", size)
+        elif step.action != "label" and not (places and seen(*places[0], "bool", 1).item()):
             if step.action == "require":
                 raise InputError(f"{step.message}. Give other data with --input.")
             if time.monotonic() > deadline:
                 raise InputError(f"A loop didn't end in {LONGEST_SECONDS:.0f} s on the host.")
             now = labels[step.label]
-    return [_output(port, buffers) for port in program.outputs]
+    return [_output(port, seen) for port in program.outputs]
 
 
-def _output(port: Port, buffers: dict[int, Array]) -> Array:
-    if port.true_shape is None:
-        return strides.window(buffers[port.buffer], port.view)
-    shape = buffers[port.true_shape].tolist()
-    return buffers[port.buffer][: math.prod(shape)].reshape(shape)
+def _output(port: Port, seen: Memory) -> Array:
+    shape = port.view.shape
+    if port.true_shape is not None:
+        shape = tuple(seen(port.true_shape, 0, "int64", len(shape)).tolist())
+    return seen(port.buffer, 0, port.view.dtype, math.prod(shape)).reshape(shape)
 
 
-def _call(
-    program: Program, call: Call, arrays: Sequence[Array], compiled: dict[str, Any]
-) -> list[Array]:
-    source = program.kernels[call.task.id].source
-    with faults.blaming_farm(call.nodes):
-        if source:
-            return _run_imported(call, ImportedFunction.from_bytes(source), arrays, compiled)
-        return evaluate(call.task, arrays)
+def _call(program: Program, call: Call, seen: Memory, compiled: dict[str, Any]) -> None:
+    task, places = call.task, shifted(call)
+    if source := program.kernels[task.id].source:
+        function = ImportedFunction.from_bytes(source)
+        arrays = [
+            seen(*place, dtype, math.prod(shape)).reshape(shape)
+            for place, (shape, dtype) in zip(places, function.parameters, strict=True)
+        ]
+        _run_imported(call, function, arrays, compiled)
+        return
+    operands = (*task.inputs, *task.tail.operands, *task.outputs)
+    arrays = [seen(*place, o.dtype, o.size) for place, o in zip(places, operands, strict=True)]
+    inputs, outputs = arrays[: len(call.inputs)], arrays[len(call.inputs) :]
+    for array, output, result in zip(outputs, task.outputs, evaluate(task, inputs), strict=True):
+        strides.window(array, output, writeable=True)[...] = result.reshape(output.shape)
 
 
 def _run_imported(
     call: Call, source: ImportedFunction, arrays: Sequence[Array], compiled: dict[str, Any]
-) -> list[Array]:
+) -> None:
     import tvm
 
     if call.task.id not in compiled:
         function = tvm.ir.load_json(source.function).with_attr("global_symbol", "node")
         with quietly():
             compiled[call.task.id] = tvm.tirx.build(function, "llvm")
-    outputs = [np.zeros(shape, dtype) for shape, dtype in source.parameters[len(arrays) :]]
-    tensors = [
-        tvm.runtime.tensor(array.reshape(shape))
-        for array, (shape, _) in zip([*arrays, *outputs], source.parameters, strict=True)
-    ]
+    tensors = list(map(tvm.runtime.tensor, arrays))
     compiled[call.task.id]["node"](*tensors)
-    return [tensor.numpy().ravel() for tensor in tensors[len(arrays) :]]
+    for array, tensor in list(zip(arrays, tensors, strict=True))[len(call.inputs) :]:
+        array[...] = tensor.numpy()

@@ -18,5 +18,5 @@ def lower(
     With no machine it is the program for any CPU, to check the import before a device is known.
     """
     names = tuple(spec.name for spec in model.outputs)
-    program = make_program(Importer(model).graph(list(names)), machine, choices or {})
+    program = make_program(Importer(model).graph(list(names)), machine, choices)
     return replace(program, output_names=names)

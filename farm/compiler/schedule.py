@@ -8,13 +8,13 @@ from typing import Any, Literal
 import numpy as np
 
 from farm.backends import BACKENDS, machine_for, space
-from farm.backends.signature import Packing, Parameter
+from farm.backends.signature import Packing
 from farm.backends.template import Template
 from farm.compiler import arena
 from farm.compiler.variant import Variant
 from farm.compiler.weights import WeightFile
 from farm.ir.config import Config
-from farm.ir.program import Call, Control, Kernel, Port, Program, lifetimes
+from farm.ir.program import Control, Kernel, Port, Program, buffer_bytes, lifetimes, shifted
 from farm.ir.task import Shape
 
 Place = Literal["IN_ARENA", "IN_FILE", "IN_PACKED", "IN_PORT"]
@@ -26,6 +26,7 @@ class Argument:
     offset: int
     dtype: str
     shape: Shape
+    port: int = 0
 
     @property
     def bytes(self) -> int:
@@ -103,12 +104,15 @@ class TargetCode:
                 number: (self._packer_name(packing, kernel, number), packing)
                 for number, packing in template.packings(config).items()
             }
-        places, staging, arena_bytes = _place_buffers(program, parameters)
+        places, staging, arena_bytes = _place_buffers(program)
 
-        def argument(buffer: int, dtype: str, shape: Shape) -> Argument:
+        def argument(buffer: int, dtype: str, shape: Shape, shift: int = 0) -> Argument:
             if buffer not in places:
                 places[buffer] = "IN_FILE", self._weights.offset_of(program.constants[buffer])
-            return Argument(*places[buffer], dtype, shape)
+            place, offset, port = *places[buffer], 0
+            if place == "IN_PORT":
+                offset, port = 0, offset
+            return Argument(place, offset + shift, dtype, shape, port)
 
         labels = {
             step.label: number
@@ -120,11 +124,11 @@ class TargetCode:
         for call in program.steps:
             if isinstance(call, Control):
                 size = (call.source.distinct_bytes if call.source else 1,)
-                given = (argument(b, "uint8", size) for b in (*call.outputs, *call.inputs))
+                given = (argument(b, "uint8", size, shift) for b, shift in shifted(call))
                 steps.append(PlacedControl(call, tuple(given), labels.get(call.label, 0)))
                 continue
-            buffers = zip((*call.inputs, *call.outputs), parameters[call.task.id], strict=True)
-            arguments = [argument(buffer, each.dtype, each.shape) for buffer, each in buffers]
+            buffers = zip(shifted(call), parameters[call.task.id], strict=True)
+            arguments = [argument(b, each.dtype, each.shape, shift) for (b, shift), each in buffers]
             for position, (packer, packing) in packers[call.task.id].items():
                 array = program.constants[call.inputs[position]]
                 source = replace(arguments[position], dtype=array.dtype.name, shape=(array.size,))
@@ -160,17 +164,9 @@ class TargetCode:
         return self._packings[key]
 
 
-def _place_buffers(
-    program: Program, parameters: Mapping[str, Sequence[Parameter]]
-) -> tuple[dict[int, tuple[Place, int]], list[int], int]:
+def _place_buffers(program: Program) -> tuple[dict[int, tuple[Place, int]], list[int], int]:
     """Where all but the constants lie, where each port can be staged, and the arena's size."""
-    sizes: dict[int, int] = {}
-    for step in program.steps:
-        if isinstance(step, Call):
-            written = parameters[step.task.id][len(step.inputs) :]
-            sizes |= zip(step.outputs, (bytes_of(p.shape, p.dtype) for p in written), strict=True)
-        elif step.source:
-            sizes[step.outputs[0]] = step.slots * step.source.distinct_bytes
+    sizes = buffer_bytes(program)
     shapes = {port.true_shape for port in program.outputs}
     lives = {
         buffer: arena.Lifetime(

@@ -137,7 +137,7 @@ def _call(call: PlacedCall) -> str:
 
 def _argument(argument: Argument) -> str:
     shape = _counted("int64_t", argument.shape)
-    return _struct(argument.place, argument.offset, _type(argument.dtype), shape)
+    return _struct(argument.place, argument.port, argument.offset, _type(argument.dtype), shape)
 
 
 def _type(name: str) -> str:

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 METASCHEDULE = "metaschedule"
+THREADS = "threads"  # A knob that any config may have: how many of the threads it uses.
 
 
 @dataclass(frozen=True)

@@ -18,12 +18,16 @@ class Value:
 
 @dataclass(frozen=True)
 class Node:
-    """One use of an operator. `origin` names the ONNX node that it came from."""
+    """One use of an operator. `origin` names the ONNX node that it came from.
+
+    It also does the work of the earlier ones that are `merged` into it.
+    """
 
     operator: Operator
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
     origin: str
+    merged: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from farm.ir.source import ImportedFunction
 from farm.ir.strides import Array
 from farm.ir.task import Operand, Task
 
@@ -23,12 +24,16 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Call:
-    """One call of a task. `inputs` are the buffers of its inputs, then of its tail's operands."""
+    """One call of a task. `inputs` are the buffers of its inputs, then of its tail's operands.
+
+    With `shifts`, each input and then each output starts that many bytes into its buffer.
+    """
 
     task: Task
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     nodes: tuple[str, ...]
+    shifts: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,13 @@ class Control:
     message: str = ""
     source: Operand | None = None
     slots: int = 1
+    shifts: tuple[int, ...] = ()
+
+
+def shifted(step: Call | Control) -> list[tuple[int, int]]:
+    """Each input and then each output, as its buffer and its first byte."""
+    buffers = (*step.inputs, *step.outputs)
+    return list(zip(buffers, step.shifts or [0] * len(buffers), strict=True))
 
 
 def loops(steps: Sequence[Call | Control]) -> list[tuple[int, int, int]]:
@@ -89,10 +101,10 @@ class Port:
 
 @dataclass(frozen=True)
 class Program:
-    """`offers` has the alternatives of each decision that the passes made, the default first.
+    """`offers` has the alternative of each decision that the passes made, as "KIND of NODE".
 
-    `choices` has those that were taken in a default's place. With a config for each kernel, they
-    are the plan that a selection stores.
+    `choices` has those that were taken. With a config for each kernel, they are the plan that a
+    selection stores.
     """
 
     kernels: dict[str, Kernel]
@@ -100,10 +112,26 @@ class Program:
     constants: Mapping[int, Array]
     inputs: Mapping[str, Port]
     outputs: tuple[Port, ...]
-    offers: Mapping[str, tuple[str, ...]]
+    offers: Mapping[str, str]
     choices: Mapping[str, str]
     output_names: tuple[str, ...] = ()
 
     @property
     def calls(self) -> tuple[Call, ...]:
         return tuple(step for step in self.steps if isinstance(step, Call))
+
+
+def buffer_bytes(program: Program) -> dict[int, int]:
+    """The size of each buffer that is written."""
+    sizes: dict[int, int] = {}
+    for step in program.steps:
+        if isinstance(step, Control):
+            written = [step.slots * step.source.distinct_bytes] if step.source else []
+        elif source := program.kernels[step.task.id].source:
+            types = ImportedFunction.from_bytes(source).parameters[len(step.inputs) :]
+            written = [Operand.dense(*each).distinct_bytes for each in types]
+        else:
+            written = [output.size * output.itemsize for output in step.task.outputs]
+        for (buffer, shift), size in zip(shifted(step)[len(step.inputs) :], written, strict=True):
+            sizes[buffer] = max(sizes.get(buffer, 0), shift + size)
+    return sizes

@@ -91,8 +91,8 @@ def compact(array: Array) -> Array:
     return array
 
 
-def window(buffer: Array, operand: Operand) -> Array:
+def window(buffer: Array, operand: Operand, writeable: bool = False) -> Array:
     """What the operand sees of a flat buffer."""
     strides = [stride * buffer.itemsize for stride in operand.strides]
     flat = buffer.reshape(-1)[operand.offset :]
-    return np.lib.stride_tricks.as_strided(flat, operand.shape, strides, writeable=False)
+    return np.lib.stride_tricks.as_strided(flat, operand.shape, strides, writeable=writeable)

@@ -78,13 +78,14 @@ class Tail:
 class Task:
     """An operator with its shapes and tail; free of weights, names, packing and TVM's version.
 
-    Every output is dense, with the shape `shape`.
+    Every output has the shape `shape`. It is dense, unless `windows` places it in a larger buffer.
     """
 
     operator: Computation
     inputs: tuple[Operand, ...]
     shape: Shape
     tail: Tail = Tail()
+    windows: tuple[Operand, ...] = ()
 
     @cached_property
     def id(self) -> str:
@@ -110,6 +111,10 @@ class Task:
     @property
     def output_dtypes(self) -> list[str]:
         return list(map(self.dtypes.__getitem__, self.tail.outputs))
+
+    @property
+    def outputs(self) -> tuple[Operand, ...]:
+        return self.windows or tuple(Operand.dense(self.shape, t) for t in self.output_dtypes)
 
     def flops(self) -> int:
         return self.operator.flops(self)
@@ -141,6 +146,7 @@ class Task:
                 "steps": list(map(_step_json, self.tail.steps)),
                 "outputs": list(self.tail.outputs),
             },
+            **({"windows": list(map(_operand_json, self.windows))} if self.windows else {}),
         }
 
 

@@ -21,6 +21,10 @@ _TANH = (
     (0.99999998, 0.13381037, 0.00349560125, 2.0609282e-05, 1.33549085e-08),
     (1.0, 0.467143527, 0.0258770332, 0.000328565557, 7.77666566e-07),
 )
+# And of exp within half of ln 2 from 0, good to 1e-7.
+_EXP = (1.0, 0.999999705, 0.499991461, 0.166676401, 0.0418983908, 0.0082902295)
+# Each is one long chain of instructions. So many vectors side by side keep a core busy.
+AT_ONCE = 4
 # Beyond this on either side, a softmax's or a sigmoid's value is 0 in float32.
 EXP_LIMIT = 110.0
 # exp's results are scaled by 2 to this power, or its opposite, to keep them normal and finite.
@@ -32,19 +36,26 @@ _LN2_HIGH = 355 / 512
 
 def scaled_exp(e: Emitter, x: Expr, shift: int, lanes: int) -> Expr:
     """exp(x) * 2**shift, which the caller keeps within the normal numbers."""
-    rounder = e.constant(_ROUNDER + shift, lanes)
-    rounded = e.let(e.fma(x, e.constant(1 / math.log(2), lanes), rounder))
-    power = e.let(rounded - rounder)
-    rest = e.fma(power, e.constant(-_LN2_HIGH, lanes), x)
-    rest = e.let(e.fma(power, e.constant(_LN2_HIGH - math.log(2), lanes), rest))
-    series = [1 / math.factorial(degree) for degree in range(7)]
-    return _polynomial(e, rest, series, lanes) * e.shift_into_exponent(rounded, lanes)
+    fraction, power = _exp_factors(e, x, 1, shift, lanes)
+    return fraction * power
 
 
 def sigmoid(e: Emitter, x: Expr, lanes: int) -> Expr:
-    one = e.constant(2.0**-EXP_SHIFT, lanes)
-    negated = _clamp(e, e.constant(0, lanes) - x, -EXP_LIMIT / 2, EXP_LIMIT, lanes)
-    return one / (one + scaled_exp(e, negated, -EXP_SHIFT, lanes))
+    one, x = e.constant(2.0**-EXP_SHIFT, lanes), _clamp(e, x, -EXP_LIMIT, EXP_LIMIT / 2, lanes)
+    return one / e.fma(*_exp_factors(e, x, -1, -EXP_SHIFT, lanes), one)
+
+
+def _exp_factors(e: Emitter, x: Expr, sign: int, shift: int, lanes: int) -> tuple[Expr, Expr]:
+    """Of exp(sign * x) * 2**shift: one near 1, and a power of 2."""
+    rounder = e.constant(_ROUNDER + shift, lanes)
+    rounded = e.let(e.fma(x, e.constant(sign / math.log(2), lanes), rounder))
+    power = e.let(rounded - rounder)
+    # Unless a multiplication and an addition are fused, the first product has to be exact.
+    is_fused = e.machine.by_lane or bool(e.machine.features)
+    for part in (math.log(2),) if is_fused else (_LN2_HIGH, math.log(2) - _LN2_HIGH):
+        x = e.let(e.fma(power, e.constant(-sign * part, lanes), x))
+    series = [sign**degree * factor for degree, factor in enumerate(_EXP)]
+    return _polynomial(e, x, series, lanes), e.shift_into_exponent(rounded, lanes)
 
 
 def half_power(e: Emitter, x: Expr, lanes: int) -> Expr:

@@ -233,11 +233,15 @@ class Emitter:
                     first, end = (self.divide(each * count, parts)[0] for each in (part, part + 1))
                     yield from self.loop(end - first, first)
 
-    def vectors(self, count: int, dtype: str | None = None) -> Iterator[tuple[Index, int]]:
-        """Covers `count` elements with whole vectors, then a short one: (start, lanes)."""
+    def vectors(
+        self, count: int, dtype: str | None = None, at_once: int = 1
+    ) -> Iterator[tuple[Index, int]]:
+        """Covers `count` elements, so many vectors at once, then the rest: (start, lanes)."""
         lanes = self.machine.lanes_of(dtype or "float32")
-        for vector in self.loop(count // lanes):
-            yield vector * lanes, lanes
+        for vector in self.loop(count // (lanes * at_once)):
+            yield vector * (lanes * at_once), lanes * at_once
+        if whole := count % (lanes * at_once) // lanes * lanes:
+            yield count - count % lanes - whole, whole
         if count % lanes:
             yield count - count % lanes, count % lanes
 

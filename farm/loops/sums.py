@@ -73,19 +73,22 @@ def fold(
 ) -> Expr:
     """Adds up, or otherwise combines, `element(index, lanes)` over `count` indices to a scalar."""
     lanes = e.machine.lanes
-    chains = [e.register(e.constant(start, lanes), lanes) for _ in range(CHAINS)]
+    wide = e.register(e.constant(start, CHAINS * lanes), CHAINS * lanes)
     rounds, rest = divmod(count, CHAINS * lanes)
-    runs = Runs(e, chains, combine is operator.add and rounds > LONGEST_CHAIN)
+    runs = Runs(e, [wide], combine is operator.add and rounds > LONGEST_CHAIN)
     for number in runs.loop(rounds, RUN):
-        for chain, total in enumerate(chains):
-            value = e.let(element((number * CHAINS + chain) * lanes, lanes))
-            total.set(combine(total.value, value))
-    for vector in e.loop(rest // lanes, rounds * CHAINS):
-        chains[0].set(combine(chains[0].value, e.let(element(vector * lanes, lanes))))
+        wide.set(combine(wide.value, e.let(element(number * wide.lanes, wide.lanes))))
     runs.finish()
-    merged = e.let(functools.reduce(combine, [total.value for total in chains]))
+    chains = (e.pick(wide.value, range(at, at + lanes)) for at in range(0, wide.lanes, lanes))
+    total = e.register(functools.reduce(combine, map(e.let, chains)), lanes)
+    for vector in e.loop(rest // lanes, rounds * CHAINS):
+        total.set(combine(total.value, e.let(element(vector * lanes, lanes))))
+    merged = e.let(total.value)
+    while lanes > 2:
+        halves = (e.let(e.pick(merged, range(at, at + lanes // 2))) for at in (0, lanes // 2))
+        merged, lanes = e.let(combine(*halves)), lanes // 2
     parts = [e.lane(merged, lane) for lane in range(lanes)]
-    if ragged := count % lanes:
+    if ragged := count % e.machine.lanes:
         last = e.let(element(count - ragged, ragged))
         parts += [e.lane(last, lane) for lane in range(ragged)] if ragged > 1 else [last]
     while len(parts) > 1:

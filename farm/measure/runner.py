@@ -111,7 +111,7 @@ class LoadedKernel:
         outputs = []
         for buffer, content, expected in zip(buffers, case.contents, case.expected, strict=True):
             if expected is not None:
-                outputs.append(session.read(buffer).reshape(expected.shape))
+                outputs.append(session.read(buffer))
             elif (
                 content is not None
                 and not self.has_own_inputs

@@ -10,6 +10,7 @@ from farm.operators.onnx_node import Rule, first_that_applies
 
 FILES = (
     "arithmetic",
+    "attend",
     "attention",
     "coded_matmul",
     "concat",
@@ -65,6 +66,7 @@ def task_from_json(data: Mapping[str, Any]) -> Task:
             tuple(Step(**_with_tuples(step)) for step in tail["steps"]),
             tuple(tail["outputs"]),
         ),
+        tuple(Operand(**_with_tuples(operand)) for operand in data.get("windows", ())),
     )
 
 

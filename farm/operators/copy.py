@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from farm.ir.operator import elementwise_flops
-from farm.ir.strides import Array
+from farm.ir.strides import Array, ceil_div
 from farm.ir.task import Shape, Task
 from farm.loops.addressing import offset_of
 from farm.operators.plain import PlainComputation
+from farm.operators.steps import vectors_at_once
 
 if TYPE_CHECKING:
     from farm.loops.emitter import Emitter, Finish, Pointer
@@ -40,13 +41,16 @@ class Copy(PlainComputation):
         *leading, columns = operand.shape
         rows, stride = math.prod(leading), operand.strides[-1]
         # A transposing copy uses the rest of each cache line that it reads in the next rows.
-        band = math.gcd(rows, _BAND) if abs(stride) > 1 else 1
+        band = min(rows, _BAND) if abs(stride) > 1 else 1
         dtype = operand.dtype if stride == 1 else None
+        at_once = vectors_at_once(task.tail) if operand.itemsize == 4 else 1
         whole, rest = divmod(columns, _PIECE)
-        for first, piece in e.grid(rows // band, whole + bool(rest)):
+        for first, piece in e.grid(ceil_div(rows, band), whole + bool(rest)):
             for is_whole in e.branch(piece < whole if rest else True):
-                for row in e.loop(band, first * band):
+                for row in e.loop(
+                    e.smaller(band, rows - first * band) if rows % band else band, first * band
+                ):
                     line = inputs[0] + offset_of(e, row, operand.shape[:-1], operand.strides[:-1])
-                    for offset, lanes in e.vectors(_PIECE if is_whole else rest, dtype):
+                    for offset, lanes in e.vectors(_PIECE if is_whole else rest, dtype, at_once):
                         column = piece * _PIECE + offset
                         finish(row, column, (line + column * stride).load(lanes, stride), lanes)

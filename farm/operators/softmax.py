@@ -18,7 +18,7 @@ from farm.operators.onnx_node import Rule
 from farm.operators.plain import PlainComputation
 
 if TYPE_CHECKING:
-    from farm.loops.emitter import Emitter, Finish, Index, Pointer
+    from farm.loops.emitter import Emitter, Expr, Finish, Index, Pointer
     from farm.passes.layout import Layout, Placed
 
 
@@ -52,20 +52,28 @@ class Softmax(PlainComputation):
 
     def _emit_row(self, e: Emitter, count: int, row: Index, line: Pointer, finish: Finish) -> None:
         powers = (e.stack if count <= 8192 else e.workspace)(count, "float32", "powers")
-        top = fold(e, count, lambda k, lanes: (line + k).load(lanes), e.maximum, -math.inf)
-        for column, lanes in e.vectors(count):
-            gap = e.let((line + column).load(lanes) - e.broadcast(top, lanes))
-            # Masked scores become zeros here, since some CPUs are slow to underflow.
-            lowest = e.constant(-elementary.EXP_LIMIT, lanes)
-            power = elementary.scaled_exp(
-                e, e.let(e.maximum(lowest, gap)), elementary.EXP_SHIFT, lanes
-            )
-            power = e.select(gap < lowest, e.constant(0, lanes), power)
-            (powers + column).store(power, lanes)
-        total = fold(e, count, lambda k, lanes: (powers + k).load(lanes))
+        total = emit_powers(e, count, line, powers, -elementary.EXP_LIMIT, elementary.EXP_SHIFT)
         scale = e.let(e.constant(1) / total)
         for column, lanes in e.vectors(count):
             finish(row, column, (powers + column).load(lanes) * e.broadcast(scale, lanes), lanes)
+
+
+def emit_powers(
+    e: Emitter, count: int, scores: Pointer, powers: Pointer, least: float, shift: int
+) -> Expr:
+    """Stores exp(score - the largest) * 2**shift, and gives their sum."""
+    top = e.let(fold(e, count, lambda k, lanes: (scores + k).load(lanes), e.maximum, -math.inf))
+
+    def power(column: Index, lanes: int) -> Expr:
+        gap = e.let((scores + column).load(lanes) - e.broadcast(top, lanes))
+        lowest = e.constant(least, lanes)
+        value = elementary.scaled_exp(e, e.let(e.maximum(lowest, gap)), shift, lanes)
+        # Masked scores become zeros here, since some CPUs are slow to underflow.
+        value = e.let(e.select(gap < lowest, e.constant(0, lanes), value))
+        (powers + column).store(value, lanes)
+        return value
+
+    return fold(e, count, power)
 
 
 RULES: dict[str, Rule] = {"Softmax": lambda n: n.graph.add(Softmax(n.axis(-1)), n[0])}

@@ -102,6 +102,10 @@ def instructions(tail: Tail) -> int:
     return steps + len(tail.operands) + len(tail.outputs)
 
 
+def vectors_at_once(tail: Tail) -> int:
+    return elementary.AT_ONCE if any(STEPS[step.op].fitted for step in tail.steps) else 1
+
+
 def emit_step(e: Emitter, step: Step, values: Mapping[str, Expr], lanes: int) -> Expr:
     match step.op, step.arguments:
         case "max" | "min", (float(bound), str(name)) | (str(name), float(bound)):

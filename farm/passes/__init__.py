@@ -6,7 +6,7 @@ from farm.backends import BACKENDS
 from farm.ir.graph import Graph
 from farm.ir.program import Port, Program
 from farm.loops.machine import Machine
-from farm.passes import division, hoisting, integers
+from farm.passes import attention, division, hoisting, integers, resizes
 from farm.passes.assembly import assemble
 from farm.passes.context import Context
 from farm.passes.layout import Layout, Placed
@@ -15,11 +15,13 @@ PASSES: tuple[Callable[[Graph, Context], Graph], ...] = (
     integers.compute_on_codes,
     hoisting.hoist_scales,
     division.multiply_by_reciprocals,
+    attention.fuse_attention,
+    resizes.resize_outputs_as_planes,
 )
 
 
-def make_program(graph: Graph, machine: Machine, choices: Mapping[str, str]) -> Program:
-    """A choice that isn't on offer is ignored."""
+def make_program(graph: Graph, machine: Machine, choices: Mapping[str, str] | None) -> Program:
+    """A choice that isn't on offer is ignored. None takes the usual ones."""
     context = Context(BACKENDS[machine.backend], machine, choices)
     for rewrite in PASSES:
         graph = rewrite(graph, context)

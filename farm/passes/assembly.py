@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from farm.ir.program import Call, Control, Kernel, Port, Program, loops
-from farm.ir.strides import merge_axes
+from farm.ir.strides import is_dense, merge_axes
 from farm.ir.task import Operand, Tail, Task
 from farm.operators.copy import Copy
-from farm.passes import requantizing
+from farm.passes import concats, requantizing, strips
 from farm.passes.drafts import Draft, Placed
 from farm.passes.layout import Layout
 
@@ -21,7 +21,7 @@ def assemble(layout: Layout, inputs: Mapping[str, Port], outputs: Sequence[Port]
     needed.update(port.true_shape for port in outputs if port.true_shape is not None)
     needed.update(b for group in layout.controls.values() for step in group for b in step.inputs)
     steps: list[Call | Control] = [*reversed(layout.controls.get(len(layout.drafts), []))]
-    sources = {}
+    sources, context, kept = {}, layout.context, set(needed)
     for number, draft in reversed(list(enumerate(layout.drafts))):
         if not needed.isdisjoint(draft.results):
             call = _call(requantizing.fold(layout, draft), needed)
@@ -30,17 +30,18 @@ def assemble(layout: Layout, inputs: Mapping[str, Port], outputs: Sequence[Port]
             sources[call.task.id] = draft.source
         steps += reversed(layout.controls.get(number, []))
     steps.reverse()
-
+    for rearrange in (concats.write_in_place, strips.run_in_strips):
+        steps = rearrange(steps, kept, context)
+    steps = [replace(s, task=_simplified(s.task)) if isinstance(s, Call) else s for s in steps]
     kernels: dict[str, Kernel] = {}
     repeated = loops(steps)
     for number, step in enumerate(steps):
         if isinstance(step, Call):
             task = step.task
-            kernel = kernels.get(task.id) or Kernel(task, 0, step.nodes, sources[task.id])
+            kernel = kernels.get(task.id) or Kernel(task, 0, step.nodes, sources.get(task.id))
             turns = math.prod(turns for start, end, turns in repeated if start < number < end)
             kernels[task.id] = replace(kernel, count=kernel.count + min(turns, _MOST_COUNTED))
     used = {buffer: array for buffer, array in layout.constants.items() if buffer in needed}
-    context = layout.context
     return Program(
         kernels, tuple(steps), used, inputs, tuple(outputs), context.offers, context.choices
     )
@@ -49,9 +50,9 @@ def assemble(layout: Layout, inputs: Mapping[str, Port], outputs: Sequence[Port]
 def _call(draft: Draft, needed: set[int]) -> Call:
     written = {b: name for b, name in draft.results.items() if b in needed or draft.source}
     tail, operands = _tail(draft, written.values()) if not draft.source else (Tail(), [])
-    task = Task(draft.operator, tuple(map(_plain, draft.inputs)), draft.shape, tail)
-    if isinstance(draft.operator, Copy):
-        task = _with_long_rows(task)
+    task = Task(
+        draft.operator, tuple(_plain(each.view) for each in draft.inputs), draft.shape, tail
+    )
     read = tuple(value.buffer for value in (*draft.inputs, *operands))
     return Call(task, read, tuple(written), tuple(filter(None, draft.nodes)))
 
@@ -73,23 +74,29 @@ def _tail(draft: Draft, outputs: Iterable[str]) -> tuple[Tail, list[Placed]]:
         )
         for step in steps.values()
     )
-    tail = Tail(tuple(map(_plain, operands.values())), renamed, tuple(names[o] for o in outputs))
+    tail = Tail(
+        tuple(each.view for each in operands.values()), renamed, tuple(names[o] for o in outputs)
+    )
     return tail, list(operands.values())
 
 
-def _plain(value: Placed) -> Operand:
+def _plain(view: Operand) -> Operand:
     """The stride of an axis of length 1 means nothing, and must not tell equal tasks apart."""
-    view = value.view
     strides = (s if n > 1 else 0 for n, s in zip(view.shape, view.strides, strict=True))
     return replace(view, strides=tuple(strides))
 
 
-def _with_long_rows(task: Task) -> Task:
-    operands = (*task.inputs, *task.tail.operands)
-    shape, strides = merge_axes(task.shape, *(operand.strides for operand in operands))
-    first, *rest = (
-        replace(operand, shape=shape or (1,), strides=merged or (0,))
-        for operand, merged in zip(operands, strides, strict=True)
-    )
-    tail = replace(task.tail, operands=tuple(rest))
-    return replace(task, inputs=(first,), shape=first.shape, tail=tail)
+def _simplified(task: Task) -> Task:
+    """A copy's rows are made as long as they can be."""
+    operands = list(map(_plain, (*task.inputs, *task.tail.operands, *task.windows)))
+    if isinstance(task.operator, Copy):
+        shape, strides = merge_axes(task.shape, *(operand.strides for operand in operands))
+        task = replace(task, shape=shape or (1,))
+        operands = [
+            replace(operand, shape=task.shape, strides=merged or (0,))
+            for operand, merged in zip(operands, strides, strict=True)
+        ]
+    first, second = len(task.inputs), len(operands) - len(task.windows)
+    tail = replace(task.tail, operands=tuple(operands[first:second]))
+    windows = () if all(map(is_dense, operands[second:])) else tuple(operands[second:])
+    return replace(task, inputs=tuple(operands[:first]), tail=tail, windows=windows)

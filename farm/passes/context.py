@@ -9,17 +9,24 @@ from farm.loops.machine import Machine
 
 @dataclass
 class Context:
-    """The target, and the alternatives that a plan `wants`. It notes what the passes offer."""
+    """The target, and the alternatives that a plan `wants`. It notes what the passes offer.
+
+    With no plan, each decision goes the way that usually wins.
+    """
 
     backend: Backend
     machine: Machine
-    wants: Mapping[str, str]
-    offers: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    wants: Mapping[str, str] | None
+    offers: dict[str, str] = field(default_factory=dict)
     choices: dict[str, str] = field(default_factory=dict)
 
-    def choose(self, decision: str, default: str, *others: str) -> str:
-        """Offers alternatives that give the same answer. Selections store these names."""
-        self.offers[decision] = (default, *others)
-        if self.wants.get(decision) in others:
-            self.choices[decision] = self.wants[decision]
-        return self.choices.get(decision, default)
+    def takes(self, kind: str, node: str, alternative: str, usually: bool = False) -> bool:
+        """Offers a node an alternative that gives the same answer. Selections store these names."""
+        decision = f"{kind} of {node}"
+        is_wanted = usually if self.wants is None else self.wants.get(decision) == alternative
+        # Nodes that share a name share a decision, or no plan could spell it.
+        is_taken = decision in self.choices if decision in self.offers else is_wanted
+        self.offers[decision] = alternative
+        if is_taken:
+            self.choices[decision] = alternative
+        return is_taken

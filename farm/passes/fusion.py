@@ -52,7 +52,7 @@ def fuse(
             return None
     # Long code can cost a product's tile its registers, so that a pass of its own is faster.
     is_open = STEPS[op].fitted and not isinstance(draft.operator, Copy)
-    if is_open and layout.context.choose(f"tail of {layout.origin}", "fused", "apart") == "apart":
+    if is_open and layout.context.takes("tail", layout.origin, "apart"):
         return None
     result = layout.buffer(lead.permute(order).shape, dtype, producer)
     draft.results[result.buffer] = f"s{len(draft.steps)}"

@@ -51,6 +51,8 @@ class Layout:
             place = self._as_it_lies if isinstance(node.operator, Pointwise) else self.place
             with faults.blaming_farm([node.origin]):
                 results = node.operator.arrange(self, *map(place, node.inputs))
+            if node.merged:
+                self.drafts[-1].nodes = list(dict.fromkeys([*node.merged, node.origin]))
             results = [results] if isinstance(results, Placed) else results
             self._places.update(zip(node.outputs, results, strict=True))
 

@@ -95,7 +95,8 @@ class Survey:
         sums = {layer.output: Form.INT8 for layer in layers if not layer.is_product}
         forms = {layer.output: form for layer in layers if form in layer.forms}
         recipe = self._study.recipe(sums | forms if form.is_integer else forms)
-        program = lower(rewritten(self._model, recipe), self._machine)
+        # With no alternative taken, each layer has calls of its own.
+        program = lower(rewritten(self._model, recipe), self._machine, {})
         self._known |= program.kernels
         calls = defaultdict(list)
         for call in program.calls:

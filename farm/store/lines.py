@@ -171,6 +171,7 @@ class _Tail(_Fields):
 class _Task(_Fields):
     op: Id
     inputs: list[_Operand]
+    windows: list[_Operand] = []
     shape: list[Index]
     attributes: dict[Id, StrictBool | StrictInt | StrictFloat | str | list[StrictInt | StrictFloat]]
     tail: _Tail

@@ -1,6 +1,5 @@
 """Detectors and recurrent networks, from the command line and through a device."""
 
-import json
 
 import numpy as np
 import onnx
@@ -62,9 +61,8 @@ def test_a_recurrent_network_tunes_and_its_records_move():
 def test_outputs_cut_the_model_and_are_part_of_its_identity(cli):
     onnx.save(parsed(DETECTOR), "m.onnx")
     cli("build", "m.onnx", "--outputs", "sure", "--outputs", "means", "-o", "out")
-    with open("out/manifest.json") as file:
-        assert [each["name"] for each in json.load(file)["outputs"]] == ["sure", "means"]
     with farm.load("out") as model:
+        assert [each.name for each in model.outputs] == ["sure", "means"]
         assert model(np.ones((1, 3, 8, 8)))[0].tolist() == [[1], [1], [1]]
     assert load_model("m.onnx", outputs=["sure"]).identity != load_model("m.onnx").identity
     assert "scores" in cli("tasks", "m.onnx", "--outputs", "score", status=2).stderr

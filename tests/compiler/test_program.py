@@ -93,7 +93,9 @@ def test_every_unsupported_node_is_listed_at_once():
     with pytest.raises(InputError) as refusal:
         lower(load_model(str(save("odd.onnx", text))))
     refusal.match(r"Det \((first, third|third, first)\): TVM doesn't implement")
-    assert "ConstantOfShape (second): the shape of its result depends on the data" in str(refusal.value)
+    assert "ConstantOfShape (second): the shape of its result depends on the data" in str(
+        refusal.value
+    )
 
 
 def test_a_wrong_import_names_the_first_node_that_differs(monkeypatch):

@@ -6,6 +6,7 @@ from typing import Any
 from farm.backends.backend import Backend
 from farm.backends.cpu import machines, peak
 from farm.backends.cpu.templates import (
+    attention,
     coded,
     direct,
     matmul,
@@ -30,6 +31,7 @@ _TEMPLATES: Sequence[type[Template]] = (
     transposed.Transposed,
     matmul.MatmulTemplate,
     coded.Coded,
+    attention.AttentionTemplate,
     window.DepthwiseTemplate,
     window.MaxPoolTemplate,
     window.AveragePoolTemplate,

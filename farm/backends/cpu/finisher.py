@@ -6,11 +6,10 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from farm.ir.strides import is_dense
-from farm.ir.task import Step, Task, in_kernels
+from farm.ir.task import Operand, Step, Task, in_kernels
 from farm.loops.addressing import offset_of
 from farm.loops.machine import Machine
-from farm.operators.steps import STEPS, emit_step
+from farm.operators.steps import STEPS, emit_step, vectors_at_once
 from farm.operators.typed_steps import emit_as_type
 
 if TYPE_CHECKING:
@@ -28,31 +27,42 @@ class Finisher:
         self._e = e
         self._task = task
         self._operands = operands
-        self._outputs = outputs
+        self._outputs, self._windows = outputs, task.outputs
 
     def prefetch(self, row: Index, column: Index, count: int) -> None:
         """Starts fetching these results' places and residuals, if they are too many to be in L2."""
-        operands = zip(self._task.tail.operands, self._operands, strict=True)
-        residuals = [start for operand, start in operands if is_dense(operand)]
-        size = math.prod(self._task.shape)
-        starts = (*residuals, *self._outputs)
-        if large := [s for s in starts if size * s.itemsize >= _LEAST_WORTH_PREFETCHING]:
-            place = self._e.let(row * self._task.shape[-1] + column)
-        for start in large:
-            for line in range(0, count, start.line):
-                self._e.prefetch(start + (place + line))
+        task, e = self._task, self._e
+        operands = zip(task.tail.operands, self._operands, strict=True)
+        residuals = [(operand, start) for operand, start in operands if _is_residual(operand)]
+        for operand, start in (*residuals, *zip(self._windows, self._outputs, strict=True)):
+            if math.prod(task.shape) * start.itemsize >= _LEAST_WORTH_PREFETCHING:
+                place = e.let(_place(e, operand, row, column))
+                for line in range(0, count, start.line):
+                    e.prefetch(start + (place + line))
 
     def __call__(self, row: Index, column: Index, value: Expr, lanes: int) -> None:
-        e, tail = self._e, self._task.tail
+        self._finish([row], column, [value], lanes)
+
+    def rows(
+        self, rows: Sequence[Index], column: Index, results: Sequence[Expr], lanes: int
+    ) -> None:
+        """The same columns of several rows. A long tail takes some of them at once."""
+        at_once = vectors_at_once(self._task.tail) if lanes == self._e.machine.lanes else 1
+        for at in range(0, len(results), at_once):
+            self._finish(rows[at : at + at_once], column, results[at : at + at_once], lanes)
+
+    def _finish(
+        self, rows: Sequence[Index], column: Index, results: Sequence[Expr], width: int
+    ) -> None:
+        e, tail, lanes = self._e, self._task.tail, width * len(rows)
         dtypes = self._task.dtypes
         # Each value as float32 and, where that may not hold it, in its own type.
-        exact = {"x": e.cast(value := e.let(value), in_kernels(dtypes["x"]))}
+        exact = {"x": e.cast(value := e.let(e.join(results)), in_kernels(dtypes["x"]))}
         values = {"x": e.let(e.cast(value, "float32"))} if tail.steps else {}
         for number, (operand, start) in enumerate(zip(tail.operands, self._operands, strict=True)):
-            stride = operand.strides[-1]
-            offset = offset_of(e, row, operand.shape[:-1], operand.strides[:-1]) + column * stride
-            exact[f"e{number}"] = (start + offset).load(lanes, stride)
-            values[f"e{number}"] = e.let((start.widening() + offset).load(lanes, stride))
+            places = [start + _place(e, operand, row, column) for row in rows]
+            loaded = e.join([place.load(width, operand.strides[-1]) for place in places])
+            exact[f"e{number}"], values[f"e{number}"] = loaded, e.let(e.cast(loaded, "float32"))
 
         def own(name: str) -> Expr:
             return exact[name] if name in exact else e.narrowed(values[name], dtypes[name])
@@ -65,13 +75,27 @@ class Finisher:
                 values[name] = e.let(e.cast(exact[name], "float32"))
             else:
                 values[name] = e.let(emit_step(e, step, values, lanes))
-        for name, output in zip(tail.outputs, self._outputs, strict=True):
+        for name, window, output in zip(tail.outputs, self._windows, self._outputs, strict=True):
             match tail.steps[int(name[1:])] if name != "x" else None:
                 case Step("clamp", (str(wide), 0, 255), "uint8") if _saturates(e.machine, lanes):
                     stored = _saturated(e, values[wide], lanes)
                 case _:
                     stored = own(name)
-            (output + (row * self._task.shape[-1] + column)).store(stored, lanes)
+            stored = e.let(stored) if len(rows) > 1 else stored
+            for number, row in enumerate(rows):
+                own_lanes = range(number * width, (number + 1) * width)
+                part = e.pick(stored, own_lanes) if len(rows) > 1 else stored
+                (output + _place(e, window, row, column)).store(part, width)
+
+
+def _place(e: Emitter, operand: Operand, row: Index, column: Index) -> Index:
+    start = offset_of(e, row, operand.shape[:-1], operand.strides[:-1])
+    return start + column * operand.strides[-1]
+
+
+def _is_residual(operand: Operand) -> bool:
+    shape, strides = operand.shape, operand.strides
+    return strides[-1] == 1 and all(s for n, s in zip(shape, strides, strict=True) if n > 1)
 
 
 def _saturates(machine: Machine, lanes: int) -> bool:

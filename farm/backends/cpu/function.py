@@ -6,13 +6,13 @@ from typing import Any
 from farm.backends.cpu.finisher import Finisher
 from farm.backends.cpu.template import CpuTemplate
 from farm.backends.signature import Parameter
-from farm.ir.config import Config
+from farm.ir.config import THREADS, Config
 from farm.ir.strides import ceil_div
 from farm.loops.emitter import Emitter, Pointer
 
 
 def kernel_function(template: CpuTemplate, config: Config, parameters: Sequence[Parameter]) -> Any:
-    e, task = Emitter(template.machine), template.task
+    e, task = Emitter(template.machine, dict(config.knobs).get(THREADS)), template.task
     pointers = [e.parameter(p.shape[0], p.dtype, f"{p.role}{n}") for n, p in enumerate(parameters)]
     operands = (*task.inputs, *task.tail.operands)
     for number, (operand, parameter) in enumerate(zip(operands, parameters, strict=False)):
@@ -22,7 +22,8 @@ def kernel_function(template: CpuTemplate, config: Config, parameters: Sequence[
             size = template.packings(config)[number].size
             pointers[number] = _turn(e, pointers[number], parameter.shape[0], size, pointers[-1])
     inputs, in_tail = pointers[: len(task.inputs)], pointers[len(task.inputs) : len(operands)]
-    outputs = pointers[len(operands) :][: len(task.tail.outputs)]
+    written = zip(pointers[len(operands) :], task.outputs, strict=False)
+    outputs = [pointer + window.offset for pointer, window in written]
     template.emit(e, config, inputs, Finisher(e, task, in_tail, outputs))
     return e.function()
 

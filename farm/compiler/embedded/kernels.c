@@ -126,7 +126,7 @@ char* address_of(const Argument* argument, char* const* ports) {
     case IN_PACKED:
       return current->model->packed + argument->offset;
     default:
-      return ports[argument->offset];
+      return ports[argument->port] + argument->offset;
   }
 }
 
@@ -152,9 +152,9 @@ int call_kernel(const Call* call, char* const* ports, void* self) {
 
 static void move(const Call* call, char* const* ports) {
   const size_t bytes = call->arguments[0].shape[0];
-  const int64_t slot = call->count > 2 ? *(int64_t*)address_of(&call->arguments[2], ports) : 0;
-  char* to = address_of(&call->arguments[0], ports) + slot * bytes;
-  if (bytes) memcpy(to, address_of(&call->arguments[1], ports), bytes);
+  const int64_t slot = call->count > 2 ? *(int64_t*)address_of(&call->arguments[1], ports) : 0;
+  char* to = address_of(&call->arguments[call->count - 1], ports) + slot * bytes;
+  if (bytes) memmove(to, address_of(call->arguments, ports), bytes);
 }
 
 int run_steps(const Plan* plan, char* const* ports) {

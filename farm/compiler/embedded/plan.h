@@ -6,10 +6,10 @@
 
 typedef enum { IN_ARENA, IN_FILE, IN_PACKED, IN_PORT } Place;
 
-// A buffer, as one kernel sees it. Ports are the caller's inputs, then its outputs; for one of
-// those, `offset` is its number.
+// A buffer, as one kernel sees it. Ports are the caller's inputs, then its outputs.
 typedef struct {
   Place place;
+  int port;
   size_t offset;
   int32_t type;
   int32_t rank;
@@ -28,7 +28,7 @@ typedef struct {
 typedef enum { CALL, LABEL, GOTO, REQUIRE, MOVE } Action;
 
 // All but a CALL have no kernel, and are as ir/program.py describes a Control. Their arguments are
-// its output, then its inputs; a MOVE's first has the number of bytes as its shape.
+// its inputs, then its output; a MOVE's have the number of bytes as their shape.
 typedef struct {
   Action action;
   Call call;

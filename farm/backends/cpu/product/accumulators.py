@@ -139,11 +139,12 @@ class Tile:
                 write(batch, first_row + row, first_column + vector * lanes, value, used)
 
     def _pieces(self) -> Iterator[tuple[int, int]]:
-        """(first vector, lanes). Bytes are packed most cheaply from two or four vectors at once."""
-        vector, whole = 0, self.widths.count(self.lanes)
+        """(first vector, lanes). Long tails, and packing bytes, go faster with several at once."""
+        vector, whole, problem = 0, self.widths.count(self.lanes), self.tiling.problem
+        is_long = problem.tail_instructions > _LONGEST_UNROLLED_TAIL
+        counts = (4, 2) if problem.gives_bytes else (4, 3, 2) if is_long else ()
         while vector < len(self.widths):
-            joins = self.tiling.problem.gives_bytes
-            count = next((n for n in (4, 2) if joins and vector + n <= whole), 1)
+            count = next((n for n in counts if vector + n <= whole), 1)
             yield vector, sum(self.widths[vector : vector + count])
             vector += count
 

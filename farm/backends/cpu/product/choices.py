@@ -40,27 +40,35 @@ def knobs_of(tiling: Tiling) -> dict[str, int]:
     return {name: getattr(tiling, name) for name in KNOBS}
 
 
+def best_tiles(problem: Problem, machine: Machine, count: int) -> list[tuple[int, int]]:
+    """As rows and vectors."""
+    ranked = sorted(_tiles(problem, machine), key=arithmetic_cycles)
+    return list(dict.fromkeys((tile.rows, tile.vectors) for tile in ranked))[:count]
+
+
+def unrolls(problem: Problem, machine: Machine) -> list[int]:
+    # AVX-512's tiles have twice the accumulators, so four steps would only be slower to compile.
+    most = 2 if machine.lanes == AVX512.lanes else problem.inner.most_unrolled
+    counts = [unroll for unroll in (1, 2, 4) if unroll <= min(problem.depth, most)]
+    return counts[-1:] if machine.by_lane and problem.depth_stride == 1 else counts[-2:]
+
+
 def _tiles(problem: Problem, machine: Machine) -> list[Tiling]:
     """The tiles that come close to filling the registers, or to covering a small problem."""
     lanes, is_avx512 = Tiling(problem, machine, 1, 1).lanes, machine.lanes == AVX512.lanes
     widest = min(KNOBS["vectors"][-1], ceil_div(problem.columns, lanes))
     heights = {ceil_div(problem.rows, ceil_div(problem.rows, rows)) for rows in range(1, 15)}
-    # AVX-512's tiles have twice the accumulators, so four steps would only be slower to compile.
-    longest = min(problem.depth, 2 if is_avx512 else problem.inner.most_unrolled)
-    unrolls = [unroll for unroll in (1, 2, 4) if unroll <= longest][-2:]
-    if machine.by_lane and problem.depth_stride == 1:
-        unrolls = unrolls[-1:]
     tiles = [
         Tiling(problem, machine, rows, vectors, unroll=unroll)
         for rows in sorted(heights)
         for vectors in range(1, widest + 1)
-        for unroll in unrolls
+        for unroll in unrolls(problem, machine)
     ]
     # With AVX-512, LLVM loads ahead and spills unless two registers are left over.
     registers = machine.registers - 2 * is_avx512
     tiles = [tile for tile in tiles if tile.registers <= registers]
-    fastest = min(map(_arithmetic_cycles, tiles))
-    return [tile for tile in tiles if _arithmetic_cycles(tile) <= 1.15 * fastest]
+    fastest = min(map(arithmetic_cycles, tiles))
+    return [tile for tile in tiles if arithmetic_cycles(tile) <= 1.15 * fastest]
 
 
 def _block_counts(tile: Tiling) -> list[int]:
@@ -83,7 +91,7 @@ def _chunk_counts(tile: Tiling) -> list[int]:
     ]
 
 
-def _arithmetic_cycles(tiling: Tiling) -> float:
+def arithmetic_cycles(tiling: Tiling) -> float:
     problem = tiling.problem
     height = problem.rows / tiling.tiles if tiling.tall_tiles < tiling.tiles else tiling.height
     whole, rest = divmod(ceil_div(problem.columns, tiling.lanes), tiling.vectors)
@@ -111,7 +119,7 @@ def features(tiling: Tiling) -> dict[str, float]:
     block = tiling.block_tiles * tiling.height * row * min(problem.taps, 2)
     left = problem.batches * problem.rows * row
     result = problem.batches * problem.rows * problem.columns * problem.inner.total_bytes
-    arithmetic = _arithmetic_cycles(tiling)
+    arithmetic = arithmetic_cycles(tiling)
 
     # What is read again, from the cache that holds it. Most of that overlaps with arithmetic.
     again = left * (tiling.panels - 1) * _miss_cost(block)

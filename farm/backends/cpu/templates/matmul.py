@@ -7,9 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from farm.backends.cpu.product import tiles
+from farm.backends.cpu.product.computed import pack_matrices
 from farm.backends.cpu.product.staging import Staging
 from farm.backends.cpu.product.tiled import TiledTemplate
-from farm.backends.cpu.product.tiles import Problem, Tiling
+from farm.backends.cpu.product.tiles import Problem
 from farm.backends.signature import Packing
 from farm.ir.config import Config
 from farm.ir.task import Operand
@@ -63,20 +64,12 @@ class MatmulTemplate(TiledTemplate):
                 staging.copy(line, copy + row * depth, depth, operand.strides[-1])
             source, operand = copy, Operand.dense(operand.shape)
         if not self.has_weights:
-            right = self._pack_while_running(e, tiling, right)
-
-        def left(batch: Index, row: Index) -> Callable[[Index], Pointer]:
-            shape, strides = operand.shape[:-1], operand.strides[:-1]
-            if tiling.problem.batches == 1:
-                offset = offset_of(e, row, shape, strides)
-            else:
-                offset = offset_of(e, batch, shape[:-1], strides[:-1]) + row * strides[-1]
-            return lambda tap: source + offset
+            right = pack_matrices(e, tiling, tiling.problem.batches, self.task.inputs[1], right)
 
         tiles.multiply(
             e,
             tiling,
-            left,
+            self.left(e, operand, source),
             right,
             lambda batch, row, column, value, lanes: finish(
                 batch * rows + row, column, value, lanes
@@ -85,23 +78,14 @@ class MatmulTemplate(TiledTemplate):
             offset=staging.offset,
         )
 
-    def _pack_while_running(self, e: Emitter, tiling: Tiling, source: Pointer) -> Pointer:
-        problem, right = tiling.problem, self.task.inputs[1]
-        down, across = right.strides[-2:]
-        packed = e.workspace(tiling.packed_size, self.inner.right, "packed")
-        (whole, rest), deep = divmod(problem.columns, tiling.width), self.inner.depth
-        for batch, panel in e.grid(problem.batches, tiling.panels):
-            matrix = source + offset_of(e, batch, right.shape[:-2], right.strides[:-2])
-            start = packed + (batch * tiling.panels + panel) * (problem.depth * tiling.step_size)
-            for is_whole in e.branch(panel < whole if rest else True):
-                # Stale values in the unused lanes could be denormal, and so slow.
-                if not is_whole or right.shape[-2] % deep:
-                    e.clear(start, problem.depth * tiling.step_size)
-                for k in e.loop(right.shape[-2]):
-                    origin = matrix + (k * down + panel * (tiling.width * across))
-                    step, within = e.divide(k, deep)
-                    line = start + (step * tiling.step_size + within)
-                    for column, lanes in e.vectors(tiling.width if is_whole else rest):
-                        value = e.cast((origin + column * across).load(lanes, across), line.dtype)
-                        (line + column * deep).store(value, lanes, deep)
-        return packed
+    def left(self, e: Emitter, operand: Operand, source: Pointer) -> tiles.Left:
+        shape, strides = operand.shape[:-1], operand.strides[:-1]
+
+        def left(batch: Index, row: Index) -> Callable[[Index], Pointer]:
+            if self.problem({}).batches == 1:
+                offset = offset_of(e, row, shape, strides)
+            else:
+                offset = offset_of(e, batch, shape[:-1], strides[:-1]) + row * strides[-1]
+            return lambda tap: source + offset
+
+        return left

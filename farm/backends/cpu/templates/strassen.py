@@ -1,4 +1,4 @@
-"""Strassen's product, for convolutions: seven half-sized products in place of eight.
+"""Strassen's product, for constant weights: seven half-sized products in place of eight.
 
 A patch is two neighbouring pixels, and the channels and the filters are each cut in two. With two
 `levels` it is four of each, and 49 products in place of 64.
@@ -6,7 +6,6 @@ A patch is two neighbouring pixels, and the channels and the filters are each cu
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -17,6 +16,7 @@ from farm.backends.cpu.product import planes, tiles
 from farm.backends.cpu.product.planes import PlanarTemplate, Planes
 from farm.backends.cpu.product.tiles import Problem, Tiling
 from farm.backends.cpu.templates.direct import Direct
+from farm.backends.cpu.templates.matmul import MatmulTemplate
 from farm.backends.cpu.templates.winograd import Winograd
 from farm.backends.signature import Packing
 from farm.ir.config import Config
@@ -34,26 +34,27 @@ _SMALLEST_PRODUCT = {"patches": 20, "columns": 32, "depth": 64}
 
 class Strassen(PlanarTemplate):
     name = "strassen"
-    ops = ("conv",)
+    ops = ("conv", "matmul")
     knobs: ClassVar[Mapping[str, range]] = {**planes.KNOBS, "levels": range(1, 3)}
     patches_in_a_pass = (25, 50, 100)
 
     def __init__(self, task: Task, machine: Machine) -> None:
         super().__init__(task, machine)
-        self.direct = Direct(task, machine)
-        self.whole = self.direct.problem({"staged": 0})
+        self.plain = (Direct if task.op == "conv" else MatmulTemplate)(task, machine)
+        self.whole = self.plain.problem({"staged": 0})
 
     def applies(self, levels: int) -> bool:
-        whole, side = self.whole, 2**levels
+        whole, side, (left, weights, *_) = self.whole, 2**levels, self.task.inputs
         # Pixels of different images never share a patch, so one image's NaN stays its own.
-        images_apart = self.task.shape[0] == 1 or math.prod(self.task.shape[1:3]) % side == 0
+        images = self.task.shape[0]
+        images_apart = images == 1 or whole.rows // images % side == 0
         divides = whole.depth % side == whole.columns % side == 0
-        image = self.direct.image
-        is_plain = whole.batches == image.strides[3] == 1 and image.dtype == "float32"
-        return is_plain and divides and images_apart
+        is_plain = whole.batches == left.strides[-1] == 1 and left.dtype == "float32"
+        has_weights = weights.constant and (self.task.op == "conv" or len(weights.shape) == 2)
+        return is_plain and has_weights and divides and images_apart
 
     def variants(self) -> Iterable[Mapping[str, int]]:
-        if Winograd(self.task, self.machine).applies():
+        if self.task.op == "conv" and Winograd(self.task, self.machine).applies():
             return
         for levels in filter(self.applies, self.knobs["levels"]):
             part = self.problem({"levels": levels, "passes": 1})
@@ -90,9 +91,12 @@ class Strassen(PlanarTemplate):
         """Panel by panel, then zeros for the padding, the channels' scales and the filters'."""
         tiling, side, whole = self.tiling(config), 2 ** config["levels"], self.whole
         part, columns = whole.depth // side, tiling.problem.columns
+        is_conv = self.task.op == "conv"
+        strides = (whole.taps, whole.taps * whole.depth) if is_conv else (whole.columns, 1)
 
         def emit(e: Emitter, weights: Pointer, packed: Pointer) -> None:
-            weight = _balanced(e, whole, weights, packed + (tiling.packed_size + whole.depth))
+            scales = packed + (tiling.packed_size + whole.depth)
+            weight = _balanced(e, whole, weights, strides, scales)
             for (panel,) in e.grid(tiling.panels):
                 for widths in tiles.panel_widths(e, tiling, panel):
                     strip = replace(tiling, problem=replace(tiling.problem, columns=sum(widths)))
@@ -116,7 +120,10 @@ class Strassen(PlanarTemplate):
         source, weights = inputs
         tiling, side, whole = self.tiling(config), 2 ** config["levels"], self.whole
         problem, zeros = tiling.problem, weights + tiling.packed_size
-        left = self.direct.left(e, None, source, zeros)
+        if isinstance(self.plain, Direct):
+            left = self.plain.left(e, None, source, zeros)
+        else:
+            left = self.plain.left(e, self.task.inputs[0], source)
         for first in planes.passes(e, ceil_div(whole.rows, side), problem):
             work = _Pass(e, whole, side, first, finish)
             data = Planes.allocate(e, problem, problem.depth, problem.inner.left)
@@ -180,9 +187,10 @@ class _Pass:
         for start, lanes in e.vectors(strip.columns):
             places = [sums.at(position, patch) + start for position in range(strip.batches)]
             results = _join([e.let(place.load(lanes)) for place in places])
-            for (row, block), value in np.ndenumerate(results):
+            for block, values in enumerate(results.T):
                 column = first_column + start + block * (self.whole.columns // self.side)
-                self.finish(pixels[row], column, value * (scales + column).load(lanes), lanes)
+                scaled = [value * (scales + column).load(lanes) for value in values]
+                self.finish.rows(pixels, column, scaled, lanes)
 
     def _pixels(self, patch: Index) -> list[Index]:
         """A short last patch repeats its last pixel."""
@@ -192,14 +200,14 @@ class _Pass:
 
 
 def _balanced(
-    e: Emitter, whole: Problem, weights: Pointer, scales: Pointer
+    e: Emitter, whole: Problem, weights: Pointer, strides: tuple[int, int], scales: Pointer
 ) -> Callable[[Index, Index, Index, int], Expr]:
     """Stores each channel's largest weight, then each filter's, and gives the weights over those.
 
     The products mix channels and filters. Unscaled, a faint channel's large weights would meet a
     loud one's large values, and the rounding error of that would be left when it cancels.
     """
-    taps, apart = whole.taps, whole.taps * whole.depth
+    taps, (down, apart) = whole.taps, strides
 
     def raise_to(scale: Pointer, value: Expr, lanes: int) -> None:
         scale.store(e.maximum(scale.load(lanes), e.absolute(value)), lanes)
@@ -209,12 +217,12 @@ def _balanced(
         return e.let(value / e.select(is_zero, e.constant_like(1, scale), scale))
 
     def by_channel(tap: Index, k: Index, column: Index, lanes: int) -> Expr:
-        value = (weights + (column * apart + k * taps + tap)).load(lanes, apart)
+        value = (weights + (column * apart + k * down + tap)).load(lanes, apart)
         return over(value, (scales + k).load(lanes, 0))
 
     for column, tap in e.grid(whole.columns, taps):
         for k, lanes in e.vectors(whole.depth):
-            value = (weights + (column * apart + k * taps + tap)).load(lanes, taps)
+            value = (weights + (column * apart + k * down + tap)).load(lanes, down)
             raise_to(scales + k, value, lanes)
     of_filters = scales + whole.depth
     for column, lanes in e.vectors(whole.columns):

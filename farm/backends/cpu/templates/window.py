@@ -99,9 +99,11 @@ class _Window(CpuTemplate):
                         # A strip is stored in an order that the CPU's own prefetcher can't follow.
                         finish.prefetch(ahead, channel * count, lanes * count)
                         sums = self._slide(e, inputs, strip, corner, first, rows, channel, lanes)
-                        for output, total in enumerate(sums):
-                            value = self._result(e, total.value, top, rows, strip, output, lanes)
-                            finish(start + output, channel, value, lanes)
+                        results = [
+                            self._result(e, total.value, top, rows, strip, output, lanes)
+                            for output, total in enumerate(sums)
+                        ]
+                        finish.rows([start + n for n in range(count)], channel, results, lanes)
 
     def _slide(
         self,

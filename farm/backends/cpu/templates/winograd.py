@@ -174,11 +174,13 @@ class Winograd(PlanarTemplate):
             places = [sums.at(row * side + column, patch) for column in range(side)]
             for channel, lanes in e.vectors(sums.channels):
                 values = [e.let((place + channel).load(lanes)) for place in places]
-                for column, value in enumerate(transform(e, values)):
-                    always = column < (width % size or size)
-                    with e.when(always or across * size + column < width):
-                        result = _divided(e, value, size) if self.is_whole else value
-                        finish(start + column, channel, result, lanes)
+                results = [
+                    _divided(e, v, size) if self.is_whole else v for v in transform(e, values)
+                ]
+                always, pixels = width % size or size, [start + n for n in range(size)]
+                finish.rows(pixels[:always], channel, results[:always], lanes)
+                with e.when(always < size and across < width // size):
+                    finish.rows(pixels[always:], channel, results[always:], lanes)
 
 
 def _divided(e: Emitter, value: Expr, size: int) -> Expr:
