@@ -5,19 +5,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
+import numpy as np
+
 from farm.api import specs
 from farm.api.classes import attached_class, current_settings
 from farm.api.options import ModelOptions, takes_model_options
 from farm.api.precisions import mixer_for
 from farm.api.specs import BuildSpec
-from farm.builds.builder import Built
-from farm.compiler import cases
 from farm.coordinator.client import connect
 from farm.errors import InputError
-from farm.host.timeouts import Timeouts
-from farm.ir.config import Config
+from farm.ir.program import Call
 from farm.measure import leases, sampling
-from farm.measure.runner import DeviceRunner
+from farm.measure.watching import DURATION, ROUNDS, Watch
 from farm.models.model import Model
 from farm.models.sources import ModelSource
 from farm.precision import mixed
@@ -35,13 +34,11 @@ from farm.store.database import Store, open_store
 MAX_RUNS = 100_000
 
 _LEASE_SECONDS = 24 * 3600
-# Seconds that one sample of a kernel lasts, and that all its samples may last.
-_KERNEL_SAMPLE, _KERNEL_BUDGET = 0.003, 0.2
 
 
 @dataclass(frozen=True)
 class KernelTime:
-    """A task timed alone, with weights that aren't in cache.
+    """A task, timed inside the running model.
 
     `time_ms` is for one of its `weight` calls, and `share` for all of them.
     """
@@ -123,7 +120,8 @@ def bench(
             with specs.off_device_cores(settings):
                 spec = specs.make_spec(store, loaded, key, chosen, threads, mixer)
                 others = dict(_other_precisions(store, loaded, spec, options["precision"]))
-        libraries, kernels = _compile(spec, others, settings, profile)
+        libraries = _compile(spec, others, settings)
+        best = "tuned" if "tuned" in libraries else "default"
         threads = spec.scope.threads
         with (
             leases.lease(farm, key, chosen.id, threads, lifetime=_LEASE_SECONDS) as held,
@@ -140,7 +138,8 @@ def bench(
             if _is_this_machine(device.name, settings):
                 timers["onnxruntime"] = timing.onnxruntime_timer(loaded, threads, device.cpus)
             latencies = timing.latencies(timers, runs)
-            kernel_times = _profile(DeviceRunner(held.session, device), spec, kernels)
+            rounds = sampling.rounds_to_fill(DURATION, 2e-3 * latencies[best].median_ms, *ROUNDS)
+            kernel_times = _profile(held.session, remotes[best], spec, rounds) if profile else ()
         was_hot = any(
             now.name == device.name and now.throttled_at != device.throttled_at
             for now in farm.devices()
@@ -149,7 +148,6 @@ def bench(
         f"{device.name} is emulated, so these times say nothing about speed.": chosen.emulated,
         f"{device.name} throttled while it was timed. Let it cool, then time it again.": was_hot,
     }
-    best = "tuned" if "tuned" in libraries else "default"
     side_by_side = [
         PrecisionTime(
             each.model.identity.allowed_precision,
@@ -196,18 +194,15 @@ def _other_precisions(
 
 
 def _compile(
-    spec: BuildSpec, others: Mapping[str, BuildSpec], settings: Settings, profile: bool
-) -> tuple[dict[str, Path], dict[str, tuple[Config, Built]]]:
-    """The model's libraries by name and, with `profile`, one for each task."""
-    identity, kernels = mixed.library_identity(spec.model), {}
+    spec: BuildSpec, others: Mapping[str, BuildSpec], settings: Settings
+) -> dict[str, Path]:
+    """The model's libraries by name."""
+    identity, usual = mixed.library_identity(spec.model), spec.default_program
     with specs.off_device_cores(settings), specs.builder_for(spec, settings) as builder:
-        libraries = {"default": builder.model(spec.default_program, identity, {})}
-        if spec.configs or spec.borrowed or spec.program.choices:
+        libraries = {"default": builder.model(usual, identity, {})}
+        if spec.configs or spec.borrowed or spec.program.choices != usual.choices:
             libraries["tuned"] = spec.build(builder)
-        libraries |= {name: other.build(builder) for name, other in others.items()}
-        for task_id, config in spec.all_configs.items() if profile else ():
-            kernels[task_id] = config, builder.kernel(spec.program.kernels[task_id], config)
-    return libraries, kernels
+        return libraries | {name: other.build(builder) for name, other in others.items()}
 
 
 def _start(session: RpcSession, library: Path, model: Model) -> tuple[RemoteModel, vm.Footprint]:
@@ -224,32 +219,27 @@ def _is_this_machine(name: str, settings: Settings) -> bool:
 
 
 def _profile(
-    runner: DeviceRunner, spec: BuildSpec, built: Mapping[str, tuple[Config, Built]]
+    session: RpcSession, remote: RemoteModel, spec: BuildSpec, rounds: int
 ) -> tuple[KernelTime, ...]:
     """Largest share first."""
-    kernels, timeouts, seconds = spec.program.kernels, Timeouts(), {}
-    for task_id, (_, library) in built.items():
-        kernel, task = kernels[task_id], kernels[task_id].task
-        # An imported operator may divide by its integer inputs, so they can't be zeros.
-        case = cases.make_case(kernel, {}) if kernel.source else None
-        loaded = runner.load(library, inputs=case)
-        work = task.flops() + task.traffic()
-        (guess,) = loaded.time(1, 1, timeouts.for_kernel(2, None, work))
-        number = sampling.calls_to_fill(_KERNEL_SAMPLE, guess)
-        repeat = sampling.rounds_to_fill(_KERNEL_BUDGET, number * guess, 1, 11)
-        samples = loaded.time(number, repeat, timeouts.for_kernel(1 + number * repeat, guess, work))
-        seconds[task_id] = sampling.typical(samples)
-    total = sum(kernels[task_id].count * each for task_id, each in seconds.items())
+    program, configs = spec.program, spec.all_configs
+    watch = Watch(session, remote, len(program.steps))
+    table = np.median([watch.round(vm.FIRST_RUN_TIMEOUT)[1] for _ in range(rounds)], axis=0)
+    watch.stop()
+    totals = {task_id: np.zeros(2) for task_id in program.kernels}
+    for step, entry in zip(program.steps, table, strict=False):
+        if isinstance(step, Call):
+            totals[step.task.id] += entry
     times = [
         KernelTime(
             id=task_id,
-            label=kernels[task_id].task.label(),
-            weight=kernels[task_id].count,
-            time_ms=1e3 * each,
-            share=kernels[task_id].count * each / total,
-            gflops=kernels[task_id].task.flops() / each / 1e9,
-            config=built[task_id][0].to_json(),
+            label=program.kernels[task_id].task.label(),
+            weight=int(count),
+            time_ms=float(1e3 * seconds / count) if count else 0.0,
+            share=float(seconds / table[:, 0].sum()),
+            gflops=float(program.kernels[task_id].task.flops() * count / max(seconds, 1e-9) / 1e9),
+            config=configs[task_id].to_json(),
         )
-        for task_id, each in seconds.items()
+        for task_id, (seconds, count) in totals.items()
     ]
     return tuple(sorted(times, key=lambda time: -time.share))

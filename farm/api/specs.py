@@ -83,8 +83,8 @@ class BuildSpec:
 
     @property
     def default_program(self) -> Program:
-        """The program that takes no alternative."""
-        return _lower(self.model, self.machine, None) if self.program.choices else self.program
+        """The program that takes the usual alternatives."""
+        return _lower(self.model, self.machine, None) if self.program.offers else self.program
 
     @property
     def defaults(self) -> dict[str, Config]:
@@ -285,7 +285,7 @@ def builder_for(spec: BuildSpec, settings: Settings) -> Iterator[LibraryBuilder]
     """TVM stays in a worker process, which has a deadline and takes its memory with it."""
     target = spec.device_class.target
     toolchain = toolchain_for(target, settings, spec.key)
-    with LocalPool(1) as pool:
+    with LocalPool() as pool:
         threads = spec.scope.threads
         try:
             yield LibraryBuilder(

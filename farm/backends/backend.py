@@ -33,14 +33,16 @@ class Backend(ABC):
     @abstractmethod
     def compile(
         self,
-        kernels: Mapping[str, tuple[Kernel, Template, Config]],
+        name: str,
+        kernel: Kernel,
+        template: Template,
+        config: Config,
         target: Target,
-        machine: Machine,
         for_timing: bool = False,
     ) -> Any:
-        """A TVM module with a function of each name. Raises CompileError.
+        """A TVM module with one function, which trusts its arguments. Raises CompileError.
 
-        One that is `for_timing` trusts its arguments, and has `signature.with_cold_weights`.
+        One that is `for_timing` has `signature.with_cold_weights`.
         """
 
     @abstractmethod

@@ -1,11 +1,13 @@
 """The templates, and the configs that they offer for a task."""
 
 import math
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 
 from farm.backends import BACKENDS
 from farm.backends.template import Template
-from farm.ir.config import METASCHEDULE, Config
+from farm.ir.config import METASCHEDULE, THREADS, Config
 from farm.ir.task import Task
 from farm.lazy import np
 from farm.loops.machine import Machine
@@ -19,10 +21,12 @@ KNOBS = {(name, kind.version): dict(kind.knobs) for name, kind in TEMPLATES.item
 # Configs whose guess is this many times the best guess are not worth a trial.
 _HOPELESS = 2.0
 _MOST_PER_TEMPLATE = 600
+_THREAD_COUNTS = range(1, 257)
+_LAUNCH_CYCLES, _SHORT_CYCLES = 2500, 100_000
 
 
 def template_for(task: Task, config: Config, machine: Machine) -> Template:
-    return _kind_of(config)(task, machine)
+    return _kind_of(config)(task, replace(machine, threads=_threads(config, machine)))
 
 
 def checked_template(task: Task, config: Config, machine: Machine) -> Template:
@@ -48,10 +52,10 @@ def problem_with(config: Config) -> str | None:
     known = KNOBS.get((config.template, config.version))
     if known is None:
         return f"the template {config.template} {config.version} is unknown to this farm"
-    if {name for name, _ in config.knobs} != set(known):
+    if {name for name, _ in config.knobs} - {THREADS} != set(known):
         return f"the knobs of {config.template} are: {', '.join(known) or 'none'}"
     for name, value in config.knobs:
-        if value not in known[name]:
+        if value not in known.get(name, _THREAD_COUNTS):
             return f"the knob {name}={value} of {config.template} is out of range"
     return None
 
@@ -62,7 +66,7 @@ def fits(task: Task, config: Config, machine: Machine) -> bool:
         return False
     kind = _kind_of(config)
     is_for_it = kind.name in BACKENDS[machine.backend].templates and task.op in kind.ops
-    return is_for_it and kind(task, machine).accepts(config)
+    return is_for_it and template_for(task, config, machine).accepts(config)
 
 
 def packed_bytes(task: Task, config: Config, machine: Machine) -> float:
@@ -75,14 +79,20 @@ def packed_bytes(task: Task, config: Config, machine: Machine) -> float:
 
 def features(task: Task, config: Config, machine: Machine) -> dict[str, float]:
     """What the cost model sees. "estimate" is an analytic guess, in cycles."""
-    return {**dict(config.knobs), **template_for(task, config, machine).features(config)}
+    own = template_for(task, config, machine).features(config)
+    launch = _LAUNCH_CYCLES * (_threads(config, machine) > 1)
+    return {**dict(config.knobs), **own, "estimate": own["estimate"] + launch}
+
+
+def _threads(config: Config, machine: Machine) -> int:
+    return min(dict(config.knobs).get(THREADS, machine.threads), machine.threads)
 
 
 def _kind_of(config: Config) -> type[Template]:
     return TEMPLATES["default" if config.template == METASCHEDULE else config.template]
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=1024)
 def _ranked(task: Task, machine: Machine) -> tuple[Config, ...]:
     guesses: list[tuple[float, Config]] = []
     for kind in BACKENDS[machine.backend].templates.values():
@@ -97,4 +107,17 @@ def _ranked(task: Task, machine: Machine) -> tuple[Config, ...]:
         guesses += [g for g in ranked[:_MOST_PER_TEMPLATE] if g[0] <= _HOPELESS * ranked[0][0]]
     order = [config for _, config in sorted(guesses, key=lambda guess: guess[0])]
     default = next(c for c in order if template_for(task, c, machine).is_precise(c))
-    return tuple(dict.fromkeys([default, *order]))
+    first = sorted(
+        [default, *_with_fewer_threads(task, default, machine)],
+        key=lambda config: features(task, config, machine)["estimate"],
+    )
+    return tuple(dict.fromkeys([*first, *order]))
+
+
+def _with_fewer_threads(task: Task, default: Config, machine: Machine) -> Iterator[Config]:
+    """For a short task, waking a thread and moving the data to its core may cost more."""
+    if task.op == "onnx" or features(task, default, machine)["estimate"] > _SHORT_CYCLES:
+        return
+    for threads in sorted({1, machine.threads // 2} - {0, machine.threads}):
+        best = _ranked(task, replace(machine, threads=threads))[0]
+        yield Config.of(best.template, best.version, **{**dict(best.knobs), THREADS: threads})

@@ -1,9 +1,11 @@
 """Turns configs into libraries for one device class, compiling in a pool and linking here."""
 
+import collections
+import contextlib
 import functools
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +17,10 @@ from farm.builds.pool import BuildPool, LocalPool
 from farm.builds.worker import WorkFailed
 from farm.compiler import cases, embedded
 from farm.compiler.cases import Case
-from farm.compiler.variant import Variant
+from farm.compiler.variant import Part, Variant
 from farm.errors import FarmError
 from farm.host import cores
+from farm.host.background import spawn
 from farm.host.timeouts import Timeouts
 from farm.ir.config import Config
 from farm.ir.program import Kernel, Program
@@ -46,7 +49,7 @@ class Built:
 class LibraryBuilder:
     """A compiler and linker of kernels and models, for one target and thread count.
 
-    Kernels go to `pool`. Whole models stay in `local`, near their weights.
+    Kernels go to `pool`. Whole models are put together in `local`, near their weights.
     """
 
     pool: BuildPool
@@ -56,6 +59,7 @@ class LibraryBuilder:
     toolchain: Toolchain
     timeouts: Timeouts
     stop: threading.Event
+    parts: dict[str, bytes] = field(default_factory=dict)  # the object code of each so far
 
     def kernel(self, kernel: Kernel, config: Config) -> Built:
         """Raises WorkFailed if the config doesn't compile."""
@@ -99,11 +103,31 @@ class LibraryBuilder:
         self, variants: Sequence[Variant], identity: ModelIdentity, name: str | None = None
     ) -> Path:
         """What is to be model.so or, given a name, libNAME.so."""
-        build = functools.partial(
-            self.local.call, compiling.model, timeout=MODEL_TIMEOUT, retire=True
-        )
+        variants = [replace(each, configs=each.all_configs()) for each in variants]
+
+        def build(*arguments: object) -> None:
+            compiled = self._compile([p for each in variants for p in each.parts().values()])
+            self.local.call(
+                compiling.model, *arguments, compiled, timeout=MODEL_TIMEOUT, retire=True
+            )
+
         with _one_model:
             return libraries.cached_library(variants, identity, self.toolchain, build, name)
+
+    def _compile(self, parts: Sequence[Part]) -> dict[str, bytes]:
+        """A run's libraries have most of their kernels in common."""
+        waiting = collections.deque({p.name: p for p in parts if p.name not in self.parts}.values())
+
+        def work() -> None:
+            with contextlib.suppress(IndexError):
+                while part := waiting.popleft():
+                    self.parts[part.name] = self.pool.call(
+                        compiling.part, part, timeout=self.timeouts.build
+                    )
+
+        for worker in [spawn(work) for _ in range(self.pool.width)]:
+            worker.result()
+        return {part.name: self.parts[part.name] for part in parts}
 
     def link(self, object_code: bytes) -> bytes:
         with cores.working(self.stop), disk.scratch() as scratch:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from farm.backends.signature import Parameter
+from farm.compiler.variant import Part
 from farm.ir.config import Config
 from farm.ir.program import Kernel
 from farm.target import Target
@@ -35,6 +36,12 @@ def peak_kernel(target: Target, threads: int) -> Compiled:
 
     built = candidate.build_peak_kernel(target, threads)
     return built.object_code, built.arguments
+
+
+def part(part: Part) -> bytes:
+    from farm.compiler import candidate
+
+    return candidate.build_part(part)
 
 
 def model(*arguments: Any) -> None:

@@ -91,4 +91,4 @@ def _show(result: "BenchResult") -> None:
         ]
         print_table(("Kernel", "Calls", "ms each", "Share", "GFLOPS"), kernels, text=(0,))
         total = sum(kernel.weight * kernel.time_ms for kernel in result.kernels)
-        print(f"The kernels, each timed alone, add up to {figure(total)} ms.")
+        print(f"The kernels, each timed inside the model, add up to {figure(total)} ms.")

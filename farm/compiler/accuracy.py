@@ -141,7 +141,7 @@ class Rows(Expected):
 def _rows(values: Array) -> Array:
     """A list of single numbers has a row for each."""
     is_list = values.ndim < 2 or 1 in (values.shape[-2], max(values.shape[-1], 1))
-    return np.nan_to_num(values.reshape(-1, 1 if is_list else values.shape[-1]).astype(float))
+    return np.asarray(np.nan_to_num(values.reshape(-1, 1 if is_list else values.shape[-1])), float)
 
 
 def _unmatched(actual: Array, expected: Array, limit: float) -> float:

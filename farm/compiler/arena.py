@@ -1,6 +1,6 @@
 """Places buffers in one block of memory, so that those in use at the same time lie apart."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from farm.ir.strides import ceil_div
@@ -20,19 +20,30 @@ def aligned(size: int) -> int:
     return ceil_div(size, CACHE_LINE) * CACHE_LINE
 
 
-def place(buffers: Mapping[int, Lifetime]) -> dict[int, int]:
-    """Each buffer's offset. The largest go first, each into the lowest gap that holds it."""
+def place(buffers: Mapping[int, Lifetime], warm: bool = False) -> dict[int, int]:
+    """Each buffer's offset. The largest go first, each into the lowest gap that holds it.
+
+    If `warm`, they go in the order of their use, each as near as it can to the last that was freed.
+    """
     offsets: dict[int, int] = {}
-    for buffer, life in sorted(buffers.items(), key=lambda item: -item[1].bytes):
+    for buffer in sorted(buffers, key=lambda b: buffers[b].first if warm else -buffers[b].bytes):
+        life = buffers[buffer]
         taken = sorted(
             (offset, offset + aligned(buffers[other].bytes))
             for other, offset in offsets.items()
             if buffers[other].first <= life.last and life.first <= buffers[other].last
         )
-        free = 0
-        for start, end in taken:
-            if start - free >= life.bytes:
-                break
-            free = max(free, end)
-        offsets[buffer] = free
+        freed = [other for other in offsets if warm and buffers[other].last < life.first]
+        wanted = offsets[max(freed, key=lambda other: buffers[other].last)] if freed else 0
+        offsets[buffer] = min(_places(taken, life.bytes, wanted), key=lambda at: abs(at - wanted))
     return offsets
+
+
+def _places(taken: Sequence[tuple[int, int]], size: int, wanted: int) -> Iterator[int]:
+    """In each gap that is large enough, the offset nearest to the one that is wanted."""
+    free = 0
+    for start, end in taken:
+        if start - free >= size:
+            yield min(max(free, wanted), start - aligned(size))
+        free = max(free, end)
+    yield free

@@ -1,14 +1,15 @@
-"""One config of one task, compiled for timing."""
+"""One config of one task, compiled for timing or for a library."""
 
-import tempfile
+import io
+import os
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from farm.backends import BACKENDS, machine_for, space
 from farm.backends.cpu import schedules
 from farm.backends.signature import Parameter, with_cold_weights
 from farm.compiler.cases import ENTRY
+from farm.compiler.variant import Part
 from farm.ir.config import Config
 from farm.ir.program import Kernel
 from farm.ir.source import ImportedFunction
@@ -24,8 +25,7 @@ class Candidate:
 def build_candidate(kernel: Kernel, config: Config, target: Target, threads: int) -> Candidate:
     machine = machine_for(target, threads)
     template = space.checked_template(kernel.task, config, machine)
-    kernels = {ENTRY: (kernel, template, config)}
-    module = BACKENDS[machine.backend].compile(kernels, target, machine, for_timing=True)
+    module = BACKENDS[machine.backend].compile(ENTRY, kernel, template, config, target, True)
     parameters = with_cold_weights(template.parameters(config, kernel))
     return Candidate(object_code_of(module), tuple(parameters))
 
@@ -36,11 +36,20 @@ def build_peak_kernel(target: Target, threads: int) -> Candidate:
     return Candidate(object_code_of(module), tuple(parameters))
 
 
+def build_part(part: Part) -> bytes:
+    """The object code of one kernel of a library."""
+    machine = machine_for(part.target, part.threads)
+    template = space.checked_template(part.kernel.task, part.config, machine)
+    compile_kernel = BACKENDS[machine.backend].compile
+    return object_code_of(
+        compile_kernel(part.name, part.kernel, template, part.config, part.target)
+    )
+
+
 def object_code_of(module: Any) -> bytes:
-    with tempfile.TemporaryDirectory(prefix="farm-") as folder:
-        path = Path(folder, "kernel.o")
-        module.write_to_file(str(path))
-        return path.read_bytes()
+    with io.FileIO(os.memfd_create("kernel")) as file:  # A real file can take as long as LLVM.
+        module.write_to_file(f"/proc/self/fd/{file.fileno()}", "o")
+        return file.readall()
 
 
 def sample_config(kernel: Kernel, target: Target, threads: int, seed: int) -> Config:

@@ -1,11 +1,11 @@
 """Variants of a model become one shared library, which runs in stock TVM or with none."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from farm import disk
 from farm.compiler import embedded, relax_main, tables
+from farm.compiler.candidate import build_part, object_code_of
 from farm.compiler.features import needed_features
 from farm.compiler.schedule import TargetCode
 from farm.compiler.variant import Variant
@@ -19,9 +19,16 @@ _FOR_TVM = (
 
 
 def build_library(
-    variants: Sequence[Variant], toolchain: Toolchain, path: Path, name: str = "model"
+    variants: Sequence[Variant],
+    toolchain: Toolchain,
+    path: Path,
+    name: str = "model",
+    compiled: Mapping[str, bytes] | None = None,
 ) -> None:
-    """Each target must come with the same shapes. `name` starts the C interface's symbols."""
+    """Each target must come with the same shapes. `name` starts the C interface's symbols.
+
+    `compiled` has the object code of some parts, by their names.
+    """
     groups = _by_target(variants)
     with disk.scratch(path.parent, "objects-") as folder:
         weights_path = folder / "weights.bin"
@@ -33,7 +40,7 @@ def build_library(
 
         # Every module defines helpers for float16, and the linker keeps the first that it meets.
         # So the code that any of the CPUs can run goes first.
-        plainest, *others = (module for code, _ in reversed(ranked) for module in code.compile())
+        plainest, *others = (code.compile_packers() for code, _ in reversed(ranked))
         programs = [variant.program for variant in groups[0]]
         objects: list[Path] = []
         relax_main.executable(programs, plainest, ranked[-1][0].target).export_library(
@@ -41,10 +48,11 @@ def build_library(
             fcompile=lambda _, written: objects.extend(map(Path, written)),
             workspace_dir=str(folder),
         )
-        for module in _with_imports(others):
+        parts = {name: part for code, _ in reversed(ranked) for name, part in code.parts.items()}
+        kernels = ((compiled or {}).get(name) or build_part(part) for name, part in parts.items())
+        for object_code in (*kernels, *map(object_code_of, others)):
             objects.append(folder / f"code{len(objects)}.o")
-            module.write_to_file(str(objects[-1]))
-
+            objects[-1].write_bytes(object_code)
         (folder / "tables.c").write_text(tables.write_tables(groups[0], ranked, weights_path, name))
         with disk.writing_to(folder, weights.size):
             toolchain.compile_c(folder / "tables.c", folder / "tables.o", f"-I{embedded.FOLDER}")
@@ -68,9 +76,3 @@ def _by_target(variants: Sequence[Variant]) -> list[list[Variant]]:
 
 def _shapes(variant: Variant) -> object:
     return tuple(port.view.shape for port in variant.program.inputs.values())
-
-
-def _with_imports(modules: Sequence[Any]) -> Iterator[Any]:
-    for module in modules:
-        yield module
-        yield from _with_imports(module.imports)

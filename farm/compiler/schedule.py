@@ -9,12 +9,19 @@ import numpy as np
 
 from farm.backends import BACKENDS, machine_for, space
 from farm.backends.signature import Packing
-from farm.backends.template import Template
 from farm.compiler import arena
-from farm.compiler.variant import Variant
+from farm.compiler.variant import Part, Variant
 from farm.compiler.weights import WeightFile
-from farm.ir.config import Config
-from farm.ir.program import Control, Kernel, Port, Program, buffer_bytes, lifetimes, shifted
+from farm.ir.program import (
+    WHOLE_MODEL,
+    Control,
+    Kernel,
+    Port,
+    Program,
+    buffer_bytes,
+    lifetimes,
+    shifted,
+)
 from farm.ir.task import Shape
 
 Place = Literal["IN_ARENA", "IN_FILE", "IN_PACKED", "IN_PORT"]
@@ -73,8 +80,7 @@ class TargetCode:
         self._machine = machine_for(self.target, self.threads)
         self._backend = BACKENDS[self._machine.backend]
         self._prefix, self._weights = prefix, weights
-        self._kernels: dict[str, tuple[Kernel, Template, Config]] = {}
-        self._kernel_names: dict[tuple[str, Config], str] = {}
+        self.parts: dict[str, Part] = {}  # by name
         self._packers: dict[Any, str] = {}
         self._packings: dict[tuple[str, int], tuple[int, PlacedCall]] = {}
         # Room for a flag for each packing, of which there can't be more than inputs.
@@ -82,23 +88,16 @@ class TargetCode:
         self.packed_bytes = arena.aligned(sum(len(call.inputs) for call in calls))
         self.schedules = [self._schedule(variant) for variant in variants]
 
-    def compile(self) -> list[Any]:
-        """TVM modules that define every function that the schedules call."""
+    def compile_packers(self) -> Any:
         packers = {name: packer for packer, name in self._packers.items()}
-        return [
-            self._backend.compile(self._kernels, self.target, self._machine),
-            self._backend.compile_packers(packers, self.target),
-        ]
+        return self._backend.compile_packers(packers, self.target)
 
     def _schedule(self, variant: Variant) -> Schedule:
-        program = variant.program
-        names = {
-            task_id: self._kernel_name(program.kernels[task_id], config)
-            for task_id, config in variant.all_configs().items()
-        }
-        parameters, packers = {}, {}
-        for task_id, name in names.items():
-            kernel, template, config = self._kernels[name]
+        program, names, parameters, packers = variant.program, {}, {}, {}
+        for task_id, part in variant.parts().items():
+            kernel, config, names[task_id] = part.kernel, part.config, part.name
+            self.parts[part.name] = part
+            template = space.checked_template(kernel.task, config, self._machine)
             parameters[task_id] = template.parameters(config, kernel)
             packers[task_id] = {
                 number: (self._packer_name(packing, kernel, number), packing)
@@ -142,14 +141,6 @@ class TargetCode:
         ]
         return Schedule(packings, steps, results, shapes, staging, arena_bytes)
 
-    def _kernel_name(self, kernel: Kernel, config: Config) -> str:
-        key = kernel.task.id, config
-        if key not in self._kernel_names:
-            name = self._kernel_names[key] = f"{self._prefix}_kernel{len(self._kernels)}"
-            template = space.checked_template(kernel.task, config, self._machine)
-            self._kernels[name] = kernel, template, config
-        return self._kernel_names[key]
-
     def _packer_name(self, packing: Packing, kernel: Kernel, position: int) -> str:
         source = kernel.task.inputs[position]
         packer = self._backend.packer(packing, source.size, source.dtype, self._machine)
@@ -182,7 +173,7 @@ def _place_buffers(program: Program) -> tuple[dict[int, tuple[Place, int]], list
         if number < len(program.inputs) or port.buffer in lives:
             lives.pop(port.buffer, None)
             places[port.buffer] = "IN_PORT", number
-    offsets = arena.place(lives)
+    offsets = arena.place(lives, warm=f"buffers of {WHOLE_MODEL}" in program.choices)
     places |= {buffer: ("IN_ARENA", offset) for buffer, offset in offsets.items()}
 
     end = max((offsets[b] + arena.aligned(life.bytes) for b, life in lives.items()), default=0)

@@ -1,12 +1,28 @@
 """One of the things that a library holds."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from farm.backends import machine_for, space
 from farm.ir.config import Config
-from farm.ir.program import Program
+from farm.ir.program import Kernel, Program
 from farm.target import Target
+
+
+@dataclass(frozen=True)
+class Part:
+    """One kernel of a library. Those of one name have the same code."""
+
+    kernel: Kernel
+    config: Config
+    target: Target
+    threads: int
+
+    @property
+    def name(self) -> str:
+        identity = self.kernel.task.id, self.config.text, self.target, self.threads
+        return f"kernel_{hashlib.sha256(repr(identity).encode()).hexdigest()[:16]}"
 
 
 @dataclass(frozen=True)
@@ -29,4 +45,11 @@ class Variant:
         return {
             task_id: self.configs.get(task_id) or space.default_config(kernel.task, machine)
             for task_id, kernel in self.program.kernels.items()
+        }
+
+    def parts(self) -> dict[str, Part]:
+        """By task."""
+        return {
+            task_id: Part(self.program.kernels[task_id], config, self.target, self.threads)
+            for task_id, config in self.all_configs().items()
         }

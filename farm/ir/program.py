@@ -8,6 +8,8 @@ from farm.ir.source import ImportedFunction
 from farm.ir.strides import Array
 from farm.ir.task import Operand, Task
 
+WHOLE_MODEL = "the model"  # stands for the node in a decision that concerns them all
+
 
 @dataclass(frozen=True)
 class Kernel:

@@ -115,11 +115,11 @@ class Emitter:
         self.machine, self.most_threads = machine, most_threads
         self._parameters: list[Any] = []
         self._scopes: list[list[Any]] = [[]]
-        self._in_parallel = False
+        self._in_parallel = self._can_refuse = False
 
     def function(self) -> Any:
         function = tirx.PrimFunc(self._parameters, self._sequence(self._scopes[0]))
-        return function.with_attr("tirx.noalias", True)
+        return function.with_attr({"tirx.noalias": True, "can_refuse": self._can_refuse})
 
     def add(self, statement: Any) -> None:
         self._scopes[-1].append(statement)
@@ -267,6 +267,7 @@ class Emitter:
 
     def require(self, condition: Expr, message: str) -> None:
         """Makes the call fail with an IndexError. Not for use inside `grid`."""
+        self._can_refuse = True
         # Python's signature has the kind first, but hands both on to C++, which wants it second.
         self.add(tirx.AssertStmt(condition, StringImm("IndexError"), [StringImm(message)]))
 

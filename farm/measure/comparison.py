@@ -21,6 +21,7 @@ DURATION, SAMPLE = 8.0, 0.01
 ROUNDS = (3, 25)
 # New configs must be faster by this much, or noise alone would replace the old ones.
 MARGIN = 0.005
+TRANSFER_LIMIT = 1800.0  # seconds to send the libraries
 _PEAK = "peak kernel"
 
 

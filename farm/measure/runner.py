@@ -62,6 +62,11 @@ class DeviceRunner:
         """
         return [self._buffer(argument, index, apart) for index, argument in enumerate(arguments)]
 
+    def weights(self, arguments: Sequence[Parameter]) -> list[Tensor]:
+        """Only the ring and its cursor, if the kernel has them."""
+        own = (each for each in arguments if each.role in ("ring", "cursor"))
+        return [self._buffer(argument, 0, False) for argument in own]
+
     def _buffer(self, argument: Parameter, index: int, apart: bool) -> Tensor:
         weights = argument.role in ("ring", "cursor")
         slot = (argument.role, 0 if weights else index, argument.dtype, apart)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from farm.ir.program import Call, Control, Kernel, Port, Program, loops
+from farm.ir.program import WHOLE_MODEL, Call, Control, Kernel, Port, Program, loops
 from farm.ir.strides import is_dense, merge_axes
 from farm.ir.task import Operand, Tail, Task
 from farm.operators.copy import Copy
@@ -13,6 +13,7 @@ from farm.passes.drafts import Draft, Placed
 from farm.passes.layout import Layout
 
 _MOST_COUNTED = 4096  # turns of nested loops, for a task's weight
+_BEYOND_THE_CACHE = 4 * 2**20  # bytes
 
 
 def assemble(layout: Layout, inputs: Mapping[str, Port], outputs: Sequence[Port]) -> Program:
@@ -41,6 +42,8 @@ def assemble(layout: Layout, inputs: Mapping[str, Port], outputs: Sequence[Port]
             kernel = kernels.get(task.id) or Kernel(task, 0, step.nodes, sources.get(task.id))
             turns = math.prod(turns for start, end, turns in repeated if start < number < end)
             kernels[task.id] = replace(kernel, count=kernel.count + min(turns, _MOST_COUNTED))
+    if sum(kernel.task.traffic() for kernel in kernels.values()) >= _BEYOND_THE_CACHE:
+        context.takes("buffers", WHOLE_MODEL, "warm")  # `compiler/arena.py` places them.
     used = {buffer: array for buffer, array in layout.constants.items() if buffer in needed}
     return Program(
         kernels, tuple(steps), used, inputs, tuple(outputs), context.offers, context.choices

@@ -102,8 +102,8 @@ def _strips(calls: Sequence[Call], height: int) -> Iterator[Call | Control]:
                 yield from compute(number - 1, new)
         operator = task.operator
         if isinstance(operator, Sliding):
-            pads = with_axis(operator.pads_before, 0, read.start - reach.start)
-            output = with_axis(operator.output, 0, len(rows))
+            pads = read.start - reach.start, operator.pads_before[1]
+            output = len(rows), operator.output[1]
             operator = replace(operator, output=output, pads_before=pads)
         strip = Task(
             operator,

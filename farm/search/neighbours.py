@@ -11,7 +11,7 @@ from farm.loops.machine import Machine
 from farm.search.transfer import OTHER_THREADS, distance
 
 # These count pieces of the input, so they depend on its size and on the threads.
-_SCALED_KNOBS = ("blocks", "passes")
+_SCALED_KNOBS = ("blocks", "passes", "queries", "threads")
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Finals: the best few configs of a task, timed on one device so that all have the same one."""
 
-import functools
 import math
 import threading
 import time
@@ -31,26 +30,16 @@ def contenders(
     return [] if notes.met.issuperset(finalists) else finalists
 
 
-def hold(
+def qualify(
     trials: Trials, finalists: Mapping[str, Sequence[Config]], at_once: int, deadline: float | None
 ) -> list[Trial]:
-    """Holds the finals in the order given, as far as the time allows.
-
-    One that pauses before a retake makes way for the next.
-    """
+    """The tasks go in the order given, as far as the time allows."""
     places, until = threading.Semaphore(at_once), deadline or math.inf
-
-    def hold_one(task_id: str) -> list[Trial]:
-        make_way = functools.cache(places.release)
-        try:
-            return trials.hold_finals(task_id, finalists[task_id], until, make_way)
-        finally:
-            make_way()
-
     started: list[Future[list[Trial]]] = []
-    for task_id in finalists:
+    for task_id, configs in finalists.items():
         places.acquire()
         if time.monotonic() > until or any(each.done() and each.exception() for each in started):
             break
-        started.append(spawn(hold_one, task_id))
-    return [trial for finals in started for trial in finals.result()]
+        started.append(spawn(trials.qualify, task_id, configs))
+        started[-1].add_done_callback(lambda _: places.release())
+    return [trial for qualified in started for trial in qualified.result()]

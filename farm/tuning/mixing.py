@@ -143,7 +143,7 @@ class MixStage:
         with contextlib.suppress(WorkFailed, Fault):
             library = self._builder.model(lowering.program, mixed.library_identity(model), {})
             job = functools.partial(comparison.check, library, model, timeout)
-            return self._device_pool.run(job, selecting.TRANSFER_LIMIT + 3 * timeout).noise or 0.0
+            return self._device_pool.run(job, comparison.TRANSFER_LIMIT + 3 * timeout).noise or 0.0
         return mix.noise
 
     def _defend(self, previous: Selection | None, mix: Mix) -> None:

@@ -17,6 +17,7 @@ class Phase(StrEnum):
     PREPARING = "preparing"
     WAITING = "waiting for a device"
     MIXING = "choosing precisions"
+    CHOOSING = "choosing what to fuse"
     SEARCHING = "searching"
     FINALS = "timing finalists"
     BUILDING = "building the model"

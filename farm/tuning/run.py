@@ -19,17 +19,18 @@ from farm.errors import FarmError
 from farm.host import cores
 from farm.host.background import Stopped, spawn
 from farm.ir.config import Config
-from farm.measure import leases
+from farm.ir.program import Program
+from farm.measure import leases, watching
 from farm.measure.device_pool import DevicePool
 from farm.measure.monitor import DeviceMonitor
 from farm.models.model import Model
 from farm.precision import makeup
 from farm.precision.mixer import Mixer
 from farm.records import Mix, Run, RunStatus, Scope, Selection, Trial
-from farm.search.planner import Planner
+from farm.search.planner import FINALISTS, Planner
 from farm.store.database import Store
 from farm.target import DeviceClass
-from farm.tuning import finals, searching, selecting
+from farm.tuning import choosing, finals, searching, selecting
 from farm.tuning.logbook import Logbook
 from farm.tuning.mixing import MixStage
 from farm.tuning.progress import Phase, Progress, TuneResult, bottleneck_note
@@ -40,7 +41,7 @@ from farm.version import __version__
 
 EXPERIENCE = 5000
 # For planning: seconds for one task's finals, and for the trials under way to end.
-FINALS_SECONDS, DRAIN_SECONDS = 0.5, 2.0
+FINALS_SECONDS, DRAIN_SECONDS = 0.25, 2.0
 MENTION_WAIT_AFTER = 3.0
 
 
@@ -169,32 +170,32 @@ class ClassRun:
         spec, store, run = self._spec, self._store, self.run
         peak = self._measure_peak(device_pool, peak_kernel)
         self._mix(device_pool)
+        previous = store.best_selection(run.model, run.scope)
+        self._choose(device_pool, previous)
         self._selection = selection = SelectionStage(
             self._lowering, self._builder, device_pool, peak_kernel, store, run
         )
-        previous = store.best_selection(run.model, run.scope)
         planner = self._make_planner(peak)
         self._trials = trials = Trials(
             run, self._kernels, self._builder, device_pool, self._logbook
         )
-        variants = {selecting.PREVIOUS: self._completed(previous)} if previous else {}
-        if previous and _recipe(previous.mix) != _recipe(self._lowering.mix):
-            variants.clear()
+        is_same_mix = previous and _recipe(previous.mix) == _recipe(self._lowering.mix)
+        variants = {selecting.PREVIOUS: self._variant(previous)} if is_same_mix else {}
         imported = store.imported_selection(run.model, run.scope)
         only_retime = spec.budget.trials == 0 and bool(variants)
+        variants[selecting.DEFAULT] = self._variant(None)
         if (
             imported
             and not only_retime
             and imported.created > (previous.created if previous else 0)
         ):
-            variants[selecting.IMPORTED] = self._completed(imported)
-
+            variants[selecting.IMPORTED] = self._variant(imported)
         # The libraries that are known already are built while the search starts.
         early_builds = [
-            spawn(selection.build, configs)
-            for configs in (self._completed(None), *variants.values())
+            spawn(selection.build, configs, plan)
+            for plan, configs in (*variants.values(), *self._rivals.values())
         ]
-        early_builds += [spawn(selection.build, c, rival) for rival, c in self._rivals.values()]
+
         self._phase = Phase.SEARCHING
         self._search = Search(
             planner,
@@ -212,20 +213,19 @@ class ClassRun:
         self._finishes_at = time.monotonic() + self._finals_seconds() + self._model_seconds()
         if not only_retime:
             self._phase = Phase.FINALS
-            self._hold_finals(planner, trials, device_pool, list(variants.values()))
+            self._hold_finals(
+                planner, trials, device_pool, [configs for _, configs in variants.values()]
+            )
             searching.require_a_timing(self._logbook)
         else:
-            self._retime_outdated(trials, device_pool, variants[selecting.PREVIOUS])
+            self._retime_outdated(trials, device_pool, variants[selecting.PREVIOUS][1])
         self._phase, self._finishes_at = Phase.BUILDING, time.monotonic() + self._model_seconds()
         for build in early_builds:
             # A library that is still wanted is built again below, which reports these.
             with contextlib.suppress(WorkFailed, FarmError, OSError):
                 build.result()
-        if selecting.PREVIOUS in variants:
-            selection.add_variant(selecting.PREVIOUS, variants.pop(selecting.PREVIOUS))
-        selection.add_variant(selecting.DEFAULT, self._completed(None))
-        for name, configs in variants.items():
-            selection.add_variant(name, configs)
+        for name, (plan, configs) in variants.items():
+            selection.add_variant(name, self._completed(plan.program, configs), plan)
         if not only_retime:
             selection.add_variant(selecting.NEW, self._winners())
         for name, (rival, its_configs) in self._rivals.items():
@@ -251,6 +251,30 @@ class ClassRun:
             peak_memory_bytes=won.timing.peak_memory_bytes,
             notices=result.notices + makeup.notices_of(mix),
         )
+
+    def _choose(self, device_pool: DevicePool, previous: Selection | None) -> None:
+        """An emulator's timings say nothing about speed."""
+        if self._class.emulated:
+            return
+        self._phase, known = Phase.CHOOSING, previous.configs if previous else {}
+        chosen = choosing.choose(
+            self._lowering,
+            lambda program: self._completed(program, known),
+            self._builder,
+            device_pool,
+            self._spec.budget,
+        )
+        if chosen is not self._lowering:
+            self._take(chosen)
+            self._save_tasks()
+
+    def _variant(self, selection: Selection | None) -> tuple[Lowering, Configs]:
+        """A selection's plan and configs, or the usual ones, in the run's mix."""
+        plan, choices = self._lowering, selection.choices if selection else None
+        if plan.program.offers and choices != plan.program.choices:
+            with cores.working(self._builder.stop):
+                plan = replace(plan, program=lowering.lower(plan.model, self._machine, choices))
+        return plan, self._completed(plan.program, selection.configs if selection else {})
 
     def _measure_peak(self, device_pool: DevicePool, peak_kernel: Built) -> float:
         timeout = 2 * self._builder.timeouts.answer
@@ -303,7 +327,8 @@ class ClassRun:
         finalists = {
             task_id: [config]
             for task_id, config in configs.items()
-            if config in logbook.outdated[task_id].verified
+            if task_id in logbook.tasks
+            and config in logbook.outdated[task_id].verified
             and config not in logbook.tasks[task_id].verified
         }
         self._hold(trials, device_pool, finalists)
@@ -316,7 +341,9 @@ class ClassRun:
 
         finalists = {}
         for task_id in sorted(self._kernels, key=weight, reverse=True):
-            nominated = planner.finalists(task_id) + [configs[task_id] for configs in selections]
+            nominated = planner.finalists(task_id) + [
+                each[task_id] for each in selections if task_id in each
+            ]
             nominated += filter(None, [self._logbook.outdated[task_id].winner])
             notes = self._logbook.tasks[task_id]
             if field := finals.contenders(notes, nominated, self._fits(task_id)):
@@ -330,29 +357,43 @@ class ClassRun:
         at_once = searching.pipeline_depth(
             device_pool.size, self._builder.pool.width, device_pool.takes_turns
         )
-        finals.hold(trials, finalists, at_once, deadline and deadline - self._model_seconds())
+        until = deadline and deadline - self._model_seconds()
+        qualified = finals.qualify(
+            trials, finalists, at_once, until and until - self._in_model_seconds()
+        )
+        model, is_late = None, until is not None and time.monotonic() > until
+        try:
+            if qualified and not (self._class.emulated or is_late):
+                configs = self._completed(self._lowering.program, {})
+                model = selecting.subject(self._lowering, configs, self._builder)
+        except WorkFailed:
+            pass  # The last stage reports it.
+        finally:
+            trials.hold_final(qualified, model)
 
     def _fits(self, task_id: str) -> Callable[[Config], bool]:
         return lambda config: space.fits(self._kernels[task_id].task, config, self._machine)
 
-    def _completed(self, selection: Selection | None) -> dict[str, Config]:
-        """A config for every task: the selection's, else the default, but none that has failed."""
+    def _completed(self, program: Program, selected: Configs) -> dict[str, Config]:
+        """A config for every task: the selected one, else the default, but none that has failed."""
         configs, logbook = {}, self._logbook
-        for task_id, kernel in self._kernels.items():
-            default = space.default_config(kernel.task, self._machine)
-            selected = selection.configs.get(task_id) if selection else None
+        for task_id, kernel in program.kernels.items():
+            default, is_known = (
+                space.default_config(kernel.task, self._machine),
+                task_id in logbook.tasks,
+            )
             usable = (
                 config
-                for config in (selected, default, logbook.winner(task_id))
-                if config
-                and not logbook.has_failed(task_id, config)
-                and self._fits(task_id)(config)
+                for config in (selected.get(task_id), default, is_known and logbook.winner(task_id))
+                if isinstance(config, Config)
+                and not (is_known and logbook.has_failed(task_id, config))
+                and space.fits(kernel.task, config, self._machine)
             )
             configs[task_id] = next(usable, default)
         return configs
 
     def _winners(self) -> dict[str, Config]:
-        configs = self._completed(None)
+        configs = self._completed(self._lowering.program, {})
         for task_id in self._kernels:
             leanest = self._logbook.tasks[task_id].ranking.leanest(self._memory(task_id))
             winner = leanest or self._logbook.winner(task_id)
@@ -365,7 +406,16 @@ class ClassRun:
 
     def _finals_seconds(self) -> float:
         devices = max(self._device_pool.size, 1) if self._device_pool else 1
-        return DRAIN_SECONDS + FINALS_SECONDS * len(self._kernels) / devices
+        return (
+            DRAIN_SECONDS + FINALS_SECONDS * len(self._kernels) / devices + self._in_model_seconds()
+        )
+
+    def _in_model_seconds(self) -> float:
+        estimate = (self._search.estimated_seconds if self._search else None) or 0.0
+        a_round = 2 * (FINALISTS + 1) * estimate
+        return max(
+            watching.ROUNDS[0] * a_round, min(watching.ROUNDS[1] * a_round, watching.DURATION)
+        )
 
     def _model_seconds(self) -> float:
         estimate = self._search.estimated_seconds if self._search else None

@@ -17,6 +17,7 @@ from farm.measure import comparison
 from farm.measure.comparison import Comparison, LibraryResult
 from farm.measure.device_pool import DevicePool
 from farm.measure.runner import Fault
+from farm.measure.watching import Subject
 from farm.models.model import Model
 from farm.precision import makeup, mixed
 from farm.records import Check, Mix, ModelTiming, Run, Selection
@@ -27,7 +28,6 @@ DEFAULT, PREVIOUS, IMPORTED, NEW = "default", "previous", "imported", "new"
 FLOAT32 = "float32"
 # Bytes of weights a second, for planning only.
 BUILD_RATE, UPLOAD_RATE = 6e6, 25e6
-TRANSFER_LIMIT = 1800.0
 
 
 class ModelWrong(FarmError):
@@ -63,10 +63,17 @@ def pass_timeout(program: Program, timeouts: Timeouts) -> float:
     return timeouts.for_kernel(1, None, work)
 
 
+def subject(lowering: Lowering, configs: Configs, builder: LibraryBuilder) -> Subject:
+    """Builds a library whose steps are to be timed."""
+    model, program = lowering.model, lowering.program
+    library = builder.model(program, mixed.library_identity(model), configs)
+    return Subject(library, program, model.sample_inputs, pass_timeout(program, builder.timeouts))
+
+
 class SelectionStage:
     """A run's last stage, which builds variants of the model, compares them and stores one.
 
-    A variant is a named set of configs, for the run's own lowering or for one in another mix. The
+    A variant is a named set of configs, for the run's own lowering or for another plan or mix. The
     default ones must be among them.
     """
 
@@ -122,7 +129,9 @@ class SelectionStage:
                 comparison.compare, libraries, self._peak_kernel, timeouts, timeout
             )
             try:
-                found = self._device_pool.run(job, TRANSFER_LIMIT + 10 * len(libraries) * timeout)
+                found = self._device_pool.run(
+                    job, comparison.TRANSFER_LIMIT + 10 * len(libraries) * timeout
+                )
             except Fault as fault:
                 assert isinstance(fault.subject, Path)
                 self._add_check(fault.subject, fault.device.name, str(fault))

@@ -1,8 +1,8 @@
 """From a config to a committed trial: build, time, check."""
 
 import collections
+import contextlib
 import functools
-import math
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -10,22 +10,22 @@ from dataclasses import dataclass, replace
 
 from farm.builds.builder import Built, LibraryBuilder
 from farm.builds.worker import WorkFailed
+from farm.compiler.cases import Case
 from farm.devices.status import DeviceStatus
 from farm.host.timeouts import work_of
 from farm.ir.config import Config
 from farm.ir.program import Kernel
-from farm.measure import sampling
+from farm.measure import sampling, watching
 from farm.measure.device_pool import DevicePool
 from farm.measure.runner import DeviceRunner, Fault, LoadedKernel
+from farm.measure.watching import Subject
 from farm.records import Outcome, Run, Trial
 from farm.search.planner import Proposal
 from farm.tuning.logbook import Logbook
 
 # Seconds that one sample lasts, and that all samples of one config may last.
 QUICK_SAMPLE, SAMPLE, SEARCH_TIMING, FINAL_TIMING = 0.0005, 0.002, 0.5, 1.0
-SEARCH_SAMPLES, FINAL_ROUNDS = 5, 11
-# Seconds before each retake of a disturbed final, in which the disturbance may end.
-RETAKE_PAUSES = (0.5, 2.0)
+SEARCH_SAMPLES, FINAL_ROUNDS = 5, 3
 KEPT_BUILDS = 1024
 SMOOTHING = 0.05
 UNSAMPLED = Config.of_trace([[], []])
@@ -47,7 +47,7 @@ class Pace:
 class Trials:
     """A run's maker of trials, for the search and for the finals.
 
-    Each method blocks until its trials are committed. Many threads call at once.
+    Each method blocks until its trials are done. Many threads call at once.
     """
 
     def __init__(
@@ -72,13 +72,16 @@ class Trials:
                 if proposal.config is None:
                     config = self._builder.sample(self._kernels[task_id], proposal.seed)
                 built = self._build(task_id, config)
+                # A task's first is sure to be checked, and the device shouldn't wait for that.
+                is_first = self._logbook.tasks[task_id].best_seconds is None
+                case = self._case(task_id, config) if is_first else None
         except WorkFailed as failure:
             return self._logbook.record(self._unbuilt(task_id, config, failure))
         finally:
             on_built()
         try:
             trial = self._device_pool.run(
-                lambda runner: self._measure(runner, task_id, config, built),
+                lambda runner: self._measure(runner, task_id, config, built, case),
                 self._limit(task_id, 2 * SEARCH_SAMPLES),
             )
         except Fault as fault:
@@ -87,68 +90,63 @@ class Trials:
             self._keep(task_id, config, built)
         return self._logbook.record(replace(trial, fingerprint=built.fingerprint))
 
-    def hold_finals(
-        self,
-        task_id: str,
-        configs: Sequence[Config],
-        deadline: float = math.inf,
-        on_pause: Callable[[], object] = lambda: None,
-    ) -> list[Trial]:
-        """Checks the configs, and times them in turn on one device.
+    def qualify(self, task_id: str, configs: Sequence[Config]) -> list[Trial]:
+        """Checks finalists, and times them alone, in turn on one device.
 
-        A disturbed final is held again while there is time, and the least disturbed one is kept.
+        Failures are committed. The others' trials are for `hold_final` to commit.
         """
-        failures, builds = [], {}
+        builds = {}
         with self._device_pool.preparing():
             for config in configs:
                 try:
                     builds[config] = self._build(task_id, config)
+                    self._keep(task_id, config, builds[config])
                 except WorkFailed as failure:
-                    failures.append(self._record_final(self._unbuilt(task_id, config, failure)))
-        attempts: list[list[Trial]] = []
-        for pause in (*RETAKE_PAUSES, math.inf):
-            trials = self._final(task_id, builds, are_checked=bool(attempts))
-            failures += [self._record_final(trial) for trial in trials if not trial.seconds]
-            attempts.append(timed := [trial for trial in trials if trial.seconds])
-            builds = {trial.config: builds[trial.config] for trial in timed}
-            if self._slowdown(timed) <= sampling.DISTURBED_FACTOR:
-                break
-            on_pause()
-            if time.monotonic() + pause >= deadline or self._builder.stop.wait(pause):
-                break
-        calmest = min(attempts, key=self._slowdown)
-        return failures + [self._record_final(t) for t in calmest if t.config in builds]
-
-    def _final(
-        self, task_id: str, builds: Mapping[Config, Built], are_checked: bool
-    ) -> list[Trial]:
+                    self._record_final(self._unbuilt(task_id, config, failure))
+            cases = {config: self._case(task_id, config) for config in builds}
         trials, left = [], dict(builds)
         while left:
             try:
                 limit = len(left) * self._limit(task_id, 2 * FINAL_ROUNDS)
                 trials += self._device_pool.run(
-                    lambda runner: self._time_finalists(runner, task_id, left, are_checked), limit
+                    lambda runner: self._time_finalists(runner, task_id, left, cases), limit
                 )
                 break
             except Fault as fault:
                 assert isinstance(fault.subject, Config)
                 trials.append(self._faulted(task_id, fault.subject, fault))
                 del left[fault.subject]
-        return [replace(trial, fingerprint=builds[trial.config].fingerprint) for trial in trials]
+        trials = [replace(trial, fingerprint=builds[trial.config].fingerprint) for trial in trials]
+        for trial in trials:
+            if not trial.seconds:
+                self._record_final(trial)
+        return [trial for trial in trials if trial.seconds]
 
-    def _slowdown(self, finalists: Sequence[Trial]) -> float:
-        """The most by which any of them took longer than it did before, as a factor."""
-        factors = [1.0]
-        for trial in finalists:
-            before = self._logbook.expected_seconds(trial.task_id, trial.device).get(trial.config)
-            if before and trial.seconds:
-                factors.append(trial.seconds / before)
-        return max(factors)
+    def hold_final(self, qualified: Sequence[Trial], model: Subject | None) -> None:
+        """Times them all again inside the model. Where that can't be, their timings stand."""
+        rivals: dict[str, dict[Config, Built]] = collections.defaultdict(dict)
+        seconds: Mapping[tuple[str, Config], float] = {}
+        try:
+            for trial in qualified if model else ():
+                rivals[trial.task_id][trial.config] = self._build(trial.task_id, trial.config)
+            if model and rivals:
+                # The run's last stage meets a failure of the model again, and reports it.
+                with contextlib.suppress(Fault):
+                    job = functools.partial(watching.time_rivals, model, rivals)
+                    seconds, device = self._device_pool.run(job, model.limit)
+        finally:
+            for trial in qualified:
+                if found := seconds.get((trial.task_id, trial.config)):
+                    timed = self._trial(trial.task_id, trial.config, Outcome.OK, found, device)
+                    trial = replace(timed, checked=True, fingerprint=trial.fingerprint)
+                self._record_final(trial)
 
     def _record_final(self, trial: Trial) -> Trial:
         return self._logbook.record(replace(trial, final=True))
 
-    def _measure(self, runner: DeviceRunner, task_id: str, config: Config, built: Built) -> Trial:
+    def _measure(
+        self, runner: DeviceRunner, task_id: str, config: Config, built: Built, case: Case | None
+    ) -> Trial:
         start, notes = time.monotonic(), self._logbook.tasks[task_id]
         fastest, _ = notes.device_bests.get(runner.device.name, (None, None))
         kernel = self._load(runner, task_id, config, built)
@@ -163,12 +161,16 @@ class Trials:
             seconds = sampling.typical(samples + self._sample(kernel, seconds, repeat))
         trial = self._trial(task_id, config, Outcome.OK, seconds, runner.device)
         if sampling.is_clear_leader(seconds, notes.best_seconds):
-            trial = self._checked(kernel, trial)
+            trial = self._checked(kernel, trial, case or self._case(task_id, config))
         self.pace.note(built.build_seconds, time.monotonic() - start)
         return trial
 
     def _time_finalists(
-        self, runner: DeviceRunner, task_id: str, builds: Mapping[Config, Built], are_checked: bool
+        self,
+        runner: DeviceRunner,
+        task_id: str,
+        builds: Mapping[Config, Built],
+        cases: Mapping[Config, Case | None],
     ) -> list[Trial]:
         kernels = {config: self._load(runner, task_id, config, builds[config]) for config in builds}
         guesses = {
@@ -184,10 +186,7 @@ class Trials:
             )
             for config in kernels
         ]
-        return [
-            replace(t, checked=True) if are_checked else self._checked(kernels[t.config], t)
-            for t in timed
-        ]
+        return [self._checked(kernels[t.config], t, cases[t.config]) for t in timed]
 
     def _load(
         self, runner: DeviceRunner, task_id: str, config: Config, built: Built
@@ -209,9 +208,13 @@ class Trials:
         timeout = self._builder.timeouts.for_kernel(1 + number * repeat, seconds, 0)
         return kernel.time(number, repeat, timeout)
 
-    def _checked(self, kernel: LoadedKernel, trial: Trial) -> Trial:
-        if trial.config not in self._logbook.tasks[trial.task_id].verified:
-            case = self._builder.case(self._kernels[trial.task_id], trial.config)
+    def _case(self, task_id: str, config: Config) -> Case | None:
+        """None for a config that has been checked."""
+        is_checked = config in self._logbook.tasks[task_id].verified
+        return None if is_checked else self._builder.case(self._kernels[task_id], config)
+
+    def _checked(self, kernel: LoadedKernel, trial: Trial, case: Case | None) -> Trial:
+        if case:
             timeout = self._builder.timeouts.for_kernel(1, trial.seconds, 0)
             if problem := kernel.check(case, timeout).problem:
                 kernel.runner.needs_new_session = True

@@ -1,6 +1,5 @@
 """Detectors and recurrent networks, from the command line and through a device."""
 
-
 import numpy as np
 import onnx
 import pytest

@@ -42,8 +42,9 @@ def run_kernel(task, config, machine, buffers, target=None):
     template, backend = space.template_for(task, config, machine), BACKENDS[machine.backend]
     for number, packing in template.packings(config).items():
         buffers[number] = backend.pack(packing, buffers[number], machine)
-    kernels = {"kernel": (Kernel(task), template, config)}
-    module = backend.compile(kernels, target or local_class().target, machine)
+    module = backend.compile(
+        "kernel", Kernel(task), template, config, target or local_class().target
+    )
 
     # NaNs surround every buffer: a stray read spoils the result, and a stray write shows.
     unwritten = [_stale(math.prod(task.shape), dtype) for dtype in task.output_dtypes]

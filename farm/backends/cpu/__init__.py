@@ -50,14 +50,16 @@ class Cpu(Backend):
 
     def compile(
         self,
-        kernels: Mapping[str, tuple[Kernel, Template, Config]],
+        name: str,
+        kernel: Kernel,
+        template: Template,
+        config: Config,
         target: Target,
-        machine: Machine,
         for_timing: bool = False,
     ) -> Any:
         from farm.backends.cpu import codegen
 
-        return codegen.compile_kernels(kernels, target, machine, for_timing)
+        return codegen.compile_kernel(name, kernel, template, config, target, for_timing)
 
     def pack(self, packing: Packing, weights: Array, machine: Machine) -> Array:
         from farm.backends.cpu.packing import pack_here

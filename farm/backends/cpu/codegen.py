@@ -19,61 +19,46 @@ from farm.backends.template import Template
 from farm.ir.config import Config
 from farm.ir.program import Kernel
 from farm.ir.source import ImportedFunction
-from farm.loops.machine import Machine
 from farm.target import Target
 
-Kernels = Mapping[str, tuple[Kernel, Template, Config]]
 
-
-def compile_kernels(kernels: Kernels, target: Target, machine: Machine, for_timing: bool) -> Any:
+def compile_kernel(
+    name: str, kernel: Kernel, template: Template, config: Config, target: Target, for_timing: bool
+) -> Any:
     try:
-        return _compile(kernels, target, machine, for_timing)
+        return _compile(name, kernel, template, config, target, for_timing)
     except faults.HOST_ERRORS:
         raise
     except Exception as error:
-        raise CompileError(_blame(kernels, target, machine, error)) from error
+        raise CompileError(_blame(kernel, target, error)) from error
 
 
-def _blame(kernels: Kernels, target: Target, machine: Machine, error: Exception) -> str:
+def _blame(kernel: Kernel, target: Target, error: Exception) -> str:
     """The target is at fault if nothing at all compiles for it."""
-
-    def fails(some: Kernels) -> bool:
-        with contextlib.suppress(Exception):
-            _compile(some, target, machine, True)
-            return False
-        return True
-
-    if fails({}):
-        return f"{faults.last_line(error)}. Check the device's target in the settings."
-    suspects = (one for name, one in kernels.items() if len(kernels) == 1 or fails({name: one}))
-    return faults.own_fault(next((kernel.nodes for kernel, *_ in suspects), ["unknown"]), error)
+    with contextlib.suppress(Exception):
+        compile_templates({}, target)
+        return faults.own_fault(kernel.nodes, error)
+    return f"{faults.last_line(error)}. Check the device's target in the settings."
 
 
-def _compile(kernels: Kernels, target: Target, machine: Machine, for_timing: bool) -> Any:
-    templates, imported, threads = {}, {}, machine.threads
-    for name, (kernel, template, config) in kernels.items():
-        if kernel.source:
-            source = ImportedFunction.from_bytes(kernel.source)
-            imported[name] = scheduled_function(source, config, machine)
-        else:
-            assert isinstance(template, CpuTemplate)
-            parameters = template.parameters(config, kernel)
-            cold = with_cold_weights(parameters) if for_timing else parameters
-            templates[name] = kernel_function(template, config, cold)
-
-    modules = []
-    if templates or not imported:
-        # Checks of the arguments lie outside the loops, and take a third of the time to compile.
-        modules.append(compile_templates(templates, target, threads, checked=not for_timing))
-    if imported:
-        modules.append(tirx.build(_module(imported), tvm.target.Target(target.for_tvm(threads))))
-    for other in modules[1:]:
-        modules[0].import_module(other)
-    return modules[0]
+def _compile(
+    name: str, kernel: Kernel, template: Template, config: Config, target: Target, for_timing: bool
+) -> Any:
+    if kernel.source:
+        source, machine = ImportedFunction.from_bytes(kernel.source), template.machine
+        module = _module({name: scheduled_function(source, config, machine)})
+        return tirx.build(module, tvm.target.Target(target.for_tvm(machine.threads)))
+    assert isinstance(template, CpuTemplate)
+    parameters = template.parameters(config, kernel)
+    cold = with_cold_weights(parameters) if for_timing else parameters
+    function = kernel_function(template, config, cold)
+    # TVM's checks of the arguments take a third of the time to compile, and go with any others.
+    checked = bool(function.attrs["can_refuse"]) and not for_timing
+    return compile_templates({name: function}, target, checked)
 
 
 def compile_templates(
-    functions: Mapping[str, Any], target: Target, threads: int, checked: bool = True, level: int = 1
+    functions: Mapping[str, Any], target: Target, checked: bool = False, level: int = 1
 ) -> Any:
     """Templates are already flat and vectorised.
 
@@ -82,11 +67,11 @@ def compile_templates(
     """
     if target.architecture == "aarch64":
         # Given an in-order core's name, LLVM unrolls the tiles once more and they spill.
-        features = tuple(f"+{name}" for name in machine_for(target, threads).features)
+        features = tuple(f"+{name}" for name in machine_for(target, 1).features)
         target = replace(
             target, mcpu="generic", mattr=tuple(dict.fromkeys(features + target.mattr))
         )
-    host = tvm.target.Target({**target.for_tvm(threads), "opt-level": level})
+    host = tvm.target.Target({**target.for_tvm(1), "opt-level": level})
     module = tirx.transform.BindTarget(host.with_host(host))(_module(functions))
     for lowering in (
         tirx.transform.MakePackedAPI(),

@@ -27,7 +27,7 @@ def packer(packing: Packing, size: int, dtype: str, machine: Machine) -> Hashabl
 
 def compile_packers(packers: Mapping[str, Any], target: Target) -> Any:
     functions = {name: each.key for name, each in packers.items()}
-    return compile_templates(functions, target, 1, checked=False)
+    return compile_templates(functions, target)
 
 
 def pack_here(packing: Packing, weights: Array, machine: Machine) -> Array:
@@ -42,4 +42,4 @@ def pack_here(packing: Packing, weights: Array, machine: Machine) -> Array:
 def _for_this_host(packer: Any) -> Any:
     host = Target(tvm.target.codegen.llvm_get_system_triple())
     # It runs a few times at most, so optimising it would cost more than it saves.
-    return compile_templates({"pack": packer.key}, host, 1, checked=False, level=0)["pack"]
+    return compile_templates({"pack": packer.key}, host, level=0)["pack"]

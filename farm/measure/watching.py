@@ -1,0 +1,121 @@
+"""Times each kernel inside the running model, where the caches are as they will be."""
+
+import functools
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from farm.builds.builder import Built
+from farm.compiler.cases import ENTRY
+from farm.devices.status import DeviceStatus
+from farm.ir.config import Config
+from farm.ir.program import Call, Program
+from farm.ir.strides import Array
+from farm.measure import sampling
+from farm.measure.comparison import TRANSFER_LIMIT
+from farm.measure.runner import DeviceRunner
+from farm.rpc.session import RpcSession
+from farm.rpc.vm import RemoteModel
+
+DURATION = 3.0  # seconds for all rounds together
+ROUNDS = (3, 15)
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A library, the program that it was built of, and the seconds that a pass may take."""
+
+    library: Path
+    program: Program
+    inputs: Sequence[Array]
+    pass_timeout: float
+
+    @property
+    def limit(self) -> float:
+        """Seconds for a job with it."""
+        return TRANSFER_LIMIT + 100 * self.pass_timeout
+
+
+class Watch:
+    """Has a loaded library time its steps, as `embedded/watching.c` describes, until `stop`."""
+
+    def __init__(self, session: RpcSession, remote: RemoteModel, steps: int, rows: int = 2) -> None:
+        self._session, self._remote = session, remote
+        self._table = session.empty((rows, max(steps, 1), 2), "float64")
+        remote.library.function("farm_watch")(self._table)
+
+    def round(self, pass_timeout: float) -> Array:
+        """By row and step: the seconds, and how often the step was taken."""
+        rows = self._table.shape[0]
+        self._remote.time(repeat=rows - 1, timeout=2 * rows * pass_timeout)
+        return self._session.read(self._table)
+
+    def stop(self) -> None:
+        self._remote.library.function("farm_watch")()
+
+
+def time_steps(subjects: Sequence[Subject], runner: DeviceRunner) -> list[Array]:
+    """For each library, the seconds of its steps in each round. They take turns."""
+    timers, guess = {}, 0.0
+    for number, subject in enumerate(subjects):
+        remote, seconds = _start(subject, runner)
+        watch, guess = Watch(runner.session, remote, len(subject.program.steps)), guess + seconds
+        timers[number] = functools.partial(_round, watch, subject, runner)
+    rounds = range(sampling.rounds_to_fill(DURATION, 2 * guess, *ROUNDS))
+    # The first pass of each turn brings that library's weights back.
+    tables = [[timer()[1, :, 0] for timer in timers.values()] for _ in rounds]
+    return [np.array(own) for own in zip(*tables, strict=True)]
+
+
+def time_rivals(
+    subject: Subject, rivals: Mapping[str, Mapping[Config, Built]], runner: DeviceRunner
+) -> tuple[dict[tuple[str, Config], float], DeviceStatus]:
+    """The seconds of one call of each task's configs, unless the model never took that task."""
+    remote, guess = _start(subject, runner)
+    rows, steps = max(2, *map(len, rivals.values())), subject.program.steps
+    watch, enter = (
+        Watch(runner.session, remote, len(steps), rows),
+        remote.library.function("farm_rival"),
+    )
+    builds = {(task, config): built for task in rivals for config, built in rivals[task].items()}
+    for built in builds.values():
+        runner.weights(built.arguments)  # So that none of them moves afterwards.
+    places = {}
+    for (task_id, config), built in builds.items():
+        function, weights = (
+            runner.load(built).module.function(ENTRY),
+            runner.weights(built.arguments),
+        )
+        own_rows = range([*rivals[task_id]].index(config), rows, len(rivals[task_id]))
+        calls = [
+            n for n, step in enumerate(steps) if isinstance(step, Call) and step.task.id == task_id
+        ]
+        places[task_id, config] = np.ix_(own_rows, calls)
+        for row, step in itertools.product(own_rows, calls):
+            enter(row, step, function.handle, *weights)
+    rounds = range(sampling.rounds_to_fill(DURATION, 2 * rows * guess, *ROUNDS))
+    tables, found = [_round(watch, subject, runner) for _ in rounds], {}
+    for rival, place in places.items():
+        seconds, counts = np.concatenate([table[place].sum(1) for table in tables]).T
+        if counts.all():
+            found[rival] = sampling.typical((seconds / counts).tolist())
+    return found, runner.device
+
+
+def _start(subject: Subject, runner: DeviceRunner) -> tuple[RemoteModel, float]:
+    """With the seconds of a pass."""
+    session = runner.session
+    runner.needs_new_session = True  # Only the session's end frees the weights.
+    name = session.upload_library(subject.library)
+    with runner.running(subject.library):
+        remote = RemoteModel(session, session.load_library(name, subject.library.stat().st_size))
+        remote.set_inputs(subject.inputs)
+        return remote, remote.time(timeout=2 * subject.pass_timeout)[0]
+
+
+def _round(watch: Watch, subject: Subject, runner: DeviceRunner) -> Array:
+    with runner.running(subject.library):
+        return watch.round(subject.pass_timeout)
