@@ -80,7 +80,7 @@ def inner_loop(task: Task, target: Target) -> InnerLoop:
     machine = machine_for(target, 1)
     config = space.default_config(task, machine)
     kernel = Kernel(task), space.template_for(task, config, machine), config
-    assembly = BACKENDS["cpu"].compile({"kernel": kernel}, target, machine).inspect_source("s")
+    assembly = BACKENDS["cpu"].compile("kernel", *kernel, target).inspect_source("s")
     code = re.sub(r"^(\t\.|\.Ltmp).*\n", "", assembly, flags=re.MULTILINE)
     loops = [
         InnerLoop(target, config, tuple(line.strip() for line in body.splitlines()))

@@ -1,4 +1,4 @@
-"""Records timings of a network's heaviest tasks on this machine, for `replay`."""
+"""Records timings of some networks' heaviest tasks on this machine, for `replay`."""
 
 import argparse
 import random
@@ -15,6 +15,7 @@ from farm.backends import space
 from farm.compiler import install, lowering
 from farm.devices.local import local_class
 from farm.ir.config import Config
+from farm.loops.machine import AVX2, NEON
 
 
 def sample(configs: Sequence[Config], size: int) -> list[Config]:
@@ -27,8 +28,8 @@ def sample(configs: Sequence[Config], size: int) -> list[Config]:
 
 def main(argv: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(prog="scripts/benchmark record", description=__doc__)
-    parser.add_argument("network", nargs="?", default="resnet50")
-    parser.add_argument("--tasks", type=int, default=8)
+    parser.add_argument("networks", nargs="+")
+    parser.add_argument("--tasks", type=int, default=4, help="of each network")
     parser.add_argument("--configs", type=int, default=64, help="for each task")
     parser.add_argument("--rounds", type=int, default=5, help="timings of each config")
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE")
@@ -37,21 +38,26 @@ def main(argv: Sequence[str]) -> None:
 
     device_class = local_class()
     machine = backends.machine_for(device_class.target, 1)
-    subject = subjects.subject(options.network, options.work)
-    kernels = sorted(
-        lowering.lower(subject.load()).kernels.values(),
-        key=lambda kernel: -kernel.count * kernel.task.flops(),
-    )
+    chosen, kernels = [subjects.subject(name, options.work) for name in options.networks], []
+    for subject in chosen:
+        own = lowering.lower(subject.load(), machine).kernels.values()
+        kernels += sorted(own, key=lambda k: -k.count * k.task.flops())[: options.tasks]
     timer, tasks = KernelTimer(device_class.target, 1), []
-    for kernel in kernels[: options.tasks]:
+    for kernel in kernels:
         task = kernel.task
         print(f"Timing {task.label()}", file=sys.stderr)
         configs = sample(space.configs(task, machine), options.configs)
-        features = {config: space.features(task, config, machine) for config in configs}
+        other = AVX2 if machine.by_lane else NEON
+        features = {
+            config: space.features(task, config, machine)
+            | {recordings.FOREIGN: space.features(task, config, other)["estimate"]}
+            for config in configs
+        }
         timings = timer.measure(kernel, configs, options.rounds)
         tasks.append(RecordedTask(task, kernel.count, task.flops(), timings, features))
 
-    about = f"{subject.name} on {device_class.description}, 1 thread, TVM {install.check_install()}"
+    names = ", ".join(subject.name for subject in chosen)
+    about = f"{names} on {device_class.description}, 1 thread, TVM {install.check_install()}"
     recordings.write(Recording(about, machine, tasks), options.output)
     print_table(
         ["Task", "Configs", "Default, ms", "Best", "Worst"],

@@ -4,12 +4,13 @@ A recording keeps each config's features and place in the prior, so it outlives 
 that it was made with.
 """
 
+import functools
 import json
-import random
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from farm.backends import space
 from farm.ir.config import Config
 from farm.ir.task import Task
 from farm.loops.machine import Machine
@@ -17,6 +18,7 @@ from farm.operators import task_from_json
 from farm.search.spaces import Spaces
 
 RECORDING = Path(__file__).with_name("recording.jsonl")
+FOREIGN = "foreign estimate"  # for a CPU with other vectors. The search sees only "estimate".
 
 
 @dataclass(frozen=True)
@@ -40,13 +42,17 @@ class Recording:
     machine: Machine
     tasks: Sequence[RecordedTask]
 
-    def blind(self, seed: int) -> "Recording":
-        """As on a CPU of which the estimate knows nothing: a flat prior and a random default."""
-        shuffler, tasks = random.Random(seed), []
+    def foreign(self) -> "Recording":
+        """With another CPU's estimate, and so its order and its defaults."""
+        tasks = []
         for recorded in self.tasks:
-            order = shuffler.sample(list(recorded.timings), len(recorded.timings))
-            timings = {config: recorded.timings[config] for config in order}
-            features = {c: {**recorded.features[c], "estimate": recorded.flops} for c in order}
+            features = {
+                c: {**row, "estimate": row[FOREIGN]} for c, row in recorded.features.items()
+            }
+            order = sorted(features, key=lambda config: features[config][FOREIGN])
+            template = functools.partial(space.template_for, recorded.task, machine=self.machine)
+            default = next(config for config in order if template(config).is_precise(config))
+            timings = {config: recorded.timings[config] for config in (default, *order)}
             tasks.append(replace(recorded, timings=timings, features=features))
         return replace(self, tasks=tasks)
 
@@ -56,7 +62,11 @@ class Recording:
             default_config=lambda task, _: next(iter(by_id[task.id].timings)),
             configs=lambda task, _: list(by_id[task.id].timings),
             fits=lambda task, config, _: config in by_id[task.id].timings,
-            features=lambda task, config, _: by_id[task.id].features[config],
+            features=lambda task, config, _: {
+                name: value
+                for name, value in by_id[task.id].features[config].items()
+                if name != FOREIGN
+            },
             flops=lambda task: by_id[task.id].flops,
         )
 

@@ -98,15 +98,14 @@ def excess(recording: Recording, trials: Sequence[Trial]) -> float:
 
 
 def mean_excess(
-    recording: Recording, policy: Policy, budgets: Sequence[int], seeds: int, blind: bool
+    recording: Recording, policy: Policy, budgets: Sequence[int], seeds: int
 ) -> list[float]:
     """After each of these numbers of trials."""
     rows = []
     for seed in range(seeds):
-        played = recording.blind(seed) if blind else recording
-        search = policy(played, noisy_timer(recording, seed), seed)
+        search = policy(recording, noisy_timer(recording, seed), seed)
         trials = list(itertools.islice(search, max(budgets)))
-        rows.append([excess(played, trials[:budget]) for budget in budgets])
+        rows.append([excess(recording, trials[:budget]) for budget in budgets])
     return [statistics.mean(column) for column in zip(*rows, strict=True)]
 
 
@@ -128,14 +127,13 @@ def main(argv: Sequence[str]) -> None:
     budgets = [trials * len(recording.tasks) for trials in TRIALS_PER_TASK]
     configs = sum(len(recorded.timings) for recorded in recording.tasks)
     print(f"{recording.about}: {len(recording.tasks)} tasks, {configs} configs.")
-    print(f"Time above the best recorded configs; the defaults' is {excess(recording, []):.1%}.\n")
-    for title, blind in (("With the estimate", False), ("Estimate hidden, random defaults", True)):
-        rows = []
-        for name, policy in POLICIES.items():
-            if blind and policy is by_estimate:
-                continue
-            means = mean_excess(recording, policy, budgets, options.seeds, blind)
-            rows.append([name, *(f"{mean:.1%}" for mean in means)])
+    print("Time above the best recorded configs.\n")
+    for title, played in (("Its own estimate", recording), ("Another's", recording.foreign())):
+        title += f" (the defaults: {excess(played, []):.1%})"
+        rows = [
+            [name, *(f"{mean:.1%}" for mean in mean_excess(played, policy, budgets, options.seeds))]
+            for name, policy in POLICIES.items()
+        ]
         print_table([title, *(f"{budget} trials" for budget in budgets)], rows)
 
 
