@@ -15,7 +15,6 @@ from farm.backends import space
 from farm.compiler import install, lowering
 from farm.devices.local import local_class
 from farm.ir.config import Config
-from farm.loops.machine import AVX2, NEON
 
 
 def sample(configs: Sequence[Config], size: int) -> list[Config]:
@@ -47,12 +46,7 @@ def main(argv: Sequence[str]) -> None:
         task = kernel.task
         print(f"Timing {task.label()}", file=sys.stderr)
         configs = sample(space.configs(task, machine), options.configs)
-        other = AVX2 if machine.by_lane else NEON
-        features = {
-            config: space.features(task, config, machine)
-            | {recordings.FOREIGN: space.features(task, config, other)["estimate"]}
-            for config in configs
-        }
+        features = {config: space.features(task, config, machine) for config in configs}
         timings = timer.measure(kernel, configs, options.rounds)
         tasks.append(RecordedTask(task, kernel.count, task.flops(), timings, features))
 

@@ -4,7 +4,6 @@ A recording keeps each config's features and place in the prior, so it outlives 
 that it was made with.
 """
 
-import functools
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -18,7 +17,6 @@ from farm.operators import task_from_json
 from farm.search.spaces import Spaces
 
 RECORDING = Path(__file__).with_name("recording.jsonl")
-FOREIGN = "foreign estimate"  # for a CPU with other vectors. The search sees only "estimate".
 
 
 @dataclass(frozen=True)
@@ -42,17 +40,16 @@ class Recording:
     machine: Machine
     tasks: Sequence[RecordedTask]
 
-    def foreign(self) -> "Recording":
-        """With another CPU's estimate, and so its order and its defaults."""
+    def foreign(self, other: Machine) -> "Recording":
+        """With the estimate for another vector unit, and so its order and its defaults."""
         tasks = []
         for recorded in self.tasks:
-            features = {
-                c: {**row, "estimate": row[FOREIGN]} for c, row in recorded.features.items()
-            }
-            order = sorted(features, key=lambda config: features[config][FOREIGN])
-            template = functools.partial(space.template_for, recorded.task, machine=self.machine)
-            default = next(config for config in order if template(config).is_precise(config))
+            task = recorded.task
+            guesses = {c: space.features(task, c, other)["estimate"] for c in recorded.timings}
+            order = sorted(guesses, key=guesses.__getitem__)
+            default = next(c for c in order if space.template_for(task, c, other).is_precise(c))
             timings = {config: recorded.timings[config] for config in (default, *order)}
+            features = {c: {**recorded.features[c], "estimate": guesses[c]} for c in timings}
             tasks.append(replace(recorded, timings=timings, features=features))
         return replace(self, tasks=tasks)
 
@@ -62,11 +59,7 @@ class Recording:
             default_config=lambda task, _: next(iter(by_id[task.id].timings)),
             configs=lambda task, _: list(by_id[task.id].timings),
             fits=lambda task, config, _: config in by_id[task.id].timings,
-            features=lambda task, config, _: {
-                name: value
-                for name, value in by_id[task.id].features[config].items()
-                if name != FOREIGN
-            },
+            features=lambda task, config, _: by_id[task.id].features[config],
             flops=lambda task: by_id[task.id].flops,
         )
 

@@ -18,12 +18,14 @@ from benchmarks import recordings
 from benchmarks.markdown import print_table
 from benchmarks.recordings import RecordedTask, Recording
 from farm.ir.config import Config
+from farm.loops.machine import AVX512, NEON
 from farm.records import Outcome, Scope, Trial
 from farm.search.cost_model import CostModel, TaskTimings
 from farm.search.ledger import Ledger
 from farm.search.planner import FINALIST_MARGIN, FINALISTS, Planner
 
 SCOPE = Scope("recorded", 1, "recorded")
+OTHER_CPUS = {"NEON": NEON, "AVX-512": AVX512}
 TRIALS_PER_TASK = (2, 4, 8, 16)
 
 Timer = Callable[[str, Config], Trial]
@@ -128,7 +130,8 @@ def main(argv: Sequence[str]) -> None:
     configs = sum(len(recorded.timings) for recorded in recording.tasks)
     print(f"{recording.about}: {len(recording.tasks)} tasks, {configs} configs.")
     print("Time above the best recorded configs.\n")
-    for title, played in (("Its own estimate", recording), ("Another's", recording.foreign())):
+    foreign = {f"{name}'s estimate": recording.foreign(unit) for name, unit in OTHER_CPUS.items()}
+    for title, played in {"Its own estimate": recording, **foreign}.items():
         title += f" (the defaults: {excess(played, []):.1%})"
         rows = [
             [name, *(f"{mean:.1%}" for mean in mean_excess(played, policy, budgets, options.seeds))]

@@ -18,7 +18,7 @@ class SearchState:
     """Where the search of one task stands.
 
     `peak_share` is the share of the device's peak that its best config reaches, or 0 where the
-    peak is unknown or no ceiling. `promise` is the share of its time that a trial may save.
+    peak is unknown or no ceiling.
     """
 
     share: float
@@ -26,9 +26,7 @@ class SearchState:
     pending: int = 0
     timed: bool = True
     sampled: bool = False
-    untried_templates: int = 0
     peak_share: float = 0.0
-    promise: float = 0.0
 
 
 def worth_searching(task: SearchState) -> bool:
@@ -40,12 +38,10 @@ def trials_wanted(task: SearchState, most_patience: int = MAX_PATIENCE) -> int:
     if not worth_searching(task) or task.peak_share >= NEAR_PEAK:
         return 0
     patience = MIN_PATIENCE * (2 if task.sampled else 1) + round(100 * task.share)
-    return max(min(patience, most_patience) - task.stale, task.untried_templates, 0)
+    return max(min(patience, most_patience) - task.stale, 0)
 
 
-def expected_saving(task: SearchState) -> float:
+def expected_saving(task: SearchState, promise: float) -> float:
     """The share of the whole model's time that one more trial may save."""
     headroom = max(1.0 - task.peak_share, 0.01)
-    # Gains that the cost model doesn't see coming get rarer with each fruitless trial.
-    surprise = 0.1 * min(headroom, 0.3) / (1 + task.stale + task.pending)
-    return task.share * (min(task.promise, headroom) + surprise)
+    return task.share * min(promise, headroom)

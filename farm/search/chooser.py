@@ -20,10 +20,7 @@ SLICE = 128
 # How many of the cost model's favourites, and of the tried configs, the surface looks at.
 CANDIDATES = 96
 EVIDENCE = 32
-# A template that the cost model keeps passing over gets its try after this many others.
-TEMPLATE_TURN = 4
-DESCENT_EVERY = 3
-DESCENT_NEIGHBOURS = 12
+NEIGHBOURS = 12  # of the fastest config. They are candidates wherever the prior puts them.
 
 
 class Chooser:
@@ -54,15 +51,10 @@ class Chooser:
         self._predicted = np.empty(0)
         self._generation = -1
         self.left = size
-        self.promise = 0.0
+        self._outlook: tuple[int, int, float] | None = None  # generation, best candidate, gain
         self.templates = self._grid.templates
-        self._unopened = set(range(len(self.templates)))
         for config in [*ledger.seconds, *ledger.failed]:
             self.hear(config)
-
-    @property
-    def untried_templates(self) -> int:
-        return len(self._unopened)
 
     @cached_property
     def _guesses(self) -> Indices:
@@ -76,19 +68,28 @@ class Chooser:
     def has_guess(self) -> bool:
         return bool(self._untried[self._guesses].any())
 
+    @property
+    def promise(self) -> float:
+        """The share of the task's time that its next trial is expected to save."""
+        return self._next()[1] if self.left else 0.0
+
     def choose(self) -> Config:
         """Call only while some are `left`. The choice counts as pending."""
-        candidates = self._candidates()
-        evidence = self._evidence()
-        self._open(np.concatenate([candidates, evidence]))
-        timed = evidence[~np.isnan(self._log_seconds[evidence])]
-        gains = expected_gains(
-            self._points(candidates), self._points(evidence), self._log_seconds[timed]
-        )
-        self.promise = (self.promise + float(gains.max())) / 2
-        config = self._grid.configs[int(candidates[gains.argmax()])]
+        config = self._grid.configs[self._next()[0]]
         self.take(config)
         return config
+
+    def _next(self) -> tuple[int, float]:
+        if self._outlook is None or self._outlook[0] != self._model.generation:
+            guesses, evidence = self._guesses[self._untried[self._guesses]], self._evidence()
+            candidates = guesses if len(guesses) else self._favourites()
+            self._open(np.concatenate([candidates, evidence]))
+            timed = evidence[~np.isnan(self._log_seconds[evidence])]
+            gains = expected_gains(
+                self._points(candidates), self._points(evidence), self._log_seconds[timed]
+            )
+            self._outlook = self._model.generation, int(candidates[gains.argmax()]), gains.max()
+        return self._outlook[1:]
 
     def take(self, config: Config) -> None:
         if (index := self._grid.index.get(config)) is not None:
@@ -98,12 +99,10 @@ class Chooser:
     def give_back(self, config: Config) -> None:
         if (index := self._grid.index.get(config)) in self._pending:
             self._pending.remove(index)
+            self._outlook = None
             if config not in self._ledger:
                 self._untried[index] = True
                 self.left += 1
-                template = self._grid.template[index]
-                if self._untried[self._grid.template == template].all():
-                    self._unopened.add(int(template))
 
     def hear(self, config: Config) -> None:
         """Takes in what the ledger now says of a config."""
@@ -122,23 +121,9 @@ class Chooser:
         return TaskTimings(self._rows[self._row[timed]], self._log_seconds[timed])
 
     def _mark_tried(self, index: int) -> None:
+        self._outlook = None
         self.left -= int(self._untried[index])
         self._untried[index] = False
-        self._unopened.discard(self._grid.template[index])
-
-    def _candidates(self) -> Indices:
-        if self.has_guess:
-            return self._guesses[self._untried[self._guesses]]
-        turn = len(self._untried) - self.left
-        if self._unopened and turn >= TEMPLATE_TURN:
-            among = self._untried & (self._grid.template == min(self._unopened))
-            return np.flatnonzero(among)[:CANDIDATES]
-        best, nearby = self._ledger.fastest, np.array([], np.intp)
-        if best is not None:
-            nearby = self._grid.nearest(best, self._untried, DESCENT_NEIGHBOURS)
-        if len(nearby) and turn % DESCENT_EVERY == 0:
-            return nearby
-        return np.union1d(self._favourites(), nearby)
 
     def _favourites(self) -> Indices:
         if (self._untried & (self._row >= 0)).sum() < CANDIDATES:
@@ -146,7 +131,9 @@ class Chooser:
             self._open(np.concatenate([unopened[:SLICE], self._landmarks]))
         opened = np.flatnonzero(self._untried & (self._row >= 0))
         ranked = opened[np.argsort(self._points(opened).predicted, kind="stable")]
-        return np.union1d(ranked[:CANDIDATES], self._landmarks[self._untried[self._landmarks]])
+        others, best = self._landmarks[self._untried[self._landmarks]], self._ledger.fastest
+        nearby = self._grid.nearest(best, self._untried, NEIGHBOURS) if best else others
+        return np.unique(np.concatenate([ranked[:CANDIDATES], others, nearby]))
 
     @cached_property
     def _landmarks(self) -> Indices:

@@ -17,8 +17,9 @@ MAX_ERROR = 0.25
 PARAMETERS = {
     "nthread": 1,
     "max_depth": 4,
-    "eta": 0.25,
-    "lambda": 3.0,
+    "eta": 0.15,
+    "lambda": 1.0,
+    "colsample_bytree": 0.5,
     "min_child_weight": 2.0,
     "max_bin": 32,
     "base_score": 0.0,

@@ -86,12 +86,11 @@ class Planner:
 
     def propose(self) -> Proposal | None:
         """None when every config that is worth a trial has been tried or is out."""
-        search = self._opening() or self._most_promising()
-        if search is None:
-            return None
-        if not search.needs_default and not search.sampled:
+        search = self._opening()
+        if not (search and search.needs_default):
             self._refit()
-        return search.propose()
+        search = search or self._most_promising()
+        return search and search.propose()
 
     def observe(self, proposal: Proposal, trial: Trial) -> None:
         self._searches[proposal.task_id].observe(proposal, trial)
@@ -138,7 +137,9 @@ class Planner:
             ]
         if not choices:
             return None
-        return max(choices, key=lambda choice: budget.expected_saving(choice[1]))[0]
+        return max(
+            choices, key=lambda choice: budget.expected_saving(choice[1], choice[0].promise)
+        )[0]
 
     def _wanted(self, search: TaskSearch, state: SearchState) -> int:
         if search in self._tuned_before:

@@ -20,6 +20,7 @@ from farm.search.transfer import Precedent
 
 # Random traces stop paying long before this, and each takes kilobytes to remember.
 MAX_SAMPLES = 256
+SAMPLED_PROMISE = 0.03  # of a first random trace; each that gains nothing lessens it
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,13 @@ class TaskSearch:
             return not self.awaits_default and self.ledger.steps + len(self.pending) < MAX_SAMPLES
         return not self.needs_default and self.chooser.left > 0
 
+    @property
+    def promise(self) -> float:
+        """The share of its time that one more trial may save."""
+        if self.sampled:
+            return SAMPLED_PROMISE / (1 + self.ledger.stale + len(self.pending))
+        return self.chooser.promise
+
     def state(self, share: float, peak_flops: float | None) -> SearchState:
         ledger, pending = self.ledger, len(self.pending)
         timed = ledger.fastest is not None
@@ -93,9 +101,7 @@ class TaskSearch:
             ledger.stale,
             pending,
             timed,
-            untried_templates=self.chooser.untried_templates,
             peak_share=self.flops / ledger.record / capped if capped else 0.0,
-            promise=self.chooser.promise,
         )
 
     def propose(self) -> Proposal:

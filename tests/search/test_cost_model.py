@@ -19,7 +19,7 @@ def test_untrained_it_gives_the_estimate():
     model = CostModel(0)
     model.fit([timings_of(model, task(10), TILES[:1])])
     predicted = model.predict(rows_of(model, task(10), [TILES[0], OTHER_FORMS[0]]))
-    np.testing.assert_allclose(np.exp(predicted), [10_000, 30_000], rtol=1e-5)
+    np.testing.assert_allclose(np.exp(predicted), [10_000, 11_000], rtol=1e-5)
 
 
 def test_learns_across_tasks_and_devices_of_any_speed():

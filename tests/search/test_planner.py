@@ -59,10 +59,10 @@ def test_a_noisy_network_finishes_by_itself_near_its_best():
     assert found < 1.05 * sum(count * bowl(task, FASTEST) for task, count in NETWORK)
 
 
-def test_a_second_template_gets_a_try_against_the_estimate():
+def test_a_second_template_gets_a_try_though_the_estimate_puts_it_behind():
     either = task(1000, "either")
     planner = planner_for([(either, 1)])
-    play(planner, [(either, 1)], lambda _, c: 1e-4 if c in OTHER_FORMS else 1e-3, trials=5)
+    play(planner, [(either, 1)], lambda _, c: 1e-4 if c in OTHER_FORMS else 1e-3)
     assert planner.finalists(either.id)[0] in OTHER_FORMS
 
 

@@ -1,7 +1,4 @@
-"""The search on real timings.
-
-The estimate is hidden: on the recorded CPU it would find the best configs by itself.
-"""
+"""The search on real timings, with another CPU's estimate."""
 
 import statistics
 
@@ -9,6 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks import recordings, replay
+from farm.loops.machine import AVX512
 from farm.search.cost_model import CostModel, TaskTimings
 
 
@@ -17,19 +15,20 @@ def recording():
     return recordings.read()
 
 
-def test_the_planner_beats_random_search(recording):
-    budgets = [trials * len(recording.tasks) for trials in (4, 8)]
-    planned, random = (
-        replay.mean_excess(recording, policy, budgets, seeds=6, blind=True)
-        for policy in (replay.planned, replay.at_random)
+def test_the_planner_beats_simpler_policies_and_needs_its_cost_model(recording):
+    budgets = [16 * len(recording.tasks)]
+    *others, planned = (
+        replay.mean_excess(recording.foreign(AVX512), policy, budgets, seeds=4)[0]
+        for policy in replay.POLICIES.values()
     )
-    assert planned[0] < random[0] / 2
-    assert planned[1] < random[1] / 2
+    random, by_estimate, untrained = others
+    assert planned < min(random, by_estimate) / 2
+    assert planned < untrained
 
 
 def test_the_cost_model_picks_better_than_chance_for_a_task_it_never_saw(recording):
     model, tasks = CostModel(0), []
-    for recorded in recording.blind(0).tasks:
+    for recorded in recording.foreign(AVX512).tasks:
         configs = list(recorded.timings)
         rows = model.encode(configs, [recorded.features[c] for c in configs], recorded.flops)
         tasks.append(TaskTimings(rows, np.log([recorded.seconds(config) for config in configs])))

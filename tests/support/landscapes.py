@@ -51,8 +51,8 @@ def configs(task, machine=AVX2):
 
 
 def features(task, config, machine):
-    """The estimate knows the task's size and nothing of the knobs, and scorns the other form."""
-    estimate = task.shape[0] * (3000 if config.template == "other" else 1000)
+    """The estimate knows the task's size and nothing of the knobs, and doubts the other form."""
+    estimate = task.shape[0] * (1100 if config.template == "other" else 1000)
     return {"estimate": estimate, "size": task.shape[0], **dict(config.knobs)}
 
 
