@@ -20,7 +20,7 @@ from farm.measure.runner import DeviceRunner
 from farm.rpc.session import RpcSession
 from farm.rpc.vm import RemoteModel
 
-DURATION = 3.0  # seconds for all rounds together
+DURATION = 2.0  # seconds for all rounds together
 ROUNDS = (3, 15)
 
 
@@ -75,7 +75,7 @@ def time_rivals(
 ) -> tuple[dict[tuple[str, Config], float], DeviceStatus]:
     """The seconds of one call of each task's configs, unless the model never took that task."""
     remote, guess = _start(subject, runner)
-    rows, steps = max(2, *map(len, rivals.values())), subject.program.steps
+    rows, steps = max([2, *map(len, rivals.values())]), subject.program.steps
     watch, enter = (
         Watch(runner.session, remote, len(steps), rows),
         remote.library.function("farm_rival"),

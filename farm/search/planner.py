@@ -90,7 +90,7 @@ class Planner:
         if not (search and search.needs_default):
             self._refit()
         search = search or self._most_promising()
-        return search and search.propose()
+        return search.propose() if search else None
 
     def observe(self, proposal: Proposal, trial: Trial) -> None:
         self._searches[proposal.task_id].observe(proposal, trial)

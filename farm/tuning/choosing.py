@@ -22,7 +22,8 @@ from farm.tuning import selecting
 from farm.tuning.searching import Budget
 from farm.tuning.selecting import Configs, Lowering
 
-_SHARE = 1 / 5  # of the time that is left, after which no further library is built
+_SHARE = 1 / 5  # of the budget, after which no further library is built
+_TRIAL_BYTES = 3e6  # A library costs a trial for each task, and one for so many bytes of weights.
 _MOST_BYTES = 2**30  # of the libraries that a device holds at once
 _LAST = ("buffers", "tail")  # They gain least for what they cost.
 
@@ -37,7 +38,12 @@ def choose(
     """Each kind of decision gets a library in which all of that kind go the other way."""
     program, now = lowering.program, time.monotonic()
     kinds = sorted({_kind(name) for name in program.offers}, key=lambda k: (k in _LAST, k))
-    if not kinds or (budget.trials is not None and budget.trials < len(program.kernels)):
+    if kinds and budget.trials is not None:
+        size = sum(array.nbytes for array in program.constants.values())
+        kinds = kinds[
+            : int(_SHARE * budget.trials / (1 + len(program.kernels) + size / _TRIAL_BYTES))
+        ]
+    if not kinds:
         return lowering
     until = now + _SHARE * ((budget.deadline or math.inf) - now)
     machine = backends.machine_for(builder.target, builder.threads)

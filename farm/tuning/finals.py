@@ -1,6 +1,5 @@
 """Finals: the best few configs of a task, timed on one device so that all have the same one."""
 
-import math
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -8,7 +7,7 @@ from concurrent.futures import Future
 
 from farm.host.background import spawn
 from farm.ir.config import Config
-from farm.records import Trial
+from farm.measure.watching import Subject
 from farm.tuning.logbook import TaskNotes
 from farm.tuning.trials import Trials
 
@@ -30,16 +29,28 @@ def contenders(
     return [] if notes.met.issuperset(finalists) else finalists
 
 
-def qualify(
-    trials: Trials, finalists: Mapping[str, Sequence[Config]], at_once: int, deadline: float | None
-) -> list[Trial]:
-    """The tasks go in the order given, as far as the time allows."""
-    places, until = threading.Semaphore(at_once), deadline or math.inf
-    started: list[Future[list[Trial]]] = []
+def hold(
+    trials: Trials,
+    finalists: Mapping[str, Sequence[Config]],
+    model: Subject | None,
+    selections: Sequence[Mapping[str, Config]],
+    at_once: int,
+    deadline: float,
+) -> None:
+    """The tasks go in the order given, as far as the time allows.
+
+    What the `selections` have is checked whether or not it wins, since libraries are built of it.
+    """
+    timed = trials.time_in_model(finalists, model) if model else {}
+    places, started = threading.Semaphore(at_once), list[Future[None]]()
     for task_id, configs in finalists.items():
         places.acquire()
-        if time.monotonic() > until or any(each.done() and each.exception() for each in started):
+        if any(each.done() and each.exception() for each in started):
             break
-        started.append(spawn(trials.qualify, task_id, configs))
+        if not timed and time.monotonic() > deadline:
+            break
+        wanted = [each[task_id] for each in selections if task_id in each]
+        started.append(spawn(trials.hold_final, task_id, configs, timed, wanted))
         started[-1].add_done_callback(lambda _: places.release())
-    return [trial for qualified in started for trial in qualified.result()]
+    for final in started:
+        final.result()

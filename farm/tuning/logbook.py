@@ -21,8 +21,8 @@ class TaskNotes:
     """
 
     ranking: Ranking = field(default_factory=Ranking)
-    # Configs that have been in an undisturbed final.
-    met: set[Config] = field(default_factory=set)
+    # The run of each config's latest final, unless that was disturbed.
+    final_runs: dict[Config, str | None] = field(default_factory=dict)
     device_bests: dict[str, tuple[float, Config]] = field(default_factory=dict)
     # The latest timing of each config, by device.
     latest: dict[str, dict[Config, float]] = field(default_factory=dict)
@@ -41,10 +41,16 @@ class TaskNotes:
             known = self.device_bests.get(trial.device)
             if known is None or trial.seconds < known[0]:
                 self.device_bests[trial.device] = trial.seconds, config
-        elif trial.checked and disturbed:
-            self.met.discard(config)
-        elif trial.checked:
-            self.met.add(config)
+        elif disturbed:
+            self.final_runs.pop(config, None)
+        else:
+            self.final_runs[config] = trial.run_id
+
+    @property
+    def met(self) -> set[Config]:
+        """The configs that have been in an undisturbed final here, which has a checked winner."""
+        here = {trial.run_id for trial in list(self.ranking.finals.values())}
+        return {config for config, run in list(self.final_runs.items()) if run in here}
 
     @property
     def verified(self) -> dict[Config, float]:

@@ -41,7 +41,7 @@ from farm.version import __version__
 
 EXPERIENCE = 5000
 # For planning: seconds for one task's finals, and for the trials under way to end.
-FINALS_SECONDS, DRAIN_SECONDS = 0.25, 2.0
+FINALS_SECONDS, DRAIN_SECONDS = 0.15, 2.0
 MENTION_WAIT_AFTER = 3.0
 
 
@@ -331,7 +331,7 @@ class ClassRun:
             and config in logbook.outdated[task_id].verified
             and config not in logbook.tasks[task_id].verified
         }
-        self._hold(trials, device_pool, finalists)
+        self._hold(trials, device_pool, finalists, [configs])
 
     def _hold_finals(
         self, planner: Planner, trials: Trials, device_pool: DevicePool, selections: list[Configs]
@@ -348,28 +348,26 @@ class ClassRun:
             notes = self._logbook.tasks[task_id]
             if field := finals.contenders(notes, nominated, self._fits(task_id)):
                 finalists[task_id] = field
-        self._hold(trials, device_pool, finalists)
+        self._hold(trials, device_pool, finalists, selections)
 
     def _hold(
-        self, trials: Trials, device_pool: DevicePool, finalists: Mapping[str, list[Config]]
+        self,
+        trials: Trials,
+        device_pool: DevicePool,
+        finalists: Mapping[str, list[Config]],
+        selections: list[Configs],
     ) -> None:
         deadline = self._spec.budget.deadline
         at_once = searching.pipeline_depth(
             device_pool.size, self._builder.pool.width, device_pool.takes_turns
         )
-        until = deadline and deadline - self._model_seconds()
-        qualified = finals.qualify(
-            trials, finalists, at_once, until and until - self._in_model_seconds()
-        )
-        model, is_late = None, until is not None and time.monotonic() > until
-        try:
-            if qualified and not (self._class.emulated or is_late):
+        until, model = (deadline or math.inf) - self._model_seconds(), None
+        # An emulator has no caches to speak of, and is slow.
+        if finalists and not self._class.emulated and time.monotonic() < until:
+            with contextlib.suppress(WorkFailed):  # The last stage reports it.
                 configs = self._completed(self._lowering.program, {})
                 model = selecting.subject(self._lowering, configs, self._builder)
-        except WorkFailed:
-            pass  # The last stage reports it.
-        finally:
-            trials.hold_final(qualified, model)
+        finals.hold(trials, finalists, model, selections, at_once, until)
 
     def _fits(self, task_id: str) -> Callable[[Config], bool]:
         return lambda config: space.fits(self._kernels[task_id].task, config, self._machine)

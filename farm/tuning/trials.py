@@ -1,11 +1,11 @@
 """From a config to a committed trial: build, time, check."""
 
 import collections
-import contextlib
 import functools
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 from farm.builds.builder import Built, LibraryBuilder
@@ -19,16 +19,19 @@ from farm.measure import sampling, watching
 from farm.measure.device_pool import DevicePool
 from farm.measure.runner import DeviceRunner, Fault, LoadedKernel
 from farm.measure.watching import Subject
+from farm.ranking import NEARLY
 from farm.records import Outcome, Run, Trial
 from farm.search.planner import Proposal
 from farm.tuning.logbook import Logbook
 
 # Seconds that one sample lasts, and that all samples of one config may last.
 QUICK_SAMPLE, SAMPLE, SEARCH_TIMING, FINAL_TIMING = 0.0005, 0.002, 0.5, 1.0
-SEARCH_SAMPLES, FINAL_ROUNDS = 5, 3
+SEARCH_SAMPLES, FINAL_ROUNDS = 5, 11
 KEPT_BUILDS = 1024
 SMOOTHING = 0.05
 UNSAMPLED = Config.of_trace([[], []])
+
+Timed = Mapping[tuple[str, Config], Trial]  # by task and config
 
 
 @dataclass
@@ -90,59 +93,86 @@ class Trials:
             self._keep(task_id, config, built)
         return self._logbook.record(replace(trial, fingerprint=built.fingerprint))
 
-    def qualify(self, task_id: str, configs: Sequence[Config]) -> list[Trial]:
-        """Checks finalists, and times them alone, in turn on one device.
-
-        Failures are committed. The others' trials are for `hold_final` to commit.
-        """
-        builds = {}
-        with self._device_pool.preparing():
-            for config in configs:
-                try:
-                    builds[config] = self._build(task_id, config)
-                    self._keep(task_id, config, builds[config])
-                except WorkFailed as failure:
-                    self._record_final(self._unbuilt(task_id, config, failure))
-            cases = {config: self._case(task_id, config) for config in builds}
-        trials, left = [], dict(builds)
-        while left:
-            try:
-                limit = len(left) * self._limit(task_id, 2 * FINAL_ROUNDS)
-                trials += self._device_pool.run(
-                    lambda runner: self._time_finalists(runner, task_id, left, cases), limit
+    def time_in_model(self, finalists: Mapping[str, Sequence[Config]], model: Subject) -> Timed:
+        """Nothing is committed. If the model fails, the run's last stage reports that."""
+        with self._device_pool.preparing(), ThreadPoolExecutor(self._builder.pool.width) as threads:
+            rivals = dict(
+                zip(
+                    finalists, threads.map(self._builds, finalists, finalists.values()), strict=True
                 )
-                break
+            )
+        try:
+            job = functools.partial(watching.time_rivals, model, rivals)
+            seconds, device = self._device_pool.run(job, model.limit)
+        except Fault:
+            return {}
+        return {
+            rival: self._trial(*rival, Outcome.OK, each, device) for rival, each in seconds.items()
+        }
+
+    def hold_final(
+        self, task_id: str, configs: Sequence[Config], timed: Timed, wanted: Collection[Config]
+    ) -> None:
+        """Commits the finalists, with checks of those that may win and of the `wanted` ones.
+
+        Unless the model has `timed` them, they are timed alone, in turn on one device.
+        """
+        with self._device_pool.preparing():
+            builds = self._builds(task_id, configs)
+        trials = {c: timed[task_id, c] for c in builds if (task_id, c) in timed}
+        while left := {c: built for c, built in builds.items() if not self._has_failed(task_id, c)}:
+            try:
+                if not left.keys() <= trials.keys():
+                    job = functools.partial(self._time_alone, task_id, left)
+                    trials = self._device_pool.run(
+                        job, len(left) * self._limit(task_id, 2 * FINAL_ROUNDS)
+                    )
+                fastest = min(trials[config].seconds or 0 for config in left)
+                for config, built in left.items():
+                    if config in wanted or (trials[config].seconds or 0) <= NEARLY * fastest:
+                        trials[config] = self._check_finalist(trials[config], built)
             except Fault as fault:
                 assert isinstance(fault.subject, Config)
-                trials.append(self._faulted(task_id, fault.subject, fault))
-                del left[fault.subject]
-        trials = [replace(trial, fingerprint=builds[trial.config].fingerprint) for trial in trials]
-        for trial in trials:
-            if not trial.seconds:
-                self._record_final(trial)
-        return [trial for trial in trials if trial.seconds]
+                self._record_final(
+                    self._faulted(task_id, fault.subject, fault), left[fault.subject]
+                )
+            if not any(self._has_failed(task_id, config) for config in left):
+                break
+        verified = self._logbook.tasks[task_id].verified
+        for config, built in left.items():
+            is_checked = trials[config].checked or config in verified
+            self._record_final(replace(trials[config], checked=is_checked), built)
 
-    def hold_final(self, qualified: Sequence[Trial], model: Subject | None) -> None:
-        """Times them all again inside the model. Where that can't be, their timings stand."""
-        rivals: dict[str, dict[Config, Built]] = collections.defaultdict(dict)
-        seconds: Mapping[tuple[str, Config], float] = {}
-        try:
-            for trial in qualified if model else ():
-                rivals[trial.task_id][trial.config] = self._build(trial.task_id, trial.config)
-            if model and rivals:
-                # The run's last stage meets a failure of the model again, and reports it.
-                with contextlib.suppress(Fault):
-                    job = functools.partial(watching.time_rivals, model, rivals)
-                    seconds, device = self._device_pool.run(job, model.limit)
-        finally:
-            for trial in qualified:
-                if found := seconds.get((trial.task_id, trial.config)):
-                    timed = self._trial(trial.task_id, trial.config, Outcome.OK, found, device)
-                    trial = replace(timed, checked=True, fingerprint=trial.fingerprint)
-                self._record_final(trial)
+    def _check_finalist(self, trial: Trial, built: Built) -> Trial:
+        """A wrong one is committed."""
+        task_id, config = trial.task_id, trial.config
+        with self._device_pool.preparing():
+            case = None if trial.checked else self._case(task_id, config)
+        if case is None:
+            return trial
 
-    def _record_final(self, trial: Trial) -> Trial:
-        return self._logbook.record(replace(trial, final=True))
+        def check(runner: DeviceRunner) -> Trial:
+            return self._checked(self._load(runner, task_id, config, built), trial, case)
+
+        checked = self._device_pool.run(check, self._limit(task_id, 1))
+        return checked if checked.seconds else self._record_final(checked, built)
+
+    def _builds(self, task_id: str, configs: Sequence[Config]) -> dict[Config, Built]:
+        builds = {}
+        for config in (each for each in configs if not self._has_failed(task_id, each)):
+            try:
+                builds[config] = self._build(task_id, config)
+                self._keep(task_id, config, builds[config])
+            except WorkFailed as failure:
+                self._record_final(self._unbuilt(task_id, config, failure), None)
+        return builds
+
+    def _has_failed(self, task_id: str, config: Config) -> bool:
+        return config in self._logbook.tasks[task_id].failed
+
+    def _record_final(self, trial: Trial, built: Built | None) -> Trial:
+        fingerprint = built.fingerprint if built else None
+        return self._logbook.record(replace(trial, final=True, fingerprint=fingerprint))
 
     def _measure(
         self, runner: DeviceRunner, task_id: str, config: Config, built: Built, case: Case | None
@@ -165,13 +195,9 @@ class Trials:
         self.pace.note(built.build_seconds, time.monotonic() - start)
         return trial
 
-    def _time_finalists(
-        self,
-        runner: DeviceRunner,
-        task_id: str,
-        builds: Mapping[Config, Built],
-        cases: Mapping[Config, Case | None],
-    ) -> list[Trial]:
+    def _time_alone(
+        self, task_id: str, builds: Mapping[Config, Built], runner: DeviceRunner
+    ) -> dict[Config, Trial]:
         kernels = {config: self._load(runner, task_id, config, builds[config]) for config in builds}
         guesses = {
             c: sampling.typical(self._quick_samples(kernel, task_id))
@@ -180,13 +206,10 @@ class Trials:
         timers = {c: functools.partial(self._sample, kernels[c], guesses[c]) for c in kernels}
         rounds = sampling.rounds_to_fill(FINAL_TIMING, 2 * max(guesses.values()), 1, FINAL_ROUNDS)
         samples = sampling.time_in_turn(timers, rounds)
-        timed = [
-            self._trial(
-                task_id, config, Outcome.OK, sampling.typical(samples[config]), runner.device
-            )
-            for config in kernels
-        ]
-        return [self._checked(kernels[t.config], t, cases[t.config]) for t in timed]
+        return {
+            config: self._trial(task_id, config, Outcome.OK, sampling.typical(own), runner.device)
+            for config, own in samples.items()
+        }
 
     def _load(
         self, runner: DeviceRunner, task_id: str, config: Config, built: Built

@@ -5,6 +5,7 @@ import pytest
 import farm
 from farm.compiler import install
 from farm.devices.local import local_class
+from farm.measure import comparison, watching
 from farm.models.loading import load_model
 from farm.records import Scope, Selection
 from farm.store.database import open_store
@@ -47,4 +48,20 @@ def test_timing_and_tuning_go_on_with_the_choices_on_offer(where):
     with open_store() as store:
         kept = store.best_selection(*where)
     assert (kept.run_id, kept.choices, len(kept.configs)) == (tuned.run_id, APART, 2)
+    farms.assert_nothing_left()
+
+
+def test_tuning_keeps_an_alternative_that_wins_in_the_model(where, monkeypatch):
+    honest = watching.time_steps
+
+    def apart_is_faster(subjects, runner):
+        fused, apart = honest(subjects, runner)
+        assert (fused.shape[1], apart.shape[1]) == (1, 2) and apart.min() > 0
+        return fused + 1, apart
+
+    monkeypatch.setattr(watching, "time_steps", apart_is_faster)
+    monkeypatch.setattr(comparison, "choose_winner", lambda results: list(results)[-1])
+    (tuned,) = farm.tune("m.onnx", threads=1, trials=12)
+    with open_store() as store:
+        assert (store.best_selection(*where).choices, tuned.tasks) == (APART, 2)
     farms.assert_nothing_left()

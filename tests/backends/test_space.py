@@ -1,9 +1,13 @@
+from dataclasses import replace
+
 import pytest
 
 from benchmarks.inner_loops import layer
 from farm.backends import space
 from farm.ir.config import Config
+from farm.ir.task import Operand
 from farm.loops.machine import AVX2, AVX512, NEON
+from tests.support.kernels import kernel_error, task_of
 
 
 def tiles(machine):
@@ -41,3 +45,13 @@ def test_winograd_does_not_fit_a_strided_layer():
 @pytest.mark.parametrize("size", [10, 14, 20])
 def test_the_default_cuts_a_reduction_whose_weights_overflow_l2(size):
     assert space.default_config(layer(3, 2, channels=512, size=size), AVX512)["chunks"] > 1
+
+
+def test_a_short_task_may_use_fewer_threads_and_a_long_one_uses_all():
+    def counts(size):
+        task = task_of("elementwise", (Operand.dense((size, 64)),), (size, 64))
+        offered = space.configs(task, eight := replace(AVX2, threads=8))
+        assert all(kernel_error(task, config, eight) == 0 for config in offered)
+        return [dict(config.knobs).get("threads", 8) for config in offered]
+
+    assert (counts(5), counts(1000), counts(50_000)) == ([1, 4, 8], [8, 4, 1], [8])

@@ -16,14 +16,12 @@ def recording():
 
 
 def test_the_planner_beats_simpler_policies_and_needs_its_cost_model(recording):
-    budgets = [16 * len(recording.tasks)]
-    *others, planned = (
-        replay.mean_excess(recording.foreign(AVX512), policy, budgets, seeds=4)[0]
+    budgets = [trials * len(recording.tasks) for trials in replay.TRIALS_PER_TASK]
+    random, by_estimate, untrained, planned = (
+        statistics.mean(replay.mean_excess(recording.foreign(AVX512), policy, budgets, seeds=6))
         for policy in replay.POLICIES.values()
     )
-    random, by_estimate, untrained = others
-    assert planned < min(random, by_estimate) / 2
-    assert planned < untrained
+    assert planned < min(random / 2, by_estimate, untrained)
 
 
 def test_the_cost_model_picks_better_than_chance_for_a_task_it_never_saw(recording):

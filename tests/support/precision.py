@@ -2,7 +2,10 @@
 
 import numpy as np
 
+from farm.precision.recipe import Form
+from farm.precision.rewrite import rewritten
 from farm.precision.samples import Samples
+from farm.precision.study import Study
 from tests.support import networks
 
 
@@ -43,3 +46,12 @@ def save_samples(folder, shape, count=16, seed=0):
     for number, array in enumerate(np.random.default_rng(seed).standard_normal((count, *shape))):
         np.save(folder / f"{number}.npy", array.astype(np.float32))
     return folder
+
+
+def in_form(model, form):
+    """With every layer that can take the form in it."""
+    study = Study(
+        model, samples_for(model, 4), Form.INT8 if form.is_integer else form, lambda: None
+    )
+    forms = {layer.output: form for layer in study.layers if form in layer.forms}
+    return rewritten(model, study.recipe(forms))

@@ -7,6 +7,7 @@ from farm.ir import strides
 from farm.ir.config import Config
 from farm.ir.task import Operand, Step, Tail, Task
 from farm.loops.machine import AVX2
+from farm.operators.attend import Attend
 from farm.operators.product import Product
 from tests.support.kernels import task_of
 
@@ -81,6 +82,10 @@ def strassen(draw):
     channels, filters = draw.choice((128, 134, 256, 260)), draw.choice((64, 70, 128, 148))
     while True:
         chosen = convolution(draw, "conv", window, channels, filters, 1)
+        if draw.random() < 0.3:
+            left = view(draw, (1, draw.randint(40, 99), channels), rows_contiguous=True)
+            inputs = left, Operand.dense((channels, filters), constant=True)
+            chosen = task(draw, "matmul", inputs, (*left.shape[:2], filters))
         if any(config.template == "strassen" for config in space.configs(chosen, AVX2)):
             return chosen
 
@@ -199,7 +204,28 @@ def suppression(draw):
     return task_of("suppression", inputs, (batches * classes * most + 1,), most=most)
 
 
+def attention(draw):
+    heads, (queries, keys), (depth, width) = (
+        draw.choice([(), (2, 3)]),
+        *(pair(draw, *CHANNELS) for _ in "ab"),
+    )
+    inputs = [view(draw, (*heads, queries, depth), rows_contiguous=True)]
+    inputs += [view(draw, (*heads, *shape)) for shape in ((depth, keys), (keys, width))]
+    scores = (*heads, queries, keys)
+    flags = strides.broadcast(Operand.dense(scores[-2:], "bool"), scores)
+    steps, operands = draw.choice(
+        [
+            ((), []),
+            ((Step("mul", ("x", 0.3)), Step("add", ("s0", "e0"))), [view(draw, scores)]),
+            ((Step("where", ("e0", "x", "e1")),), [flags, view(draw, scores)]),
+        ]
+    )
+    shape = (*heads, queries, width)
+    return Task(Attend(steps, draw.randrange(2)), (*inputs, *operands), shape, tail(draw, shape))
+
+
 TASKS = {
+    "attention": attention,
     "conv": conv,
     "winograd": winograd,
     "strassen": strassen,

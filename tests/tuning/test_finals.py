@@ -1,4 +1,4 @@
-"""Finals that are disturbed, or whose records are of other code."""
+"""Finals: inside the model, disturbed, wrong, or with records of other code."""
 
 import collections
 
@@ -6,9 +6,12 @@ import pytest
 
 from farm.api.tuning import tune
 from farm.builds.builder import LibraryBuilder
+from farm.compiler.accuracy import Agreement
+from farm.measure import watching
 from farm.measure.runner import LoadedKernel
+from farm.ranking import Ranking
+from farm.records import Outcome
 from farm.store.database import open_store
-from farm.tuning import trials
 from tests.support import networks
 from tests.support.tuning import HERE, stored_trials, write_settings
 
@@ -21,53 +24,94 @@ def product(tmp_path):
 
 
 @pytest.fixture
-def finals(monkeypatch):
-    """Scripts the timings: each config is 2% slower than the one first timed before it.
-
-    Gives counts: of the finals "held", and of the first so many that are "disturbed". In those
-    the leader takes three times as long and the others twice.
-    """
-    counts, ranks, racing, race = collections.Counter(), {}, [], trials.Trials._time_finalists
+def ranks(monkeypatch):
+    """Scripts the timings alone: each config is 2% slower than the one first timed before it."""
+    found = {}
 
     def time(kernel, number, repeat, timeout):
-        rank = ranks.setdefault(kernel.subject, len(ranks)) if kernel.subject else 0
-        disturbed = racing and counts["held"] <= counts["disturbed"]
-        return [1e-3 * 1.02**rank * ((2 if rank else 3) if disturbed else 1)] * repeat
-
-    def counted(*arguments):
-        counts["held"] += 1
-        racing.append(True)
-        try:
-            return race(*arguments)
-        finally:
-            racing.clear()
+        return [
+            1e-3 * 1.02 ** (found.setdefault(kernel.subject, len(found)) if kernel.subject else 0)
+        ] * repeat
 
     monkeypatch.setattr(LoadedKernel, "time", time)
-    monkeypatch.setattr(trials.Trials, "_time_finalists", counted)
-    monkeypatch.setattr(trials, "RETAKE_PAUSES", (0, 0))
+    return found
+
+
+@pytest.fixture
+def finals(ranks, monkeypatch):
+    """In the model they rank the other way round, unless "unreversed".
+
+    Counts the finals "held". The first so many are "disturbed", and take twice as long.
+    """
+    counts, honest = collections.Counter(), watching.time_rivals
+
+    def time_rivals(*arguments):
+        seconds, device = honest(*arguments)
+        assert min(seconds.values()) > 0
+        counts["held"] += 1
+        scale, step = (
+            2e-3 if counts["held"] <= counts["disturbed"] else 1e-3,
+            1.02 if counts["unreversed"] else 0.98,
+        )
+        return {rival: scale * step ** ranks[rival[1]] for rival in seconds}, device
+
+    monkeypatch.setattr(watching, "time_rivals", time_rivals)
     return counts
 
 
-def final_seconds(model):
-    return [trial.seconds for trial in stored_trials(model) if trial.final]
+def final_trials(model):
+    return [trial for trial in stored_trials(model) if trial.final]
 
 
-def test_a_disturbed_final_is_held_again_and_not_kept(product, finals):
-    finals["disturbed"] = 2
+def winner(model):
+    ranking = Ranking()
+    for trial in sorted(stored_trials(model), key=lambda trial: trial.created):
+        ranking.add(trial)
+    return ranking.best.config
+
+
+def test_what_wins_in_the_model_wins_and_is_checked(product, ranks, finals):
     tune(product, trials=3)
-    assert finals["held"] == 3
-    assert sorted(final_seconds(product)) == pytest.approx([1e-3, 1.02e-3, 1.0404e-3])
+    assert ranks[winner(product)] == 2
+    assert {ranks[t.config]: t.checked for t in final_trials(product)} == {
+        0: True,
+        1: False,
+        2: True,
+    }
 
 
-def test_a_final_that_stayed_disturbed_is_held_again_by_the_next_run(product, finals):
-    finals["disturbed"] = 3
+def test_the_next_is_checked_when_the_fastest_is_wrong(product, ranks, finals, monkeypatch):
+    def check(kernel, case, timeout):
+        return Agreement(1.0, "is off") if ranks[kernel.subject] == 2 else Agreement(0.0)
+
+    monkeypatch.setattr(LoadedKernel, "check", check)
     tune(product, trials=3)
-    assert min(final_seconds(product)) > 2e-3
+    assert ranks[winner(product)] == 1
+    assert [ranks[t.config] for t in final_trials(product) if t.outcome is Outcome.WRONG] == [2]
+
+
+def test_finalists_are_timed_alone_if_the_model_crashes_with_them(product, ranks, monkeypatch):
+    def crash(subject, rivals, runner):
+        with runner.running(subject.library):
+            runner.session.function("none such")
+
+    monkeypatch.setattr(watching, "time_rivals", crash)
+    tune(product, trials=3)
+    assert sorted(t.seconds for t in final_trials(product)) == pytest.approx(
+        [1e-3, 1.02e-3, 1.0404e-3]
+    )
+
+
+def test_a_disturbed_final_is_held_again_by_the_next_run(product, finals):
+    finals.update(disturbed=1, unreversed=1)
+    tune(product, trials=3)
+    assert min(trial.seconds for trial in final_trials(product)) == pytest.approx(2e-3)
     tune(product, trials=1)
-    assert min(final_seconds(product)) == pytest.approx(1e-3)
+    assert min(trial.seconds for trial in final_trials(product)) == pytest.approx(1e-3)
 
 
 def test_finals_are_repeated_only_for_records_of_other_code(product, finals, monkeypatch):
+    finals.update(unreversed=1)
     tune(product, trials=8)
     compiled, kernel = [], LibraryBuilder.kernel
     monkeypatch.setattr(
@@ -80,6 +124,5 @@ def test_finals_are_repeated_only_for_records_of_other_code(product, finals, mon
         store.db.rows("UPDATE trials SET fingerprint = NULL")
     tune(product, trials=1)
     assert finals["held"] == 2
-    retimed = [trial for trial in stored_trials(product) if trial.final and trial.fingerprint]
-    assert all(trial.checked for trial in retimed)
+    retimed = [trial for trial in final_trials(product) if trial.fingerprint and trial.checked]
     assert min(trial.seconds for trial in retimed) == pytest.approx(1e-3)

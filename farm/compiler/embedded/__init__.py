@@ -29,7 +29,7 @@ def _objects(toolchain: Toolchain) -> list[Path]:
 
     def fill(folder: Path) -> None:
         for source in FOLDER.glob("*.c"):
-            toolchain.compile_c(source, folder / f"{source.stem}.o", *_ffi_headers())
+            toolchain.compile_c(source, folder / f"{source.stem}.o", *ffi_headers())
 
     place = paths.cache() / "embedded" / f"{toolchain.target.mtriple}-{digest.hexdigest()[:16]}"
     return sorted(cache.cached_folder(place, fill).glob("*.o"))
@@ -44,7 +44,7 @@ def string_literal(text: str) -> str:
     return f'"{"".join(plain)}"'
 
 
-def _ffi_headers() -> list[str]:
+def ffi_headers() -> list[str]:
     """They declare how TVM's kernels take their arguments."""
     package = importlib.util.find_spec("tvm_ffi")
     assert package and package.origin
