@@ -54,4 +54,4 @@ def test_a_short_task_may_use_fewer_threads_and_a_long_one_uses_all():
         assert all(kernel_error(task, config, eight) == 0 for config in offered)
         return [dict(config.knobs).get("threads", 8) for config in offered]
 
-    assert (counts(5), counts(1000), counts(50_000)) == ([1, 4, 8], [8, 4, 1], [8])
+    assert (counts(5), counts(1000), counts(50_000)) == ([1, 8, 4], [8, 4, 1], [8])

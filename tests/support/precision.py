@@ -50,8 +50,6 @@ def save_samples(folder, shape, count=16, seed=0):
 
 def in_form(model, form):
     """With every layer that can take the form in it."""
-    study = Study(
-        model, samples_for(model, 4), Form.INT8 if form.is_integer else form, lambda: None
-    )
+    study = Study(model, "int8" if form.is_integer else "float16", samples_for(model, 4))
     forms = {layer.output: form for layer in study.layers if form in layer.forms}
     return rewritten(model, study.recipe(forms))
