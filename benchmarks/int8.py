@@ -5,7 +5,6 @@ the tables are printed from what is there.
 """
 
 import argparse
-import statistics
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,7 +23,7 @@ def latency_row(contest: Contest) -> list[object]:
             return f"{contest.milliseconds(name):.2f}"
         return "wrong" if name in contest.errors else "can't run it"
 
-    ratios = (contest.ratio(name, contest.fastest_peer) for name in ("tuned", "untuned"))
+    ratios = (contest.ratio("tuned", other) for other in (contest.fastest_peer, "untuned"))
     return [*map(cell, ("tuned", *INT8_PEERS)), *ratios]
 
 
@@ -60,14 +59,10 @@ def main(argv: Sequence[str]) -> None:
                 ties = f"{subject.sample().tie_noise:.3f}"
                 noise.append([subject.name, threads, *noise_row(contest), ties])
                 ratios.append(contest.ratio("tuned", contest.fastest_peer).median)
-    print("Ratios are medians over the rounds, with the quartiles.\n")
-    over = ("Over the fastest peer", "Untuned, over the fastest peer")
+    over = ("Over the fastest peer", "Tuned over untuned")
     print_table(("Network", "Threads", "farm, ms", *PEER_TITLES, *over), latency)
     print_table(("Network", "Threads", "farm's noise", *PEER_TITLES, "Near ties alone"), noise)
-    if ratios:
-        print(
-            f"Over the fastest peer, in the geometric mean: {statistics.geometric_mean(ratios):.2f}"
-        )
+    networks.print_mean(ratios)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,9 @@ the tables are printed from what is there.
 """
 
 import argparse
+import math
 import shutil
+import statistics
 import sys
 from collections.abc import Sequence
 
@@ -15,13 +17,17 @@ from benchmarks.markdown import print_table
 from benchmarks.peers import Contest
 from benchmarks.runtimes import PEERS
 from benchmarks.subjects import Subject
+from farm.report.words import figure
 
 STEPS = ("tune", "build", "time")
 LATENCY = (
     *("Network", "Threads", "farm, ms", "ONNX Runtime", "OpenVINO", "MNN"),
-    *("Over the fastest peer", "Over ONNX Runtime", "Untuned, over ONNX Runtime", "Error"),
+    *("Over the fastest peer", "Tuned over untuned", "Error"),
 )
-TUNING = ("Network", "Threads", "Tasks", "Trials", "Tuning, s", "Peak memory, GB", "Share of peak")
+TUNING = (
+    *("Network", "Threads", "Tasks", "Trials", "Tuning, s", "Peak memory, GB", "Share of peak"),
+    "Kernels' sum over the model",
+)
 
 
 def run_steps(subject: Subject, threads: int, options: argparse.Namespace) -> None:
@@ -29,7 +35,7 @@ def run_steps(subject: Subject, threads: int, options: argparse.Namespace) -> No
     if "tune" in options.steps:
         subject.original_file()  # A download isn't tuning.
         shutil.rmtree(home.folder, ignore_errors=True)
-        home.tune(subject, threads, *([f"--time={options.time}"] if options.time else []))
+        home.tune(subject, threads, f"--time={options.time}")
     if "build" in options.steps:
         for name, flags in (("tuned", []), ("untuned", ["--untuned"])):
             home.run("build", *subject.arguments, f"--threads={threads}", *flags, "-o", name)
@@ -42,12 +48,11 @@ def run_steps(subject: Subject, threads: int, options: argparse.Namespace) -> No
 def latency_row(contest: Contest) -> list[object]:
     return [
         *(
-            f"{contest.milliseconds(name):.1f}" if name in contest.rounds else "wrong"
+            figure(contest.milliseconds(name)) if name in contest.rounds else "wrong"
             for name in ("tuned", *PEERS)
         ),
         contest.ratio("tuned", contest.fastest_peer),
-        contest.ratio("tuned", "onnxruntime"),
-        contest.ratio("untuned", "onnxruntime"),
+        f"{contest.ratio('tuned', 'untuned').median:.2f}",
         f"{contest.errors['tuned']:.0e}",
     ]
 
@@ -60,39 +65,51 @@ def tuning_row(home: Home) -> list[object]:
     tuning, records = home.last_tuning(), home.records()
     seconds = records.selection.latency_ms / 1e3
     flops = sum(count * task.flops() for task, count in records.tasks)
+    finals = {(t.task_id, t.config): t.seconds for t in records.trials if t.final and t.seconds}
+    configs = records.selection.configs
+    kernels = sum(
+        n * finals.get((task.id, configs.get(task.id)), math.nan) for task, n in records.tasks
+    )
     return [
         tuning.result["tasks"],
         tuning.result["trials"],
         f"{tuning.wall_seconds:.0f}",
         f"{tuning.peak_bytes / 1e9:.1f}",
-        f"{flops / seconds / peak:.0%} of {peak / 1e9:.0f} GFLOPS"
-        if (peak := records.peak_flops)
-        else "unknown",
+        f"{flops / seconds / peak:.0%}" if (peak := records.peak_flops) else "unknown",
+        f"{kernels / seconds:.2f}",
     ]
+
+
+def print_mean(ratios: Sequence[float]) -> None:
+    if ratios:
+        mean = statistics.geometric_mean(ratios)
+        print(f"Over the fastest peer, in the geometric mean: {mean:.2f}\n")
 
 
 def main(argv: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(prog="scripts/benchmark networks", description=__doc__)
-    parser.add_argument("networks", nargs="*", default=subjects.FIVE, help="default: all five")
+    parser.add_argument("networks", nargs="*", default=subjects.FIVE + subjects.EXPORTED)
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--time", help="for each tuning, like 2m (default: until gains dry up)")
+    parser.add_argument("--time", default="3m", help="for each tuning (default: 3m)")
     parser.add_argument("--seconds", type=float, default=40, help="for each contest with the peers")
     parser.add_argument("--steps", nargs="*", choices=STEPS, default=STEPS)
     subjects.add_work_option(parser)
     options = parser.parse_args(argv)
 
-    latency, tuning = [], []
+    latency, tuning, ratios = [], [], []
     for network in options.networks:
         subject = subjects.subject(network, options.work)
         for threads in options.threads:
             run_steps(subject, threads, options)
             home = homes.home_of(subject, threads)
-            if (contest := home.folder / "contest.json").exists():
-                latency.append([subject.name, threads, *latency_row(Contest.read(contest))])
+            if (path := home.folder / "contest.json").exists():
+                contest = Contest.read(path)
+                latency.append([subject.name, threads, *latency_row(contest)])
+                ratios.append(contest.ratio("tuned", contest.fastest_peer).median)
             if (home.folder / "tuning.json").exists():
                 tuning.append([subject.name, threads, *tuning_row(home)])
-    print("Ratios are medians over the rounds, with the quartiles.\n")
     print_table(LATENCY, latency)
+    print_mean(ratios)
     print_table(TUNING, tuning)
 
 

@@ -8,10 +8,12 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from benchmarks import exporting, int8_models
 from farm.models import loading
 from farm.models.model import Array, Model
 
 FIVE = ("resnet50", "resnet50v2", "resnet18", "mobilenetv2", "minilm")
+EXPORTED = ("yolo11n", "efficientnet_b0", "mobilenetv3", "vit_tiny", "whisper_encoder", "lraspp")
 WORK = Path(__file__).parents[1] / "build" / "benchmarks"
 _SHAPES = {"minilm.quantized": {"input_ids": (1, 128)}}  # of files that leave them open
 _PUSHED_RUNS = 4
@@ -97,7 +99,10 @@ class Subject:
 
 
 def subject(network: str, work: Path) -> Subject:
-    """One of FIVE, or an ONNX file with static shapes."""
+    """One of FIVE or EXPORTED, or an ONNX file with static shapes."""
+    if network in EXPORTED:
+        photos = int8_models.crops(640, 5, normalise=False)
+        network = str(exporting.export(network, work / "int8", photos))
     name = Path(network).stem
     folder = work.absolute() / name
     folder.mkdir(parents=True, exist_ok=True)

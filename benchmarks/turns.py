@@ -13,7 +13,7 @@ MIN_ROUNDS = 5
 
 @dataclass(frozen=True)
 class Ratio:
-    """The median and the quartiles of a ratio over the rounds."""
+    """The ratio of two medians over the rounds, and the quartiles of each round's own ratio."""
 
     low: float
     median: float
@@ -21,7 +21,8 @@ class Ratio:
 
     @staticmethod
     def of(ours: Sequence[float], theirs: Sequence[float]) -> "Ratio":
-        return Ratio(*statistics.quantiles(a / b for a, b in zip(ours, theirs, strict=True)))
+        low, _, high = statistics.quantiles(a / b for a, b in zip(ours, theirs, strict=True))
+        return Ratio(low, statistics.median(ours) / statistics.median(theirs), high)
 
     def __str__(self) -> str:
         return f"{self.median:.2f} ({self.low:.2f} to {self.high:.2f})"

@@ -39,7 +39,8 @@ def test_a_choice_that_is_not_on_offer_is_ignored(where):
     assert len(farm.tasks("m.onnx", threads=1).tasks) == 1
 
 
-def test_timing_and_tuning_go_on_with_the_choices_on_offer(where):
+def test_timing_and_tuning_go_on_with_the_choices_on_offer(where, monkeypatch):
+    monkeypatch.setattr(comparison, "choose_winner", lambda results: list(results)[-1])
     choose(where, {**APART, "tail of gone": "apart"})
     timed = farm.bench("m.onnx", threads=1, runs=2, profile=True)
     assert (len(timed.kernels), timed.tuned.runs) == (2, 2)

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from farm.precision.recipe import Form
 from farm.precision.rewrite import rewritten
 from farm.precision.samples import Samples
 from farm.precision.study import Study

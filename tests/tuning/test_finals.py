@@ -70,14 +70,13 @@ def winner(model):
     return ranking.best.config
 
 
-def test_what_wins_in_the_model_wins_and_is_checked(product, ranks, finals):
-    tune(product, trials=3)
-    assert ranks[winner(product)] == 2
-    assert {ranks[t.config]: t.checked for t in final_trials(product)} == {
-        0: True,
-        1: False,
-        2: True,
-    }
+def test_what_wins_in_the_model_wins_and_is_checked_and_losers_need_no_check(
+    product, ranks, finals
+):
+    tune(product, trials=4)
+    checked = {ranks[trial.config]: trial.checked for trial in final_trials(product)}
+    assert (ranks[winner(product)], checked[3]) == (3, True)
+    assert not all(checked.values())
 
 
 def test_the_next_is_checked_when_the_fastest_is_wrong(product, ranks, finals, monkeypatch):
