@@ -95,8 +95,8 @@ def search(
 ) -> list[Trial]:
     """Gives the trials in their order. Devices run one thread."""
 
-    def watch(progress: Progress) -> None:
-        if enough(progress):
+    def watch(runs: Sequence[Progress]) -> None:
+        if any(map(enough, runs)):
             raise _Enough
 
     lowered = lowering.lower(model)

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from farm.api.benching import BenchResult, bench
     from farm.api.building import BuildResult, build
     from farm.api.records import ExportResult, export_records, import_records
-    from farm.api.results import results
+    from farm.api.results import accept_regressions, results
     from farm.api.running import RunResult, run
     from farm.api.tasks import TaskList, tasks
     from farm.api.tuning import tune
@@ -35,6 +35,7 @@ __all__ = [
     "TaskList",
     "TuneResult",
     "__version__",
+    "accept_regressions",
     "bench",
     "build",
     "export_records",
@@ -59,6 +60,7 @@ _MODULES = {
     "RunResult": "farm.api.running",
     "TaskList": "farm.api.tasks",
     "TuneResult": "farm.tuning.progress",
+    "accept_regressions": "farm.api.results",
     "bench": "farm.api.benching",
     "build": "farm.api.building",
     "export_records": "farm.api.records",

@@ -113,7 +113,8 @@ class Selection:
     `fingerprint` is a digest of the library that they gave, and None where that is unknown.
     `choices` has the compiler's alternatives that were taken, as in {"tail of conv3": "apart"}.
     `precision` is the lowest that the library uses, and `mix` is None unless farm could choose it.
-    `nodes` has, by task, the ONNX nodes of each call; older records lack it, and `library_bytes`.
+    `nodes` has, by task, the ONNX nodes of each call, and `call_order` the task of each call.
+    Older records lack them, and `library_bytes`.
     """
 
     model: ModelIdentity
@@ -133,6 +134,7 @@ class Selection:
     library_bytes: int | None = None
     nodes: Mapping[str, Sequence[Sequence[str]]] = field(default_factory=dict)
     mix: Mix | None = None
+    call_order: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -198,7 +200,8 @@ class Night:
     `job` names the model as the settings do, and so follows it across changes of its digest.
     `later_run_ids` timed the model again because it looked slow, and `second_run_id` is one of
     them: the best, if any was better than the first. `latency_ms` is the best timing's fastest
-    sample. `changes` says what else differed from the night before.
+    sample. `changes` says what else differed from the night before. `accepted` is when the user
+    accepted its regression.
     """
 
     run_id: str
@@ -210,3 +213,26 @@ class Night:
     changes: tuple[str, ...] = ()
     created: float = field(default_factory=time.time)
     later_run_ids: tuple[str, ...] = ()
+    accepted: float | None = None
+
+
+class IncidentKind(StrEnum):
+    """What can happen to a model or a device outside any run."""
+
+    FAILED_START = "failed to start"
+    LOST = "lost"
+    BACK = "back"
+
+
+@dataclass(frozen=True)
+class Incident:
+    """A tuning that got no device to run on, or a device's loss or return.
+
+    `subject` is the name of the model or the device.
+    """
+
+    kind: IncidentKind
+    subject: str
+    key: str
+    reason: str = ""
+    created: float = field(default_factory=time.time)

@@ -1,5 +1,6 @@
 """Times a model on a device."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,7 +41,8 @@ _LEASE_SECONDS = 24 * 3600
 class KernelTime:
     """A task, timed inside the running model.
 
-    `time_ms` is for one of its `weight` calls, and `share` for all of them.
+    `time_ms` is for one of its `weight` calls, and `share` for all of them. `calls` has the ONNX
+    nodes of each.
     """
 
     id: str
@@ -50,6 +52,7 @@ class KernelTime:
     share: float
     gflops: float
     config: dict[str, Any]
+    calls: tuple[tuple[str, ...], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -227,9 +230,11 @@ def _profile(
     table = np.median([watch.round(vm.FIRST_RUN_TIMEOUT)[1] for _ in range(rounds)], axis=0)
     watch.stop()
     totals = {task_id: np.zeros(2) for task_id in program.kernels}
+    nodes = defaultdict(list)
     for step, entry in zip(program.steps, table, strict=False):
         if isinstance(step, Call):
             totals[step.task.id] += entry
+            nodes[step.task.id].append(step.nodes)
     times = [
         KernelTime(
             id=task_id,
@@ -239,6 +244,7 @@ def _profile(
             share=float(seconds / table[:, 0].sum()),
             gflops=float(program.kernels[task_id].task.flops() * count / max(seconds, 1e-9) / 1e9),
             config=configs[task_id].to_json(),
+            calls=tuple(nodes[task_id]),
         )
         for task_id, (seconds, count) in totals.items()
     ]

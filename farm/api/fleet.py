@@ -5,7 +5,9 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from farm import waiting
 from farm.coordinator import link
 from farm.coordinator.client import exposure_warnings, list_devices
 from farm.devices.status import DeviceStatus, State
@@ -83,6 +85,15 @@ def up(config: Path | None = None) -> Iterator[Fleet]:
         yield Fleet(connection, was_up=running is not None)
     finally:
         connection.leave(seconds=30)
+
+
+def running_jobs() -> list[dict[str, Any]]:
+    """None are known if the coordinator doesn't answer at once."""
+    with waiting.limited_to(0), contextlib.suppress(FarmError, OSError):
+        if connection := link.find():
+            with contextlib.closing(connection):
+                return list(connection.ask("jobs") or ())
+    return []
 
 
 def down() -> bool:

@@ -1,17 +1,14 @@
 """What has been tuned, and how fast it runs."""
 
-import contextlib
-from collections.abc import Iterator
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
+from time import time
 
-from farm.errors import FarmError
-from farm.report.gathering import gather
-from farm.report.results import Report
+from farm.report.gathering import damage_explained, gather
+from farm.report.results import PastRegression, Report, moment
 from farm.report.series import Filter
-from farm.store import reading
-from farm.store.connection import RESCUE
-from farm.store.database import Store, read_store
+from farm.store.database import open_store, read_store
 
 
 def results(
@@ -27,23 +24,19 @@ def results(
     The dates are local and include both ends. With `html`, that file gets the report as a page.
     """
     chosen = Filter(model, key, since, until)
-    with read_store() as store, _damage_explained(store):
+    with read_store() as store, damage_explained(store):
         gathered = gather(store, chosen, with_tasks=model is not None or html is not None)
         if html is not None:
             from farm.report.page import write_page
 
-            write_page(store, gathered, Path(html), filtered=chosen != Filter())
+            write_page(gathered, Path(html))
     return gathered.report
 
 
-@contextlib.contextmanager
-def _damage_explained(store: Store) -> Iterator[None]:
-    """For speed a report takes stored numbers on trust, so a damaged one shows only in use."""
-    try:
-        yield
-    except reading.DAMAGE as error:
-        from farm.store.checking import find_problems
-
-        if problems := find_problems(store.db):
-            raise FarmError(f"{store.db.path} is damaged ({problems[0]}). {RESCUE}") from error
-        raise
+def accept_regressions(model: str, *, key: str | None = None) -> list[PastRegression]:
+    """Closes the model's open regressions, and gives them."""
+    with open_store() as store, damage_explained(store):
+        found = gather(store, Filter(model, key)).report.open_regressions
+        for regression in found:
+            store.accept_regression(regression.run_id)
+    return [replace(each, state="accepted", closed=moment(time())) for each in found]

@@ -62,18 +62,30 @@ def tune(
     from farm.measure import leases
     from farm.settings import load_settings
     from farm.store.database import open_store
+    from farm.tuning.publishing import Publisher
 
     each_shape(options)  # for its errors, before any device starts
     keys = [keys] if isinstance(keys, str) else keys
     install.check_install()
     settings = load_settings(config)
-    report = on_progress or (lambda progress: None)
     with contextlib.ExitStack() as stack:
         stack.enter_context(waiting.limited_to(wait))
         store = stack.enter_context(open_store())
         # The devices start and the pool imports TVM while the model loads.
         farm = stack.enter_context(connect(settings, keys or None))
         keys = leases.choose_keys(farm.settings, keys)
+        publisher = stack.enter_context(Publisher(farm))
+
+        def report(runs: Sequence[Progress]) -> None:
+            """One with no key is of them all."""
+            publisher.show(
+                replace(r, key=key) for r in runs for key in ([r.key] if r.key else keys)
+            )
+            if on_progress:
+                for progress in runs:
+                    on_progress(progress)
+
+        publisher.show(Progress(_name_before_loading(model), Phase.PREPARING, key) for key in keys)
         stack.enter_context(cores.avoiding(farm.settings.reserved_cpus))
         local = stack.enter_context(LocalPool())
         pool: BuildPool = local
@@ -93,7 +105,7 @@ def tune(
         whole, results = Budget(trials, time and started + time, skip_converged), []
         stored = {"trials": trials, "time": time, "seed": seed, "priority": priority}
         for number, (loaded, mixer) in enumerate(shapes):
-            report(Progress(loaded.identity.name, Phase.PREPARING, notices=loaded.notices))
+            report([Progress(loaded.identity.name, Phase.PREPARING, notices=loaded.notices)])
             task_count = len(specs.check_import(loaded).kernels)
             budget = whole.share(number, len(shapes))
             spec = RunSpec(loaded, task_count, budget, threads, seed, priority, stored, mixer)
@@ -101,8 +113,14 @@ def tune(
             results += RunGroup(spec, keys, farm, store, builders).execute(report)
         if len(shapes) == 1:
             return results
-        report(Progress(results[0].model, Phase.CHECKING))
+        report([Progress(results[0].model, Phase.CHECKING)])
         return _checked_together(results, model, options, config, priority)
+
+
+def _name_before_loading(model: "ModelSource") -> str:
+    """An address's query may be a secret."""
+    text = str(model).partition("?")[0] if isinstance(model, str | Path) else "model"
+    return Path(text).name.removesuffix(".onnx")
 
 
 def _checked_together(

@@ -23,6 +23,7 @@ COMMANDS = (
     "report",
     "db",
     "nightly",
+    "accept",
 )
 
 

@@ -5,7 +5,6 @@ import typer
 from farm.api.options import DEFAULTS, ModelOptions
 from farm.cli import options
 from farm.cli.output import plain, print_notices, print_table, printable
-from farm.cli.precision_view import megabytes
 
 if TYPE_CHECKING:
     from farm.api.benching import BenchResult
@@ -46,7 +45,8 @@ def command(
 
 
 def _show(result: "BenchResult") -> None:
-    from farm.report.words import figure, plural, share
+    from farm.report import words
+    from farm.report.words import figure, megabytes, plural, share
 
     print(
         printable(
@@ -85,10 +85,16 @@ def _show(result: "BenchResult") -> None:
         print_table(headings, compared, text=(0,))
     if result.kernels:
         print()
-        kernels = [
-            (k.label, str(k.weight), figure(k.time_ms), share(k.share), figure(k.gflops))
-            for k in result.kernels
-        ]
-        print_table(("Kernel", "Calls", "ms each", "Share", "GFLOPS"), kernels, text=(0,))
+        kernels: list[tuple[str, ...]] = []
+        labels = words.told_apart([kernel.label for kernel in result.kernels])
+        for label, k in zip(labels, result.kernels, strict=True):
+            kernels.append(
+                (label, str(k.weight), figure(k.time_ms), share(k.share), figure(k.gflops))
+            )
+            kernels += [(f"  {layer}",) for layer in words.calls(k.calls)]
+        print_table(
+            ("Kernel and layers", "Calls", "ms each", "Share", "GFLOPS"), kernels, text=(0,)
+        )
         total = sum(kernel.weight * kernel.time_ms for kernel in result.kernels)
         print(f"The kernels, each timed inside the model, add up to {figure(total)} ms.")
+        print(words.NOTATION)

@@ -6,7 +6,7 @@ import typer
 from farm.api.options import DEFAULTS, ModelOptions
 from farm.cli import options
 from farm.cli.output import plain, print_notices, printable
-from farm.cli.precision_view import megabytes, print_precision
+from farm.cli.precision_view import print_precision
 
 
 @options.with_model_flags
@@ -43,6 +43,8 @@ def command(
     as_json: options.JsonOption = False,
     config: options.ConfigOption = None,
 ) -> None:
+    from farm.report.words import megabytes
+
     """Compile the best configs into DIR/model.so."""
     from farm.api.building import build
 

@@ -23,7 +23,3 @@ def print_precision(summary: Summary) -> None:
 
     for heading, text in precision_lines(summary):
         print(printable(f"{heading.capitalize()}: {text}."))
-
-
-def megabytes(size: int) -> str:
-    return f"{size / 1e6:.1f} MB" if size >= 1e6 else f"{size / 1e3:.0f} kB"

@@ -30,6 +30,9 @@ def command(
     autotvm: Annotated[
         bool, typer.Option("--autotvm", help="List all the best imported AutoTVM configs.")
     ] = False,
+    regressions: Annotated[
+        bool, typer.Option("--regressions", help="List all regressions. Exit 3 if one is open.")
+    ] = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
     as_json: JsonOption = False,
     config: UnusedConfigOption = None,
@@ -37,13 +40,16 @@ def command(
     """Show results and history."""
     from farm.api.results import results
     from farm.errors import InputError
+    from farm.report.series import Filter
 
-    filtered = any(value is not None for value in (model, key, since, until))
+    first, last = (day.date() if day else None for day in (since, until))
+    filtered = Filter(model, key, first, last).description
     if as_csv and as_json:
         raise InputError("--csv and --json both print to standard output. Choose one.")
+    if autotvm and regressions:
+        raise InputError("--autotvm and --regressions are different lists. Choose one.")
     if autotvm and filtered:
         raise InputError("AutoTVM records belong to no model, key or run. Drop the filters.")
-    first, last = (day.date() if day else None for day in (since, until))
     gc.disable()  # A year of runs is many small objects, none of them garbage.
     report = results(model, key=key, since=first, until=last, html=html)
     for notice in report.notices:
@@ -56,6 +62,8 @@ def command(
 
         if autotvm:
             sys.stdout.write(spreadsheet.autotvm_csv(report.autotvm))
+        elif regressions:
+            sys.stdout.write(spreadsheet.regressions_csv(report.regressions))
         else:
             to_csv = spreadsheet.results_csv if model is None else spreadsheet.tasks_csv
             sys.stdout.write(to_csv(report.results))
@@ -66,9 +74,12 @@ def command(
 
         from farm.report import terminal
 
-        parts = (
-            terminal.render_autotvm(report.autotvm)
-            if autotvm
-            else terminal.render(report, filtered)
-        )
+        if autotvm:
+            parts = terminal.render_autotvm(report.autotvm)
+        elif regressions:
+            parts = terminal.render_regressions(report, filtered)
+        else:
+            parts = terminal.render(report, filtered)
         Console().print(Group(*parts))
+    if regressions and report.open_regressions:
+        raise typer.Exit(3)

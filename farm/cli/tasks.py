@@ -38,7 +38,7 @@ def command(
 
 
 def _show(result: "TaskList") -> None:
-    from farm.report.words import figure, plural
+    from farm.report.words import figure, plural, told_apart
 
     calls = sum(task.weight for task in result.tasks)
     print(
@@ -48,16 +48,17 @@ def _show(result: "TaskList") -> None:
             f"{plural(len(result.tasks), 'task')}, {plural(calls, 'call')}"
         )
     )
+    labels = told_apart([task.label for task in result.tasks])
     rows = [
         (
-            task.label,
+            label,
             str(task.weight),
             figure(task.flops / 1e6),
             str(task.trials),
             figure(task.best_ms),
             task.config["template"] if task.config else "-",
         )
-        for task in result.tasks
+        for label, task in zip(labels, result.tasks, strict=True)
     ]
     print_table(("Task", "Weight", "MFLOP", "Trials", "Best ms", "Template"), rows, text=(0, 5))
     print_precision(result)

@@ -12,7 +12,8 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from farm.cli.precision_view import megabytes, precision_lines
+from farm.cli.precision_view import precision_lines
+from farm.report.words import megabytes
 from farm.tuning.progress import Phase, Progress, TuneResult
 
 LINE_INTERVAL = 10.0

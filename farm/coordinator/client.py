@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import threading
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -104,9 +104,9 @@ class Farm:
     def report_success(self, device_name: str) -> None:
         self._ask("success", device=device_name)
 
-    def publish(self, run_id: str, progress: Mapping[str, object] | None) -> None:
-        """Shows a run on the dashboard, until `progress` is None or this connection ends."""
-        self._ask("publish", run_id=run_id, progress=progress and dict(progress))
+    def publish(self, jobs: Sequence[Mapping[str, object]]) -> None:
+        """Shows these on the dashboard, until the next call or the end of this connection."""
+        self._ask("publish", jobs=jobs)
 
     def close(self) -> None:
         self._is_closed = True

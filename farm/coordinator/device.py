@@ -11,6 +11,7 @@ from farm.coordinator.quarantine import FaultHistory, after_fault, after_success
 from farm.devices.probe import Probe
 from farm.devices.readings import Rest
 from farm.devices.status import DeviceStatus, State
+from farm.records import Incident, IncidentKind
 from farm.rpc.tracker_queue import Listing
 from farm.rpc.tracker_server import Presence, Server
 from farm.settings import DeviceSettings
@@ -62,14 +63,21 @@ class Condition:
 class Device:
     """One device's settings and condition.
 
-    `on_change` is called, from any thread, when the device stops or starts taking work.
+    `on_change` is called, from any thread, when the device stops or starts taking work, and
+    `on_incident` when one that has worked is lost, or is back.
     """
 
-    def __init__(self, settings: DeviceSettings, on_change: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        settings: DeviceSettings,
+        on_change: Callable[[], None],
+        on_incident: Callable[[Incident], None],
+    ) -> None:
         self.settings = settings
         self.condition = Condition()
         self.wake = threading.Event()
-        self._on_change = on_change
+        self._on_change, self._on_incident = on_change, on_incident
+        self._is_lost: bool | None = None  # None until it has worked
         self._lock = threading.RLock()
         self._announced: tuple[State, str | None] | None = None
 
@@ -84,6 +92,17 @@ class Device:
                     "%s is %s%s", self.settings.name, summary[0], f": {reason}" * bool(reason)
                 )
                 self._on_change()
+                self._note_loss_or_return(*summary)
+
+    def _note_loss_or_return(self, state: State, reason: str | None) -> None:
+        name, key = self.settings.name, self.settings.key
+        if state in (State.READY, State.COOLING):
+            if self._is_lost:
+                self._on_incident(Incident(IncidentKind.BACK, name, key))
+            self._is_lost = False
+        elif state in (State.OFFLINE, State.QUARANTINED) and self._is_lost is False:
+            self._is_lost = True
+            self._on_incident(Incident(IncidentKind.LOST, name, key, reason or ""))
 
     def doubt(self, **changes: Any) -> None:
         """Withholds the device until it has passed a health check."""

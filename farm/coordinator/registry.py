@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Collection
 
+from farm.coordinator import saving
 from farm.coordinator.device import Device
 from farm.coordinator.external import ExternalSupervisor
 from farm.coordinator.managed import ManagedSupervisor
@@ -13,6 +14,7 @@ from farm.coordinator.supervision import SupervisorContext
 from farm.devices.adb_server import NO_PHONE, attached_phones, stop_own_server
 from farm.devices.status import DeviceStatus, State
 from farm.errors import FarmError
+from farm.records import Incident
 from farm.rpc.tracker_queue import Listing
 from farm.rpc.tracker_server import Presence, Server
 from farm.settings import DeviceSettings
@@ -88,6 +90,10 @@ class DeviceRegistry:
         if device.condition.needs_check:
             device.wake.set()
 
+    def _keep(self, incident: Incident) -> None:
+        if not self._context.stopping.is_set():
+            saving.save_incident(incident)
+
     def _all(self) -> list[Device]:
         with self._lock:
             return list(self._devices.values())
@@ -140,7 +146,7 @@ class DeviceRegistry:
             numbered = (f"{entry.name}-{number}" for number in itertools.count(2))
             names = itertools.chain([entry.name], numbered)
             name = next(name for name in names if name not in self._devices)
-            device = Device(entry.model_copy(update={"name": name}), self._on_change)
+            device = Device(entry.model_copy(update={"name": name}), self._on_change, self._keep)
             self._devices[name] = device
         kind = ExternalSupervisor if entry.via == "external" else ManagedSupervisor
         supervisor = kind(self._context, device)

@@ -7,12 +7,11 @@ import os
 import signal
 import socket
 import threading
-from collections.abc import Callable
 from pathlib import Path
 
 import psutil
 
-from farm.coordinator import state
+from farm.coordinator import saving, state
 from farm.coordinator.control import LINE_LIMIT, Control
 from farm.coordinator.gate import listen
 from farm.coordinator.registry import DeviceRegistry
@@ -21,7 +20,6 @@ from farm.devices.local import shared_cpus
 from farm.errors import FarmError
 from farm.rpc.tracker_server import Tracker
 from farm.settings import Address, Settings
-from farm.target import DeviceClass
 from farm.version import __version__
 
 _log = logging.getLogger(__name__)
@@ -39,7 +37,7 @@ async def serve(settings: Settings, is_up: bool, starter: socket.socket) -> None
     state.publish(published)
 
     loop = asyncio.get_running_loop()
-    on_class = _class_saver() if is_up else lambda *_: None
+    on_class = saving.class_saver() if is_up else lambda *_: None
     context = SupervisorContext(settings, address, Path(sockets), threading.Event(), on_class)
 
     def reschedule() -> None:
@@ -96,26 +94,6 @@ def _any_tracker(settings: Settings) -> socket.socket:
 
 def _address_of(listener: socket.socket) -> Address:
     return Address(*listener.getsockname()[:2])
-
-
-def _class_saver() -> Callable[[DeviceClass, str], None]:
-    """With its class in the database, `farm build` needs no device."""
-    from farm.store.database import open_store
-
-    saved: set[tuple[DeviceClass, str]] = set()
-    lock = threading.Lock()
-
-    def save(device_class: DeviceClass, key: str) -> None:
-        try:
-            with lock:
-                if (device_class, key) not in saved:
-                    with open_store() as store:
-                        store.save_class(device_class, key)
-                    saved.add((device_class, key))
-        except FarmError as error:
-            _log.warning("class %s was not saved: %s", device_class.id, error)
-
-    return save
 
 
 def _serve_dashboard(listener: socket.socket, host: str, control: Control) -> None:

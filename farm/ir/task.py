@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from farm.ir.tail_names import tail_names
 from farm.lazy import np
 
 if TYPE_CHECKING:
@@ -102,6 +103,12 @@ class Task:
         return self.operator.result_dtype([operand.dtype for operand in self.inputs])
 
     @property
+    def precision(self) -> str:
+        """What it computes in, going by its first input."""
+        dtype = self.inputs[0].dtype if self.inputs else self.dtype
+        return "int8" if dtype in BYTES else dtype
+
+    @property
     def dtypes(self) -> dict[str, str]:
         """Of all that the tail can name."""
         operands = {f"e{number}": each.dtype for number, each in enumerate(self.tail.operands)}
@@ -127,8 +134,7 @@ class Task:
 
     def label(self) -> str:
         """A name for people."""
-        steps = dict.fromkeys(step.op for step in self.tail.steps)
-        return " +".join([self.operator.label(self), *steps])
+        return " +".join([self.operator.label(self), *dict.fromkeys(tail_names(self.tail))])
 
     def to_json(self) -> dict[str, Any]:
         """What is stored, and hashed for the id. `operators.task_from_json` reads it.

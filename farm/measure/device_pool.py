@@ -72,6 +72,11 @@ class DevicePool:
         return self._monitor.of_class(self._request.key, self._request.device_class)
 
     @property
+    def leased(self) -> tuple[str, ...]:
+        """The names of the devices that are held now."""
+        return tuple(sorted(self._ledger.state.leases))
+
+    @property
     def size(self) -> int:
         """How many devices could be working."""
         usable = sum(device.is_working for device in self.devices)
@@ -131,11 +136,11 @@ class DevicePool:
                 self._stop.wait(leases.RETRY_PAUSE)
                 continue
             if grant:
-                self._ledger.note(pool_state.LeaseGranted())
+                self._ledger.note(pool_state.LeaseGranted(grant.device))
                 self._start(f"lease of {grant.device}", self._serve, grant)
 
     def _serve(self, grant: tracker.Grant) -> None:
         try:
             self._worker.serve(grant)
         finally:
-            self._ledger.note(pool_state.LeaseEnded())
+            self._ledger.note(pool_state.LeaseEnded(grant.device))

@@ -1,7 +1,8 @@
 """What a device pool's threads share, and the events by which alone it changes."""
 
 import threading
-from dataclasses import dataclass, replace
+from collections import Counter
+from dataclasses import dataclass, field, replace
 from typing import assert_never
 
 from farm.rpc.session import RpcSession
@@ -11,7 +12,7 @@ from farm.rpc.session import RpcSession
 class PoolState:
     """A snapshot of a device pool."""
 
-    leases: int = 0
+    leases: Counter[str] = field(default_factory=Counter)  # by device
     sessions: frozenset[RpcSession] = frozenset()
     # Seconds that jobs have waited with no session open, since a device last ran one.
     unserved: float = 0.0
@@ -24,12 +25,12 @@ class PoolState:
 
 @dataclass(frozen=True)
 class LeaseGranted:
-    pass
+    device: str
 
 
 @dataclass(frozen=True)
 class LeaseEnded:
-    pass
+    device: str
 
 
 @dataclass(frozen=True)
@@ -89,10 +90,10 @@ PoolEvent = (
 
 def after(state: PoolState, event: PoolEvent) -> PoolState:
     match event:
-        case LeaseGranted():
-            return replace(state, leases=state.leases + 1)
-        case LeaseEnded():
-            return replace(state, leases=state.leases - 1)
+        case LeaseGranted(device):
+            return replace(state, leases=state.leases + Counter([device]))
+        case LeaseEnded(device):
+            return replace(state, leases=state.leases - Counter([device]))
         case SessionOpened(session):
             return replace(state, sessions=state.sessions | {session})
         case SessionClosed(session):

@@ -56,6 +56,8 @@ def run_night(
         runner = _Runner(config, out, deadline, on_start)
         with _devices_kept_up(settings):
             night = NightResult(started, runner.run(lanes))
+        with contextlib.suppress(FarmError):  # The jobs have met the same error, and report it.
+            night = replace(night, open_regressions=results().open_regressions)
         try:
             if out:
                 report = results(html=out / "report.html")

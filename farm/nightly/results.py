@@ -5,7 +5,7 @@ from typing import Any
 
 from farm.records import RunStatus
 from farm.report import words
-from farm.report.results import Regression
+from farm.report.results import PastRegression, Regression
 
 
 @dataclass(frozen=True)
@@ -62,11 +62,12 @@ class JobResult:
 
 @dataclass(frozen=True)
 class NightResult:
-    """The results of all of a night's jobs."""
+    """The results of all of a night's jobs, and the regressions of any night that still stand."""
 
     started: str
     results: tuple[JobResult, ...]
     warnings: tuple[str, ...] = ()
+    open_regressions: tuple[PastRegression, ...] = ()
 
     @property
     def failures(self) -> int:
@@ -89,7 +90,13 @@ class NightResult:
         def has_other_shapes(one: JobResult) -> bool:
             return any(r.model == one.model and r.shapes != one.shapes for r in self.results)
 
-        return "\n".join([headline, *(r.describe(has_other_shapes(r)) for r in self.results)])
+        lines = [headline, *(r.describe(has_other_shapes(r)) for r in self.results)]
+        lines += [
+            words.printable(f"Still slow since {words.past_regression(found)}")
+            for found in self.open_regressions
+            if found.date < self.started
+        ]
+        return "\n".join(lines)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -1,90 +1,45 @@
 """The points of the page's charts, as plain lists for JSON."""
 
-import math
-from bisect import bisect_right
-from collections.abc import Collection, Mapping, Sequence
-from itertools import accumulate
+import time
+from collections.abc import Collection, Sequence
+from datetime import date, datetime
 from typing import Any
 
+from farm.report import words
 from farm.report.gathering import tallies_by_device
-from farm.report.results import Regression
+from farm.report.results import PastRegression
 from farm.report.series import Series
-from farm.store import history
-from farm.store.database import Store
 
 Point = tuple[float, float]
-_DAY_SECONDS = 86_400
-# A fall of the estimate by less than this is too small to see.
-_VISIBLE_GAIN = 0.002
 
 
-def tuning_curve(store: Store, series: Series) -> dict[str, Any]:
-    """The sum of the tasks' best timings, and the whole model's, against seconds of tuning."""
+def tuning_curve(series: Series) -> dict[str, Any]:
+    """The model's latency in percent of its default's, against the seconds spent tuning it.
+
+    Only a run's end is a point. There both are timed in turn, so a slow spell cancels out.
+    """
     place = (series.model_number, series.scope_number)
-    last_trial = {t.run: t.latest for t in sorted(series.tallies, key=lambda t: t.latest)}
-    runs = [run for run in series.runs if (run.model, run.scope) == place and run.id in last_trial]
-    if not runs:
-        return {"kernels": _columns([]), "model": _columns([])}
-    spans = [(run.started, max(run.started, run.finished or last_trial[run.id])) for run in runs]
-    clock = TuningClock(spans)
-    steps = [
-        (count, _improvements(store, series.scope_number, task_id, until=spans[-1][1]))
-        for task_id, count in history.task_counts(store.db, series.model_number)
-    ]
-    kernels = [(clock.elapsed(moment), 1e3 * seconds) for moment, seconds in estimates(steps)]
-    searches = {run.id for run in runs}
-    model = [(clock.elapsed(t.created), t.latency_ms) for t in series.timings if t.run in searches]
-    if kernels:
-        kernels.append((clock.elapsed(math.inf), kernels[-1][1]))
-    return {"kernels": _columns(kernels), "model": _columns(model)}
+    searched = {tally.run for tally in series.tallies if tally.trials > tally.finals}
+    timings = {timing.run: timing for timing in series.timings}
+    points, spent = [(0.0, 100.0)], 0.0
+    for run in series.runs:
+        if (run.model, run.scope) == place and run.id in searched:
+            spent += max((run.finished or run.started) - run.started, 0)
+            if timing := timings.get(run.id):
+                points.append((spent, 100 * timing.latency_ms / timing.default_latency_ms))
+    return _columns(points if len(points) > 1 else [])
 
 
-class TuningClock:
-    """A clock that runs only during runs.
-
-    Turns a time of day into the seconds that had been spent in runs by then.
-    """
-
-    def __init__(self, spans: Sequence[Point]) -> None:
-        self._spans = spans
-        self._before = [0.0, *accumulate(end - start for start, end in spans)]
-
-    def elapsed(self, moment: float) -> float:
-        index = bisect_right(self._spans, (moment, math.inf)) - 1
-        if index < 0:
-            return 0.0
-        start, end = self._spans[index]
-        return self._before[index] + min(moment, end) - start
-
-
-def estimates(tasks: Sequence[tuple[int, Sequence[Point]]]) -> list[Point]:
-    """The weighted sum of best timings over time, from each task's count and improvements.
-
-    A task counts with its first timing from the start, since that is its default's.
-    """
-    timed = [(count, steps) for count, steps in tasks if steps]
-    if not timed:
-        return []
-    total = sum(count * steps[0][1] for count, steps in timed)
-    points = [(min(steps[0][0] for _, steps in timed), total)]
-    gains = sorted(
-        (moment, count * (steps[index][1] - seconds))
-        for count, steps in timed
-        for index, (moment, seconds) in enumerate(steps[1:])
-    )
-    for number, (moment, gain) in enumerate(gains, 1):
-        total -= gain
-        if total < points[-1][1] * (1 - _VISIBLE_GAIN) or number == len(gains):
-            points.append((moment, total))
-    return points
-
-
-def history_curve(series: Series, regressions: Mapping[str, Regression]) -> dict[str, Any]:
-    marked = [timing for timing in series.nights if timing.run in regressions]
+def history_curve(series: Series, regressions: Sequence[PastRegression]) -> dict[str, Any]:
+    causes = {found.run_id: words.regression(found) for found in regressions}
+    marked = [timing for timing in series.nights if timing.run in causes]
     return {
-        **_columns([(round(t.created), t.latency_ms) for t in series.nights]),
+        **_columns([(_on_the_clock(t.created), t.latency_ms) for t in series.nights]),
         "default": [_rounded(timing.default_latency_ms) for timing in series.nights],
-        "regressions": _columns([(round(t.created), t.latency_ms) for t in marked]),
+        "regressions": {
+            **_columns([(_on_the_clock(t.created), t.latency_ms) for t in marked]),
+            "notes": [causes[timing.run or ""] for timing in marked],
+        },
     }
 
 
@@ -92,25 +47,19 @@ def temperature_curves(series: list[Series]) -> list[dict[str, Any]]:
     """Each device's highest temperature of each day."""
     curves = []
     for (name, _), tallies in tallies_by_device(series).items():
-        days: dict[float, Point] = {}
+        days: dict[date, Point] = {}
         for tally in tallies:
-            day = tally.latest // _DAY_SECONDS
+            day = datetime.fromtimestamp(tally.latest).date()
             if tally.hottest is not None and (day not in days or tally.hottest > days[day][1]):
-                days[day] = (round(tally.latest), tally.hottest)
+                days[day] = (_on_the_clock(tally.latest), tally.hottest)
         if days:
             curves.append({"name": name, **_columns(days.values())})
     return curves
 
 
-def _improvements(store: Store, scope: int, task_id: str, until: float) -> list[Point]:
-    steps: list[Point] = []
-    after, below = -math.inf, math.inf
-    while (step := history.improvement(store.db, scope, task_id, after, below)) and step[
-        0
-    ] <= until:
-        steps.append(step)
-        after, below = step
-    return steps
+def _on_the_clock(moment: float) -> int:
+    """Charts show UTC. Moved by this much, they have the dates of the text, wherever it is read."""
+    return round(moment) + time.localtime(moment).tm_gmtoff
 
 
 def _columns(points: Collection[Point]) -> dict[str, list[float]]:

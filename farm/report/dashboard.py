@@ -12,7 +12,7 @@ from tornado.web import HTTPError, RequestHandler
 
 from farm.errors import FarmError
 from farm.report import metrics
-from farm.report.gathering import gather
+from farm.report.gathering import damage_explained, gather
 from farm.report.page import render_live, render_page, render_results
 from farm.report.results import Report
 from farm.report.series import Filter
@@ -49,7 +49,7 @@ class _Stored:
         return await asyncio.to_thread(self._view, make)
 
     def _view(self, make: Callable[[Store], T]) -> T:
-        with self._lock, open_store() as store:
+        with self._lock, open_store() as store, damage_explained(store):
             revision = history.revision(store.db)
             if make not in self._views or self._views[make][0] != revision:
                 self._views[make] = revision, make(store)
@@ -62,7 +62,7 @@ def _report(store: Store) -> Report:
 
 
 def _results_html(store: Store) -> Markup:
-    return render_results(store, gather(store, Filter(), with_tasks=True))
+    return render_results(gather(store, Filter(), with_tasks=True))
 
 
 class _Handler(RequestHandler):
@@ -97,8 +97,11 @@ class _Handler(RequestHandler):
 
 class _Page(_Handler):
     async def get(self) -> None:
-        results = await self.stored.view(_results_html)
-        self.write(render_page(results, render_live(self.live())))
+        try:
+            results, problem = await self.stored.view(_results_html), ""
+        except FarmError as error:  # The devices and jobs are still worth showing.
+            results, problem = Markup(), str(error)
+        self.write(render_page(results, render_live(self.live()), problem))
 
 
 class _LivePart(_Handler):

@@ -1,72 +1,115 @@
 """From the store to a report."""
 
+import contextlib
+import math
 from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
 
-from farm.records import Outcome, RunStatus
-from farm.report.results import AutoTvmResult, DeviceResult, Regression, Report, Result
+from farm.errors import FarmError
+from farm.ir.config import Config
+from farm.records import IncidentKind, Outcome, RunStatus, Selection
+from farm.report import regressions
+from farm.report.incidents import incident_results
+from farm.report.results import (
+    AutoTvmResult,
+    DeviceResult,
+    IncidentResult,
+    PastRegression,
+    Regression,
+    Report,
+    Result,
+    moment,
+)
 from farm.report.series import Filter, Series, find_series
 from farm.report.tasks import task_results
-from farm.store import autotvm, history
+from farm.store import autotvm, history, reading
+from farm.store.connection import RESCUE
 from farm.store.database import Store
-from farm.store.history import TallyRow
+from farm.store.history import RunRow, TallyRow
 from farm.target import DeviceClass
 
 
 @dataclass(frozen=True)
 class Gathered:
-    """A report with what it was made from: `series` is parallel to `report.results`."""
+    """A report with what it was made from. Both lists are parallel to `report.results`."""
 
     report: Report
+    chosen: Filter
     series: list[Series]
-    regressions: dict[str, Regression]
+    regressions: list[list[PastRegression]]
 
 
 def gather(store: Store, chosen: Filter, with_tasks: bool = False) -> Gathered:
     with store.db.reading():
         series = find_series(store, chosen, history.tallies(store.db))
         classes = {device_class.id: device_class for device_class in store.classes()}
-        regressions = {
-            run: Regression(latency, baseline, changes)
-            for run, (latency, baseline, changes) in history.regressions(store.db).items()
+        nights = history.regressions(store.db), history.fastest_samples(store.db)
+        slowdowns = [list(regressions.follow(one, *nights)) for one in series]
+        incidents = incident_results(store, chosen, series)
+        failed_starts = {
+            (each.subject, each.key): each
+            for each in incidents
+            if each.is_open and each.kind == IncidentKind.FAILED_START
         }
         results = tuple(
-            _result(store, one, classes.get(one.scope.device_class), regressions, with_tasks)
-            for one in series
+            _result(
+                store,
+                one,
+                classes.get(one.scope.device_class),
+                own,
+                failed_starts.get((one.model.name, one.key)),
+                with_tasks,
+            )
+            for one, own in zip(series, slowdowns, strict=True)
         )
         old = _autotvm_results(store) if chosen == Filter() else ()
-    report = Report(results, _device_results(series), old, store.notices)
-    return Gathered(report, series, regressions)
+    listed = sorted((each for own in slowdowns for each in own), key=lambda each: each.date)
+    devices = _device_results(series)
+    report = Report(results, devices, old, store.notices, tuple(listed[::-1]), tuple(incidents))
+    return Gathered(report, chosen, series, slowdowns)
+
+
+@contextlib.contextmanager
+def damage_explained(store: Store) -> Iterator[None]:
+    """For speed a report takes stored numbers on trust, so a damaged one shows only in use."""
+    try:
+        yield
+    except reading.DAMAGE as error:
+        from farm.store.checking import find_problems
+
+        if problems := find_problems(store.db):
+            raise FarmError(f"{store.db.path} is damaged ({problems[0]}). {RESCUE}") from error
+        raise
 
 
 def _result(
     store: Store,
     series: Series,
     device_class: DeviceClass | None,
-    regressions: dict[str, Regression],
+    slowdowns: list[PastRegression],
+    failed_start: IncidentResult | None,
     with_tasks: bool,
 ) -> Result:
-    counts = history.task_counts(store.db, series.model_number)
-    selection = store.selection_to_build(series.model, series.scope)
-    nodes, mix = (selection.nodes, selection.mix) if selection else ({}, None)
-    if mix and nodes:  # Each device class has a mix, and so tasks, of its own.
-        counts = [(task_id, len(calls)) for task_id, calls in nodes.items()]
-    task_ids = [task_id for task_id, _ in counts]
-    best = store.best_configs(series.model, series.scope, task_ids)
+    selection, counts, configs = _plan(store, series)
+    searched = history.searched(store.db, series.scope_number, counts, series.period[1])
     devices: Counter[str] = Counter()
     for tally in series.tallies:
         devices[tally.device] += tally.trials - tally.finals
-
-    runs = [run for run in series.runs if not run.imported] or series.runs
-    run = runs[-1] if runs else None
+    run = _last_run(series)
+    status, error = (run.status, run.error) if run else (RunStatus.DONE.value, None)
+    updated = run.started if run else 0
     timing = series.nights[-1] if series.nights else None
-    earlier = series.nights[:-1]
+    updated_on = moment(max(timing.created if timing else 0, updated))
+    if failed_start and status != RunStatus.RUNNING and failed_start.date >= updated_on:
+        status, error, updated_on = RunStatus.FAILED.value, failed_start.reason, failed_start.date
+    earlier, mix = series.nights[:-1], selection.mix if selection else None
+    tonight = next((each for each in slowdowns if timing and each.run_id == timing.run), None)
     return Result(
         model=series.model.name,
         key=series.key,
         device_class=series.scope.device_class,
-        status=run.status if run else RunStatus.DONE.value,
+        status=status,
         tasks=len(counts),
         trials=devices.total(),
         latency_ms=timing.latency_ms if timing else None,
@@ -81,14 +124,16 @@ def _result(
         emulated=bool(device_class and device_class.emulated),
         tvm_version=series.scope.tvm_version,
         checked=bool(timing and not timing.imported),
-        tuned_tasks=len(best.configs),
-        searched_tasks=len(history.searched(store.db, series.scope_number, task_ids)),
+        tuned_tasks=len(configs),
+        searched_tasks=len(searched),
         previous_latency_ms=earlier[-1].latency_ms if earlier else None,
         runs=len(series.runs),
-        updated=_moment(max(timing.created if timing else 0, run.started if run else 0)),
-        error=run.error if run else None,
-        regression=regressions.get(timing.run or "") if timing else None,
-        task_results=task_results(store, series, counts, best.configs, nodes)
+        updated=updated_on,
+        error=error,
+        regression=Regression(tonight.latency_ms, tonight.baseline_ms, tonight.changes)
+        if tonight
+        else None,
+        task_results=task_results(store, series, counts, configs, selection)
         if with_tasks
         else None,
         fingerprint=timing.fingerprint if timing else None,
@@ -97,6 +142,41 @@ def _result(
         backend=series.scope.backend,
         noise=mix.noise if mix else 0.0 if selection else None,
         library_bytes=selection.library_bytes if selection else None,
+        load_ms=timing.load_ms if timing else None,
+        peak_memory_bytes=timing.peak_memory_bytes if timing else None,
+        open_regression=next((each for each in slowdowns[::-1] if each.state == "open"), None),
+    )
+
+
+def _plan(
+    store: Store, series: Series
+) -> tuple[Selection | None, dict[str, int], Mapping[str, Config]]:
+    """The selection, each task's calls and its config, as they were at the end of the period."""
+    is_current = series.period[1] == math.inf
+    if is_current:
+        selection = store.selection_to_build(series.model, series.scope)
+    else:
+        selection = store.selection(series.nights[-1].selection) if series.nights else None
+    counts = dict(history.task_counts(store.db, series.model_number))
+    # Each class has a mix and choices, and so tasks, of its own.
+    if selection and selection.nodes and selection.nodes.keys() != counts.keys():
+        counts = {task_id: len(calls) for task_id, calls in selection.nodes.items()}
+    if is_current:
+        return selection, counts, store.best_configs(series.model, series.scope, counts).configs
+    selected = selection.configs if selection else {}
+    return selection, counts, {task: selected[task] for task in counts if task in selected}
+
+
+def _last_run(series: Series) -> RunRow | None:
+    """One that is going on, or else the last to end. Runs of one model may overlap."""
+    return max(
+        reversed(series.runs),
+        key=lambda run: (
+            not run.imported,
+            run.status == RunStatus.RUNNING,
+            run.finished or run.started,
+        ),
+        default=None,
     )
 
 
@@ -130,7 +210,7 @@ def _device_results(series: list[Series]) -> tuple[DeviceResult, ...]:
                 {kind: count for kind, count in sorted(outcomes.items()) if kind != Outcome.OK},
                 max((degrees for run, degrees in heat if run == heat[-1][0]), default=None),
                 max((degrees for _, degrees in heat), default=None),
-                _moment(tallies[-1].latest),
+                moment(tallies[-1].latest),
             )
         )
     return tuple(results)
@@ -142,7 +222,3 @@ def _autotvm_results(store: Store) -> tuple[AutoTvmResult, ...]:
         for best in autotvm.best(store.db)
         if best.seconds
     )
-
-
-def _moment(timestamp: float) -> str:
-    return datetime.fromtimestamp(timestamp, UTC).isoformat(timespec="seconds")

@@ -70,6 +70,7 @@ def _results(report: Report) -> Iterator[Metric]:
     tuned = gauge("latency_seconds", "The latest latency with the best configs.")
     default = gauge("default_latency_seconds", "The latest latency with default configs.")
     regressed = gauge("regressed", "1 if the latest timing is a confirmed regression.")
+    still_slow = gauge("regression_open", "1 until the model is fast again, or that is accepted.")
     updated = gauge("updated_timestamp_seconds", "When the model was last tuned or timed.")
     for result in report.results:
         labels = _labels(result)
@@ -77,8 +78,9 @@ def _results(report: Report) -> Iterator[Metric]:
             tuned.add_metric(labels, result.latency_ms / 1e3)
             default.add_metric(labels, result.default_latency_ms / 1e3)
         regressed.add_metric(labels, result.regression is not None)
+        still_slow.add_metric(labels, result.open_regression is not None)
         updated.add_metric(labels, datetime.fromisoformat(result.updated).timestamp())
-    yield from (tuned, default, regressed, updated)
+    yield from (tuned, default, regressed, still_slow, updated)
 
 
 def _labels(result: Result) -> list[str]:

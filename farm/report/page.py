@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Mapping
 from datetime import datetime
 from functools import cache
@@ -10,39 +11,42 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
-from farm.report import curves, words
+from farm.report import curves, layers, words
 from farm.report.gathering import Gathered
 from farm.report.results import Result
 from farm.store import autotvm
-from farm.store.database import Store
 from farm.store.files import write_whole
 
 _ASSETS = Path(__file__).with_name("assets")
-_TASKS_SHOWN = 40
+_SCRIPTS = ("morph.js", "charts.js", "layers.js", "live.js", "page.js")
 _AUTOTVM_SHOWN = 500
 
 
-def write_page(store: Store, gathered: Gathered, path: Path, filtered: bool = False) -> None:
-    write_whole(path, [render_page(render_results(store, gathered, filtered))])
+def write_page(gathered: Gathered, path: Path) -> None:
+    write_whole(path, [render_page(render_results(gathered))])
 
 
-def render_page(results: Markup, live: Markup | None = None) -> str:
-    """With `live`, the page keeps itself up to date from the server that sent it."""
+def render_page(results: Markup, live: Markup | None = None, problem: str = "") -> str:
+    """With `live`, the page keeps itself up to date from the server that sent it.
+
+    `problem` is why there are no results.
+    """
     scripts = _scripts()
     hashes = [base64.b64encode(hashlib.sha256(text.encode()).digest()).decode() for text in scripts]
     return _render(
         "page.html",
         results=results,
         live=live,
+        problem=problem,
         scripts=scripts,
         script_sources=Markup(" ".join(f"'sha256-{digest}'" for digest in hashes)),
         now=datetime.now().astimezone(),
     )
 
 
-def render_results(store: Store, gathered: Gathered, filtered: bool = False) -> Markup:
+def render_results(gathered: Gathered) -> Markup:
     """`gathered` must hold the tasks."""
     results = gathered.report.results
     titles = words.titles(results)
@@ -50,33 +54,35 @@ def render_results(store: Store, gathered: Gathered, filtered: bool = False) -> 
     cells: dict[str, dict[object, int]] = {title: {} for title in titles}
     for index, (title, result) in enumerate(zip(titles, results, strict=True)):
         cells[title][_column(result)] = index
-    with store.db.reading():
-        charts = [
-            {
-                "tuning": curves.tuning_curve(store, series),
-                "history": curves.history_curve(series, gathered.regressions),
-            }
-            for series in gathered.series
-        ]
+    names: dict[str, int] = {}
+    drawn = {
+        series.id: {
+            "tuning": curves.tuning_curve(series),
+            "history": curves.history_curve(series, regressions),
+            **layers.layer_table(result, names),
+        }
+        for result, series, regressions in zip(
+            results, gathered.series, gathered.regressions, strict=True
+        )
+    }
+    temperatures = curves.temperature_curves(gathered.series)
     return _render(
         "results.html",
         report=gathered.report,
         titles=titles,
         columns={column: columns[column] for column in sorted(columns)},
         cells=cells,
-        regressions=[
-            {
-                gathered.regressions[r.id]: r.started
-                for r in one.runs
-                if r.id in gathered.regressions
-            }
-            for one in gathered.series
-        ],
+        ids=[series.id for series in gathered.series],
+        id_of_run={
+            found.run_id: series.id
+            for series, regressions in zip(gathered.series, gathered.regressions, strict=True)
+            for found in regressions
+        },
+        regressions=gathered.regressions,
+        filtered=gathered.chosen.description,
         class_descriptions={result.device_class: result.class_description for result in results},
-        data={"results": charts, "temperatures": curves.temperature_curves(gathered.series)},
-        nothing=words.NO_MATCH if filtered else words.EMPTY,
+        data={"results": drawn, "names": list(names), "temperatures": temperatures},
         autotvm_notice=autotvm.NOTICE,
-        tasks_shown=_TASKS_SHOWN,
         autotvm_shown=_AUTOTVM_SHOWN,
     )
 
@@ -102,20 +108,23 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.globals["words"] = words
-    environment.filters["day"] = _day
+    environment.filters["message"] = _message
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment
 
 
-def _day(moment: float | str) -> str:
-    if isinstance(moment, str):
-        moment = datetime.fromisoformat(moment).timestamp()
-    return f"{datetime.fromtimestamp(moment):%Y-%m-%d}"
+def _message(text: str) -> Markup:
+    """What a message has between backticks is a command."""
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 @cache
 def _scripts() -> tuple[Markup, ...]:
     # Found without importing Bokeh, whose Python side takes a second and isn't used.
     bokeh = Path(str(distribution("bokeh").locate_file("bokeh/server/static/js")))
-    files = (bokeh / "bokeh.min.js", bokeh / "bokeh-api.min.js", _ASSETS / "page.js")
+    files = (
+        bokeh / "bokeh.min.js",
+        bokeh / "bokeh-api.min.js",
+        *(_ASSETS / name for name in _SCRIPTS),
+    )
     return tuple(Markup(file.read_text(encoding="utf-8")) for file in files)

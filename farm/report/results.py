@@ -1,7 +1,13 @@
 """What a report says. The field names are those of the JSON document."""
 
 from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
 from typing import Any
+
+
+def moment(timestamp: float) -> str:
+    """A time of day, as the JSON document has it."""
+    return datetime.fromtimestamp(timestamp, UTC).isoformat(timespec="seconds")
 
 
 @dataclass(frozen=True)
@@ -17,11 +23,37 @@ class Regression:
 
 
 @dataclass(frozen=True)
+class PastRegression(Regression):
+    """A regression, and what became of it.
+
+    `state` is "open" until the model is "fast again" or it is "accepted", on the date `closed`.
+    """
+
+    model: str
+    allowed_precision: str
+    key: str
+    device_class: str
+    threads: int
+    run_id: str
+    date: str
+    state: str
+    closed: str | None
+
+
+@dataclass(frozen=True)
+class CallResult:
+    """One call of a task. `position` counts the model's calls, and older records lack it."""
+
+    position: int | None
+    nodes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class TaskResult:
     """One task's part in a result.
 
     `latency_ms` is one call's; `share` of the model's kernel time counts all `count` calls, and
-    `nodes` names the ONNX nodes of all of them.
+    `nodes` names the ONNX nodes of all of them. `peak_share` is of the device's float32 peak.
     """
 
     task: str
@@ -34,6 +66,9 @@ class TaskResult:
     trials: int
     failures: dict[str, int]
     nodes: tuple[str, ...] = ()
+    calls: tuple[CallResult, ...] = ()
+    precision: str | None = None
+    peak_share: float | None = None
 
 
 @dataclass(frozen=True)
@@ -44,7 +79,8 @@ class Result:
     `checked` is false where only another farm has verified the model. A task is tuned once it
     has a checked config, which may be its default, and searched once a second has been tried.
     `fingerprint` is that of the library that was timed. `allowed_precision` is what
-    `--precision` was, and `precision` the lowest that the selection uses.
+    `--precision` was, and `precision` the lowest that the selection uses. `regression` is the
+    latest night's, and `open_regression` the latest that still stands.
     """
 
     model: str
@@ -79,6 +115,9 @@ class Result:
     backend: str = "cpu"
     noise: float | None = None
     library_bytes: int | None = None
+    load_ms: float | None = None
+    peak_memory_bytes: int | None = None
+    open_regression: PastRegression | None = None
 
     @property
     def speedup(self) -> float | None:
@@ -111,6 +150,21 @@ class DeviceResult:
 
 
 @dataclass(frozen=True)
+class IncidentResult:
+    """A model that "failed to start", or a device that was "lost" or is "back".
+
+    It `is_open` until the model has another run on that key, or the device is back.
+    """
+
+    date: str
+    kind: str
+    subject: str
+    key: str
+    reason: str
+    is_open: bool
+
+
+@dataclass(frozen=True)
 class AutoTvmResult:
     """The best imported AutoTVM record of one target and workload."""
 
@@ -122,12 +176,18 @@ class AutoTvmResult:
 
 @dataclass(frozen=True)
 class Report:
-    """What `farm report` shows."""
+    """What `farm report` shows. Regressions and incidents come newest first."""
 
     results: tuple[Result, ...]
     devices: tuple[DeviceResult, ...]
     autotvm: tuple[AutoTvmResult, ...]
     notices: tuple[str, ...] = ()
+    regressions: tuple[PastRegression, ...] = ()
+    incidents: tuple[IncidentResult, ...] = ()
+
+    @property
+    def open_regressions(self) -> tuple[PastRegression, ...]:
+        return tuple(found for found in self.regressions if found.state == "open")
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

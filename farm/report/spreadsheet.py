@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from farm.records import Outcome
 from farm.report import words
-from farm.report.results import AutoTvmResult, Result
+from farm.report.results import AutoTvmResult, PastRegression, Result
 
 _PLACE = ("model", "shapes", "key", "device_class", "threads")
 _RESULT = (
@@ -29,18 +29,39 @@ _RESULT = (
 )
 _TASK = ("task", "label", "count", "latency_ms", "share", "gflops", "config", "trials")
 # These come last, so that scripts which count columns still find theirs.
-_LIBRARY = ("allowed_precision", "precision", "backend", "noise", "library_bytes")
+_LIBRARY = (
+    "allowed_precision",
+    "precision",
+    "backend",
+    "noise",
+    "library_bytes",
+    "load_ms",
+    "peak_memory_bytes",
+)
+_REGRESSION = (
+    "date",
+    "model",
+    "allowed_precision",
+    "key",
+    "device_class",
+    "threads",
+    "latency_ms",
+    "baseline_ms",
+    "state",
+    "closed",
+)
 _FAILURES = tuple(outcome.value for outcome in Outcome if outcome != Outcome.OK)
 
 
 def results_csv(results: Sequence[Result]) -> str:
     return _csv(
-        (*_PLACE, *_RESULT, "regression", *_LIBRARY),
+        (*_PLACE, *_RESULT, "regression", *_LIBRARY, "open_regression"),
         (
             [
                 *_fields(row, _PLACE + _RESULT),
                 row.regression and words.regression(row.regression),
                 *_fields(row, _LIBRARY),
+                row.open_regression and words.past_regression(row.open_regression),
             ]
             for row in results
         ),
@@ -49,15 +70,23 @@ def results_csv(results: Sequence[Result]) -> str:
 
 def tasks_csv(results: Sequence[Result]) -> str:
     return _csv(
-        (*_PLACE, *_TASK, *_FAILURES, "allowed_precision"),
+        (*_PLACE, *_TASK, *_FAILURES, "allowed_precision", "precision", "peak_share", "nodes"),
         (
             _fields(result, _PLACE)
             + _fields(task, _TASK)
             + [task.failures.get(kind, 0) for kind in _FAILURES]
-            + [result.allowed_precision]
+            + [result.allowed_precision, task.precision, task.peak_share]
+            + ["; ".join(words.calls(call.nodes for call in task.calls))]
             for result in results
             for task in result.task_results or ()
         ),
+    )
+
+
+def regressions_csv(regressions: Sequence[PastRegression]) -> str:
+    return _csv(
+        (*_REGRESSION, "changes"),
+        ([*_fields(row, _REGRESSION), "; ".join(row.changes)] for row in regressions),
     )
 
 

@@ -16,24 +16,49 @@ from farm.store.autotvm import NOTICE
 _AUTOTVM_PREVIEW = 20
 
 
-def render(report: Report, filtered: bool = False) -> Iterator[RenderableType]:
-    titles = words.titles(report.results)
+def render(report: Report, filtered: str = "") -> Iterator[RenderableType]:
+    """`filtered` says what the report is limited to."""
+    titled = list(zip(words.titles(report.results), report.results, strict=True))
+    troubles = [
+        f"{title} on {result.key}. {text}"
+        for title, result in titled
+        for text in words.trouble(result)
+    ]
+    troubles += [
+        f"{each.subject} on {each.key}. {text}" for each, text in words.failed_starts(report)
+    ]
+    if filtered:
+        yield _text(filtered, "bold")
     if report.results:
-        yield _summary(report.results, titles)
+        yield _summary(report.results, [title for title, _ in titled])
         yield from _legend(report.results)
-    elif not report.autotvm:
+    elif not report.autotvm and not troubles:
         yield Text(words.NO_MATCH if filtered else words.EMPTY)
-    for title, result in zip(titles, report.results, strict=True):
-        for finding in words.trouble(result):
-            yield Text()
-            yield _text(f"{title} on {result.key}. {finding}", "red")
-    for title, result in zip(titles, report.results, strict=True):
+    for trouble in troubles:
+        yield Text()
+        yield from (_text(line, "red") for line in trouble.splitlines())
+    if report.open_regressions:
+        yield Text(words.PERCENTAGES, "dim")
+    for title, result in titled:
         if result.task_results:
+            yield from _choices(result, report.results)
             yield Text()
             yield from _tasks(title, result)
+    if any(result.task_results for result in report.results):
+        yield Text(words.NOTATION, "dim")
     if report.autotvm:
         yield Text()
         yield from render_autotvm(report.autotvm, _AUTOTVM_PREVIEW)
+
+
+def render_regressions(report: Report, filtered: str = "") -> Iterator[RenderableType]:
+    if filtered:
+        yield _text(filtered, "bold")
+    for found in report.regressions:
+        text = f"{words.past_regression(found)} [{words.outcome(found)}]"
+        yield _text(text, "" if found.closed else "red")
+    if not report.regressions:
+        yield Text("No regression is stored.")
 
 
 def render_autotvm(
@@ -74,7 +99,7 @@ def _summary(results: tuple[Result, ...], titles: list[str]) -> Table:
             str(result.threads),
             words.figure(result.default_latency_ms),
             Text(words.figure(result.latency_ms), "bold"),
-            Text(words.change(result.change), "red" if result.regression else ""),
+            Text(words.change(result.change), "red" if result.open_regression else ""),
             f"{result.tuned_tasks}/{result.tasks}",
             str(result.searched_tasks),
             f"{result.trials:,}",
@@ -106,12 +131,27 @@ def _all_caveats(results: tuple[Result, ...]) -> list[str]:
     return list(dict.fromkeys(caveat for result in results for caveat in words.caveats(result)))
 
 
+def _choices(result: Result, results: tuple[Result, ...]) -> Iterator[RenderableType]:
+    """Once for each model and class."""
+    choices = words.choices(result, results)
+    if len(choices) > 1 and choices[0] is result:
+        yield Text()
+        yield _text(
+            f"The choices for {result.model} on {result.key} ({result.device_class})", "bold"
+        )
+        table = _table(words.CHOICE_HEADINGS[:2], words.CHOICE_HEADINGS[2:])
+        for choice in choices:
+            table.add_row(*map(_text, words.choice(choice)))
+        yield table
+
+
 def _tasks(title: str, result: Result) -> Iterator[RenderableType]:
     threads = words.plural(result.threads, "thread")
     yield _text(f"{title} on {result.key} ({result.device_class}), {threads}", "bold")
-    table = _table(("Task and best config",), ("Calls", "ms", "Share", "GFLOPS", "Trials"))
+    table = _table(("Task, layers and best config",), ("Calls", "ms", "Share", "GFLOPS", "Trials"))
     for task in result.task_results or ():
-        lines = [_indented(task.config or "default", 2, "dim")]
+        lines = [_indented(layer, 2, "cyan") for layer in words.calls(c.nodes for c in task.calls)]
+        lines.append(_indented(task.config or "default", 2, "dim"))
         if task.failures:
             lines.append(_indented(words.failures(task.failures), 2, "yellow"))
         table.add_row(

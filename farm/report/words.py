@@ -1,16 +1,28 @@
 """How figures and findings are put, the same in the terminal, the page and the webhook."""
 
 import math
-from collections.abc import Mapping
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
-from farm.records import RunStatus
-from farm.report.results import Regression, Result
+from farm.records import IncidentKind, RunStatus
+from farm.report.results import IncidentResult, PastRegression, Regression, Report, Result
 
 EMPTY = "Nothing is tuned yet. Run `farm tune resnet50` or `farm tune MODEL.onnx`."
 NO_MATCH = "No run matches. Widen the filters, or run `farm report` without them."
+NOTATION = (
+    "In conv 3x3/2 56x56x64>128 +bias +ReLU, the window is 3x3 and the stride 2; the input is 56 "
+    "by 56 with 64 channels, and the output has 128. Each + is fused into the same kernel."
+)
+PERCENTAGES = (
+    "A regression compares one night's fastest sample with those of earlier nights. Latencies are "
+    "medians, and their change is since the run before, so the percentages differ."
+)
+NO_NODE = "(no node is named)"
 _MISSING = "-"
-_LONGEST_ERROR = 300
+_LONGEST_ERROR = 600
 
 
 def figure(value: float | None) -> str:
@@ -41,6 +53,40 @@ def degrees(celsius: float | None) -> str:
     return _MISSING if celsius is None else f"{celsius:.0f} °C"
 
 
+def megabytes(size: int | None) -> str:
+    if size is None:
+        return _MISSING
+    return f"{size / 1e6:.1f} MB" if size >= 1e6 else f"{size / 1e3:.0f} kB"
+
+
+def noise(value: float | None) -> str:
+    return _MISSING if value is None else f"{value:.2g}"
+
+
+def day(moment: str) -> str:
+    """In this machine's time zone, as all dates are shown."""
+    return f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d}"
+
+
+def minute(moment: str) -> str:
+    return f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M}"
+
+
+def told_apart(labels: Sequence[str]) -> list[str]:
+    """Tasks may differ only in what a label leaves out, such as padding. They get numbers."""
+    totals, seen = Counter(labels), Counter[str]()
+    found = []
+    for label in labels:
+        seen[label] += 1
+        found.append(f"{label} #{seen[label]}" if totals[label] > 1 else label)
+    return found
+
+
+def calls(nodes: Iterable[Sequence[str]]) -> list[str]:
+    """A line for each layer. One that runs in strips has several calls."""
+    return list(dict.fromkeys(" + ".join(call) for call in nodes if call))
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
@@ -49,29 +95,87 @@ def failures(by_kind: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {kind.replace('_', ' ')}" for kind, count in by_kind.items())
 
 
+def slowdown(found: Regression) -> str:
+    return f"{found.latency_ms / found.baseline_ms - 1:.0%} slower"
+
+
 def regression(found: Regression) -> str:
-    slowdown = found.latency_ms / found.baseline_ms - 1
     cause = (
         f"What changed with it: {'; '.join(found.changes)}."
         if found.changes
         else "Nothing else is known to have changed."
     )
     return (
-        f"{slowdown:.0%} slower than on earlier nights "
+        f"{slowdown(found)} than on earlier nights "
         f"({figure(found.baseline_ms)} ms to {figure(found.latency_ms)} ms). {cause}"
     )
 
 
+def outcome(found: PastRegression) -> str:
+    return f"{found.state} on {day(found.closed)}" if found.closed else found.state
+
+
+def past_regression(found: PastRegression) -> str:
+    name = f"{found.model} {found.allowed_precision}".removesuffix(" float32")
+    place = f"{found.key} ({found.device_class}, {plural(found.threads, 'thread')})"
+    return f"{day(found.date)}, {name} on {place}: {regression(found)}"
+
+
 def trouble(result: Result) -> list[str]:
-    """What someone should act on."""
+    """What someone should act on. It may have line breaks."""
     found = []
-    if result.regression:
-        found.append(f"Regression: {regression(result.regression)}")
+    place = f"{result.device_class}, {plural(result.threads, 'thread')}"
+    if slow := result.open_regression:
+        accept = shlex.join(["farm", "accept", result.model, "--key", result.key])
+        found.append(
+            f"Regression since {day(slow.date)} ({place}): {regression(slow)} "
+            f"If that is as it should be, run `{accept}`."
+        )
     if result.status == RunStatus.FAILED:
-        error = " ".join((result.error or "no reason was recorded").split())
-        ellipsis = "..." if len(error) > _LONGEST_ERROR else ""
-        found.append(f"The last run failed: {error[:_LONGEST_ERROR]}{ellipsis}")
+        found.append(
+            f"The last run failed on {day(result.updated)} ({place}): {_cut(result.error)}"
+        )
     return found
+
+
+def failed_starts(report: Report) -> list[tuple[IncidentResult, str]]:
+    """The trouble of models that have no result to show it."""
+    known = {(result.model, result.key) for result in report.results if result.error}
+    return [
+        (each, f"The last run failed on {day(each.date)}: {_cut(each.reason)}")
+        for each in report.incidents
+        if each.is_open
+        and each.kind == IncidentKind.FAILED_START
+        and (each.subject, each.key) not in known
+    ]
+
+
+def _cut(error: str | None) -> str:
+    text = error or "no reason was recorded"
+    return text[:_LONGEST_ERROR] + "..." * (len(text) > _LONGEST_ERROR)
+
+
+def choices(result: Result, results: Sequence[Result]) -> list[Result]:
+    """The model's results on the same class, at each precision, back end and thread count."""
+    place = result.digest, result.shapes, result.device_class
+    return [other for other in results if (other.digest, other.shapes, other.device_class) == place]
+
+
+CHOICE_HEADINGS = ("Precision", "Back end", "Threads", "ms", "Noise", "Size", "Memory", "Start, ms")
+
+
+def choice(result: Result) -> tuple[str, ...]:
+    stayed = "" if result.precision == result.allowed_precision else f", stayed {result.precision}"
+    return (
+        result.allowed_precision + stayed,
+        result.backend,
+        str(result.threads),
+        figure(result.latency_ms),
+        noise(result.noise),
+        megabytes(result.library_bytes),
+        megabytes(result.peak_memory_bytes),
+        figure(result.load_ms),
+    )
 
 
 def caveats(result: Result) -> list[str]:
@@ -90,9 +194,8 @@ def titles(results: tuple[Result, ...]) -> list[str]:
     """Each model's name and precision, with its shapes or digest to tell it from a namesake."""
     found = []
     for result in results:
-        name = result.model, result.allowed_precision
-        namesakes = [other for other in results if (other.model, other.allowed_precision) == name]
-        title = " ".join(name).removesuffix(" float32")
+        namesakes = [other for other in results if _name(other) == _name(result)]
+        title = _name(result)
         if any(other.shapes != result.shapes for other in namesakes):
             title += f" {result.shapes}"
         place = (result.shapes, result.device_class, result.threads)
@@ -103,6 +206,15 @@ def titles(results: tuple[Result, ...]) -> list[str]:
             title += f" #{result.digest[-6:]}"
         found.append(title)
     return found
+
+
+def _name(result: Result) -> str:
+    unusual = (
+        part
+        for part in (result.allowed_precision, result.backend)
+        if part not in ("float32", "cpu")
+    )
+    return " ".join([result.model, *unusual])
 
 
 def workload(parts: list[Any]) -> str:

@@ -13,6 +13,7 @@ from farm.ir.config import Config
 from farm.ir.task import Task
 from farm.records import (
     Check,
+    Incident,
     Mix,
     ModelIdentity,
     ModelTiming,
@@ -145,6 +146,15 @@ class Store:
         with self.db.writing():
             writing.put_night(self.db, night, imported=False)
 
+    def accept_regression(self, run_id: str) -> None:
+        with self.db.writing():
+            self.db.change("UPDATE nights SET accepted = ? WHERE run = ?", (time.time(), run_id))
+
+    def add_incident(self, incident: Incident) -> None:
+        fields = vars(incident) | {"reason": writing.shortened(incident.reason)}
+        with self.db.writing():
+            self.db.change("INSERT INTO incidents VALUES (?, ?, ?, ?, ?)", list(fields.values()))
+
     def keys(self) -> list[str]:
         return [key for (key,) in self.db.rows("SELECT DISTINCT key FROM class_keys ORDER BY key")]
 
@@ -219,6 +229,10 @@ class Store:
     def imported_selection(self, model: ModelIdentity, scope: Scope) -> Selection | None:
         """The latest selection from other farms. It is not `checked`."""
         return self._selection(model, scope, imported=True)
+
+    def selection(self, selection_id: str) -> Selection | None:
+        rows = self.db.rows(f"{reading.SELECTIONS} WHERE s.id = ?", selection_id)
+        return reading.selection(self.db, rows[0]) if rows else None
 
     def selection_to_build(self, model: ModelIdentity, scope: Scope) -> Selection | None:
         return self.best_selection(model, scope) or self.imported_selection(model, scope)

@@ -13,7 +13,7 @@ from farm.store import autotvm, best, reading, rescue
 from farm.store.connection import Connection, DamagedPage
 from farm.store.lines import KEY_PATTERN, LINES, ConfigFields
 
-EXPORT_FORMAT = 3
+EXPORT_FORMAT = 4
 Line = dict[str, Any]
 
 _MODELS = """SELECT name, digest, shapes, random_weights, allowed_precision, tasks, updated
@@ -105,8 +105,13 @@ class Export:
         configs = {task: c.to_json() for task, c in selection.configs.items() if _is_allowed(c)}
         stored = "SELECT count(*) FROM selected_configs WHERE selection = ?"
         self.damaged += Counter(selected_config=self._db.value(stored, selection.id) - len(configs))
-        parts = {"nodes": reading.nodes, "mix": reading.mix, "choices": reading.choices}
-        for (kind, read), text in zip(parts.items(), row[-3:], strict=True):
+        parts = {
+            "call_order": reading.call_order,
+            "nodes": reading.nodes,
+            "mix": reading.mix,
+            "choices": reading.choices,
+        }
+        for (kind, read), text in zip(parts.items(), row[-4:], strict=True):
             self.damaged += Counter({kind: not reading.sound(self._db, read, [text])})
         model, scope = vars(selection.model), vars(selection.scope)
         mix = selection.mix and vars(selection.mix)

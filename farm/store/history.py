@@ -1,13 +1,16 @@
 """The queries behind reports. None reads the trials themselves, but for one task's index."""
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from farm.ir.task import Task
-from farm.records import ModelIdentity, RunStatus, Scope
+from farm.records import Incident, ModelIdentity, Night, RunStatus, Scope
 from farm.store import reading
 from farm.store.connection import Connection
 from farm.store.killed_runs import is_alive
+
+Period = tuple[float, float]  # Unix seconds, from and before
 
 
 class RunRow(NamedTuple):
@@ -40,6 +43,9 @@ class TimingRow(NamedTuple):
     temperature: float | None
     imported: bool
     fingerprint: str | None
+    selection: str
+    load_ms: float | None
+    peak_memory_bytes: int | None
 
 
 class TallyRow(NamedTuple):
@@ -57,10 +63,11 @@ class TallyRow(NamedTuple):
 
 def revision(db: Connection) -> object:
     """A value that changes whenever a report would."""
-    tables = ("trials", "runs", "selections", "model_timings", "nights", "autotvm_records")
+    tables = ("trials", "runs", "selections", "model_timings", "nights", "incidents")
     running = db.rows("SELECT id, pid, started FROM runs WHERE finished IS NULL")
     return (
-        [db.value(f"SELECT max(rowid) FROM {table}") for table in tables],
+        [db.value(f"SELECT max(rowid) FROM {table}") for table in (*tables, "autotvm_records")],
+        db.value("SELECT total(accepted) FROM nights"),
         [db.value(f"SELECT total(updated) FROM {table}") for table in ("classes", "lowerings")],
         [(id_, is_alive(pid, started)) for id_, pid, started in running],
     )
@@ -109,13 +116,14 @@ def timings(db: Connection, since: float, until: float) -> list[TimingRow]:
     """Oldest first. A timing is dated, for the filter, by the start of its run."""
     rows = db.rows(
         """SELECT t.run, s.model, s.scope, coalesce(r.name, s.name), t.created, t.latency_ms,
-            t.default_latency_ms, s.max_error, t.device, t.temperature, t.imported, s.fingerprint
+            t.default_latency_ms, s.max_error, t.device, t.temperature, t.imported, s.fingerprint,
+            s.id, t.load_ms, t.peak_memory_bytes
         FROM model_timings t JOIN selections s ON s.id = t.selection
             LEFT JOIN runs r ON r.id = t.run
         WHERE coalesce(r.started, t.created) >= ?1 AND coalesce(r.started, t.created) < ?2
         UNION ALL
         SELECT run, model, scope, name, created, latency_ms, default_latency_ms, max_error, device,
-            NULL, imported, fingerprint
+            NULL, imported, fingerprint, id, NULL, NULL
         FROM selections
         WHERE created >= ?1 AND created < ?2 AND id NOT IN (SELECT selection FROM model_timings)
         ORDER BY 5, 6""",
@@ -157,10 +165,21 @@ def first_runs(db: Connection) -> dict[str, str]:
     }
 
 
-def regressions(db: Connection) -> dict[str, tuple[float, float, tuple[str, ...]]]:
-    """By the night's first run: latency, baseline and what changed."""
+def regressions(db: Connection) -> dict[str, Night]:
+    """The nights that were one, by their first run."""
     nights = reading.sound(db, reading.night, db.rows(f"{reading.NIGHTS} WHERE regressed"))
-    return {n.run_id: (n.latency_ms, n.baseline_ms, n.changes) for n in nights if n.baseline_ms}
+    return {night.run_id: night for night in nights}
+
+
+def fastest_samples(db: Connection) -> dict[str, float]:
+    """Each night's, by its first run."""
+    return dict(db.rows("SELECT run, latency_ms FROM nights"))
+
+
+def incidents(db: Connection, period: Period) -> list[Incident]:
+    """Oldest first."""
+    query = "SELECT * FROM incidents WHERE created >= ? AND created < ? ORDER BY created"
+    return reading.sound(db, reading.incident, db.rows(query, *period))
 
 
 def task_counts(db: Connection, model: int) -> list[tuple[str, int]]:
@@ -176,48 +195,52 @@ def task(db: Connection, task_id: str) -> Task | None:
 _OF_TASK = "t.scope = ?1 AND t.task = (SELECT n FROM tasks WHERE id = ?2)"
 
 
-def searched(db: Connection, scope: int | None, task_ids: Iterable[str]) -> set[str]:
+def searched(
+    db: Connection, scope: int | None, task_ids: Iterable[str], before: float = math.inf
+) -> set[str]:
     """The tasks for which a second config has been tried."""
-    query = f"""SELECT 1 FROM trials t WHERE {_OF_TASK}
-        AND config != (SELECT config FROM trials t WHERE {_OF_TASK} LIMIT 1) LIMIT 1"""
-    return {task_id for task_id in task_ids if db.value(query, scope, task_id)}
+    trials = f"FROM trials t WHERE {_OF_TASK} AND created < ?3"
+    query = f"SELECT 1 {trials} AND config != (SELECT config {trials} LIMIT 1) LIMIT 1"
+    return {task_id for task_id in task_ids if db.value(query, scope, task_id, before)}
 
 
-def trial_count(db: Connection, scope: int, task_id: str) -> int:
-    query = f"SELECT count(*) FROM trials t WHERE {_OF_TASK} AND NOT final"
-    return int(db.value(query, scope, task_id))
+def trial_count(db: Connection, scope: int, task_id: str, period: Period) -> int:
+    query = f"""SELECT count(*) FROM trials t
+        WHERE {_OF_TASK} AND NOT final AND created >= ?3 AND created < ?4"""
+    return int(db.value(query, scope, task_id, *period))
 
 
-def failures(db: Connection, scope: int, task_id: str) -> dict[str, int]:
+def failures(db: Connection, scope: int, task_id: str, period: Period) -> dict[str, int]:
     query = f"""SELECT outcome, count(*) FROM trials t INDEXED BY failed_trials
-        WHERE {_OF_TASK} AND outcome != 'ok' GROUP BY outcome"""
-    return dict(db.rows(query, scope, task_id))
+        WHERE {_OF_TASK} AND outcome != 'ok' AND created >= ?3 AND created < ?4 GROUP BY outcome"""
+    return dict(db.rows(query, scope, task_id, *period))
 
 
-def config_seconds(db: Connection, scope: int, task_id: str, config_text: str) -> float | None:
+def config_seconds(
+    db: Connection, scope: int, task_id: str, config_text: str, before: float
+) -> float | None:
     """A config's most trustworthy timing: our own, a finalist's, the latest."""
     seconds: float | None = db.value(
         f"""SELECT seconds FROM trials t INDEXED BY trials_by_task WHERE {_OF_TASK}
             AND config = (SELECT n FROM configs WHERE body = ?3) AND seconds IS NOT NULL
+            AND created < ?4
         ORDER BY imported, final DESC, created DESC LIMIT 1""",
         scope,
         task_id,
         config_text,
+        before,
     )
     return seconds
 
 
-def improvement(
-    db: Connection, scope: int, task_id: str, after: float, below: float
-) -> tuple[float, float] | None:
-    """The time of day and the seconds of the first trial from `after` on that was faster."""
-    rows = db.rows(
-        f"""SELECT created, seconds FROM trials t INDEXED BY trials_by_task
-        WHERE {_OF_TASK} AND created >= ?3 AND seconds < ?4 AND {reading.NEVER_WRONG}
+def first_seconds(db: Connection, scope: int, task_id: str, before: float) -> float | None:
+    """The task's first timing, which is its default's."""
+    seconds: float | None = db.value(
+        f"""SELECT seconds FROM trials t INDEXED BY trials_by_task
+        WHERE {_OF_TASK} AND created < ?3 AND seconds IS NOT NULL AND {reading.NEVER_WRONG}
         ORDER BY created LIMIT 1""",
         scope,
         task_id,
-        after,
-        below,
+        before,
     )
-    return rows[0] if rows else None
+    return seconds

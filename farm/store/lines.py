@@ -258,6 +258,7 @@ class SelectionLine(Line):
     library_bytes: Index | None = None
     nodes: dict[Id, list[list[Text]]] = {}
     mix: AMix | None = None
+    call_order: tuple[Id, ...] = ()
 
     def put(self, db: Connection) -> bool:
         return writing.put_selection(db, records.Selection(**vars(self)), imported=True)
@@ -305,6 +306,7 @@ class NightLine(Line):
     changes: tuple[Text, ...]
     created: Moment
     later_run_ids: tuple[Id, ...] = ()
+    accepted: Moment | None = None
 
     @model_validator(mode="after")
     def _regression_has_a_baseline(self) -> Self:

@@ -13,6 +13,8 @@ from farm.ir.task import Task
 from farm.ir.traces import check_trace
 from farm.records import (
     Check,
+    Incident,
+    IncidentKind,
     Mix,
     ModelIdentity,
     ModelTiming,
@@ -41,7 +43,7 @@ TRIALS = f"""SELECT tasks.id, configs.body, {SCOPE}, t.outcome, t.seconds, t.dev
 SELECTIONS = f"""SELECT s.name, digest, shapes, s.random_weights, allowed_precision,
         {SCOPE}, s.latency_ms,
         s.default_latency_ms, s.max_error, s.device, s.checked, s.imported, s.run, s.id, s.created,
-        s.fingerprint, s.precision, s.library_bytes, s.nodes, s.mix, s.choices
+        s.fingerprint, s.precision, s.library_bytes, s.call_order, s.nodes, s.mix, s.choices
     FROM selections s JOIN models ON models.n = s.model JOIN scopes ON scopes.n = s.scope"""
 
 CHECKS = f"""SELECT c.name, digest, shapes, c.random_weights, allowed_precision,
@@ -59,7 +61,7 @@ MODEL_TIMINGS = """SELECT run, selection, device, samples_ms, latency_ms, defaul
     FROM model_timings"""
 
 NIGHTS = """SELECT nights.run, job, latency_ms, baseline_ms, second_run, regressed, changes,
-        created, later_runs
+        created, later_runs, accepted
     FROM nights"""
 
 # Whether the config of the trial `t` has never given a wrong answer for its task in its scope,
@@ -122,9 +124,9 @@ def is_imported_trial(row: Any) -> bool:
 
 
 def selection(db: Connection, row: Any, as_claimed: bool = False) -> Selection:
-    """A damaged config is left out of it, and so are damaged choices, nodes and mixes."""
+    """A damaged config is left out of it, and so are damaged choices, calls and mixes."""
     latency, default_latency, error, device, checked, imported, run_id, id_, *rest = row[10:]
-    created, fingerprint, precision, size, calls, mixed, taken = rest
+    created, fingerprint, precision, size, order, calls, mixed, taken = rest
     configs = db.rows(
         """SELECT tasks.id, configs.body FROM selected_configs
         JOIN tasks ON tasks.n = task JOIN configs ON configs.n = config
@@ -149,6 +151,7 @@ def selection(db: Connection, row: Any, as_claimed: bool = False) -> Selection:
         size,
         next(iter(sound(db, nodes, [calls])), {}),
         next(iter(sound(db, mix, [mixed])), None),
+        next(iter(sound(db, call_order, [order])), ()),
     )
 
 
@@ -168,9 +171,15 @@ def model_timing(row: Any) -> ModelTiming:
 
 
 def night(row: Any) -> Night:
-    run_id, job, latency, baseline, second, regressed, changes, created, later = row
-    changes, later = listed(changes, str), listed(later, str)
-    return Night(run_id, job, latency, baseline, second, bool(regressed), changes, created, later)
+    run_id, job, latency, baseline, second, regressed, changes, created, later, accepted = row
+    verdict = bool(regressed), listed(changes, str)
+    return Night(
+        run_id, job, latency, baseline, second, *verdict, created, listed(later, str), accepted
+    )
+
+
+def incident(row: Any) -> Incident:
+    return Incident(IncidentKind(row[0]), *row[1:])
 
 
 def device_class(class_id: str, body: str) -> DeviceClass:
@@ -226,6 +235,10 @@ def nodes(text: str) -> dict[str, list[list[str]]]:
     calls = [call for calls in by_task.values() for call in calls]
     _require(all(type(name) is str for call in calls for name in call))
     return by_task
+
+
+def call_order(text: str) -> tuple[str, ...]:
+    return listed(text, str)
 
 
 def mix(text: str | None) -> Mix | None:

@@ -1,8 +1,8 @@
 """Records to rows. Each function runs inside a transaction and tells whether it changed a row.
 
-Trials, selections, checks and timings never change, so the first copy stays. Classes, lowerings and
-runs do change: this farm's own copy beats an imported one, and among imported copies the later
-wins, which makes a merge independent of its order.
+Trials, selections, checks and timings never change, so the first copy stays. Classes, lowerings,
+runs and nights do change: this farm's own copy beats an imported one, and among imported copies the
+later wins, which makes a merge independent of its order.
 """
 
 import json
@@ -111,7 +111,8 @@ def put_trial(db: Connection, trial: Trial, imported: bool) -> bool:
 
 def put_selection(db: Connection, selection: Selection, imported: bool) -> bool:
     added = db.change(
-        """INSERT INTO selections VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+        """INSERT INTO selections
+        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
         ON CONFLICT (id) DO NOTHING""",
         (
             selection.id,
@@ -131,6 +132,7 @@ def put_selection(db: Connection, selection: Selection, imported: bool) -> bool:
             selection.library_bytes,
             to_text(dict(selection.nodes)),
             selection.mix and to_text(asdict(selection.mix)),
+            to_text(selection.call_order),
         ),
     )
     if added:
@@ -197,7 +199,9 @@ def put_model_timing(db: Connection, timing: ModelTiming, imported: bool) -> boo
 
 def put_night(db: Connection, night: Night, imported: bool) -> bool:
     return db.change(
-        "INSERT INTO nights VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (run) DO NOTHING",
+        """INSERT INTO nights VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+        ON CONFLICT (run) DO UPDATE SET accepted = excluded.accepted
+        WHERE imported AND coalesce(excluded.accepted, 0) > coalesce(accepted, 0)""",
         (
             night.run_id,
             night.job,
@@ -209,6 +213,7 @@ def put_night(db: Connection, night: Night, imported: bool) -> bool:
             night.created,
             imported,
             to_text(night.later_run_ids),
+            night.accepted,
         ),
     )
 

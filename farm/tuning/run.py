@@ -127,18 +127,21 @@ class ClassRun:
     def progress(self) -> Progress:
         estimate = self._search.estimated_seconds if self._search else None
         waiting = self._device_pool is not None and self._device_pool.unserved > MENTION_WAIT_AFTER
+        waiting &= self._phase is not Phase.FINISHED
         return Progress(
             self.run.model.name,
-            Phase.WAITING if waiting and self._phase is not Phase.FINISHED else self._phase,
+            Phase.WAITING if waiting else self._phase,
             self.run.key,
             self._class.id,
             len(self._kernels),
             self._logbook.tasks_timed,
             self._logbook.trials,
             estimate and 1e3 * estimate,
-            self._seconds_left(),
+            None if waiting else self._seconds_left(),
             self._note(waiting),
             self._notices(),
+            self.run.id,
+            self._device_pool.leased if self._device_pool else (),
         )
 
     def _take(self, chosen: Lowering) -> None:

@@ -8,7 +8,6 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from dataclasses import asdict
 
 from threadpoolctl import threadpool_limits
 
@@ -20,7 +19,7 @@ from farm.errors import FarmError
 from farm.host import background
 from farm.measure import leases
 from farm.measure.monitor import DeviceMonitor
-from farm.records import RunStatus
+from farm.records import Incident, IncidentKind, RunStatus
 from farm.store.database import Store
 from farm.tuning.progress import Phase, Progress, TuneResult
 from farm.tuning.run import ClassRun, RunSpec
@@ -28,7 +27,6 @@ from farm.tuning.run import ClassRun, RunSpec
 TICK = 0.5
 # A device's first start compiles its agent, which takes minutes.
 STARTING_TIMEOUT = 1200.0
-PUBLISH_INTERVAL = 2.0
 # While the planner computes, a device's thread waits this long for the GIL at each of the dozens
 # of system calls in a trial. Python's own 5 ms would leave devices idle.
 SWITCH_INTERVAL = 0.0003
@@ -52,11 +50,12 @@ class RunGroup:
         self._failed: dict[tuple[str, str | None], TuneResult] = {}
         self._started = time.monotonic()
 
-    def execute(self, on_progress: Callable[[Progress], None]) -> list[TuneResult]:
+    def execute(self, on_progress: Callable[[Sequence[Progress]], None]) -> list[TuneResult]:
+        """`on_progress` gets that of every run, and of every key that is still awaited."""
         with waiting.limited_to(self._wait):
             return self._follow_runs(on_progress)
 
-    def _follow_runs(self, on_progress: Callable[[Progress], None]) -> list[TuneResult]:
+    def _follow_runs(self, on_progress: Callable[[Sequence[Progress]], None]) -> list[TuneResult]:
         usual_interval = sys.getswitchinterval()
         # After NumPy has worked out a kernel's expected output, idle BLAS threads would spin on
         # a local device's cores through its next timings.
@@ -64,15 +63,14 @@ class RunGroup:
         try:
             sys.setswitchinterval(SWITCH_INTERVAL)
             monitor = DeviceMonitor(self._farm, self._stop)
-            background.start(self._publish, name="publisher")
             while True:
                 self._start_new_classes(monitor)
                 awaited = [key for key in self._keys if self._awaits(key, monitor.of_key(key))]
                 running = [result for _, result in self._runs.values() if not result.done()]
-                for key in awaited:
-                    on_progress(self._waiting(key, monitor.of_key(key)))
-                for run, _ in self._runs.values():
-                    on_progress(run.progress())
+                on_progress(
+                    [self._waiting(key, monitor.of_key(key)) for key in awaited]
+                    + [run.progress() for run, _ in self._runs.values()]
+                )
                 if running:
                     concurrent.futures.wait(running, TICK)
                 elif awaited:
@@ -141,6 +139,9 @@ class RunGroup:
         self._failed[key, device_class] = TuneResult(
             model.identity.name, key, device_class, RunStatus.FAILED, tasks, error=str(error)
         )
+        with contextlib.suppress(FarmError):  # The disk may be what failed.
+            incident = Incident(IncidentKind.FAILED_START, model.identity.name, key, str(error))
+            self._store.add_incident(incident)
 
     def _waiting(self, key: str, devices: Sequence[DeviceStatus]) -> Progress:
         model = self._spec.model
@@ -148,10 +149,3 @@ class RunGroup:
         if all(device.state != "starting" for device in devices):
             note = f"giving up after {self._wait:.0f} s without one ({note or 'none is attached'})"
         return Progress(model.identity.name, Phase.WAITING, key, note=note, notices=model.notices)
-
-    def _publish(self) -> None:
-        while not self._stop.wait(PUBLISH_INTERVAL):
-            for run, result in list(self._runs.values()):
-                progress = None if result.done() else asdict(run.progress())
-                with contextlib.suppress(FarmError, OSError):
-                    self._farm.publish(run.run.id, progress)

@@ -188,6 +188,7 @@ class SelectionStage:
                 for task_id in lowering.program.kernels
             },
             mix=lowering.mix and _as_found(lowering.mix, winner, results),
+            call_order=tuple(call.task.id for call in calls),
         )
         if previous and _essence(previous) == _essence(selection):
             selection = previous
@@ -250,4 +251,10 @@ def _as_found(mix: Mix, winner: str, results: Mapping[str, LibraryResult]) -> Mi
 def _essence(selection: Selection) -> tuple[object, ...]:
     """What makes one worth storing beside another."""
     mix = selection.mix and (selection.mix.recipe, selection.mix.tolerance, selection.mix.samples)
-    return dict(selection.configs), selection.choices, selection.fingerprint, mix
+    return (
+        dict(selection.configs),
+        selection.choices,
+        selection.fingerprint,
+        mix,
+        selection.call_order,
+    )

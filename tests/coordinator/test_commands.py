@@ -56,7 +56,7 @@ def test_up_status_down(cli):
         ]
 
     with connect(load_settings()) as farm:
-        farm.publish("run", {"model": "tiny", "key": "local", "phase": "searching", "trials": 3})
+        farm.publish([{"model": "tiny", "key": "local", "phase": "searching", "pid": os.getpid()}])
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with direct.open(f"http://{status['dashboard']}/metrics") as response:
             assert 'device="here"' in response.read().decode()

@@ -28,8 +28,14 @@ def test_jobs_are_unserved_only_while_no_session_is_open():
 
 
 def test_the_wait_for_the_cores_adds_up_across_leases_until_they_are_had():
-    events = LeaseGranted(), CoresAwaited(10), LeaseEnded(), LeaseGranted(), CoresAwaited(10)
-    assert state_after(*events) == PoolState(leases=1, locked_out=20)
+    events = (
+        LeaseGranted("pi"),
+        CoresAwaited(10),
+        LeaseEnded("pi"),
+        LeaseGranted("pi"),
+        CoresAwaited(10),
+    )
+    assert state_after(*events) == PoolState(leases={"pi": 1}, locked_out=20)
     assert state_after(*events, CoresTaken()).locked_out == 0
 
 
@@ -43,8 +49,8 @@ def test_no_threads_event_is_lost():
 
     def note_many():
         for _ in range(5000):
-            ledger.note(LeaseGranted())
+            ledger.note(LeaseGranted("pi"))
 
     for thread in [spawn(note_many) for _ in range(4)]:
         thread.result()
-    assert ledger.state.leases == 20000
+    assert ledger.state.leases == {"pi": 20000}

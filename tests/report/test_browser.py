@@ -1,18 +1,25 @@
+import contextlib
 import json
+import signal
+import subprocess
+import sys
+import time
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from farm import paths
 from farm.records import Night
-from tests.support import farms
+from farm.store.database import open_store
+from tests.support import farms, networks
 from tests.support.dashboard import live_state, serving
-from tests.support.records import HOSTILE, NET, PI, add_run
+from tests.support.records import HOSTILE, NET, PI, add_night, add_run, name_layers
 from tests.support.tools import require
 
 pytestmark = pytest.mark.slow
-PATIENCE_MS = 120_000
+PATIENCE_MS = 15_000
 VISIBLE = HOSTILE.partition(" \x1b")[0]
 
 
@@ -29,16 +36,22 @@ def browser():
 
 @pytest.fixture
 def visit(browser):
-    """Opens a page, and fails the test on any console error or request to another place."""
+    """Opens a page, and fails the test on any console error or request to another place.
+
+    One that `may_fail` to reach its server is let off the browser's complaints about that.
+    """
     complaints, pages = [], []
 
-    def open_page(url, width=1200, scheme="light"):
-        page = browser.new_page(viewport={"width": width, "height": 900}, color_scheme=scheme)
+    def open_page(url, width=1200, scheme="light", may_fail=False, **options):
+        viewport = {"width": width, "height": 900}
+        page = browser.new_page(viewport=viewport, color_scheme=scheme, **options)
         pages.append(page)
         page.set_default_timeout(PATIENCE_MS)
         page.on("pageerror", complaints.append)
-        page.on("console", lambda line: line.type == "error" and complaints.append(line.text))
-        page.on("request", lambda sent: sent.url.startswith(url) or complaints.append(sent.url))
+        if not may_fail:
+            page.on("console", lambda line: line.type == "error" and complaints.append(line.text))
+        place = url.partition("#")[0]
+        page.on("request", lambda sent: sent.url.startswith(place) or complaints.append(sent.url))
         page.goto(url)
         return page
 
@@ -58,6 +71,11 @@ def history(store):
     add_run(store, model=replace(NET, name="zero", digest="c"), error=HOSTILE)
 
 
+def report(cli, *flags):
+    cli("report", "--html", "report.html", *flags)
+    return Path("report.html").absolute().as_uri()
+
+
 def wait_for_charts(page, count):
     page.wait_for_function(
         "count => Bokeh.documents.length == count && Bokeh.documents.every(one => one.is_idle)",
@@ -68,8 +86,7 @@ def wait_for_charts(page, count):
 
 @pytest.mark.parametrize(("width", "scheme"), [(1200, "light"), (380, "dark")])
 def test_the_report_draws_its_charts_from_one_file(cli, visit, history, width, scheme):
-    cli("report", "--html", "report.html")
-    page = visit(Path("report.html").absolute().as_uri(), width, scheme)
+    page = visit(report(cli), width, scheme)
     wait_for_charts(page, 3)
     assert page.evaluate("() => document.documentElement.scrollWidth") <= width
     background = page.evaluate("() => getComputedStyle(document.body).backgroundColor")
@@ -107,15 +124,259 @@ def test_the_dashboard_follows_devices_jobs_and_results(visit, store):
         page.close()
 
 
-def test_farm_up_serves_the_dashboard(cli, visit, history):
-    farms.write_settings(farms.HERE, dashboard="127.0.0.1:0")
+def too_wide(page):
+    """The elements that reach past the window, or would have to be scrolled sideways."""
+    return page.evaluate(
+        """() => [...document.querySelectorAll("body *")].filter(one => one.checkVisibility()
+            && (one.getBoundingClientRect().right > innerWidth + 1
+                || one.matches(".scroll, .rows") && one.scrollWidth > one.clientWidth + 1)
+        ).map(one => one.outerHTML.slice(0, 80))"""
+    )
+
+
+def point_on_history(page, index):
+    """Where the tuned curve's point is in the window."""
+    page.locator(".detail:visible [data-chart=history]").scroll_into_view_if_needed()
+    return page.evaluate(
+        """async index => {
+            const { place, chart, view } = charts.get("history");
+            const { x_scale, y_scale } = (await view).frame;
+            const [{ x, y }, { left, top }] = [chart.curves[1], place.getBoundingClientRect()];
+            return [left + x_scale.compute(x[index]), top + y_scale.compute(y[index])];
+        }""",
+        index,
+    )
+
+
+def test_layers_are_named_in_order_and_can_be_found(cli, visit, store):
+    add_run(store)
+    name_layers(store)
+    add_run(store, 4.0, model=replace(NET, allowed_precision="int8"), peak_memory_bytes=3_000_000)
+    page = visit(report(cli))
+    detail = page.locator(".detail:visible")
+    names = detail.locator(".rows b")
+    expect(names).to_have_text(["stem + relu", "head", "block"])
+    expect(detail.locator(".rows tbody tr").first.locator("td.n")).to_have_text(
+        ["1", "4.00", "40.0%", "float32", "0.512", "50%"]
+    )
+    expect(detail.locator(".choices tbody tr").last).to_contain_text("3.0 MB")
+    detail.locator("select").select_option("slowest")
+    expect(names).to_have_text(["stem + relu", "block", "head"])
+    detail.locator("input").fill(" BLOCK")
+    expect(names).to_have_text(["block"])
+    detail.locator(".bar").nth(1).click()
+    expect(detail.locator(".pointed b")).to_have_text("head")
+
+
+def test_the_choice_is_in_the_address(cli, visit, history):
+    page = visit(report(cli))
+    title = page.locator(".detail:visible h2")
+    page.locator(".cell").last.click()
+    page.reload()
+    expect(title).to_contain_text("zero")
+    expect(visit(page.url).locator(".detail:visible h2")).to_contain_text("zero")
+    page.locator(".cell").first.click()
+    page.go_back()
+    expect(title).to_contain_text("zero")
+    page.go_back()
+    expect(title).to_contain_text("net on rpi5")
+
+
+def test_a_year_has_one_time_zone_a_lasting_mark_and_zoom(cli, visit, store, monkeypatch):
+    with store.db.writing():
+        for day in range(365):
+            slow = day >= 360 or day % 20 == 19
+            add_night(
+                store,
+                12.9 if slow else 10.0,
+                day + 0.45,
+                10.0 if day % 20 == 19 else None,
+                (f"cause {day}",),
+            )
+    monkeypatch.setenv("TZ", "JST-9")  # where these nights are on the day after UTC's
+    command = [
+        sys.executable,
+        "-m",
+        "farm",
+        "report",
+        "--html",
+        "report.html",
+        "--until",
+        "2027-03-01",
+    ]
+    subprocess.run(command, check=True)
+    page = visit(Path("report.html").absolute().as_uri(), timezone_id="America/Los_Angeles")
+    wait_for_charts(page, 3)
+    expect(page.locator(".filter")).to_have_text("Only runs until 2027-03-01.")
+    expect(page.locator(".cell .flag")).to_have_text("▲ 29% slower since 2027-02-24")
+    expect(page.locator(".trouble")).to_contain_text(
+        "since 2027-02-24 (pi-1, 4 threads): 29% slower"
+    )
+    expect(page.locator("#regressions a")).to_have_count(18)
+    expect(page.locator("#regressions a").last).to_contain_text("cause 19")
+
+    history = page.locator(".detail figure").last
+    spot = point_on_history(page, 359)
+    before = history.locator(".chart").screenshot()
+    page.mouse.move(*spot)
+    expect(history.locator(".readout")).to_contain_text("2027-02-24 07:48: 12.9 ms, 29% slower")
+    assert history.locator(".chart").screenshot() == before
+
+    def days():
+        return page.evaluate("() => charts.get('history').plot.x_range.span") / 86_400_000
+
+    page.mouse.down()
+    page.mouse.move(spot[0] - 100, spot[1] + 30, steps=5)
+    page.mouse.up()
+    farms.wait_for(lambda: days() < 150, 20)
+    history.get_by_text("Week").click()
+    assert days() == pytest.approx(7)
+    history.get_by_text("All").click()
+    assert days() > 365
+
+
+@pytest.mark.parametrize("width", [360, 390])
+def test_a_phone_needs_no_sideways_scrolling(visit, store, history, width):
+    long = "segformer_b2_cityscapes_1024x1024_fp32_simplified_v12"
+    add_run(store, model=replace(NET, name=long, digest="d"), key="android-flagships", device=long)
+    add_run(store, model=replace(NET, allowed_precision="int8"))
+    with serving(live_state(long, reason=long)) as port:
+        page = visit(f"http://127.0.0.1:{port}/", width, has_touch=True, is_mobile=True)
+        page.locator(".cell.bad").first.tap()
+        wait_for_charts(page, 3)
+        expect(page.locator(".detail:visible h2")).to_be_in_viewport(ratio=1)
+        assert page.evaluate("() => innerWidth") == width and too_wide(page) == []
+        page.touchscreen.tap(*point_on_history(page, 3))
+        expect(page.locator(".detail:visible .readout").last).to_contain_text("20% slower")
+        page.close()
+
+
+def test_a_refresh_keeps_the_choice_scrolling_selection_and_focus(visit, store):
+    for number in range(8):
+        add_run(store, of=replace(PI, id=f"pi-{number}"))
+    live = live_state()
+    with serving(live) as port:
+        page = visit(f"http://127.0.0.1:{port}/")
+        page.locator(".cell").nth(1).click()
+        chosen = page.locator(".detail:visible").get_attribute("data-key")
+        page.locator(".cell").nth(2).focus()
+        page.evaluate(
+            """() => {
+                document.querySelector(".matrix").parentNode.scrollLeft = 150;
+                getSelection().selectAllChildren(document.querySelector(".device b"));
+                window.focused = document.activeElement;
+            }"""
+        )
+        live["devices"].insert(0, live["devices"][0] | {"name": "new"})
+        add_run(store, model=replace(NET, digest="0" * 64, shapes="x=1x64"))
+        expect(page.locator(".cell")).to_have_count(9)
+        expect(page.locator(".device")).to_have_count(2)
+        kept = page.evaluate(
+            """() => [document.querySelector(".matrix").parentNode.scrollLeft,
+                String(getSelection()),
+                focused.matches(".cell") && document.activeElement === focused]"""
+        )
+        assert kept == [150, "pi", True]
+        expect(page.locator(".detail:visible")).to_have_attribute("data-key", chosen)
+        page.close()
+
+
+def test_a_hung_request_and_a_damaged_database_are_announced(visit):
+    with serving(live_state()) as port:
+        page = visit(f"http://127.0.0.1:{port}/", may_fail=True)
+        page.route("**/parts/live", lambda route: None, times=1)
+        expect(page.locator("#live-alert")).to_contain_text("doesn't answer")
+        expect(page.locator("#stamp")).to_have_text("Not live")
+        expect(page.locator("#live-alert")).to_be_hidden()
+        expect(page.locator("#stamp")).to_have_text("Live")
+
+        paths.database().write_text("not a database\n" * 100)
+        expect(page.locator("#results-alert")).to_contain_text("Restore it from a backup")
+        page.reload()
+        expect(page.locator("#results-alert")).to_contain_text("Restore it from a backup")
+        expect(page.locator(".device")).to_contain_text("ready")
+        page.close()
+
+
+@contextlib.contextmanager
+def tuning(*flags):
+    command = [sys.executable, "-m", "farm", "tune", "net.onnx", *flags]
+    with subprocess.Popen(
+        command, stderr=subprocess.DEVNULL, preexec_fn=farms.allow_ctrl_c
+    ) as tune:
+        try:
+            yield tune
+        finally:
+            tune.send_signal(signal.SIGCONT)
+            tune.send_signal(signal.SIGINT)
+
+
+@pytest.fixture
+def dashboard(cli, visit):
+    """Of a real farm, with this machine and a board that never comes."""
+    networks.small_cnn("net.onnx")
+    absent = {
+        "name": "board",
+        "key": "rpi5",
+        "via": "external",
+        "target": farms.EMULATED_BOARD["target"],
+    }
+    farms.write_settings(farms.HERE | {"threads": 1}, absent, dashboard="127.0.0.1:0")
     try:
         cli("up", "--detach")
         address = json.loads(cli("status", "--json").stdout)["dashboard"]
-        page = visit(f"http://{address}/")
-        expect(page.locator(".device")).to_contain_text("here ready")
-        wait_for_charts(page, 3)
-        page.close()
+        yield visit(f"http://{address}/", may_fail=True)
     finally:
         cli("down")
+    farms.assert_nothing_left()
+
+
+def test_a_tune_with_no_device_waits_and_then_fails_in_sight(dashboard):
+    jobs, started = dashboard.locator(".jobs"), time.monotonic()
+    with tuning("--key", "rpi5", "--wait", "8s") as tune:
+        expect(jobs).to_contain_text("waiting for a device")
+        expect(jobs).to_contain_text("giving up after 8 s")
+        expect(jobs.locator("[data-label='Time left']")).to_have_text("-")
+        assert tune.wait(120) == 1 and time.monotonic() > started + 8
+    failure = dashboard.locator("#results .trouble")
+    expect(failure).to_contain_text("net on rpi5 The last run failed")
+    expect(failure.locator("code").last).to_have_text("farm doctor")
+    assert "\n  board is offline" in failure.inner_text()
+
+
+def test_a_suspended_tune_a_lost_device_and_the_farms_end_are_shown(cli, dashboard):
+    card = dashboard.locator(".device").first
+    expect(card).to_contain_text("1 thread")
+    for agent in farms.processes_running("agent", farms.farm_processes()):
+        agent.kill()
+    expect(dashboard.locator("#incidents")).to_contain_text("here on local: lost")
+    expect(dashboard.locator("#incidents")).to_contain_text("here on local: back")
+
+    with tuning("--key", "local", "--time", "1h", "--trials", "100000") as tune:
+        expect(card.locator(".work")).to_contain_text("net: ")
+        tune.send_signal(signal.SIGSTOP)
+        expect(dashboard.locator(".jobs .badge")).to_have_text("suspended")
+        assert f"net on local, in process {tune.pid}" in cli("down").stdout
+        dashboard.mouse.wheel(0, 5000)
+        expect(dashboard.locator("#live-alert")).to_be_in_viewport()
+        expect(dashboard.locator("#live")).to_have_class("stale")
+
+
+def test_the_page_of_several_real_nights(cli, visit):
+    networks.small_cnn("net.onnx")
+    job = {"model": "net.onnx", "key": "local", "trials": 6}
+    farms.write_settings(farms.HERE | {"threads": 1}, nightly=[job])
+    for _ in range(3):
+        # A slow spell would have a night time the model again for minutes; each is a first night.
+        cli("nightly", "--out", "out")
+        with open_store() as store:
+            store.db.rows("UPDATE nights SET imported = 1")
+    page = visit(Path("out/report.html").absolute().as_uri(), 390)
+    wait_for_charts(page, 2 + page.locator("[data-chart=temperatures]").count())
+    rows = page.locator(".rows tbody tr")
+    expect(rows).to_have_count(5)
+    expect(rows.nth(1)).to_contain_text("+bias +add +ReLU")
+    assert "sum" in rows.nth(1).locator("b").inner_text()
+    assert len(page.evaluate("() => charts.get('history').chart.curves[1].x")) == 3
+    assert too_wide(page) == []
     farms.assert_nothing_left()

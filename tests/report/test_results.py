@@ -13,11 +13,24 @@ from rich.console import Console, Group
 from farm.api.results import results
 from farm.errors import InputError
 from farm.nightly.judging import judge
-from farm.records import Night, Run
-from farm.report import curves, spreadsheet, terminal
+from farm.records import Incident, IncidentKind, Night, Run, RunStatus
+from farm.report import curves, spreadsheet, terminal, words
 from farm.report.gathering import gather
 from farm.report.series import Filter
-from tests.support.records import DAY, HOSTILE, MARCH, NET, PI, SCOPE, add_run, config
+from tests.support.records import (
+    DAY,
+    HOSTILE,
+    MARCH,
+    NET,
+    PI,
+    SCOPE,
+    SMALL,
+    add_run,
+    config,
+    name_layers,
+    selection,
+    trial,
+)
 
 PHONE = replace(PI, id="phone-1", description="Cortex-X3")
 
@@ -117,7 +130,7 @@ def test_a_mistaken_filter_is_explained(store, filters, complaint):
         results(**filters)
 
 
-def test_a_regression_is_shown_until_the_next_night(store):
+def test_the_regression_field_is_of_the_latest_night_alone(store):
     add_run(store, 10.0)
     first, second = add_run(store, 13.0, 1), add_run(store, 12.0, 1.01)
     store.add_night(Night(first.id, "net", 12.0, 10.0, second.id, True, ("TVM (0.27 to 0.28)",)))
@@ -140,7 +153,7 @@ def test_a_night_shows_its_best_timing_once_whenever_that_was_taken(store, laten
     (result,), (series,) = gathered.report.results, gathered.series
     assert (result.latency_ms, result.previous_latency_ms) == (12.0, 10.0)
     assert result.regression.latency_ms == 12.0
-    curve = curves.history_curve(series, gathered.regressions)
+    curve = curves.history_curve(series, gathered.report.regressions)
     assert (curve["y"], curve["regressions"]["y"]) == ([10.0] * 5 + [12.0], [12.0])
 
     add_run(store, 12.5, 6)
@@ -152,7 +165,7 @@ def test_a_failed_run_keeps_the_earlier_latency_and_gives_its_reason(store):
     add_run(store, day=1, error="no device is left")
     (result,) = results().results
     assert (result.status, result.latency_ms) == ("failed", 10.0)
-    assert "no device is left" in shown(results())
+    assert "no device is left" in " ".join(shown(results()).split())
 
 
 def test_a_run_whose_process_died_counts_as_interrupted(store):
@@ -198,11 +211,67 @@ def test_a_report_imports_nothing_heavy(store):
     assert not loaded & {"tvm", "onnx", "numpy", "xgboost", "jinja2", "tornado", "bokeh"}
 
 
-def test_the_tuning_curve_counts_only_time_spent_in_runs(store):
+def test_the_tuning_curve_has_the_whole_models_gain_and_only_time_spent_in_runs(store):
     add_run(store, 10.0)
-    add_run(store, 9.0, day=1)
+    add_run(store, 18.0, day=1, default_latency_ms=40.0)  # in a slow spell
     (series,) = gather(store, Filter()).series
-    assert curves.tuning_curve(store, series) == {
-        "kernels": {"x": [5, 20, 25, 120], "y": [18, 14, 8, 8]},
-        "model": {"x": [55, 115], "y": [10, 9]},
-    }
+    assert curves.tuning_curve(series) == {"x": [0, 60, 120], "y": [100, 50, 45]}
+
+
+def test_every_call_names_its_nodes(cli, store):
+    add_run(store)
+    name_layers(store)
+    (result,) = json.loads(cli("report", "net", "--json").stdout)["results"]
+    big, small = result["task_results"]
+    assert big["calls"] == [
+        {"position": 0, "nodes": ["stem", "relu"]},
+        {"position": 2, "nodes": ["block"]},
+    ]
+    assert (small["nodes"], big["precision"], big["peak_share"]) == (["head"], "float32", 0.5)
+    rows = csv.DictReader(io.StringIO(spreadsheet.tasks_csv(results("net").results)))
+    assert [row["nodes"] for row in rows] == ["stem + relu; block", "head"]
+    assert all(text in shown(results("net")) for text in ("stem + relu", "block", "stride"))
+
+
+def test_equal_labels_are_told_apart():
+    assert words.told_apart(["conv", "pool", "conv"]) == ["conv #1", "pool", "conv #2"]
+
+
+def test_a_models_choices_stand_side_by_side(store):
+    add_run(store, 10.0, peak_memory_bytes=9_000_000)
+    add_run(store, 4.0, model=replace(NET, allowed_precision="int8"), peak_memory_bytes=3_000_000)
+    text = " ".join(shown(results("net")).partition("The choices for net")[2].split())
+    assert "float32 cpu 4 10.0 0 - 9.0 MB" in text and "cpu 4 4.00 0 - 3.0 MB" in text
+
+
+def test_until_shows_the_configs_and_counts_of_that_day(cli, store):
+    add_run(store, 10.0)
+    run = add_run(store, 8.0, day=2)
+    store.add_trial(trial(2, 0.001, SMALL, created=run.started + 40, run_id=run.id))
+    store.add_selection(selection(3, 8.0, created=run.started + 58, run_id=run.id))
+
+    def facts(report):
+        (result,) = report.results
+        big = result.task_results[0]
+        return result.latency_ms, result.searched_tasks, big.config, big.trials, big.failures
+
+    assert facts(results("net", until=day(1))) == (10.0, 1, str(config(4)), 4, {"crashed": 1})
+    assert facts(results("net")) == (8.0, 2, str(config(3)), 8, {"crashed": 2})
+    assert f"Only runs until {day(1)}." in cli("report", "--until", str(day(1))).stdout
+
+
+def test_of_overlapping_runs_the_last_to_end_gives_the_status(store):
+    run = add_run(store)
+    other = replace(run, id="other", started=run.started + 10, finished=run.started + 20)
+    store.start_run(replace(other, status=RunStatus.INTERRUPTED))
+    assert results().results[0].status == "done"
+
+
+def test_a_failed_start_stands_until_the_next_run(store):
+    store.add_incident(Incident(IncidentKind.FAILED_START, "net", "rpi5", "no board", MARCH - DAY))
+    assert "no board" in shown(results("net", key="rpi5"))
+    add_run(store)
+    assert "no board" not in shown(results()) and not results().incidents[0].is_open
+    store.add_incident(Incident(IncidentKind.FAILED_START, "net", "rpi5", "gone", MARCH + DAY))
+    (result,) = results().results
+    assert (result.status, result.error, shown(results()).count("gone")) == ("failed", "gone", 1)

@@ -17,7 +17,7 @@ def live_state(name="pi", reason=None):
     return {
         "tracker": "127.0.0.1:9190",
         "devices": [device],
-        "jobs": [job | {"estimated_ms": None, "seconds_left": 130.0}],
+        "jobs": [job | {"estimated_ms": None, "seconds_left": 130.0, "state": "active", "pid": 1}],
     }
 
 

@@ -10,6 +10,7 @@ from farm.operators.matmul import Matmul
 from farm.records import (
     ModelIdentity,
     ModelTiming,
+    Night,
     Outcome,
     Run,
     RunStatus,
@@ -92,3 +93,20 @@ def add_run(
         timed = ModelTiming(run.id, chosen.id, device, (latency_ms,) * 3, latency_ms, 20.0)
         store.add_model_timing(replace(timed, created=start + 55, **timing))
     return run
+
+
+def add_night(store, latency_ms, day, baseline_ms=None, changes=(), **run):
+    """With a baseline, it is a regression."""
+    made = add_run(store, latency_ms, day, **run)
+    store.add_night(
+        Night(made.id, made.model.name, latency_ms, baseline_ms, None, bool(baseline_ms), changes)
+    )
+    return made
+
+
+def name_layers(store, day=0):
+    """A later selection whose calls are stem, head and block, in that order."""
+    nodes = {BIG.id: [["stem", "relu"], ["block"]], SMALL.id: [["head"]]}
+    order = BIG.id, SMALL.id, BIG.id
+    store.add_selection(selection(4, nodes=nodes, call_order=order, created=MARCH + day * DAY + 58))
+    store.save_peak(SCOPE, 1.024e9)

@@ -1,0 +1,46 @@
+"""What the coordinator writes to the database. It carries on if that fails."""
+
+import logging
+import threading
+from collections.abc import Callable
+
+from farm.errors import FarmError
+from farm.records import Incident
+from farm.target import DeviceClass
+
+_log = logging.getLogger(__name__)
+
+
+def class_saver() -> Callable[[DeviceClass, str], None]:
+    """With its class in the database, `farm build` needs no device."""
+    from farm.store.database import open_store
+
+    saved: set[tuple[DeviceClass, str]] = set()
+    lock = threading.Lock()
+
+    def save(device_class: DeviceClass, key: str) -> None:
+        try:
+            with lock:
+                if (device_class, key) not in saved:
+                    with open_store() as store:
+                        store.save_class(device_class, key)
+                    saved.add((device_class, key))
+        except FarmError as error:
+            _log.warning("class %s was not saved: %s", device_class.id, error)
+
+    return save
+
+
+def save_incident(incident: Incident) -> None:
+    """In a thread of its own, since the database may be locked."""
+
+    def save() -> None:
+        from farm.store.database import open_store
+
+        try:
+            with open_store() as store:
+                store.add_incident(incident)
+        except (FarmError, OSError) as error:
+            _log.warning("the history of %s was not saved: %s", incident.subject, error)
+
+    threading.Thread(target=save, name="incident", daemon=True).start()

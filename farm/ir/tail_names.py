@@ -1,0 +1,80 @@
+"""The steps of a tail, in the words that a model's author would use."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from farm.ir.task import Tail
+
+_STEPS: Mapping[str, Callable[..., float]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "max": max,
+    "min": min,
+    "clamp": lambda x, low, high: min(max(x, low), high),
+    "affine": lambda x, a, b: x * a + b,
+    "sigmoid": lambda x: (1 + math.tanh(x / 2)) / 2,
+    "tanh": math.tanh,
+    "erf": math.erf,
+}
+# Exporters spell these in many ways, so they are known by their values.
+_ACTIVATIONS: Mapping[str, Callable[[float], float]] = {
+    "ReLU": lambda x: max(x, 0),
+    "ReLU6": lambda x: min(max(x, 0), 6),
+    "Sigmoid": _STEPS["sigmoid"],
+    "Tanh": math.tanh,
+    "SiLU": lambda x: x * _STEPS["sigmoid"](x),
+    "HardSigmoid": lambda x: min(max(x / 6 + 0.5, 0), 1),
+    "HardSwish": lambda x: x * min(max(x / 6 + 0.5, 0), 1),
+    "GELU": lambda x: x * (1 + math.erf(x / math.sqrt(2))) / 2,
+}
+_PROBES = (-7.0, -1.0, 0.5, 2.0, 7.0, 1000.0)
+_MOST_STEPS = 12  # of one activation
+_CLOSE = 2e-3  # lets GELU's form with tanh pass
+
+
+def tail_names(tail: Tail) -> Iterator[str]:
+    start = 0
+    while start < len(tail.steps):
+        ends = range(min(start + _MOST_STEPS, len(tail.steps)), start, -1)
+        named = ((name, end) for end in ends if (name := _activation(tail, start, end)))
+        name, start = next(named, (_plain_name(tail, start), start + 1))
+        yield name
+
+
+def _plain_name(tail: Tail, number: int) -> str:
+    step = tail.steps[number]
+    constants = {f"e{n}" for n, operand in enumerate(tail.operands) if operand.constant}
+    if constants.intersection(step.arguments):
+        return {"add": "bias", "mul": "scale"}.get(step.op, step.op)
+    return step.op
+
+
+def _activation(tail: Tail, start: int, end: int) -> str | None:
+    """What these steps compute, if it is a known function of one value."""
+    steps = {f"s{number}": tail.steps[number] for number in range(start, end)}
+    read = {a for step in steps.values() for a in step.arguments if isinstance(a, str)}
+    if len(sources := read - steps.keys()) != 1 or len(steps.keys() - read) != 1:
+        return None
+
+    def value_at(x: float) -> float:
+        values = dict.fromkeys(sources, x)
+        for name, step in steps.items():
+            arguments = (values[a] if isinstance(a, str) else a for a in step.arguments)
+            values[name] = _STEPS[step.op](*arguments)
+        return values[f"s{end - 1}"]
+
+    try:
+        found = {x: value_at(x) for x in _PROBES}
+    except (KeyError, ValueError, ArithmeticError):
+        return None
+    for name, function in _ACTIVATIONS.items():
+        if all(abs(value - function(x)) < _CLOSE for x, value in found.items()):
+            return name
+    return None
