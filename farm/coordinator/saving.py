@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Callable
 
+from farm import paths
 from farm.errors import FarmError
 from farm.records import Incident
 from farm.target import DeviceClass
@@ -43,4 +44,5 @@ def save_incident(incident: Incident) -> None:
         except (FarmError, OSError) as error:
             _log.warning("the history of %s was not saved: %s", incident.subject, error)
 
-    threading.Thread(target=save, name="incident", daemon=True).start()
+    if paths.database().exists():  # A command that stores nothing shouldn't leave one behind.
+        threading.Thread(target=save, name="incident", daemon=True).start()

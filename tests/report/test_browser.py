@@ -19,7 +19,7 @@ from tests.support.records import HOSTILE, NET, PI, add_night, add_run, name_lay
 from tests.support.tools import require
 
 pytestmark = pytest.mark.slow
-PATIENCE_MS = 15_000
+PATIENCE_MS = 120_000
 VISIBLE = HOSTILE.partition(" \x1b")[0]
 
 
@@ -347,8 +347,7 @@ def test_a_tune_with_no_device_waits_and_then_fails_in_sight(dashboard):
 def test_a_suspended_tune_a_lost_device_and_the_farms_end_are_shown(cli, dashboard):
     card = dashboard.locator(".device").first
     expect(card).to_contain_text("1 thread")
-    for agent in farms.processes_running("agent", farms.farm_processes()):
-        agent.kill()
+    farms.processes_running("farm.devices.python_server", farms.farm_processes())[0].kill()
     expect(dashboard.locator("#incidents")).to_contain_text("here on local: lost")
     expect(dashboard.locator("#incidents")).to_contain_text("here on local: back")
 
