@@ -65,7 +65,9 @@ def tuning_row(home: Home) -> list[object]:
     tuning, records = home.last_tuning(), home.records()
     seconds = records.selection.latency_ms / 1e3
     flops = sum(count * task.flops() for task, count in records.tasks)
-    finals = {(t.task_id, t.config): t.seconds for t in records.trials if t.final and t.seconds}
+    # A task whose final didn't fit the time counts with its timing alone.
+    timed = sorted((t for t in records.trials if t.seconds), key=lambda t: t.final)
+    finals = {(t.task_id, t.config): t.seconds for t in timed}
     configs = records.selection.configs
     kernels = sum(
         n * finals.get((task.id, configs.get(task.id)), math.nan) for task, n in records.tasks
