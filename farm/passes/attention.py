@@ -122,16 +122,20 @@ def _fused(graph: GraphBuilder, finder: _Finder, way: list[Node], product: Node)
     for before, node in itertools.pairwise(way[:softmax]):
         if not isinstance(node.operator, Pointwise) or node.operator.step == "convert":
             continue
-        given = iter(node.inputs)
+        given, scores = iter(node.inputs), f"s{len(steps) - 1}" if steps else "x"
         names: list[str | float] = []
         for number in node.operator.numbers:
             if number is not None:
                 names.append(float(number))
             elif (value := next(given)) == before.outputs[0]:
-                names.append(f"s{len(steps) - 1}" if steps else "x")
+                names.append(scores)
             else:
                 names.append(f"e{len(operands)}")
                 operands.append(graph.add(Broadcast(node.outputs[0].shape), value))
+                if node.operator.step == "where" and value.dtype == "float16":
+                    # A choice keeps its arguments' types, and the scores stay in float32.
+                    steps.append(Step("convert", (names.pop(),)))
+                    names.append(f"s{len(steps) - 1}")
         steps.append(Step(node.operator.step, tuple(names)))
     zeroes_nan = any(_step(node) == "where" for node in way[softmax:])
     attend = Attend(tuple(steps), int(zeroes_nan))
