@@ -66,7 +66,7 @@ def test_a_full_output_folder(tmp_path, model):
 
 
 @pytest.mark.slow
-def test_a_temporary_folder_that_fills_while_a_kernel_compiles(tmp_path):
+def test_a_kernel_compiles_though_the_temporary_folder_is_full(tmp_path):
     script = """if True:
         import os, tempfile
         from farm.target import Target
@@ -76,13 +76,12 @@ def test_a_temporary_folder_that_fills_while_a_kernel_compiles(tmp_path):
         with pool.LocalPool(1) as workers, tempfile.TemporaryFile(buffering=0) as filler:
             workers.call(compiling.peak_kernel, target, 1, timeout=300)
             filler.write(bytes(1 << 20))
-            try:
-                workers.call(compiling.peak_kernel, target, 1, timeout=300)
-            except Exception as error:
-                raise SystemExit(error)
+            code, _ = workers.call(compiling.peak_kernel, target, 1, timeout=300)
+            print(code[1:4].decode())
     """
     small = tmp_path / "small"
-    assert_names(on_small_disk(small, 64, "-c", script, environment={"TMPDIR": str(small)}), small)
+    done = on_small_disk(small, 64, "-c", script, environment={"TMPDIR": str(small)})
+    assert (done.returncode, done.stdout) == (0, "ELF\n"), done.stderr
 
 
 @pytest.mark.slow

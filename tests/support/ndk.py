@@ -18,6 +18,8 @@ rest = [word for word in sys.argv[2:] if word != "-static-libstdc++"]
 if "-nostdlib++" in rest:
     rest.remove("-nostdlib++")
     cxx = (cxx[0], "cc", *cxx[2:])
+if architecture == "aarch64":  # as clang does for any Android target
+    rest += ["-Xclang", "-target-feature", "-Xclang", "+reserve-x18"]
 if "-c" not in rest:
     rest += ["-s", "-fno-sanitize=undefined"]
 os.execve(cxx[0], [*cxx, *rest], dict(os.environ, **dict(environment)))
