@@ -100,7 +100,7 @@ def test_a_device_that_cannot_start_is_explained_without_waiting():
 def test_an_untuned_model_is_timed_beside_onnx_runtime(cli):
     done = cli("bench", networks.save("m.onnx", CLASSIFIER), "--runs", 3, "--profile")
     rows = [line.split("  ")[0] for line in done.stdout.splitlines()]
-    assert {"Default", "ONNX Runtime", "Kernel"} <= set(rows)
+    assert {"Default", "ONNX Runtime", "Kernel and layers"} <= set(rows)
     assert "Tuned" not in rows
     assert "not tuned" in done.stderr
 

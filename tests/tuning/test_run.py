@@ -167,6 +167,7 @@ def test_the_whole_model_has_the_last_word(model, monkeypatch):
         return result.latency_ms, result.default_latency_ms, selection_of(result).id
 
     monkeypatch.setattr(LoadedKernel, "time", ever_faster)
+    monkeypatch.setattr("farm.tuning.trials.Trials.time_in_model", lambda *_: {})
     with running_farm(HERE):
         slower = judged_as(comparison.LibraryResult(0.0, (3.0, 3.0, 3.0)))
         wrong = judged_as(comparison.LibraryResult(0.1, (1.0, 1.0, 1.0), "is off"))
