@@ -17,6 +17,16 @@ def _step(node: OnnxNode, step: str, *arguments: Value | float, dtype: str = "")
     return apply(graph, step, *values, dtype=dtype or node.dtype)
 
 
+def _where(node: OnnxNode) -> Value:
+    """Exporters guard against rows that are wholly masked, even where a constant mask has none."""
+    flags = node.graph.constants.get(node[0])
+    if flags is not None and flags.all() == flags.any():
+        chosen = node[1] if flags.any() else node[2]
+        if chosen.shape == node.shape:
+            return chosen
+    return _step(node, "where", node[0], node[1], node[2])
+
+
 def _folded(step: str) -> Rule:
     def lower(node: OnnxNode) -> Value:
         values = (node[position] for position in range(len(node.inputs)))
@@ -115,6 +125,6 @@ _RULES: dict[str, Rule] = {
     "IsInf": _is_inf,
     "Pow": _power,
     **{op_type: _over_flags(op_type) for op_type in ("ReduceMax", "ReduceMin")},
-    "Where": lambda n: _step(n, "where", n[0], n[1], n[2]),
+    "Where": _where,
 }
 RULES = {op_type: on_any_type(rule) for op_type, rule in _RULES.items()}
