@@ -130,7 +130,9 @@ def features(tiling: Tiling) -> dict[str, float]:
     scattered = result / L3_RATE if tiling.block_tiles * tiling.height > 64 else 0
     cold = weights / MEMORY_RATE
     if tiling.prefetch:
-        cold = max(0.2 * cold, cold - arithmetic / tiling.block_count) + 0.005 * arithmetic
+        # A lone tile reads its weights once and in order, which the CPU foresees by itself.
+        hidden = arithmetic / tiling.block_count if tiling.block_tiles > 1 else 0
+        cold = max(0.2 * cold, cold - hidden) + 0.005 * arithmetic
 
     items = problem.batches * tiling.block_count * tiling.panels
     share = ceil_div(items, threads) / items
