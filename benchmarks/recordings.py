@@ -15,6 +15,7 @@ from farm.ir.task import Task
 from farm.loops.machine import Machine
 from farm.operators import task_from_json
 from farm.search.spaces import Spaces
+from farm.target import Gpu
 
 RECORDING = Path(__file__).with_name("recording.jsonl")
 
@@ -105,6 +106,7 @@ def read(path: Path = RECORDING) -> Recording:
         tasks[-1].timings[config] = timings
         tasks[-1].features[config] = {**knobs, **rest}
     machine = first["machine"] | {"features": tuple(first["machine"].get("features", ()))}
+    machine["gpu"] = Gpu(**machine["gpu"]) if machine.get("gpu") else None
     return Recording(first["about"], Machine(**machine), tasks)
 
 

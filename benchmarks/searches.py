@@ -15,6 +15,7 @@ import onnx
 
 from farm.builds.builder import BuilderFactory, LibraryBuilder
 from farm.builds.pool import COMPILER_MODULES, LocalPool
+from farm.builds.worker import WorkFailed
 from farm.compiler import install, lowering
 from farm.coordinator.client import Farm, connect
 from farm.host.timeouts import Timeouts
@@ -45,7 +46,7 @@ class SearchBuilder(LibraryBuilder):
     def model(
         self, program: Program, identity: ModelIdentity, configs: Mapping[str, Config]
     ) -> Path:
-        return Path("unbuilt.so")
+        raise WorkFailed("the benchmark builds no model")
 
 
 class _Enough(Exception):

@@ -1,16 +1,62 @@
 """What code is compiled for, and which devices' timings can be compared."""
 
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+BACKEND_NAMES = ("cpu", "opencl")
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """An OpenCL device, as its driver describes it. The defaults suit any phone's.
+
+    `group` is the most work items in a group, and `image_pixels` the most in an image that views a
+    buffer. `half` says that it computes in float16.
+    """
+
+    name: str = ""
+    version: str = ""
+    driver: str = ""
+    units: int = 2
+    group: int = 32
+    local_bytes: int = 16384
+    buffer_bytes: int = 2**27
+    image_pixels: int = 0
+    half: bool = False
+    is_cpu: bool = False
+
+    @property
+    def model(self) -> str:
+        """Every Adreno has the same name, and its number in its version."""
+        adreno = re.search(r"Adreno\S* \w+", self.version)
+        return adreno[0] if adreno else self.name
+
+    @property
+    def description(self) -> str:
+        place = "OpenCL on the CPU, " * self.is_cpu
+        return f"{self.model} ({place}driver {self.driver})" if self.name else "any GPU"
 
 
 @dataclass(frozen=True)
 class Target:
-    """An LLVM target. `mattr` states what the CPU has and what it lacks: "+neon", "-sve"."""
+    """An LLVM target. `mattr` states what the CPU has and what it lacks: "+neon", "-sve".
+
+    With a `gpu`, the CPU only computes what that can't.
+    """
 
     mtriple: str
     mcpu: str = "generic"
     mattr: tuple[str, ...] = ()
+    gpu: Gpu | None = None
+
+    @property
+    def backend(self) -> str:
+        return "opencl" if self.gpu else "cpu"
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value is not None}
 
     @property
     def architecture(self) -> str:

@@ -13,7 +13,7 @@ from farm.api.classes import attached_class, current_settings
 from farm.api.options import ModelOptions, takes_model_options
 from farm.api.precisions import mixer_for
 from farm.api.specs import BuildSpec
-from farm.coordinator.client import connect
+from farm.coordinator.client import Farm, connect
 from farm.errors import InputError
 from farm.ir.program import Call
 from farm.measure import leases, sampling
@@ -66,11 +66,25 @@ class PrecisionTime(Summary):
 
 
 @dataclass(frozen=True)
+class BackendTime(Summary):
+    """The best library of one back end. `processor` describes what it runs on."""
+
+    device_class: str
+    processor: str
+    threads: int
+    tuned: bool
+    latency: Latency
+    load_ms: float
+    peak_memory_bytes: int | None
+
+
+@dataclass(frozen=True)
 class BenchResult(Summary):
     """A model's latencies on one device.
 
     `tuned` is None if no task is tuned, and `onnxruntime` unless the device is this machine.
     `precisions` has float32, the precision that was asked for and any other that is tuned.
+    `backends` has the CPU, and the GPU if that was asked for or is tuned.
     `load_ms` and `peak_memory_bytes` are what the best library takes up to its first answer.
     """
 
@@ -89,6 +103,7 @@ class BenchResult(Summary):
     precisions: tuple[PrecisionTime, ...] = ()
     load_ms: float | None = None
     peak_memory_bytes: int | None = None
+    backends: tuple[BackendTime, ...] = ()
 
 
 @takes_model_options
@@ -119,22 +134,30 @@ def bench(
     with connect(settings, [key]) as farm:
         settings = farm.settings
         with open_store() as store:
-            chosen = attached_class(farm, store, key, device_class)
+            chosen = attached_class(farm, store, key, device_class, options["backend"])
             with specs.off_device_cores(settings):
                 spec = specs.make_spec(store, loaded, key, chosen, threads, mixer)
                 others = dict(_other_precisions(store, loaded, spec, options["precision"]))
+                beside = dict(_other_backend(store, farm, loaded, spec, threads))
         libraries = _compile(spec, others, settings)
+        for name, other in beside.items():
+            with specs.off_device_cores(settings), specs.builder_for(other, settings) as builder:
+                libraries[name] = other.build(builder)
         best = "tuned" if "tuned" in libraries else "default"
-        threads = spec.scope.threads
+        by_backend = sorted({best: spec, **beside}.items(), key=lambda each: each[1].scope.backend)
+        # The session needs the CPU's threads, on a device that has the GPU.
+        threads, leased = by_backend[0][1].scope.threads, by_backend[-1][1].device_class
         with (
-            leases.lease(farm, key, chosen.id, threads, lifetime=_LEASE_SECONDS) as held,
+            leases.lease(farm, key, leased.id, threads, lifetime=_LEASE_SECONDS) as held,
             specs.device_errors(held.device.name),
         ):
             device = held.device
             started = {name: _start(held.session, path, loaded) for name, path in libraries.items()}
             remotes = {name: remote for name, (remote, _) in started.items()}
             errors = {
-                name: specs.verify(remote, libraries[name], others.get(name, spec), device.name)[1]
+                name: specs.verify(
+                    remote, libraries[name], (others | beside).get(name, spec), device.name
+                )[1]
                 for name, remote in remotes.items()
             }
             timers = {name: _timer(remote) for name, remote in remotes.items()}
@@ -165,12 +188,24 @@ def bench(
         **vars(spec.summary(libraries[best])),
         **vars(started[best][1]),
         precisions=tuple(side_by_side),
+        backends=tuple(
+            BackendTime(
+                each.device_class.id,
+                each.device_class.description,
+                each.scope.threads,
+                bool(each.configs),
+                latencies[name],
+                **vars(started[name][1]),
+                **vars(each.summary(libraries[name])),
+            )
+            for name, each in by_backend
+        ),
         model=loaded.identity.name,
         key=key,
         device_class=chosen.id,
         device=device.name,
         emulated=chosen.emulated,
-        threads=threads,
+        threads=spec.scope.threads,
         max_error=max(errors["default"], errors[best]),
         default=latencies["default"],
         tuned=latencies.get("tuned"),
@@ -194,6 +229,28 @@ def _other_precisions(
         if other.identity != model.identity and (mixer or precision == "float32"):
             place = spec.key, spec.device_class, spec.scope.threads
             yield precision, specs.make_spec(store, other, *place, mixer)
+
+
+def _other_backend(
+    store: Store, farm: Farm, model: Model, spec: BuildSpec, threads: int | None
+) -> Iterator[tuple[str, BuildSpec]]:
+    """The CPU beside a GPU, or a GPU that is tuned. It is in float32 unless tuned for less."""
+    backend = "opencl" if spec.scope.backend == "cpu" else "cpu"
+    devices = (d for d in farm.devices() if d.key == spec.key and d.is_of(spec.device_class.id))
+    known = next(filter(None, (d.class_for(backend) for d in devices if d.is_working)), None)
+    if known is None:
+        return
+    for other in (model, specs.allowing(model, "float32")):
+        scopes = [s for s in store.selection_scopes(other.identity) if s.device_class == known.id]
+        is_lowered = other.identity.allowed_precision != "float32"
+        selection = store.selection_to_build(other.identity, scopes[0]) if scopes else None
+        if selection or (backend == "cpu" and not is_lowered):
+            mixer = Mixer(other, None, None) if selection and selection.mix else None
+            own_threads = (
+                selection.scope.threads if selection and (mixer or known.target.gpu) else threads
+            )
+            yield backend, specs.make_spec(store, other, spec.key, known, own_threads, mixer)
+            return
 
 
 def _compile(

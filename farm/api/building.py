@@ -89,7 +89,9 @@ def build(
     settings, folder = current_settings(config), Path(output)
     files.check_folder(folder)
     with open_store() as store:
-        key, classes = classes_to_build(settings, store, key, device_class, target, every=aar)
+        key, classes = classes_to_build(
+            settings, store, key, device_class, target, aar, options["backend"]
+        )
         if aar:
             classes = android.android_classes(key, classes)
             find_jdk()  # Its absence is better told before the work than after.

@@ -10,7 +10,7 @@ from farm.coordinator.client import Farm, connect
 from farm.devices.local import local_class
 from farm.devices.named_targets import named_class
 from farm.devices.status import State
-from farm.errors import InputError
+from farm.errors import FarmError, InputError
 from farm.host.timeouts import Timeouts
 from farm.measure import leases
 from farm.settings import Settings, load_settings
@@ -44,12 +44,13 @@ def classes_to_build(
     class_id: str | None,
     target: str | None,
     every: bool,
+    backend: str = "cpu",
 ) -> tuple[str, list[DeviceClass]]:
     """The key and its class or, with `every`, all its classes. A named target is its own key."""
     if target is not None:
-        return target, [named_class(target)]
+        return target, [named_class(target, backend)]
     try:
-        key, chosen = known_class(settings, store, key, class_id)
+        key, chosen = known_class(settings, store, key, class_id, backend)
     except SeveralClasses as several:
         if not every:
             raise
@@ -58,9 +59,13 @@ def classes_to_build(
 
 
 def known_class(
-    settings: Settings, store: Store, key: str | None, class_id: str | None
+    settings: Settings, store: Store, key: str | None, class_id: str | None, backend: str = "cpu"
 ) -> tuple[str, DeviceClass]:
     """The key and class. A device is asked only if the database has no class for its key."""
+
+    def stored(key: str) -> list[DeviceClass]:
+        return [known for known in store.classes(key) if known.target.backend == backend]
+
     keys = list(dict.fromkeys([*settings.keys, *store.keys()]))
     if key is not None and key not in keys:
         raise InputError(f"No device has the key {key!r}. The keys are: {', '.join(keys)}.")
@@ -68,7 +73,7 @@ def known_class(
         found = {
             (each, known.id): known
             for each in ([key] if key else keys)
-            for known in (*store.classes(each), *_local_classes(settings, each))
+            for known in (*stored(each), *_local_classes(settings, each, backend))
         }
         chosen = pick_class(list(found.values()), class_id)
         return next(each for each, known_id in found if known_id == chosen.id), chosen
@@ -76,34 +81,47 @@ def known_class(
     key = key or leases.choose_keys(settings, [])[0]
     ways_in = {device.via for device in settings.devices if device.key == key}
     # Records imported from another farm's "local" are not this machine's.
-    stored = [] if ways_in == {"local"} else store.classes(key)
-    if stored or ways_in == {"local"}:
-        return key, pick_class([*stored, *_local_classes(settings, key)], None)
+    if ways_in == {"local"} or stored(key):
+        is_alone = ways_in == {"local"}
+        local = _local_classes(settings, key, backend, is_needed=is_alone)
+        return key, pick_class(local if is_alone else [*stored(key), *local], None)
     with connect(settings, [key]) as farm:
-        return key, attached_class(farm, store, key, None, needs_device=False)
+        return key, attached_class(farm, store, key, None, backend, needs_device=False)
 
 
 def attached_class(
-    farm: Farm, store: Store, key: str, class_id: str | None, needs_device: bool = True
+    farm: Farm,
+    store: Store,
+    key: str,
+    class_id: str | None,
+    backend: str = "cpu",
+    needs_device: bool = True,
 ) -> DeviceClass:
     """Waits for the key's devices to be probed and, with `needs_device`, for one to start."""
     start, mentioned = time.monotonic(), None
     while True:
         devices = [device for device in farm.devices() if device.key == key]
         starting = [device for device in devices if device.state == State.STARTING]
-        classes = [device.device_class for device in devices if device.device_class]
+        classes = [known for device in devices if (known := device.class_for(backend))]
         is_served = any(
-            device.is_working and device.device_class and class_id in (None, device.device_class.id)
+            device.is_working
+            and (known := device.class_for(backend))
+            and _is_named(known, class_id)
             for device in devices
         )
-        all_probed = all(device.device_class for device in starting)
+        all_probed = all(
+            device.device_class if backend == "cpu" else device.gpu for device in starting
+        )
+        if backend != "cpu" and (error := leases.no_gpu(devices)):
+            raise error
         waited = time.monotonic() - start
         if classes and (not starting or (all_probed and (is_served or not needs_device))):
             for known in classes:
                 store.save_class(known, key)
             return pick_class(classes, class_id)
         # A stock server may be about to register, but a device with a fault has said so.
-        is_hopeless = devices and not starting and all(device.reason for device in devices)
+        lacks = (d.reason or (backend != "cpu" and d.gpu) for d in devices)
+        is_hopeless = devices and not starting and all(lacks)
         allowed = _START_SECONDS if starting else Timeouts.device
         if is_hopeless or waited > allowed:
             raise leases.no_device(key, devices, waited)
@@ -115,13 +133,11 @@ def attached_class(
 
 def pick_class(classes: Sequence[DeviceClass], class_id: str | None) -> DeviceClass:
     by_id = {known.id: known for known in classes}
-    if class_id is None and len(by_id) == 1:
-        return classes[-1]
-    if class_id in by_id:
-        return by_id[class_id]
+    if len(named := [known for known in by_id.values() if _is_named(known, class_id)]) == 1:
+        return named[0]
     trouble = (
         f"There is no device class {class_id!r}."
-        if class_id
+        if class_id and not named
         else "There are several device classes."
     )
     lines = [f"  --class {known.id}  ({known.description})" for known in by_id.values()]
@@ -134,10 +150,23 @@ def pick_class(classes: Sequence[DeviceClass], class_id: str | None) -> DeviceCl
     raise InputError(message)
 
 
-def _local_classes(settings: Settings, key: str) -> list[DeviceClass]:
+def _is_named(known: DeviceClass, class_id: str | None) -> bool:
+    """A GPU's class also answers to its CPU's id."""
+    return class_id in (None, known.id, known.id.rpartition("-gpu-")[0] or known.id)
+
+
+def _local_classes(
+    settings: Settings, key: str, backend: str, is_needed: bool = False
+) -> list[DeviceClass]:
+    """A device with no GPU is passed over, unless a class `is_needed` and there is no other."""
     local = [device for device in settings.devices if device.key == key and device.via == "local"]
     others = [device for device in settings.devices if device not in local]
-    return [
-        local_class(settings.model_copy(update={"devices": (device, *others)}), key)
-        for device in local
-    ]
+    classes = []
+    for device in local:
+        alone = settings.model_copy(update={"devices": (device, *others)})
+        try:
+            classes.append(local_class(alone, key, backend))
+        except FarmError:
+            if backend == "cpu" or (is_needed and not classes and device is local[-1]):
+                raise
+    return classes

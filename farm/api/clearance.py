@@ -11,7 +11,6 @@ from farm.devices import named_targets
 from farm.devices.local import local_class
 from farm.errors import FarmError
 from farm.host import cores
-from farm.host.timeouts import work_of
 from farm.measure import host_model
 from farm.precision import mixed
 from farm.records import Check, Outcome
@@ -91,14 +90,16 @@ def _this_machine(spec: BuildSpec, settings: Settings) -> str | None:
         if device.key == spec.key and device.via == "local":
             is_plain = not device.emulator and not device.target
             alone = settings.model_copy(update={"devices": (device,)})
-            if is_plain and local_class(alone).id == spec.device_class.id:
+            if (
+                is_plain
+                and local_class(alone, backend=spec.scope.backend).id == spec.device_class.id
+            ):
                 return device.name
     return None
 
 
 def _problem_here(spec: BuildSpec, library: Path, builder: LibraryBuilder) -> str | None:
-    work = sum(k.count * work_of(k.task) for k in spec.program.kernels.values())
-    timeout = builder.timeouts.for_kernel(1, None, work)
+    timeout = builder.pass_timeout(spec.program)
     try:
         with cores.working(), host_model.running(library, spec.scope.threads, timeout) as run:
             return mixed.check_model(spec.model, run).problem

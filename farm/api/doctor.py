@@ -10,6 +10,7 @@ from pathlib import Path
 from farm.api.fleet import FleetStatus, status
 from farm.compiler.install import check_install
 from farm.devices.adb_server import NO_PHONE, attached_phones, stop_own_server
+from farm.devices.gpu import NOT_PROBED, probe_gpu
 from farm.devices.health import health_library
 from farm.devices.probe import declared_class
 from farm.devices.status import State
@@ -72,7 +73,7 @@ def _check_entry(entry: DeviceSettings, settings: Settings) -> list[Finding]:
 
 def _check_device(device: DeviceSettings, settings: Settings) -> list[Finding]:
     try:
-        known = _reach(device, settings)
+        known, gpu = _reach(device, settings)
     except FarmError as error:
         return _unreachable(device, settings, error)
     summary = f"{known.description}; {known.target.mtriple}, {known.target.mcpu}; class {known.id}"
@@ -83,16 +84,24 @@ def _check_device(device: DeviceSettings, settings: Settings) -> list[Finding]:
         return f"{toolchain.name} links for it"
 
     linked = _finding(f"{device.name}: toolchain", build_test_kernel)
-    return [Finding(device.name, True, summary), linked]
+    # A device needs no GPU, so its absence is no problem.
+    of_gpu = f"none. {gpu}" if isinstance(gpu, str) else f"{gpu.description}; class {gpu.id}"
+    return [
+        Finding(device.name, True, summary),
+        linked,
+        Finding(f"{device.name}: GPU", True, of_gpu),
+    ]
 
 
-def _reach(device: DeviceSettings, settings: Settings) -> DeviceClass:
+def _reach(device: DeviceSettings, settings: Settings) -> tuple[DeviceClass, DeviceClass | str]:
+    """Its class, and its GPU's or why it has none."""
     if device.via == "external":
-        return declared_class(device, device.threads or 1)
+        return declared_class(device, device.threads or 1), NOT_PROBED
     with tempfile.TemporaryDirectory(prefix="farm-", dir="/tmp") as sockets:
         transport = transport_for(device, settings, place_for(device, Path(sockets)))
         with contextlib.closing(transport):
-            return transport.probe().device_class
+            cpu = transport.probe().device_class
+            return cpu, probe_gpu(transport, device, cpu, settings)
 
 
 def _unreachable(device: DeviceSettings, settings: Settings, error: FarmError) -> list[Finding]:

@@ -26,7 +26,7 @@ def check_shapes_together(
     with connect(load_settings(config), [key]) as farm:
         settings = farm.settings
         with specs.off_device_cores(settings), open_store() as store:
-            _, chosen = known_class(settings, store, key, class_id)
+            _, chosen = known_class(settings, store, key, class_id, options["backend"])
             (shapes,) = specs.make_specs(store, model, options, key, [chosen], threads)
             with specs.builder_for(shapes[0], settings) as builder:
                 library = specs.build_together(shapes, builder)

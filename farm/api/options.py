@@ -10,6 +10,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ParamSpec, TypedDict, TypeVar
 
+from farm.errors import InputError
+from farm.target import BACKEND_NAMES
+
 if TYPE_CHECKING:
     from farm.models.model import Array
     from farm.shipping.images import Preprocessing
@@ -29,6 +32,7 @@ class ModelOptions(TypedDict, total=False):
     calibrate: str | Path | None
     tolerance: float | None
     preprocessing: "Preprocessing | None"
+    backend: str
 
 
 DEFAULTS = ModelOptions(
@@ -40,6 +44,7 @@ DEFAULTS = ModelOptions(
     calibrate=None,
     tolerance=None,
     preprocessing=None,
+    backend="cpu",
 )
 
 
@@ -57,6 +62,8 @@ def takes_model_options(function: Callable[P, R]) -> Callable[P, R]:
     def call(*arguments: P.args, **keywords: P.kwargs) -> R:
         bound = signature.bind(*arguments, **keywords)
         bound.apply_defaults()
+        if (backend := bound.arguments["backend"]) not in BACKEND_NAMES:
+            raise InputError(f"--backend is one of {', '.join(BACKEND_NAMES)}, not {backend!r}.")
         return function(*bound.args, **bound.kwargs)
 
     call.__signature__ = signature  # type: ignore[attr-defined]

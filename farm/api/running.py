@@ -82,7 +82,7 @@ def run(
     with connect(settings, [key]) as farm:
         settings = farm.settings
         with open_store() as store:
-            chosen = attached_class(farm, store, key, device_class)
+            chosen = attached_class(farm, store, key, device_class, options["backend"])
             with specs.off_device_cores(settings):
                 spec = specs.make_spec(store, loaded, key, chosen, threads, mixer, untuned)
         with specs.off_device_cores(settings), specs.builder_for(spec, settings) as builder:

@@ -16,6 +16,7 @@ from farm.builds.builder import LibraryBuilder
 from farm.builds.pool import LocalPool
 from farm.builds.worker import WorkFailed
 from farm.compiler import install, interpret
+from farm.compiler.copies import cpu_notices
 from farm.compiler.lowering import lower
 from farm.compiler.variant import Variant
 from farm.errors import FarmError, InputError
@@ -167,16 +168,16 @@ def make_spec(
     if threads is not None and threads < 1:
         raise InputError(f"--threads must be 1 or more, not {threads}.")
     notices = list(model.notices)
-    version = install.check_install()
+    version, backend = install.check_install(), device_class.target.backend
     tuned_for = [
         scope.threads
         for scope in store.selection_scopes(model.identity)
-        if scope == Scope(device_class.id, scope.threads, version)
+        if scope == Scope(device_class.id, scope.threads, version, backend=backend)
     ]
     if threads is None and tuned_for and device_class.threads not in tuned_for:
         threads = tuned_for[0]
         notices.append(f"Using --threads {threads}, with which the model was tuned.")
-    scope = Scope(device_class.id, threads or device_class.threads, version)
+    scope = Scope(device_class.id, threads or device_class.threads, version, backend=backend)
     machine = _machine(device_class, scope)
     identity, mix = model.identity, None
     selection = store.selection_to_build(identity, scope)
@@ -191,6 +192,7 @@ def make_spec(
             identity = replace(identity, allowed_precision="float32")
             selection = store.selection_to_build(identity, scope)
     program = _lower(model, machine, None if untuned else selection)
+    notices += cpu_notices(program, machine)
     # Where a shape depends on the data, an app must make room for the largest.
     ports = zip(model.outputs, program.outputs, strict=True)
     model = replace(model, outputs=tuple(replace(spec, shape=p.view.shape) for spec, p in ports))
@@ -264,11 +266,12 @@ def _borrow(
 
 def tuning_flags(key: str, scope: Scope, model: Model) -> str:
     flags = f"--key {key} --threads {scope.threads} --precision {model.identity.allowed_precision}"
-    return flags.removesuffix(" --precision float32")
+    backend = f" --backend {scope.backend}".removesuffix(" --backend cpu")
+    return flags.removesuffix(" --precision float32") + backend
 
 
 def _machine(device_class: DeviceClass, scope: Scope) -> Machine:
-    return backends.machine_for(device_class.target, scope.threads, scope.backend)
+    return backends.machine_for(device_class.target, scope.threads)
 
 
 def _lower(model: Model, machine: Machine, selection: Selection | None) -> Program:

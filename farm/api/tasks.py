@@ -61,7 +61,7 @@ def tasks(
     """The model's distinct kernels, in the order of their first calls."""
     settings = current_settings(config)
     with read_store() as store:
-        key, chosen = known_class(settings, store, key, device_class)
+        key, chosen = known_class(settings, store, key, device_class, options["backend"])
         with off_device_cores(settings):
             loaded = load(model, options)
             spec = make_spec(store, loaded, key, chosen, threads, mixer_for(loaded, options))

@@ -108,7 +108,17 @@ def tune(
             report([Progress(loaded.identity.name, Phase.PREPARING, notices=loaded.notices)])
             task_count = len(specs.check_import(loaded).kernels)
             budget = whole.share(number, len(shapes))
-            spec = RunSpec(loaded, task_count, budget, threads, seed, priority, stored, mixer)
+            spec = RunSpec(
+                loaded,
+                task_count,
+                budget,
+                threads,
+                seed,
+                priority,
+                stored,
+                mixer,
+                options["backend"],
+            )
             builders = BuilderFactory(pool, local, farm.settings, Timeouts(device=wait))
             results += RunGroup(spec, keys, farm, store, builders).execute(report)
         if len(shapes) == 1:

@@ -4,11 +4,12 @@ from collections.abc import Mapping
 
 from farm.backends.backend import Backend
 from farm.backends.cpu import Cpu
+from farm.backends.opencl import OpenCl
 from farm.loops.machine import Machine
 from farm.target import Target
 
-BACKENDS: Mapping[str, Backend] = {backend.name: backend for backend in (Cpu(),)}
+BACKENDS: Mapping[str, Backend] = {backend.name: backend for backend in (Cpu(), OpenCl())}
 
 
-def machine_for(target: Target, threads: int, backend: str = "cpu") -> Machine:
-    return BACKENDS[backend].machine_for(target, threads)
+def machine_for(target: Target, threads: int) -> Machine:
+    return BACKENDS[target.backend].machine_for(target, threads)

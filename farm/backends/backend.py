@@ -1,7 +1,7 @@
 """What every back end provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from farm.backends.signature import Packing, Parameter
@@ -9,6 +9,7 @@ from farm.backends.template import Template
 from farm.ir.config import Config
 from farm.ir.program import Kernel
 from farm.ir.strides import Array
+from farm.ir.task import Task
 from farm.loops.machine import Machine
 from farm.target import Target
 
@@ -29,6 +30,13 @@ class Backend(ABC):
 
     @abstractmethod
     def machine_for(self, target: Target, threads: int) -> Machine: ...
+
+    def templates_for(self, task: Task, machine: Machine) -> Sequence[type[Template]]:
+        return [kind for kind in self.templates.values() if task.op in kind.ops]
+
+    def offers(self, kind: str) -> bool:
+        """Whether the passes may offer this kind of alternative."""
+        return True
 
     @abstractmethod
     def compile(

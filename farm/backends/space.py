@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import lru_cache
 
 from farm.backends import BACKENDS
+from farm.backends.opencl import gpu_templates
+from farm.backends.opencl.template import GpuTemplate
 from farm.backends.template import Template
 from farm.ir.config import METASCHEDULE, THREADS, Config
 from farm.ir.task import Task
@@ -26,7 +28,13 @@ _LAUNCH_CYCLES, _SHORT_CYCLES = 2500, 100_000
 
 
 def template_for(task: Task, config: Config, machine: Machine) -> Template:
-    return _kind_of(config)(task, replace(machine, threads=_threads(config, machine)))
+    kind = _kind_of(config)
+    known = (
+        (each for each in gpu_templates(task, machine) if type(each) is kind) if machine.gpu else ()
+    )
+    return next(iter(known), None) or kind(
+        task, replace(machine, threads=_threads(config, machine))
+    )
 
 
 def checked_template(task: Task, config: Config, machine: Machine) -> Template:
@@ -36,6 +44,9 @@ def checked_template(task: Task, config: Config, machine: Machine) -> Template:
 
 
 def default_config(task: Task, machine: Machine) -> Config:
+    for template in gpu_templates(task, machine):
+        if template.is_usual:
+            return Config.of(template.name, template.version, **template.usual)
     return _ranked(task, machine)[0]
 
 
@@ -64,9 +75,12 @@ def fits(task: Task, config: Config, machine: Machine) -> bool:
     """Whether this version of farm can build the config for the task."""
     if problem_with(config):
         return False
-    kind = _kind_of(config)
-    is_for_it = kind.name in BACKENDS[machine.backend].templates and task.op in kind.ops
+    is_for_it = _kind_of(config) in BACKENDS[machine.backend].templates_for(task, machine)
     return is_for_it and template_for(task, config, machine).accepts(config)
+
+
+def is_for_gpu(config: Config) -> bool:
+    return issubclass(_kind_of(config), GpuTemplate)
 
 
 def packed_bytes(task: Task, config: Config, machine: Machine) -> float:
@@ -95,17 +109,19 @@ def _kind_of(config: Config) -> type[Template]:
 @lru_cache(maxsize=1024)
 def _ranked(task: Task, machine: Machine) -> tuple[Config, ...]:
     guesses: list[tuple[float, Config]] = []
-    for kind in BACKENDS[machine.backend].templates.values():
-        if task.op not in kind.ops:
-            continue
+    is_on_gpu = bool(gpu_templates(task, machine))
+    for kind in BACKENDS[machine.backend].templates_for(task, machine):
         template = kind(task, machine)
         own = [Config.of(kind.name, kind.version, **knobs) for knobs in template.choices()]
         ranked = sorted(
             ((template.features(config)["estimate"], config) for config in own),
             key=lambda guess: guess[0],
         )
-        guesses += [g for g in ranked[:_MOST_PER_TEMPLATE] if g[0] <= _HOPELESS * ranked[0][0]]
+        hopeful = (g for g in ranked[:_MOST_PER_TEMPLATE] if g[0] <= _HOPELESS * ranked[0][0])
+        guesses += ranked if is_on_gpu else hopeful  # No guess can rule out a GPU's config.
     order = [config for _, config in sorted(guesses, key=lambda guess: guess[0])]
+    if is_on_gpu:
+        return tuple(dict.fromkeys([default_config(task, machine), *order]))
     default = next(c for c in order if template_for(task, c, machine).is_precise(c))
     first = sorted(
         [default, *_with_fewer_threads(task, default, machine)],

@@ -11,6 +11,9 @@ from typing import Any
 
 from farm import backends, disk
 from farm.backends import space
+from farm.backends.opencl import peak
+from farm.backends.opencl.source import GpuProgram
+from farm.backends.opencl.template import GpuTemplate
 from farm.backends.signature import Parameter
 from farm.builds import compiling, fingerprints, libraries
 from farm.builds.pool import BuildPool, LocalPool
@@ -37,12 +40,13 @@ _one_model = threading.Lock()
 
 @dataclass(frozen=True)
 class Built:
-    """A shared library with the function "kernel"."""
+    """A shared library with the function "kernel" or, for a GPU's `program`, the launcher."""
 
     library: bytes
     arguments: tuple[Parameter, ...]
     build_seconds: float = 0.0
     fingerprint: str | None = None
+    program: str | None = None
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,11 @@ class LibraryBuilder:
 
     def kernel(self, kernel: Kernel, config: Config) -> Built:
         """Raises WorkFailed if the config doesn't compile."""
+        if space.is_for_gpu(config):
+            machine = backends.machine_for(self.target, self.threads)
+            template = space.checked_template(kernel.task, config, machine)
+            assert isinstance(template, GpuTemplate)
+            return self._for_gpu(template.program(config), template.parameters(config, kernel))
         return self._build(compiling.kernel, kernel, config, self.target, self.threads)
 
     def sample(self, kernel: Kernel, seed: int) -> Config:
@@ -70,6 +79,8 @@ class LibraryBuilder:
         return self.pool.call(compiling.sample, *arguments, timeout=self.timeouts.build)
 
     def peak_kernel(self) -> Built:
+        if self.target.gpu:
+            return self._for_gpu(peak.program(self.target.gpu.group), peak.PARAMETERS)
         try:
             return self._build(compiling.peak_kernel, self.target, self.threads)
         except WorkFailed as failure:
@@ -87,7 +98,10 @@ class LibraryBuilder:
                 cases.packed_inputs, *arguments, timeout=self.timeouts.build, at_once=True
             )
         with cores.working(self.stop):
-            return cases.make_case(kernel, packed)
+            return cases.make_case(kernel, packed, has_ring=not space.is_for_gpu(config))
+
+    def pass_timeout(self, program: Program) -> float:
+        return self.timeouts.for_pass(program, bool(self.target.gpu))
 
     def model(
         self,
@@ -106,7 +120,7 @@ class LibraryBuilder:
         variants = [replace(each, configs=each.all_configs()) for each in variants]
 
         def build(*arguments: object) -> None:
-            compiled = self._compile([p for each in variants for p in each.parts().values()])
+            compiled = self._compile([p for each in variants for p in each.parts()])
             self.local.call(
                 compiling.model, *arguments, compiled, timeout=MODEL_TIMEOUT, retire=True
             )
@@ -139,6 +153,16 @@ class LibraryBuilder:
     @functools.cached_property
     def _candidate_objects(self) -> list[Path]:
         return embedded.candidate_objects(self.toolchain) if self.threads > 1 else []
+
+    @functools.cached_property
+    def _gpu_launcher(self) -> bytes:
+        with cores.working(self.stop):
+            return embedded.gpu_launcher(self.toolchain)
+
+    def _for_gpu(self, program: GpuProgram, parameters: Sequence[Parameter]) -> Built:
+        text = program.text()
+        fingerprint = fingerprints.of_kernel(text.encode())
+        return Built(self._gpu_launcher, tuple(parameters), 0.0, fingerprint, text)
 
     def _build(self, function: Any, *arguments: object) -> Built:
         compiled = self.pool.call(

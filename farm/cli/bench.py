@@ -66,6 +66,22 @@ def _show(result: "BenchResult") -> None:
         f"The library is {megabytes(result.library_bytes or 0)}. Loading it and its first answer "
         f"take {figure(result.load_ms)} ms{memory}."
     )
+    if len(result.backends) > 1:
+        print()
+        cpu_ms = result.backends[0].latency.median_ms
+        beside = [
+            (
+                each.backend,
+                each.processor,
+                f"{each.precision}, {'tuned' if each.tuned else 'untuned'}",
+                figure(each.latency.median_ms),
+                f"{cpu_ms / each.latency.median_ms:.2f}x",
+                figure(each.load_ms),
+            )
+            for each in result.backends
+        ]
+        titles = ("Back end", "On", "Library", "Median ms", "Speed", "Start ms")
+        print_table(titles, beside, text=(0, 1, 2))
     if len(result.precisions) > 1:
         print()
         float32_ms = result.precisions[0].latency.median_ms

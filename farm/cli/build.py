@@ -43,10 +43,9 @@ def command(
     as_json: options.JsonOption = False,
     config: options.ConfigOption = None,
 ) -> None:
-    from farm.report.words import megabytes
-
     """Compile the best configs into DIR/model.so."""
     from farm.api.building import build
+    from farm.report.words import megabytes
 
     result = build(
         model,

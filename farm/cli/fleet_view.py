@@ -36,6 +36,9 @@ def print_status(status: FleetStatus) -> None:
     console.print()
     classes = {device.device_class for device in status.devices if device.device_class}
     lines = sorted({f"{known.id}: {known.description}" for known in classes})
+    for each in status.devices:
+        if gpu := each.class_for("opencl"):
+            lines.append(f"GPU of {each.name}: {gpu.description}, class {gpu.id}")
     if status.tracker:
         lines += [f"{each.name}: {each.reason}" for each in status.devices if each.reason]
         lines.append(f"Tracker: {status.tracker}")

@@ -59,6 +59,10 @@ def _read_model_flags(
         Literal["float32", "float16", "int8"] | None,
         typer.Option(case_sensitive=False, help="The lowest that farm may choose for a layer."),
     ] = None,
+    backend: Annotated[
+        Literal["cpu", "opencl"],
+        typer.Option(case_sensitive=False, help="opencl is for the device's GPU."),
+    ] = "cpu",
     calibrate: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Real inputs: photos, or .npy or .npz files."),
@@ -104,6 +108,7 @@ def _read_model_flags(
         calibrate=calibrate,
         tolerance=tolerance,
         preprocessing=preprocessing,
+        backend=backend,
     )
 
 

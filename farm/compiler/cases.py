@@ -47,13 +47,13 @@ class Case:
         return accuracy.check_outputs(seen, self.outputs)
 
 
-def make_case(kernel: Kernel, packed: Mapping[int, Array]) -> Case:
-    """`packed` is what `packed_inputs` gave for the config."""
+def make_case(kernel: Kernel, packed: Mapping[int, Array], has_ring: bool = True) -> Case:
+    """`packed` is what `packed_inputs` gave for the config. A GPU's kernel has no ring."""
     if kernel.source:
         return _imported_case(kernel.task, ImportedFunction.from_bytes(kernel.source))
     inputs, outputs = _template_case(kernel.task)
     inputs = [packed.get(number, array) for number, array in enumerate(inputs)]
-    cursor = [np.zeros(1, np.int64)] if packed else []
+    cursor = [np.zeros(1, np.int64)] if packed and has_ring else []
     contents = (*inputs, *[None] * len(outputs), *cursor)
     expected = (*[None] * len(inputs), *(each.values for each in outputs), *[None] * len(cursor))
     return Case(contents, expected, outputs=outputs, windows=kernel.task.outputs)

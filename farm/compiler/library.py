@@ -57,7 +57,7 @@ def build_library(
         with disk.writing_to(folder, weights.size):
             toolchain.compile_c(folder / "tables.c", folder / "tables.o", f"-I{embedded.FOLDER}")
         weights_path.unlink()
-        objects += [folder / "tables.o", *embedded.runtime_objects(toolchain)]
+        objects += [folder / "tables.o", *embedded.runtime_objects(toolchain, bool(codes[0].gpu))]
         symbols = [f"{start}_{each}" for start in ("farm", name) for each in embedded.FUNCTIONS]
         toolchain.link_library(objects, path, [*symbols, *_FOR_TVM])
 

@@ -6,7 +6,7 @@ from typing import Any
 import tvm
 from tvm import relax
 
-from farm.compiler.schedule import bytes_of
+from farm.compiler.placed import bytes_of
 from farm.ir.program import Program
 from farm.ir.task import Shape
 from farm.target import Target

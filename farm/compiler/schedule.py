@@ -1,19 +1,21 @@
 """Turns the variants for one target into calls on placed buffers, as embedded/plan.h has them."""
 
-import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal
-
-import numpy as np
+from dataclasses import dataclass
+from typing import Any
 
 from farm.backends import BACKENDS, machine_for, space
+from farm.backends.opencl.template import GpuTemplate
 from farm.backends.signature import Packing
 from farm.compiler import arena
+from farm.compiler.copies import crossings
+from farm.compiler.gpu_schedule import GpuCode
+from farm.compiler.placed import Argument, Place, PlacedCall, PlacedControl, bytes_of
 from farm.compiler.variant import Part, Variant
 from farm.compiler.weights import WeightFile
 from farm.ir.program import (
     WHOLE_MODEL,
+    Call,
     Control,
     Kernel,
     Port,
@@ -24,51 +26,20 @@ from farm.ir.program import (
 )
 from farm.ir.task import Shape
 
-Place = Literal["IN_ARENA", "IN_FILE", "IN_PACKED", "IN_PORT"]
-
-
-@dataclass(frozen=True)
-class Argument:
-    place: Place
-    offset: int
-    dtype: str
-    shape: Shape
-    port: int = 0
-
-    @property
-    def bytes(self) -> int:
-        return bytes_of(self.shape, self.dtype)
-
-
-@dataclass(frozen=True)
-class PlacedCall:
-    function: str
-    arguments: tuple[Argument, ...]
-
-
-@dataclass(frozen=True)
-class PlacedControl:
-    """`target` is the step at which a goto goes on."""
-
-    control: Control
-    arguments: tuple[Argument, ...]
-    target: int
-
 
 @dataclass(frozen=True)
 class Schedule:
-    """How to compute one variant. `packings` are by their number among the target's."""
+    """How to compute one variant. `packings` are by their number among the target's.
+
+    A step that is None is the GPU's.
+    """
 
     packings: Mapping[int, PlacedCall]
-    steps: Sequence[PlacedCall | PlacedControl]
+    steps: Sequence[PlacedCall | PlacedControl | None]
     results: Sequence[Argument]
     true_shapes: Sequence[Argument | None]
     staging: Sequence[int]
     arena_bytes: int
-
-
-def bytes_of(shape: Shape, dtype: str) -> int:
-    return math.prod(shape) * np.dtype(dtype).itemsize
 
 
 class TargetCode:
@@ -86,7 +57,12 @@ class TargetCode:
         # Room for a flag for each packing, of which there can't be more than inputs.
         calls = [call for variant in variants for call in variant.program.calls]
         self.packed_bytes = arena.aligned(sum(len(call.inputs) for call in calls))
+        self.gpu = GpuCode() if self.target.gpu else None
         self.schedules = [self._schedule(variant) for variant in variants]
+
+    @property
+    def functions(self) -> list[str]:
+        return [*self.parts, *self._packers.values()]
 
     def compile_packers(self) -> Any:
         packers = {name: packer for packer, name in self._packers.items()}
@@ -94,10 +70,15 @@ class TargetCode:
 
     def _schedule(self, variant: Variant) -> Schedule:
         program, names, parameters, packers = variant.program, {}, {}, {}
-        for task_id, part in variant.parts().items():
-            kernel, config, names[task_id] = part.kernel, part.config, part.name
-            self.parts[part.name] = part
+        on_gpu = {}
+        for task_id, config in variant.all_configs().items():
+            kernel = program.kernels[task_id]
             template = space.checked_template(kernel.task, config, self._machine)
+            if isinstance(template, GpuTemplate):
+                on_gpu[task_id] = template.program(config)
+            else:
+                part = Part(kernel, config, self.target, self.threads)
+                self.parts[part.name], names[task_id] = part, part.name
             parameters[task_id] = template.parameters(config, kernel)
             packers[task_id] = {
                 number: (self._packer_name(packing, kernel, number), packing)
@@ -113,12 +94,31 @@ class TargetCode:
                 offset, port = 0, offset
             return Argument(place, offset + shift, dtype, shape, port)
 
+        def weights(call: Call, position: int) -> Argument:
+            array = program.constants[call.inputs[position]]
+            return argument(call.inputs[position], array.dtype.name, (array.size,))
+
+        def gpu_constant(call: Call, position: int) -> Argument | PlacedCall:
+            if position not in packers[call.task.id]:
+                return weights(call, position)
+            packer, packing = packers[call.task.id][position]
+            packed = Argument("IN_PORT", 0, packing.dtype, (packing.size,))
+            return PlacedCall(packer, (weights(call, position), packed))
+
+        if self.gpu:
+            self.gpu.add(
+                program,
+                crossings(program, self._machine),
+                on_gpu,
+                gpu_constant,
+                lambda buffer, size: argument(buffer, "uint8", (size,)),
+            )
         labels = {
             step.label: number
             for number, step in enumerate(program.steps)
             if isinstance(step, Control) and step.action == "label"
         }
-        steps: list[PlacedCall | PlacedControl] = []
+        steps: list[PlacedCall | PlacedControl | None] = []
         packings = {}
         for call in program.steps:
             if isinstance(call, Control):
@@ -126,12 +126,13 @@ class TargetCode:
                 given = (argument(b, "uint8", size, shift) for b, shift in shifted(call))
                 steps.append(PlacedControl(call, tuple(given), labels.get(call.label, 0)))
                 continue
+            if call.task.id in on_gpu:
+                steps.append(None)
+                continue
             buffers = zip(shifted(call), parameters[call.task.id], strict=True)
             arguments = [argument(b, each.dtype, each.shape, shift) for (b, shift), each in buffers]
             for position, (packer, packing) in packers[call.task.id].items():
-                array = program.constants[call.inputs[position]]
-                source = replace(arguments[position], dtype=array.dtype.name, shape=(array.size,))
-                number, packed = self._packing(packer, packing, source)
+                number, packed = self._packing(packer, packing, weights(call, position))
                 packings[number], arguments[position] = packed, packed.arguments[1]
             steps.append(PlacedCall(names[call.task.id], tuple(arguments)))
         results = [argument(p.buffer, p.view.dtype, p.view.shape) for p in program.outputs]

@@ -9,18 +9,14 @@ import numpy as np
 from farm.compiler import embedded
 from farm.compiler.embedded import string_literal
 from farm.compiler.features import Feature
-from farm.compiler.schedule import (
-    Argument,
-    PlacedCall,
-    PlacedControl,
-    Schedule,
-    TargetCode,
-    bytes_of,
-)
+from farm.compiler.gpu_schedule import Copy, GpuBuffer, GpuCode, GpuSchedule
+from farm.compiler.placed import Argument, PlacedCall, PlacedControl, bytes_of
+from farm.compiler.schedule import Schedule, TargetCode
 from farm.compiler.variant import Variant
 from farm.errors import InputError
 from farm.ir.program import Port
 from farm.loops.machine import CACHE_LINE
+from farm.target import Gpu
 
 _MAX_RANK, _MAX_THREADS = 32, 256  # as in farm_api.h
 _DLPACK_CODES = {"i": 0, "u": 1, "f": 2, "b": 6}
@@ -32,13 +28,7 @@ def write_tables(
     weights: Path,
     name: str,
 ) -> str:
-    functions = {
-        call.function
-        for code, _ in codes
-        for schedule in code.schedules
-        for call in (*schedule.packings.values(), *schedule.steps)
-        if isinstance(call, PlacedCall)
-    }
+    functions = {name for code, _ in codes for name in code.functions}
     program = signatures[0].program
     info = _struct(
         "FARM_API_VERSION",
@@ -52,6 +42,7 @@ def write_tables(
         "weights",
         weights.stat().st_size,
         _counted("Code", [_code(code, features) for code, features in codes]),
+        "&opencl_runtime" if codes[0][0].gpu else "NULL",
     )
     assembly = (
         f'.pushsection .rodata.weights, "a"\n.balign {CACHE_LINE}\n'
@@ -96,15 +87,51 @@ def _tensor(name: str, port: Port) -> str:
 def _code(code: TargetCode, features: Sequence[Feature]) -> str:
     target = code.target
     has = dict.fromkeys(f"+{feature.name}" for feature in features)
+    gpu = [f"with {target.gpu.description}"] if target.gpu else []
     return _struct(
-        string_literal(" ".join([target.mtriple, target.mcpu, *has])),
+        string_literal(" ".join([target.mtriple, target.mcpu, *has, *gpu])),
         min(code.threads, _MAX_THREADS),
         _counted("Feature", [_struct(string_literal(f.name), f.word, f.bit) for f in features]),
         _counted("unsigned", code.cores),
         max(schedule.arena_bytes for schedule in code.schedules),
         code.packed_bytes,
         _array("Plan", map(_plan, code.schedules)),
+        _array("GpuCode", [_gpu_code(code.gpu, target.gpu)] if code.gpu and target.gpu else []),
     )
+
+
+def _gpu_code(code: GpuCode, gpu: Gpu) -> str:
+    return _struct(
+        string_literal(gpu.model),
+        string_literal(gpu.driver),
+        _counted("char* const", list(map(string_literal, code.programs))),
+        _counted("GpuBuffer", list(map(_gpu_buffer, code.buffers))),
+        code.bindings,
+        _array("GpuPlan", map(_gpu_plan, code.schedules)),
+    )
+
+
+def _gpu_buffer(buffer: GpuBuffer) -> str:
+    source = buffer.source
+    offset = source.offset if isinstance(source, Argument) else 0
+    packer = _call(source) if isinstance(source, PlacedCall) else "{0}"
+    return _struct(buffer.bytes, int(source is not None), offset, packer)
+
+
+def _gpu_plan(schedule: GpuSchedule) -> str:
+    steps = [
+        _struct(
+            s.program, s.binding, _array("int", s.buffers), _copies(s.downloads), _copies(s.uploads)
+        )
+        for s in schedule.steps
+    ]
+    ports = _copies(schedule.inputs), _copies(schedule.outputs)
+    return _struct(*ports, schedule.flag, _array("GpuStep", steps))
+
+
+def _copies(copies: Sequence[Copy]) -> str:
+    items = [_struct(each.buffer, each.place.bytes, _argument(each.place)) for each in copies]
+    return _struct(_counted("Copy", items))
 
 
 def _plan(schedule: Schedule) -> str:
@@ -121,7 +148,9 @@ def _plan(schedule: Schedule) -> str:
     )
 
 
-def _step(step: PlacedCall | PlacedControl) -> str:
+def _step(step: PlacedCall | PlacedControl | None) -> str:
+    if step is None:
+        return "{0}"
     if isinstance(step, PlacedCall):
         return _struct("CALL", _call(step), 0, "NULL")
     call = _struct("NULL", _counted("Argument", list(map(_argument, step.arguments))))

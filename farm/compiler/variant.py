@@ -47,9 +47,10 @@ class Variant:
             for task_id, kernel in self.program.kernels.items()
         }
 
-    def parts(self) -> dict[str, Part]:
-        """By task."""
-        return {
-            task_id: Part(self.program.kernels[task_id], config, self.target, self.threads)
+    def parts(self) -> list[Part]:
+        """A GPU's kernels aren't among them: its driver compiles those."""
+        return [
+            Part(self.program.kernels[task_id], config, self.target, self.threads)
             for task_id, config in self.all_configs().items()
-        }
+            if not space.is_for_gpu(config)
+        ]

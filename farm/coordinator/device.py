@@ -15,6 +15,7 @@ from farm.records import Incident, IncidentKind
 from farm.rpc.tracker_queue import Listing
 from farm.rpc.tracker_server import Presence, Server
 from farm.settings import DeviceSettings
+from farm.target import DeviceClass
 
 _log = logging.getLogger(__name__)
 
@@ -30,6 +31,7 @@ class Condition:
     outage: str | None = None
     step: str | None = None
     probe: Probe | None = None
+    gpu: DeviceClass | str | None = None
     shares_host_cores: bool = False
     server: Server | None = None
     presence: Presence = Presence.GONE
@@ -122,9 +124,9 @@ class Device:
     def listing(self) -> Listing:
         now = self.condition
         is_working = now.state(time.monotonic())[0] in (State.READY, State.BUSY)
-        return Listing(
-            self.settings.name, now.probe.device_class.id if now.probe else None, not is_working
-        )
+        cpu_class = now.probe.device_class.id if now.probe else None
+        gpu_class = now.gpu.id if isinstance(now.gpu, DeviceClass) else None
+        return Listing(self.settings.name, cpu_class, not is_working, gpu_class)
 
     def status(self) -> DeviceStatus:
         now = self.condition
@@ -140,4 +142,5 @@ class Device:
             temperature=now.temperature,
             software=now.probe.software,
             throttled_at=now.throttled_at,
+            gpu=now.gpu,
         )

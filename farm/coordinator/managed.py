@@ -10,6 +10,7 @@ from farm.coordinator.device import Device
 from farm.coordinator.gate import Gate
 from farm.coordinator.quarantine import retry_seconds
 from farm.coordinator.supervision import SupervisorContext, pause, run_check
+from farm.devices.gpu import probe_gpu
 from farm.devices.health import health_library
 from farm.devices.local import shared_cpus
 from farm.devices.probe import Probe
@@ -74,13 +75,22 @@ class ManagedSupervisor:
             return
         with self._server(command) as server:
             # A first build takes seconds, which must not keep the server from being stopped.
-            builder = ThreadPoolExecutor(1)
+            builder = ThreadPoolExecutor(2)
             library = builder.submit(health_library, toolchain)
-            library.add_done_callback(lambda _: device.wake.set())
+            gpu = builder.submit(
+                probe_gpu,
+                self._transport,
+                device.settings,
+                probe.device_class,
+                self._context.settings,
+            )
+            for work in (library, gpu):
+                work.add_done_callback(lambda _: device.wake.set())
             builder.shutdown(wait=False)
-            while not (server.has_answered and library.done()):
+            while not (server.has_answered and library.done() and gpu.done()):
                 if not self._wait(server):
                     return
+            device.update(gpu=gpu.result())
             with self._gate(probe, shares) as gate:
                 try:
                     self._watch(server, gate, probe, library.result())

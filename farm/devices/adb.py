@@ -7,6 +7,7 @@ from pathlib import Path
 from farm.agent.runtime import Progress, build_agent
 from farm.devices import readings, scripts, waking
 from farm.devices.adb_server import adb_program, attached_phones, explain
+from farm.devices.gpu import probe_program
 from farm.devices.probe import Probe, probe
 from farm.devices.transport import (
     COMMAND_SECONDS,
@@ -83,6 +84,9 @@ class AdbTransport:
         )
         ends = (self._tunnel, f"localabstract:{socket}")
         return ["sh", "-c", _TUNNEL, "sh", adb_program(), self._serial, *ends, "; ".join(steps)]
+
+    def describe_gpu(self, toolchain: Toolchain) -> str:
+        return scripts.run_once(probe_program(toolchain), self._place.name, self._run, self._put)
 
     def readings(self) -> readings.Readings:
         return readings.parse_android(self._run(readings.ANDROID_SCRIPT, READING_SECONDS))

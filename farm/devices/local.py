@@ -12,16 +12,19 @@ from farm import paths
 from farm.agent.runtime import Progress, build_agent
 from farm.devices import scripts
 from farm.devices.facts import SYSFS_FILES, Facts
+from farm.devices.gpu import probe_gpu, probe_library
 from farm.devices.probe import Probe, probe
 from farm.devices.readings import LINUX_FILES, Readings, parse_linux
-from farm.devices.transport import Place
+from farm.devices.transport import Place, run_command
 from farm.errors import FarmError
 from farm.settings import DeviceSettings, Settings
 from farm.target import DeviceClass
 from farm.toolchains import Toolchain
 
 
-def local_class(settings: Settings | None = None, key: str | None = None) -> DeviceClass:
+def local_class(
+    settings: Settings | None = None, key: str | None = None, backend: str = "cpu"
+) -> DeviceClass:
     """This machine's class, with the overrides of its entry in the settings, if it has one.
 
     With `key`, the entry is that key's first local device, which may be an emulated one.
@@ -33,7 +36,14 @@ def local_class(settings: Settings | None = None, key: str | None = None) -> Dev
         if device.via == "local" and (device.key == key if key else not device.emulator)
     ]
     device = (*entries, *Settings().devices)[0]
-    return probe(_host_facts(), device, shared_cpus(settings)).device_class
+    cpu = probe(_host_facts(), device, shared_cpus(settings)).device_class
+    if backend == "cpu":
+        return cpu
+    transport = LocalTransport(device, settings, Place("", Path()))
+    found = probe_gpu(transport, device, cpu, settings)
+    if isinstance(found, str):
+        raise FarmError(f"{device.name} has no usable GPU. {found}")
+    return found
 
 
 def shared_cpus(settings: Settings) -> set[int]:
@@ -70,6 +80,12 @@ class LocalTransport:
         launch = scripts.launch_name(self._place.name)
         script = scripts.serve(shlex.join(program), emulator, str(self._place.socket), launch)
         return ["sh", "-c", f"root={shlex.quote(str(scratch_folder()))}; {script}"]
+
+    def describe_gpu(self, toolchain: Toolchain) -> str:
+        call = "import ctypes, sys; ctypes.CDLL(sys.argv[1]).main()"
+        return run_command(
+            [sys.executable, "-IS", "-c", call, str(probe_library(toolchain))]
+        ).stdout
 
     def readings(self) -> Readings:
         return Readings() if self._device.emulator else parse_linux(_read_files(LINUX_FILES))

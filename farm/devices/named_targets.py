@@ -1,8 +1,10 @@
 """The targets of `--target`: families of devices, of which none need ever be attached."""
 
+from dataclasses import replace
+
 from farm.devices.targets import generic_target
 from farm.errors import InputError
-from farm.target import DeviceClass, Target
+from farm.target import DeviceClass, Gpu, Target
 from farm.toolchains.elf import cpu_family
 
 # Most phones and boards have four cores or more.
@@ -29,18 +31,20 @@ _TARGETS = {
 NAMES = tuple(_TARGETS)
 
 
-def named_class(name: str) -> DeviceClass:
+def named_class(name: str, backend: str = "cpu") -> DeviceClass:
     """A class with no devices and no records, whose id is `name`."""
     if name not in _TARGETS:
         raise InputError(f"There is no target {name!r}. The targets are: {', '.join(NAMES)}.")
     triple, flags = _TARGETS[name]
     target = generic_target(triple, set(flags.split()))
+    if backend != "cpu":
+        return DeviceClass(name, f"any GPU of {name}", replace(target, gpu=Gpu()), threads=1)
     return DeviceClass(name, f"any {name} device", target, _THREADS)
 
 
 def android_baseline(target: Target) -> DeviceClass:
     """The class whose code runs on every phone with the ABI of `target`."""
-    for named in map(named_class, NAMES):
+    for named in (named_class(name, target.backend) for name in NAMES):
         if named.target.is_android and cpu_family(named.target) == cpu_family(target):
             return named
     raise InputError(f"Android has no ABI for {target.mtriple}. Check the device's `target`.")

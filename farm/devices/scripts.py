@@ -40,6 +40,15 @@ def install(
     return name
 
 
+def run_once(
+    program: Path, place: str, run: Callable[[str], str], upload: Callable[[Path, str], None]
+) -> str:
+    """What it prints, however it ends. Nothing of it is left."""
+    name = f"probe-{launch_name(place)}"
+    upload(program, name)
+    return run(f'cd "$root" && chmod 700 {name} && ./{name} </dev/null 2>&1; rm -f {name}')
+
+
 def sweep(place: str) -> str:
     """Ends this device's earlier agents, which may be frozen, and removes their files."""
     return (

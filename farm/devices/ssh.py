@@ -5,6 +5,7 @@ from pathlib import Path
 
 from farm.agent.runtime import Progress, build_agent
 from farm.devices import facts, readings, scripts, waking
+from farm.devices.gpu import probe_program
 from farm.devices.probe import Probe, probe
 from farm.devices.transport import (
     COMMAND_SECONDS,
@@ -54,6 +55,9 @@ class SshTransport:
         options = ["-o", "ControlMaster=yes", "-L", f"{place.socket}:{socket}"]
         return self._command(f"{scripts.sweep(place.name)}; {serve}", options)
 
+    def describe_gpu(self, toolchain: Toolchain) -> str:
+        return scripts.run_once(probe_program(toolchain), self._place.name, self._run, self._put)
+
     def readings(self) -> readings.Readings:
         script = f"{facts.print_files(readings.LINUX_FILES)} 2>/dev/null; true"
         return readings.parse_linux(facts.parse_files(self._run(script, READING_SECONDS)))
@@ -65,7 +69,7 @@ class SshTransport:
         pass
 
     def _put(self, file: Path, name: str) -> None:
-        self._run(f'cat > "$root/{name}"', UPLOAD_SECONDS, file.read_bytes())
+        self._run(f'mkdir -p "$root" && cat > "$root/{name}"', UPLOAD_SECONDS, file.read_bytes())
 
     def _run(self, script: str, seconds: float = COMMAND_SECONDS, stdin: bytes = b"") -> str:
         options = ["-o", "ControlMaster=no", "-o", "ClearAllForwardings=yes"]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from farm.target import DeviceClass
+from farm.target import BACKEND_NAMES, DeviceClass
 
 
 class State(StrEnum):
@@ -21,7 +21,8 @@ class State(StrEnum):
 class DeviceStatus:
     """A snapshot of one device.
 
-    `throttled_at` is when the device was last seen hot, in Unix seconds.
+    `throttled_at` is when the device was last seen hot, in Unix seconds. `gpu` is its GPU's class,
+    or why it has none, or None until it has been asked.
     """
 
     name: str
@@ -35,13 +36,22 @@ class DeviceStatus:
     temperature: float | None = None
     software: str = ""
     throttled_at: float | None = None
+    gpu: DeviceClass | str | None = None
+
+    def class_for(self, backend: str) -> DeviceClass | None:
+        if backend == "cpu":
+            return self.device_class
+        return self.gpu if isinstance(self.gpu, DeviceClass) else None
+
+    def is_of(self, class_id: str) -> bool:
+        return any(known and known.id == class_id for known in map(self.class_for, BACKEND_NAMES))
 
     @property
     def is_working(self) -> bool:
         return self.state in (State.READY, State.BUSY)
 
     def to_json(self) -> dict[str, object]:
-        known = self.device_class
+        known, gpu = self.device_class, self.class_for("opencl")
         return {
             "name": self.name,
             "key": self.key,
@@ -54,4 +64,6 @@ class DeviceStatus:
             "cpus": list(self.cpus),
             "threads": self.threads if known else None,
             "temperature": self.temperature,
+            "gpu": gpu and {"device_class": gpu.id, **gpu.target.to_json()["gpu"]},
+            "gpu_problem": self.gpu if isinstance(self.gpu, str) else None,
         }

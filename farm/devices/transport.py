@@ -38,6 +38,9 @@ class Transport(Protocol):
     def prepare(self, toolchain: Toolchain, progress: Progress) -> list[str]:
         """Installs the server. Returns the host's command that runs it until its input ends."""
 
+    def describe_gpu(self, toolchain: Toolchain) -> str:
+        """What the GPU's probe prints there."""
+
     def readings(self) -> Readings: ...
 
     def clean_up(self) -> None:

@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass
 
+from farm.ir.program import Program
 from farm.ir.task import Task
 
 # A kernel that takes this many times its task's best time is as good as endless.
 ENDLESS_FACTOR = 50
 # Until a task has a timing. An emulated board manages several times this.
 SLOWEST_FLOPS = 5e6
+# Seconds for a GPU's driver to compile one task's kernels. Some leave part of it to the first call.
+DRIVER_SECONDS = 45.0
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,11 @@ class Timeouts:
     def for_kernel(self, calls: int, best_seconds: float | None, flops: int) -> float:
         each = ENDLESS_FACTOR * best_seconds if best_seconds else flops / SLOWEST_FLOPS
         return self.answer + calls * each
+
+    def for_pass(self, program: Program, has_gpu: bool) -> float:
+        """For a model that may never have run."""
+        work = sum(kernel.count * work_of(kernel.task) for kernel in program.kernels.values())
+        return self.for_kernel(1, None, work) + has_gpu * DRIVER_SECONDS * len(program.kernels)
 
 
 def work_of(task: Task) -> int:

@@ -76,9 +76,14 @@ def loops(steps: Sequence[Call | Control]) -> list[tuple[int, int, int]]:
     return found
 
 
-def lifetimes(steps: Sequence[Call | Control]) -> dict[int, tuple[int, int]]:
-    """The first and last step at which each buffer that is written must keep its contents."""
-    lives: dict[int, tuple[int, int]] = {}
+def lifetimes(
+    steps: Sequence[Call | Control], given: Sequence[int] = ()
+) -> dict[int, tuple[int, int]]:
+    """The first and last step at which each buffer that is written must keep its contents.
+
+    Those that are `given` are written before the first step.
+    """
+    lives = dict.fromkeys(given, (-1, -1))
     for now, step in enumerate(steps):
         for buffer in (*(lives.keys() & step.inputs), *step.outputs):
             lives[buffer] = lives.get(buffer, (now,))[0], now

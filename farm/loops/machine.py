@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from farm.lazy import np
+from farm.target import Gpu
 
 CACHE_LINE = 64  # bytes
 
@@ -12,15 +13,19 @@ class Machine:
     """A processor with `registers` vector registers of `vector_bytes` each.
 
     `by_lane` is NEON's multiply-add, which takes its scalar from one lane of a register.
-    `features` are those of LLVM's that give it other inner products.
+    `features` are those of LLVM's that give it other inner products. `gpu` is the one beside it.
     """
 
     vector_bytes: int
     registers: int
     threads: int = 1
     by_lane: bool = False
-    backend: str = "cpu"
     features: tuple[str, ...] = ()
+    gpu: Gpu | None = None
+
+    @property
+    def backend(self) -> str:
+        return "opencl" if self.gpu else "cpu"
 
     @property
     def lanes(self) -> int:

@@ -157,5 +157,17 @@ def no_device(
     return FarmError("\n".join([*lines, "Run `farm doctor`, then try again."]))
 
 
+def gpu_problems(devices: Sequence[DeviceStatus]) -> list[str]:
+    return [f"{d.name} has no usable GPU. {d.gpu}" for d in devices if isinstance(d.gpu, str)]
+
+
+def no_gpu(devices: Sequence[DeviceStatus]) -> FarmError | None:
+    """The error, once it is known of every device that it has none."""
+    problems = gpu_problems(devices)
+    advice = "docs/gpu.md says what a device needs. Without --backend, farm uses the CPU."
+    is_certain = problems and len(problems) == len(devices)
+    return FarmError("\n".join([*problems, advice])) if is_certain else None
+
+
 def state_text(device: DeviceStatus) -> str:
     return f"{device.name} is {device.state}" + (f": {device.reason}" if device.reason else "")

@@ -42,11 +42,7 @@ class DeviceMonitor:
         return [device for device in self.devices if device.key == key]
 
     def of_class(self, key: str, class_id: str) -> list[DeviceStatus]:
-        return [
-            device
-            for device in self.of_key(key)
-            if device.device_class and device.device_class.id == class_id
-        ]
+        return [device for device in self.of_key(key) if device.is_of(class_id)]
 
     def _follow(self, stop: threading.Event) -> None:
         while not stop.wait(INTERVAL):

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,10 @@ from farm.builds.builder import Built
 from farm.compiler import accuracy
 from farm.compiler.cases import ENTRY, Case
 from farm.devices.status import DeviceStatus
+from farm.errors import FarmError
+from farm.host.timeouts import DRIVER_SECONDS
 from farm.records import Outcome
-from farm.rpc.session import Module, RpcError, RpcSession, SessionTimeout, Tensor
+from farm.rpc.session import Module, RemoteError, RpcError, RpcSession, SessionTimeout, Tensor
 
 
 class Fault(Exception):
@@ -28,6 +30,16 @@ class Fault(Exception):
         self.outcome = Outcome.TIMED_OUT if timed_out else Outcome.CRASHED
 
 
+class Refused(FarmError):
+    """A GPU's driver wouldn't compile or launch the code of `subject`. The session is sound."""
+
+    outcome = Outcome.BUILD_FAILED
+
+    def __init__(self, subject: Hashable, reason: str, device: DeviceStatus) -> None:
+        super().__init__(f"on {device.name}, {reason}")
+        self.subject, self.device = subject, device
+
+
 class DeviceRunner:
     """A leased session with the buffers that its kernels share.
 
@@ -38,6 +50,7 @@ class DeviceRunner:
         self.session, self.device = session, device
         self.needs_new_session = self.has_succeeded = False
         self._buffers: dict[tuple[str, int, str, bool], Tensor] = {}
+        self._launcher: Module | None = None
 
     def running(self, subject: Hashable) -> contextlib.AbstractContextManager[None]:
         """Marks calls that run the code of `subject`. Any other failure is the device's."""
@@ -47,6 +60,9 @@ class DeviceRunner:
         self, built: Built, subject: Hashable = None, inputs: Case | None = None
     ) -> "LoadedKernel":
         """With `inputs` the kernel is timed on those, until the next such kernel is loaded."""
+        if built.program:
+            self._launcher = self._launcher or self.session.load(built.library)
+            return GpuKernel(self, self._launcher, built.arguments, subject, False, built.program)
         name = self.session.upload_library(built.library)
         with self.running(subject):
             module = self.session.load_library(name, len(built.library))
@@ -111,8 +127,7 @@ class LoadedKernel:
 
     def check(self, case: Case, timeout: float) -> accuracy.Agreement:
         session, buffers = self.runner.session, self.prepare(case)
-        with self.runner.running(self.subject):
-            self.module.function(ENTRY)(*buffers, timeout=timeout)
+        self._call(buffers, timeout)
         outputs = []
         for buffer, content, expected in zip(buffers, case.contents, case.expected, strict=True):
             if expected is not None:
@@ -125,6 +140,58 @@ class LoadedKernel:
                 # An index that suits this kernel may be out of the next one's range.
                 session.fill(buffer, _ordinary_values(buffer.dtype))
         return case.check(outputs)
+
+    def release(self) -> None:
+        """A library of CPU code is small, and lasts as the session does."""
+
+    def _call(self, buffers: Sequence[Tensor], timeout: float) -> None:
+        with self.runner.running(self.subject):
+            self.module.function(ENTRY)(*buffers, timeout=timeout)
+
+
+@dataclass(frozen=True)
+class GpuKernel(LoadedKernel):
+    """A `program` that the launcher, embedded/gpu/candidates.c, compiles as it is first called."""
+
+    program: str
+    _compiled: list[int] = field(default_factory=list)
+
+    def time(self, number: int, repeat: int, timeout: float) -> list[float]:
+        return self._launch(self.runner.buffers(self.arguments, False), number, repeat, timeout)
+
+    def release(self) -> None:
+        if self._compiled:
+            self.module.function("farm_release")(self._compiled.pop())
+
+    def _call(self, buffers: Sequence[Tensor], timeout: float) -> None:
+        self._launch(buffers, 0, 1, timeout)
+
+    def _launch(
+        self, buffers: Sequence[Tensor], number: int, repeat: int, timeout: float
+    ) -> list[float]:
+        session, find = self.runner.session, self.module.function
+        samples, call = session.empty((repeat,), "float64"), find("farm_call")
+        if not self._compiled:
+            text = session.tensor(np.frombuffer(self.program.encode() + b"\0", np.uint8))
+            with self._running():
+                self._compiled.append(find("farm_compile")(text, timeout=DRIVER_SECONDS))
+            session.free(text)
+            timeout += DRIVER_SECONDS
+        with self._running():
+            call(self._compiled[0], number, samples, *buffers, timeout=timeout)
+        seconds: list[float] = session.read(samples).tolist()
+        session.free(samples)
+        return seconds
+
+    @contextlib.contextmanager
+    def _running(self) -> Iterator[None]:
+        with self.runner.running(self.subject):
+            try:
+                yield
+            except RemoteError as error:
+                if reason := str(error).partition("The GPU refused: ")[2]:
+                    raise Refused(self.subject, reason, self.runner.device) from None
+                raise
 
 
 @contextlib.contextmanager

@@ -120,18 +120,20 @@ def _name(entry: NightlyJob) -> str:
     shapes = [f"{name}={shape}" for name, shape in _shapes(entry)]
     cut = [f"-> {','.join(entry.outputs)}"] * bool(entry.outputs)
     return " ".join(
-        [entry.model, *shapes, *cut, *["random weights"] * entry.random_weights, *_lowered(entry)]
+        [entry.model, *shapes, *cut, *["random weights"] * entry.random_weights, *_variant(entry)]
     )
 
 
 def _folder(entry: NightlyJob) -> str:
     stem = PurePosixPath(entry.model.partition("?")[0]).name.removesuffix(".onnx")
-    parts = [stem, *(shape for _, shape in _shapes(entry)), *entry.outputs, *_lowered(entry)]
+    parts = [stem, *(shape for _, shape in _shapes(entry)), *entry.outputs, *_variant(entry)]
     return re.sub(r"[^\w.+-]", "_", "-".join(parts), flags=re.ASCII)[:100].strip(".-") or "model"
 
 
-def _lowered(entry: NightlyJob) -> list[str]:
-    return [entry.precision] if entry.precision and entry.precision != "float32" else []
+def _variant(entry: NightlyJob) -> list[str]:
+    return [
+        word for word in (entry.precision, entry.backend) if word and word not in ("float32", "cpu")
+    ]
 
 
 def _shapes(entry: NightlyJob) -> list[tuple[str, str]]:

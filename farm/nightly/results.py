@@ -56,6 +56,7 @@ class JobResult:
         place = f" on {self.key}" if self.key else ""
         place += f" ({self.device_class})" if self.device_class else ""
         name = f"{self.model} {self.allowed_precision}".removesuffix(" float32")
+        name += f" {self.backend}".removesuffix(" cpu")
         name += f" {self.shapes}" if with_shapes and self.shapes else ""
         return words.printable(f"{name}{place}: {' '.join(parts)}")
 

@@ -45,7 +45,8 @@ class _Coded:
 
 
 def compute_on_codes(graph: Graph, context: Context) -> Graph:
-    return _Rewrite(graph).result
+    """A GPU's kernels compute on floats."""
+    return graph if context.machine.gpu else _Rewrite(graph).result
 
 
 class _Rewrite:

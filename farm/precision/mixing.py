@@ -38,7 +38,7 @@ def choose_blind(
 
 
 def sums_in_float16(machine: Machine) -> bool:
-    return "fullfp16" in machine.features
+    return machine.gpu.half if machine.gpu else "fullfp16" in machine.features
 
 
 def can_be_lowered(model: Model) -> bool:

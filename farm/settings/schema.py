@@ -205,6 +205,7 @@ class NightlyJob(_Section):
     outputs: Annotated[tuple[str, ...], _from_text(lambda text: [text])] = ()
     random_weights: bool = False
     precision: Literal["float32", "float16", "int8"] | None = None
+    backend: Literal["cpu", "opencl"] = "cpu"
     calibrate: SettingsPath | None = None
     tolerance: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
     # How the photos of `calibrate` become the model's input.

@@ -25,8 +25,12 @@ _MANIFEST = """\
 <?xml version="1.0" encoding="utf-8"?>
 <manifest xmlns:android="http://schemas.android.com/apk/res/android" package="{package}">
     <uses-sdk android:minSdkVersion="{api_level}" />
-</manifest>
+{application}</manifest>
 """
+# From Android 12, an app may only load the maker's libraries that it names.
+_DRIVERS = ("libOpenCL.so", "libOpenCL-pixel.so", "libGLES_mali.so", "libmali.so", "libPVROCL.so")
+_USES = '        <uses-native-library android:name="{}" android:required="false" />\n'
+_FOR_GPU = f"    <application>\n{''.join(map(_USES.format, _DRIVERS))}    </application>\n"
 _KEEP_RULES = """\
 # The JNI library finds its class and methods by name.
 -keep class {package}.* {{ *; }}
@@ -41,9 +45,12 @@ def java_package(name: str) -> str:
 def write_aar(path: Path, name: str, libraries: Sequence[tuple[Toolchain, Path]], jdk: Jdk) -> None:
     """`libraries` has one for each ABI, built under `name`, with the toolchain that linked it."""
     package = java_package(name)
+    application = _FOR_GPU if any(toolchain.target.gpu for toolchain, _ in libraries) else ""
     with disk.scratch() as scratch:
         entries: dict[str, Path | str] = {
-            "AndroidManifest.xml": _MANIFEST.format(package=package, api_level=API_LEVEL),
+            "AndroidManifest.xml": _MANIFEST.format(
+                package=package, api_level=API_LEVEL, application=application
+            ),
             "classes.jar": write_jar(scratch / "classes.jar", name, jdk),
             "proguard.txt": _KEEP_RULES.format(package=package),
             "R.txt": "",

@@ -3,6 +3,7 @@
 import ctypes
 import hashlib
 import json
+import os
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
@@ -85,10 +86,13 @@ class LoadedModel:
         return [np.ndarray(tensor.spec.shape, room.dtype, room) for tensor, room in pairs]
 
 
-def load(folder: str | Path, *, threads: int | None = None) -> LoadedModel:
+def load(
+    folder: str | Path, *, threads: int | None = None, cache: str | Path | None = None
+) -> LoadedModel:
     """The model that `build` wrote into `folder`. It is native code: load only what you trust.
 
-    `threads` is by default the number that it was built for.
+    `threads` is by default the number that it was built for. A GPU's compiled kernels are kept in
+    the folder `cache`.
     """
     if threads is not None and not (isinstance(threads, int) and 1 <= threads <= _MOST_THREADS):
         raise InputError(f"threads must be from 1 to {_MOST_THREADS}, not {threads!r}.")
@@ -103,6 +107,8 @@ def load(folder: str | Path, *, threads: int | None = None) -> LoadedModel:
         ) from None
     except AttributeError:
         raise InputError(f"{path} is from an older version of farm. Build it again.") from None
+    if cache is not None and hasattr(library, "farm_set_cache"):  # An older one is for a CPU.
+        c_interface.check(library, library.farm_set_cache(os.fsencode(Path(cache).expanduser())))
     return LoadedModel(library, threads or 0)
 
 

@@ -42,7 +42,7 @@ def write_manifest(
         **signatures[0],
         "signatures": signatures,
         "device_class": device_class.id,
-        "target": asdict(device_class.target),
+        "target": device_class.target.to_json(),
         "threads": threads,
         "environment": {"TVM_NUM_THREADS": str(threads)},
         "tasks": tasks,

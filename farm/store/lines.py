@@ -25,12 +25,13 @@ from farm.operators import task_from_json
 from farm.records import ModelIdentity, Outcome, RunStatus, Scope
 from farm.store import writing
 from farm.store.connection import Connection
-from farm.target import DeviceClass, Target
+from farm.target import DeviceClass, Gpu, Target
 
 KEY_PATTERN = r"^\w[\w.+-]{0,63}$"
 Id = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.:+-]{0,199}$")]
 LlvmName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}$")]
 Feature = Annotated[str, Field(pattern=r"^[+-][A-Za-z0-9_.-]{1,99}$")]
+DriverText = Annotated[str, Field(pattern=r"^[ -~]{0,255}$")]
 Key = Annotated[str, Field(pattern=KEY_PATTERN)]
 Text = Annotated[str, Field(max_length=20_000)]
 Count = Annotated[StrictInt, Field(ge=1, le=2**20)]
@@ -98,10 +99,24 @@ class _Mix(_Fields):
         return self
 
 
+class _Gpu(_Fields):
+    name: DriverText
+    version: DriverText
+    driver: DriverText
+    units: Count
+    group: Count
+    local_bytes: Index
+    buffer_bytes: Annotated[StrictInt, Field(ge=1, le=2**30)]
+    image_pixels: Index
+    half: StrictBool
+    is_cpu: StrictBool
+
+
 class _Target(_Fields):
     mtriple: LlvmName
     mcpu: LlvmName
     mattr: tuple[Feature, ...]
+    gpu: Annotated[_Gpu, AfterValidator(lambda fields: Gpu(**vars(fields)))] | None = None
 
 
 # Each of these is the record itself once it has been validated.

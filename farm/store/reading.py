@@ -27,7 +27,7 @@ from farm.records import (
     Trial,
 )
 from farm.store.connection import Connection
-from farm.target import DeviceClass, Target
+from farm.target import DeviceClass, Gpu, Target
 
 T = TypeVar("T")
 DAMAGE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError)
@@ -184,7 +184,10 @@ def incident(row: Any) -> Incident:
 
 def device_class(class_id: str, body: str) -> DeviceClass:
     data = json.loads(body)
-    target = Target(**{**data["target"], "mattr": tuple(data["target"]["mattr"])})
+    fields = data["target"]
+    gpu = Gpu(**fields["gpu"]) if fields.get("gpu") else None
+    target = Target(**{**fields, "mattr": tuple(fields["mattr"]), "gpu": gpu})
+    _require(all(type(getattr(gpu or Gpu(), n)) is type(usual) for n, usual in vars(Gpu()).items()))
     found = DeviceClass(**{**data, "target": target})
     _require(found.id == class_id and found.threads > 0 and type(found.threads) is int)
     _require(type(found.description) is str)

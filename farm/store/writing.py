@@ -20,13 +20,14 @@ MAX_ERROR_LENGTH = 2000
 
 
 def put_class(db: Connection, device_class: DeviceClass, updated: float, imported: bool) -> bool:
+    body = {**asdict(device_class), "target": device_class.target.to_json()}
     return db.change(
         """INSERT INTO classes VALUES (?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
         SET body = excluded.body, updated = excluded.updated, imported = excluded.imported
         WHERE CASE WHEN excluded.imported
             THEN imported AND (excluded.updated, excluded.body) > (updated, body)
             ELSE imported OR excluded.body != body END""",
-        (device_class.id, to_text(asdict(device_class)), updated, imported),
+        (device_class.id, to_text(body), updated, imported),
     )
 
 

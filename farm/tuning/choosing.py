@@ -58,6 +58,8 @@ def choose(
         sizes = [subject.library.stat().st_size for subject in subjects.values()]
         if time.monotonic() > until or sum(sizes) + max(sizes, default=0) > _MOST_BYTES:
             break
+        if kind and "" not in subjects:
+            return lowering
         rival = lowered({n for n in program.offers if _kind(n) == kind}) if kind else lowering
         # The run's last stage meets a failure of its own plan again, and reports it.
         with contextlib.suppress(WorkFailed):

@@ -138,7 +138,7 @@ class MixStage:
         if not (has_halves and mix.noise and mixing.sums_in_float16(self._machine)):
             return mix.noise
         lowering = self._lower(model, mix, None)
-        timeout = selecting.pass_timeout(lowering.program, self._builder.timeouts)
+        timeout = self._builder.pass_timeout(lowering.program)
         # The run's last stage meets such a failure again, and reports it.
         with contextlib.suppress(WorkFailed, Fault):
             library = self._builder.model(lowering.program, mixed.library_identity(model), {})

@@ -14,6 +14,7 @@ from farm.builds.builder import Built, LibraryBuilder
 from farm.builds.fingerprints import KernelFingerprints
 from farm.builds.worker import WorkFailed
 from farm.compiler import install, lowering
+from farm.compiler.copies import cpu_notices
 from farm.coordinator.client import Farm
 from farm.errors import FarmError
 from farm.host import cores
@@ -61,6 +62,7 @@ class RunSpec:
     priority: int
     settings: Mapping[str, object]
     mixer: Mixer | None = None
+    backend: str = "cpu"
 
 
 class ClassRun:
@@ -80,7 +82,9 @@ class ClassRun:
         self._spec, self._class = spec, device_class
         self._builder, self._store = builder, store
         self._machine = backends.machine_for(device_class.target, builder.threads)
-        scope = Scope(device_class.id, builder.threads, install.check_install())
+        scope = Scope(
+            device_class.id, builder.threads, install.check_install(), backend=spec.backend
+        )
         selection = store.selection_to_build(spec.model.identity, scope)
         with cores.working(builder.stop):
             choices = selection.choices if selection else None
@@ -252,7 +256,9 @@ class ClassRun:
             max_error=won.error,
             load_ms=won.timing.load_ms,
             peak_memory_bytes=won.timing.peak_memory_bytes,
-            notices=result.notices + makeup.notices_of(mix),
+            notices=result.notices
+            + makeup.notices_of(mix)
+            + cpu_notices(won.program, self._machine),
         )
 
     def _choose(self, device_pool: DevicePool, previous: Selection | None) -> None:
@@ -365,8 +371,9 @@ class ClassRun:
             device_pool.size, self._builder.pool.width, device_pool.takes_turns
         )
         until, model = (deadline or math.inf) - self._model_seconds(), None
-        # An emulator has no caches to speak of, and is slow.
-        if finalists and not self._class.emulated and time.monotonic() < until:
+        # Neither an emulator nor a GPU has caches that keep much from one kernel to the next.
+        is_cached = not (self._class.emulated or self._machine.gpu)
+        if finalists and is_cached and time.monotonic() < until:
             with contextlib.suppress(WorkFailed):  # The last stage reports it.
                 configs = self._completed(self._lowering.program, {})
                 model = selecting.subject(self._lowering, configs, self._builder)
@@ -407,6 +414,9 @@ class ClassRun:
 
     def _finals_seconds(self) -> float:
         devices = max(self._device_pool.size, 1) if self._device_pool else 1
+        if self._machine.gpu:  # Its driver compiles each finalist again, as for a trial.
+            each = FINALISTS * self._trials.pace.device / 2 if self._trials else 0.0
+            return DRAIN_SECONDS + each * len(self._kernels) / devices
         return (
             DRAIN_SECONDS + FINALS_SECONDS * len(self._kernels) / devices + self._in_model_seconds()
         )

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 
 from threadpoolctl import threadpool_limits
 
@@ -77,7 +78,9 @@ class RunGroup:
                     time.sleep(TICK / 2)
                     monitor.refresh()
                 else:
-                    results = [result.result() for _, result in self._runs.values()]
+                    results = [
+                        self._noted(result.result(), monitor) for _, result in self._runs.values()
+                    ]
                     results += self._failed.values()
                     return sorted(results, key=lambda result: self._keys.index(result.key))
         finally:
@@ -87,22 +90,27 @@ class RunGroup:
             for run, _ in self._runs.values():
                 run.interrupt()
 
+    def _noted(self, result: TuneResult, monitor: DeviceMonitor) -> TuneResult:
+        idle = (
+            leases.gpu_problems(monitor.of_key(result.key)) if self._spec.backend != "cpu" else []
+        )
+        return replace(result, notices=(*result.notices, *idle), backend=self._spec.backend)
+
     def _start_new_classes(self, monitor: DeviceMonitor) -> None:
         if self._runs and time.monotonic() > (self._spec.budget.deadline or math.inf):
             return
         for key in self._keys:
             for device in monitor.of_key(key):
-                if not device.device_class or device.state not in ("ready", "busy", "cooling"):
+                known = device.class_for(self._spec.backend)
+                if not known or device.state not in ("ready", "busy", "cooling"):
                     continue
-                place = key, device.device_class.id
+                place = key, known.id
                 if place in self._runs or place in self._failed:
                     continue
-                threads = self._spec.threads or device.device_class.threads
+                threads = self._spec.threads or known.threads
                 try:
-                    builder = self._builders.builder(
-                        key, device.device_class.target, threads, self._stop
-                    )
-                    run = ClassRun(self._spec, key, device.device_class, builder, self._store)
+                    builder = self._builders.builder(key, known.target, threads, self._stop)
+                    run = ClassRun(self._spec, key, known, builder, self._store)
                 except FarmError as error:
                     self._fail(*place, error)
                     continue
@@ -116,8 +124,11 @@ class RunGroup:
             overdue = time.monotonic() > (self._spec.budget.deadline or math.inf)
             return newcomer and not overdue and waited < STARTING_TIMEOUT
         overdue = bool(self._runs) and time.monotonic() > (self._spec.budget.deadline or math.inf)
-        if full := leases.full_disk(devices):
-            self._fail(key, None, full)
+        is_for_gpu = self._spec.backend != "cpu"
+        if hopeless := leases.full_disk(devices) or (
+            leases.no_gpu(devices) if is_for_gpu else None
+        ):
+            self._fail(key, None, hopeless)
             return False
         if not overdue and (waited < self._wait or (newcomer and waited < STARTING_TIMEOUT)):
             return True
@@ -132,12 +143,19 @@ class RunGroup:
         return False
 
     def _has_run(self, key: str, device: DeviceStatus) -> bool:
-        return device.device_class is not None and (key, device.device_class.id) in self._runs
+        known = device.class_for(self._spec.backend)
+        return known is not None and (key, known.id) in self._runs
 
     def _fail(self, key: str, device_class: str | None, error: FarmError) -> None:
         model, tasks = self._spec.model, self._spec.task_count
         self._failed[key, device_class] = TuneResult(
-            model.identity.name, key, device_class, RunStatus.FAILED, tasks, error=str(error)
+            model.identity.name,
+            key,
+            device_class,
+            RunStatus.FAILED,
+            tasks,
+            error=str(error),
+            backend=self._spec.backend,
         )
         with contextlib.suppress(FarmError):  # The disk may be what failed.
             incident = Incident(IncidentKind.FAILED_START, model.identity.name, key, str(error))

@@ -10,7 +10,6 @@ from farm.builds import fingerprints
 from farm.builds.builder import Built, LibraryBuilder
 from farm.builds.worker import WorkFailed
 from farm.errors import FarmError
-from farm.host.timeouts import Timeouts, work_of
 from farm.ir.config import Config
 from farm.ir.program import Program
 from farm.measure import comparison
@@ -52,22 +51,18 @@ class Winner:
     """What a run leaves. `model` is in the selection's mix."""
 
     model: Model
+    program: Program
     selection: Selection
     timing: ModelTiming
     error: float
     float32_latency_ms: float | None
 
 
-def pass_timeout(program: Program, timeouts: Timeouts) -> float:
-    work = sum(kernel.count * work_of(kernel.task) for kernel in program.kernels.values())
-    return timeouts.for_kernel(1, None, work)
-
-
 def subject(lowering: Lowering, configs: Configs, builder: LibraryBuilder) -> Subject:
     """Builds a library whose steps are to be timed."""
     model, program = lowering.model, lowering.program
     library = builder.model(program, mixed.library_identity(model), configs)
-    return Subject(library, program, model.sample_inputs, pass_timeout(program, builder.timeouts))
+    return Subject(library, program, model.sample_inputs, builder.pass_timeout(program))
 
 
 class SelectionStage:
@@ -120,7 +115,7 @@ class SelectionStage:
 
     def compare(self) -> Comparison:
         timeouts = self._builder.timeouts
-        timeout = pass_timeout(self._program, timeouts)
+        timeout = self._builder.pass_timeout(self._program)
         while True:
             libraries = {
                 path: self._lowerings[name].model for name, path in self._libraries.items()
@@ -211,7 +206,12 @@ class SelectionStage:
         is_mixed = isinstance(lowering.model, mixed.MixedModel)
         floats = results.get(FLOAT32, best if not is_mixed else None)
         return Winner(
-            lowering.model, selection, timing, best.error, floats.latency_ms if floats else None
+            lowering.model,
+            lowering.program,
+            selection,
+            timing,
+            best.error,
+            floats.latency_ms if floats else None,
         )
 
     def _add_check(self, library: Path, device: str, problem: str | None) -> None:

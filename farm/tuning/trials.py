@@ -12,12 +12,12 @@ from farm.builds.builder import Built, LibraryBuilder
 from farm.builds.worker import WorkFailed
 from farm.compiler.cases import Case
 from farm.devices.status import DeviceStatus
-from farm.host.timeouts import work_of
+from farm.host.timeouts import DRIVER_SECONDS, work_of
 from farm.ir.config import Config
 from farm.ir.program import Kernel
 from farm.measure import sampling, watching
 from farm.measure.device_pool import DevicePool
-from farm.measure.runner import DeviceRunner, Fault, LoadedKernel
+from farm.measure.runner import DeviceRunner, Fault, LoadedKernel, Refused
 from farm.measure.watching import Subject
 from farm.ranking import NEARLY
 from farm.records import Outcome, Run, Trial
@@ -87,7 +87,7 @@ class Trials:
                 lambda runner: self._measure(runner, task_id, config, built, case),
                 self._limit(task_id, 2 * SEARCH_SAMPLES),
             )
-        except Fault as fault:
+        except (Fault, Refused) as fault:
             trial = self._faulted(task_id, config, fault)
         if trial.seconds:
             self._keep(task_id, config, built)
@@ -131,7 +131,7 @@ class Trials:
                 for config, built in left.items():
                     if config in wanted or (trials[config].seconds or 0) <= NEARLY * fastest:
                         trials[config] = self._check_finalist(trials[config], built)
-            except Fault as fault:
+            except (Fault, Refused) as fault:
                 assert isinstance(fault.subject, Config)
                 self._record_final(
                     self._faulted(task_id, fault.subject, fault), left[fault.subject]
@@ -192,6 +192,7 @@ class Trials:
         trial = self._trial(task_id, config, Outcome.OK, seconds, runner.device)
         if sampling.is_clear_leader(seconds, notes.best_seconds):
             trial = self._checked(kernel, trial, case or self._case(task_id, config))
+        kernel.release()
         self.pace.note(built.build_seconds, time.monotonic() - start)
         return trial
 
@@ -206,6 +207,8 @@ class Trials:
         timers = {c: functools.partial(self._sample, kernels[c], guesses[c]) for c in kernels}
         rounds = sampling.rounds_to_fill(FINAL_TIMING, 2 * max(guesses.values()), 1, FINAL_ROUNDS)
         samples = sampling.time_in_turn(timers, rounds)
+        for kernel in kernels.values():
+            kernel.release()
         return {
             config: self._trial(task_id, config, Outcome.OK, sampling.typical(own), runner.device)
             for config, own in samples.items()
@@ -250,7 +253,8 @@ class Trials:
         return self._builder.timeouts.for_kernel(calls, best, self._work[task_id])
 
     def _limit(self, task_id: str, calls: int) -> float:
-        return self._builder.timeouts.answer + self._timeout(task_id, calls)
+        compiling = 2 * DRIVER_SECONDS if self._builder.target.gpu else 0
+        return self._builder.timeouts.answer + compiling + self._timeout(task_id, calls)
 
     def _build(self, task_id: str, config: Config) -> Built:
         built = self._kept.get((task_id, config))
@@ -267,7 +271,7 @@ class Trials:
         trial = self._trial(task_id, config, Outcome.BUILD_FAILED, None, None)
         return replace(trial, error=f"does not compile: {failure}")
 
-    def _faulted(self, task_id: str, config: Config, fault: Fault) -> Trial:
+    def _faulted(self, task_id: str, config: Config, fault: Fault | Refused) -> Trial:
         trial = self._trial(task_id, config, fault.outcome, None, fault.device)
         return replace(trial, error=str(fault))
 

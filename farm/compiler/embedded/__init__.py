@@ -4,35 +4,52 @@ import hashlib
 import importlib.util
 from pathlib import Path
 
-from farm import cache, paths
+from farm import cache, disk, paths
 from farm.toolchains import Toolchain
 
 FOLDER = Path(__file__).parent
+_GPU = FOLDER / "gpu"
 HEADER = FOLDER / "farm_api.h"
-FUNCTIONS = ("info", "open", "run", "threads", "target", "close", "error")
+FUNCTIONS = ("info", "set_cache", "open", "run", "threads", "target", "close", "error")
 
 
-def runtime_objects(toolchain: Toolchain) -> list[Path]:
-    return [each for each in _objects(toolchain) if each.stem != "candidate"]
+def runtime_objects(toolchain: Toolchain, for_gpu: bool) -> list[Path]:
+    sources = sorted(FOLDER.glob("*.c"))
+    own = [_object(toolchain, each) for each in sources if each.stem != "candidate"]
+    return own + (gpu_objects(toolchain, "passes", "programs", "binaries") if for_gpu else [])
 
 
 def candidate_objects(toolchain: Toolchain) -> list[Path]:
     """What a kernel for several threads needs, to be timed alone."""
-    return [each for each in _objects(toolchain) if each.stem in ("candidate", "sharing")]
+    return [_object(toolchain, FOLDER / f"{name}.c") for name in ("candidate", "sharing")]
 
 
-def _objects(toolchain: Toolchain) -> list[Path]:
-    """Compiled once for each toolchain, and cached."""
+def gpu_objects(toolchain: Toolchain, *names: str) -> list[Path]:
+    """These parts of the OpenCL launcher, and the one that finds the driver."""
+    sources = [*_GPU.glob("*.c"), FOLDER / "errors.c"]
+    return [_object(toolchain, each) for each in sorted(sources) if each.stem in ("driver", *names)]
+
+
+def gpu_launcher(toolchain: Toolchain) -> bytes:
+    """The library that compiles and times a GPU's candidates, on its device."""
+    objects = gpu_objects(toolchain, "candidates", "programs", "binaries", "errors")
+    exports = [f"__tvm_ffi_farm_{name}" for name in ("compile", "call", "release")]
+    with disk.scratch() as scratch:
+        toolchain.link_library(objects, scratch / "launcher.so", exports)
+        return (scratch / "launcher.so").read_bytes()
+
+
+def cache_folder(toolchain: Toolchain) -> Path:
+    """For what this toolchain makes of these sources."""
     digest = hashlib.sha256(repr((toolchain.name, toolchain.c_command())).encode())
-    for source in sorted(FOLDER.glob("*.[ch]")):
+    for source in sorted(FOLDER.rglob("*.[ch]")):
         digest.update(source.read_bytes())
+    return paths.cache() / "embedded" / f"{toolchain.target.mtriple}-{digest.hexdigest()[:16]}"
 
-    def fill(folder: Path) -> None:
-        for source in FOLDER.glob("*.c"):
-            toolchain.compile_c(source, folder / f"{source.stem}.o", *ffi_headers())
 
-    place = paths.cache() / "embedded" / f"{toolchain.target.mtriple}-{digest.hexdigest()[:16]}"
-    return sorted(cache.cached_folder(place, fill).glob("*.o"))
+def _object(toolchain: Toolchain, source: Path) -> Path:
+    path = cache_folder(toolchain) / f"{source.stem}.o"
+    return cache.cached_file(path, lambda made: toolchain.compile_c(source, made, *ffi_headers()))
 
 
 def string_literal(text: str) -> str:

@@ -73,16 +73,17 @@ static int matching_cores(const Code* code) {
   return code->core_count;
 }
 
-// Of the codes that can run, the first of those that were tuned on the most of these cores.
+// Of the codes that can run, the first of those that best suit the GPU, and then these cores.
 FarmStatus pick_code(const Code** picked) {
   unsigned words[WORDS] = {0};
   read_features(words);
   *picked = NULL;
   for (int i = 0, most = -1; i < library.code_count; ++i) {
     const Code* code = &library.codes[i];
-    const int cores = can_run(words, code) ? matching_cores(code) : -1;
-    if (cores > most) {
-      most = cores;
+    const int of_gpu = code->gpu ? FARM_MAX_THREADS * library.gpu->affinity(code->gpu) : 0;
+    const int merit = can_run(words, code) ? of_gpu + matching_cores(code) : -1;
+    if (merit > most) {
+      most = merit;
       *picked = code;
     }
   }

@@ -33,7 +33,8 @@ typedef enum {
   FARM_BAD_ARGUMENT = 1,     // a count, type, shape or size that the model doesn't take
   FARM_UNSUPPORTED_CPU = 2,  // it lacks features that the code needs
   FARM_NO_RESOURCES = 3,     // memory or threads
-  FARM_FAILED = 4            // a kernel refused the data, such as an index that is out of range
+  FARM_FAILED = 4,           // a kernel refused the data, such as an index that is out of range
+  FARM_NO_GPU = 5            // the library needs OpenCL, which is missing or can't run its kernels
 } FarmStatus;
 
 // A dense array in row-major order. In a description, `data` is NULL.
@@ -70,12 +71,17 @@ extern "C" {
 // It works on any CPU, and lasts as long as the library is loaded.
 const FarmInfo* farm_info(void);
 
+// For a GPU: the folder in which later calls of farm_open keep compiled kernels. Only the app may
+// be able to write to it. With NULL, it is the one that FARM_GPU_CACHE names, if any.
+FarmStatus farm_set_cache(const char* folder);
+
 // `threads` counts the caller's. With 0, it is the number that the code was tuned for.
 FarmStatus farm_open(int threads, FarmModel** model);
 
 // Runs the signature that the inputs' types and shapes match. An output needs only `data` and
 // `bytes`; the call sets its `type`, `rank` and `shape`. An output may reuse an input's buffer.
-// Any thread may call it. Calls on one FarmModel take turns, and those on several run at once.
+// Any thread may call it. Calls on one FarmModel take turns, and those on several run at once,
+// unless they are on a GPU.
 FarmStatus farm_run(FarmModel* model, const FarmTensor* inputs, int input_count,
                     FarmTensor* outputs, int output_count);
 

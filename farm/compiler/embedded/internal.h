@@ -56,6 +56,11 @@ struct FarmModel {
   char error[ERROR_BYTES];
 };
 
+static inline const DLTensor* tensor_of(const TVMFFIAny* argument) {
+  if (argument->type_index == kTVMFFITensor) return (const DLTensor*)(argument->v_obj + 1);
+  return argument->type_index == kTVMFFIDLTensorPtr ? argument->v_ptr : NULL;
+}
+
 // errors.c. `fail` sets the text of farm_error(), and `extend_message` continues it.
 __attribute__((format(printf, 2, 3))) FarmStatus fail(FarmStatus status, const char* format, ...);
 __attribute__((format(printf, 1, 2))) void extend_message(const char* format, ...);
@@ -73,11 +78,9 @@ FarmStatus check_buffers(const FarmTensor* inputs, int input_count, const FarmTe
 __attribute__((visibility("hidden"))) void start_sharing(Sharing*, Task* task, void* closure);
 __attribute__((visibility("hidden"))) Task take_share;
 
-// relax.c
-const DLTensor* tensor_of(const TVMFFIAny* argument);
-
 // watching.c. A run's entries start where `start_row` says, which is -1 if nobody is watching.
 int start_row(const Plan* plan);
+void note_step(int entry, double seconds);
 int call_watched(const Call* call, char* const* ports, int entry);
 
 // pool.c
@@ -90,6 +93,8 @@ void stop_pool(Pool* pool);
 void enter_model(FarmModel* model);
 char* address_of(const Argument* argument, char* const* ports);
 int call_kernel(const Call* call, char* const* ports, void* self);
+void note_failure(FarmStatus status, const char* kind, const char** parts, int count);
+int take_step(const Plan* plan, int* next, char* const* ports, int row);
 int run_steps(const Plan* plan, char* const* ports);
 int launch(Task* task, void* closure, int task_count);
 FarmStatus leave_model(void);
@@ -98,6 +103,7 @@ void free_workspaces(FarmModel* model);
 // memory.c
 char* map_zeros(size_t bytes);
 void unmap(char* memory, size_t bytes);
+void drop_pages(size_t offset, size_t bytes);
 char* hold_packed(const Code* code);
 void release_packed(const Code* code);
 int pack_weights(const Plan* plan);

@@ -16,7 +16,7 @@ struct Block {
 static _Thread_local Workspace* current;
 
 // The first failure of a run is the one that is reported.
-static void note_failure(FarmStatus status, const char* kind, const char** parts, int count) {
+void note_failure(FarmStatus status, const char* kind, const char** parts, int count) {
   FarmModel* model = current->model;
   int none = FARM_OK;
   if (!atomic_compare_exchange_strong(&model->status, &none, status)) return;
@@ -157,24 +157,29 @@ static void move(const Call* call, char* const* ports) {
   if (bytes) memmove(to, address_of(call->arguments, ports), bytes);
 }
 
+int take_step(const Plan* plan, int* next, char* const* ports, int row) {
+  const int now = (*next)++;
+  const Step* step = &plan->steps[now];
+  const Call* call = &step->call;
+  if (step->action == CALL) {
+    return row < 0 ? call_kernel(call, ports, NULL) : call_watched(call, ports, row + now);
+  }
+  if (step->action == MOVE) {
+    move(call, ports);
+  } else if (step->action != LABEL && !(call->count && *address_of(call->arguments, ports))) {
+    if (step->action == REQUIRE) {
+      TVMFFIErrorSetRaisedFromCStr("ValueError", step->message);
+      return -1;
+    }
+    *next = step->target;
+  }
+  return 0;
+}
+
 int run_steps(const Plan* plan, char* const* ports) {
   const int row = start_row(plan);
   for (int next = 0; next < plan->step_count;) {
-    const Step* step = &plan->steps[next++];
-    const Call* call = &step->call;
-    if (step->action == CALL) {
-      if (row < 0 ? call_kernel(call, ports, NULL) : call_watched(call, ports, row + next - 1)) {
-        return -1;
-      }
-    } else if (step->action == MOVE) {
-      move(call, ports);
-    } else if (step->action != LABEL && !(call->count && *address_of(call->arguments, ports))) {
-      if (step->action == REQUIRE) {
-        TVMFFIErrorSetRaisedFromCStr("ValueError", step->message);
-        return -1;
-      }
-      next = step->target;
-    }
+    if (take_step(plan, &next, ports, row)) return -1;
   }
   return 0;
 }

@@ -42,7 +42,7 @@ void release_packed(const Code* code) {
 }
 
 // Takes whole pages of the file out of this process's memory. Reading them brings them back.
-static void drop_pages(size_t offset, size_t bytes) {
+void drop_pages(size_t offset, size_t bytes) {
   const uintptr_t page = sysconf(_SC_PAGESIZE), start = (uintptr_t)library.weights + offset;
   const uintptr_t first = (start + page - 1) / page * page, end = (start + bytes) / page * page;
   if (first < end) madvise((void*)first, end - first, MADV_DONTNEED);

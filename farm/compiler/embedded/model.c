@@ -1,4 +1,6 @@
 // The C interface.
+#include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "internal.h"
@@ -18,6 +20,27 @@ static FarmStatus code_for_this_cpu(const Code** code) {
   return status;
 }
 
+static pthread_mutex_t cache_lock = PTHREAD_MUTEX_INITIALIZER;
+static char cache[PATH_MAX];
+
+FarmStatus farm_set_cache(const char* folder) {
+  if (folder && strlen(folder) >= sizeof(cache)) {
+    return fail(FARM_BAD_ARGUMENT, "The cache's path is over %d bytes.", PATH_MAX - 1);
+  }
+  pthread_mutex_lock(&cache_lock);
+  strcpy(cache, folder ? folder : "");
+  pthread_mutex_unlock(&cache_lock);
+  return FARM_OK;
+}
+
+static bool compile_for_gpu(const Code* code) {
+  pthread_mutex_lock(&cache_lock);
+  const char* folder = *cache ? cache : getenv("FARM_GPU_CACHE");
+  const bool is_compiled = library.gpu->compile(code->gpu, folder && *folder ? folder : NULL);
+  pthread_mutex_unlock(&cache_lock);
+  return is_compiled;
+}
+
 FarmStatus farm_open(int threads, FarmModel** opened) {
   if (!opened) return fail(FARM_BAD_ARGUMENT, "There is nowhere to put the model.");
   *opened = NULL;
@@ -25,11 +48,16 @@ FarmStatus farm_open(int threads, FarmModel** opened) {
     return fail(FARM_BAD_ARGUMENT, "The thread count must be from 0 to %d, not %d.",
                 FARM_MAX_THREADS, threads);
   }
+  if (library.gpu && !library.gpu->hold()) return FARM_NO_GPU;
   const Code* code = NULL;
-  if (code_for_this_cpu(&code)) return FARM_UNSUPPORTED_CPU;
+  FarmStatus status = code_for_this_cpu(&code);
+  if (!status && library.gpu && !compile_for_gpu(code)) status = FARM_NO_GPU;
 
-  FarmModel* model = (FarmModel*)map_zeros(sizeof(FarmModel));
-  if (!model) return fail(FARM_NO_RESOURCES, "There is no memory left for the model.");
+  FarmModel* model = status ? NULL : (FarmModel*)map_zeros(sizeof(FarmModel));
+  if (!model) {
+    if (library.gpu) library.gpu->release();
+    return status ? status : fail(FARM_NO_RESOURCES, "There is no memory left for the model.");
+  }
   pthread_mutex_init(&model->turn, NULL);
   for (int i = 0; i < FARM_MAX_THREADS; ++i) model->workspaces[i].model = model;
   model->code = code;
@@ -56,6 +84,7 @@ void farm_close(FarmModel* model) {
   free_workspaces(model);
   pthread_mutex_destroy(&model->turn);
   unmap((char*)model, sizeof(FarmModel));
+  if (library.gpu) library.gpu->release();
 }
 
 static bool is_aligned(const void* data) { return data && (uintptr_t)data % ALIGNMENT == 0; }
@@ -106,7 +135,8 @@ FarmStatus farm_run(FarmModel* model, const FarmTensor* inputs, int input_count,
   pthread_mutex_lock(&model->turn);
   enter_model(model);
   place_ports(model, signature, inputs, outputs, ports);
-  const bool failed = pack_weights(plan) || run_steps(plan, ports);
+  const bool failed = pack_weights(plan) ||
+                      (library.gpu ? library.gpu->run(signature, plan, ports) : run_steps(plan, ports));
   for (int i = 0; i < output_count && !failed; ++i) deliver(&wanted[i], plan, i, ports, &outputs[i]);
   status = leave_model();
   pthread_mutex_unlock(&model->turn);

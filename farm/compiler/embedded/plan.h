@@ -2,6 +2,8 @@
 #ifndef FARM_PLAN_H_
 #define FARM_PLAN_H_
 
+#include <stdbool.h>
+
 #include "farm_api.h"
 
 typedef enum { IN_ARENA, IN_FILE, IN_PACKED, IN_PORT } Place;
@@ -55,6 +57,60 @@ typedef struct {
   const size_t* staging;  // for each port, room in the arena to stand in for the caller's buffer
 } Plan;
 
+// A constant is made of the file's bytes at `offset`, or of what its `packer` writes to port 0.
+typedef struct {
+  size_t bytes;
+  bool is_constant;
+  size_t offset;
+  Call packer;
+} GpuBuffer;
+
+// Between one of the GPU's buffers and the CPU's memory.
+typedef struct {
+  int buffer;
+  size_t bytes;
+  Argument place;
+} Copy;
+
+typedef struct {
+  int count;
+  const Copy* items;
+} Copies;
+
+// With `buffers`, a program takes the place of the plan's step. Else the CPU takes that, between
+// its copies.
+typedef struct {
+  int program, binding;
+  const int* buffers;
+  Copies downloads, uploads;
+} GpuStep;
+
+typedef struct {
+  Copies inputs, outputs;
+  int flag;  // the buffer in which kernels refuse an index, or -1
+  const GpuStep* steps;
+} GpuPlan;
+
+typedef struct {
+  const char *model, *driver;  // empty, if it is for any GPU
+  int program_count;
+  const char* const* programs;
+  int buffer_count;
+  const GpuBuffer* buffers;
+  int binding_count;
+  const GpuPlan* plans;  // by signature
+} GpuCode;
+
+// gpu/passes.c, which only a library for a GPU is linked with.
+typedef struct {
+  bool (*hold)(void);
+  int (*affinity)(const GpuCode* code);
+  bool (*compile)(const GpuCode* code, const char* cache);
+  int (*run)(int signature, const Plan* plan, char* const* ports);
+  void (*release)(void);
+} GpuRuntime;
+extern const GpuRuntime opencl_runtime;
+
 // A bit in one of the words that cpu.c reads.
 typedef struct {
   const char* name;
@@ -73,6 +129,7 @@ typedef struct {
   size_t arena_bytes;
   size_t packed_bytes;
   const Plan* plans;  // by signature
+  const GpuCode* gpu;
 } Code;
 
 typedef struct {
@@ -82,6 +139,7 @@ typedef struct {
   size_t weight_bytes;
   int code_count;
   const Code* codes;  // the most demanding first
+  const GpuRuntime* gpu;
 } Library;
 
 extern const Library library;

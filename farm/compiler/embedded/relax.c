@@ -34,11 +34,6 @@ static int raise_in_tvm(const char* kind) {
   return -1;
 }
 
-const DLTensor* tensor_of(const TVMFFIAny* argument) {
-  if (argument->type_index == kTVMFFITensor) return (const DLTensor*)(argument->v_obj + 1);
-  return argument->type_index == kTVMFFIDLTensorPtr ? argument->v_ptr : NULL;
-}
-
 static FarmStatus read_tensor(const TVMFFIAny* argument, int number, FarmTensor* tensor) {
   const DLTensor* given = tensor_of(argument);
   if (!given) return fail(FARM_BAD_ARGUMENT, "Input %d must be a tensor.", number);

@@ -75,12 +75,17 @@ static int call_rival(Rival* rival, const Call* call, char* const* ports, bool i
   return call_kernel(&own, addresses, rival->function);
 }
 
+void note_step(int entry, double seconds) {
+  watch.entries[entry][0] += seconds;
+  ++watch.entries[entry][1];
+}
+
 int call_watched(const Call* call, char* const* ports, int entry) {
   Rival* rival = &watch.rivals[entry];
-  const bool is_first = watch.entries[entry][1]++ == 0;
+  const bool is_first = watch.entries[entry][1] == 0;
   const int64_t start = nanoseconds();
   const int status =
       rival->function ? call_rival(rival, call, ports, is_first) : call_kernel(call, ports, NULL);
-  watch.entries[entry][0] += 1e-9 * (nanoseconds() - start);
+  note_step(entry, 1e-9 * (nanoseconds() - start));
   return status || (rival->function && call_kernel(call, ports, NULL));
 }

@@ -1,6 +1,8 @@
 package farm.model;
 
+import java.io.File;
 import java.nio.ByteBuffer;
+import java.nio.charset.StandardCharsets;
 import java.util.ArrayList;
 import java.util.List;
 
@@ -15,6 +17,15 @@ public final class Model implements AutoCloseable {
   private final int threads;
   private final String target;
   private long handle;
+
+  /**
+   * For a model on a GPU: the folder in which later Models keep their compiled kernels, and so start
+   * faster. Give it {@code context.getCodeCacheDir()}.
+   */
+  public static void setCache(File folder) {
+    Native.load();
+    Native.check(Native.setCache((folder.getPath() + '\0').getBytes(StandardCharsets.UTF_8)));
+  }
 
   /** With the number of threads that the code for this CPU was tuned for. */
   public Model() {

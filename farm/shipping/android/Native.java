@@ -79,6 +79,9 @@ final class Native {
 
   static native long address(ByteBuffer buffer);
 
+  /** The path ends with a zero. */
+  static native int setCache(byte[] path);
+
   static native int open(int threads, long[] handle);
 
   /** Reads the inputs' types and shapes, and sets the outputs' shapes. */

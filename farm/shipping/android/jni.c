@@ -5,6 +5,7 @@
 #define JOIN(name, suffix) name##suffix
 #define NAMED(name, suffix) JOIN(name, suffix)
 #define farm_info NAMED(FARM_PREFIX, info)
+#define farm_set_cache NAMED(FARM_PREFIX, set_cache)
 #define farm_open NAMED(FARM_PREFIX, open)
 #define farm_run NAMED(FARM_PREFIX, run)
 #define farm_threads NAMED(FARM_PREFIX, threads)
@@ -107,6 +108,14 @@ static jlong address_method(STATIC_METHOD, jobject buffer) {
   return (jlong)(uintptr_t)(*env)->GetDirectBufferAddress(env, buffer);
 }
 
+static jint set_cache_method(STATIC_METHOD, jbyteArray path) {
+  jbyte* text = (*env)->GetByteArrayElements(env, path, NULL);
+  if (!text) return FARM_NO_RESOURCES;
+  FarmStatus status = farm_set_cache((const char*)text);
+  (*env)->ReleaseByteArrayElements(env, path, text, JNI_ABORT);
+  return status;
+}
+
 static jint open_method(STATIC_METHOD, jint threads, jlongArray result) {
   FarmModel* model = NULL;
   FarmStatus status = farm_open(threads, &model);
@@ -153,6 +162,7 @@ JNIEXPORT jint JNI_OnLoad(JavaVM* machine, void* reserved __attribute__((unused)
       {"layout", "(II)[I", (void*)layout_method},
       {"error", "()[B", (void*)error_method},
       {"address", "(Ljava/nio/ByteBuffer;)J", (void*)address_method},
+      {"setCache", "([B)I", (void*)set_cache_method},
       {"open", "(I[J)I", (void*)open_method},
       {"run", "(JI[Ljava/nio/ByteBuffer;[I[[I)I", (void*)run_method},
       {"threads", "(J)I", (void*)threads_method},

@@ -33,7 +33,8 @@ FarmTensor Tensor(const std::vector<Number>& values, const std::vector<int64_t>&
 class Model {
  public:
   // In an Android app, `library` is just "libNAME.so". 0 threads are as many as it was tuned for.
-  explicit Model(const std::string& library, int threads = 0) {
+  // `cache` is the folder for a GPU's compiled kernels.
+  explicit Model(const std::string& library, int threads = 0, const std::string& cache = "") {
     void* handle = dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL);
     if (!handle) throw std::runtime_error("Can't load " + library + ": " + dlerror());
     library_.reset(handle, dlclose);
@@ -42,6 +43,8 @@ class Model {
     }
     info_ = Find<decltype(farm_info)>("farm_info")();
     run_ = Find<decltype(farm_run)>("farm_run");
+    auto* set_cache = Find<decltype(farm_set_cache)>("farm_set_cache");
+    if (set_cache && !cache.empty()) Check(set_cache(cache.c_str()));
     FarmModel* model = nullptr;
     Check(Find<decltype(farm_open)>("farm_open")(threads, &model));
     // The library must stay loaded until the model is closed.

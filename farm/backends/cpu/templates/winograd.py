@@ -14,11 +14,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 
+from farm.backends import toom
 from farm.backends.cpu.product import planes, tiles
 from farm.backends.cpu.product.inner import FLOAT16, FLOAT32, InnerProduct, inner_product, on_words
 from farm.backends.cpu.product.planes import PlanarTemplate, Planes
 from farm.backends.cpu.product.tiles import Problem
-from farm.backends.cpu.templates import toom
 from farm.backends.signature import Packing
 from farm.ir.config import Config
 from farm.ir.strides import ceil_div

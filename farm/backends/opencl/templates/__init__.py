@@ -1,0 +1,1 @@
+"""The templates for a GPU."""

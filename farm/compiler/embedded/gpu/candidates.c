@@ -1,0 +1,84 @@
+// Compiles, checks and times candidates in a tuning session. No buffer outlives a call.
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "gpu.h"
+
+// measure/runner.py knows a driver's refusal by its first words. Only one line reaches it.
+static int refuse(void) {
+  char text[ERROR_BYTES];
+  snprintf(text, sizeof(text), "The GPU refused: %s", farm_error());
+  for (char* end = text; (end = strchr(end, '\n'));) *end = ' ';
+  void (*set)(const char*, const char*) = dlsym(RTLD_DEFAULT, "TVMFFIErrorSetRaisedFromCStr");
+  if (set) set("RuntimeError", text);
+  return -1;
+}
+
+// Takes a program's text as a tensor of bytes, and gives a number that stands for it.
+int __tvm_ffi_farm_compile(void* self, const TVMFFIAny* arguments, int32_t count,
+                           TVMFFIAny* result) {
+  (void)self, (void)count;
+  if (!open_gpu()) return refuse();
+  Program* program = calloc(1, sizeof(Program));
+  if (!compile(tensor_of(arguments)->data, NULL, program)) {
+    release_program(program);
+    free(program);
+    return refuse();
+  }
+  result->type_index = kTVMFFIInt;
+  result->v_int64 = (intptr_t)program;
+  return 0;
+}
+
+int __tvm_ffi_farm_release(void* self, const TVMFFIAny* arguments, int32_t count,
+                           TVMFFIAny* result) {
+  (void)self, (void)count, (void)result;
+  Program* program = (Program*)(intptr_t)arguments[0].v_int64;
+  release_program(program);
+  free(program);
+  return 0;
+}
+
+// Takes a program, a number of calls, a vector for samples, then the inputs and outputs. After one
+// call, which sets the outputs, each sample gets the mean seconds of that many.
+int __tvm_ffi_farm_call(void* self, const TVMFFIAny* arguments, int32_t count, TVMFFIAny* result) {
+  (void)self, (void)result;
+  const Program* program = (const Program*)(intptr_t)arguments[0].v_int64;
+  const int calls = arguments[1].v_int64;
+  const DLTensor* samples = tensor_of(&arguments[2]);
+  const TVMFFIAny* tensors = arguments + 3;
+  const size_t given = count - 3;
+
+  Handle buffers[program->parameter_count];
+  Binding binding = {0};
+  bool is_well = true;
+  for (size_t i = 0; i < program->parameter_count; ++i) {
+    const size_t bytes = program->parameters[i].bytes;
+    is_well = (buffers[i] = is_well ? new_buffer(bytes, NULL) : NULL);
+    if (!is_well || i >= given) continue;
+    const void* content = tensor_of(&tensors[i])->data;
+    is_well = succeeded(
+        cl.EnqueueWriteBuffer(gpu.queue, buffers[i], true, 0, bytes, content, 0, NULL, NULL),
+        "take a tensor");
+  }
+  is_well = is_well && bind(program, buffers, &binding) && enqueue(&binding);
+  for (size_t i = 0; i < given && is_well; ++i) {
+    if (program->parameters[i].role != ROLE_OUTPUT) continue;
+    is_well = succeeded(cl.EnqueueReadBuffer(gpu.queue, buffers[i], true, 0,
+                                             program->parameters[i].bytes,
+                                             tensor_of(&tensors[i])->data, 0, NULL, NULL),
+                        "run a kernel");
+  }
+  for (int i = 0; calls && i < samples->shape[0] && is_well; ++i) {
+    is_well = time_calls(&binding, calls, (double*)samples->data + i);
+  }
+
+  cl.Finish(gpu.queue);
+  release_binding(&binding);
+  for (size_t i = 0; i < program->parameter_count; ++i) {
+    if (buffers[i]) cl.ReleaseMemObject(buffers[i]);
+  }
+  return is_well ? 0 : refuse();
+}

@@ -1,0 +1,72 @@
+// What the parts of the OpenCL launcher share. A function that gives false or NULL has failed, and
+// farm_error() says why.
+#ifndef FARM_GPU_H_
+#define FARM_GPU_H_
+
+#include "../internal.h"
+#include "opencl.h"
+
+#define NAME_BYTES 256
+
+typedef struct {
+  Handle device, context;
+  Handle queue, timed_queue;  // Only the second notes times, which costs some drivers a little.
+  char name[NAME_BYTES], version[NAME_BYTES], driver[NAME_BYTES];
+} Gpu;
+
+// A program's text starts with a comment of numbers:
+//   the count of its buffers, and for each its role and its bytes;
+//   the count of its kernels, k0, k1 and so on, and for each three global sizes, three local ones,
+//   the count of its arguments, and for each of those a buffer's number and a view.
+enum { ROLE_INPUT, ROLE_OUTPUT, ROLE_SCRATCH, ROLE_FLAG };
+enum { VIEW_BUFFER, VIEW_FLOAT_IMAGE, VIEW_HALF_IMAGE };
+
+typedef struct {
+  size_t role, bytes;
+} Parameter;
+
+typedef struct {
+  size_t global[3], local[3], count;
+  struct {
+    size_t buffer, view;
+  } arguments[];
+} Launch;
+
+typedef struct {
+  Handle compiled;
+  size_t* numbers;
+  size_t parameter_count, launch_count;
+  const Parameter* parameters;
+  const Launch* launches;
+} Program;
+
+// A program's kernels, with their arguments set.
+typedef struct {
+  const Program* program;
+  Handle* kernels;
+  Handle* images;
+  size_t image_count;
+} Binding;
+
+// driver.c. `find_gpu` only fills in the device and its names. `open_gpu` calls it.
+extern OpenCl cl;
+extern Gpu gpu;
+bool find_gpu(void);
+bool open_gpu(void);
+void close_gpu(void);
+bool succeeded(int error, const char* action);
+Handle new_buffer(size_t bytes, const void* constant_content);
+
+// programs.c. What is zeroed, or failed to be made, can be released too.
+bool compile(const char* text, const char* cache, Program* program);
+void release_program(Program* program);
+bool bind(const Program* program, const Handle* buffers, Binding* binding);
+void release_binding(Binding* binding);
+bool enqueue(const Binding* binding);
+bool time_calls(const Binding* binding, int calls, double* seconds);
+
+// binaries.c. A cache that can't be read or written only costs time.
+Handle load_binary(const char* folder, const char* text);
+void save_binary(const char* folder, const char* text, Handle compiled);
+
+#endif  // FARM_GPU_H_

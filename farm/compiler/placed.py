@@ -1,0 +1,44 @@
+"""Calls whose buffers have their places in a library's memory."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from farm.ir.program import Control
+from farm.ir.task import Shape
+
+Place = Literal["IN_ARENA", "IN_FILE", "IN_PACKED", "IN_PORT"]
+
+
+@dataclass(frozen=True)
+class Argument:
+    place: Place
+    offset: int
+    dtype: str
+    shape: Shape
+    port: int = 0
+
+    @property
+    def bytes(self) -> int:
+        return bytes_of(self.shape, self.dtype)
+
+
+@dataclass(frozen=True)
+class PlacedCall:
+    function: str
+    arguments: tuple[Argument, ...]
+
+
+@dataclass(frozen=True)
+class PlacedControl:
+    """`target` is the step at which a goto goes on."""
+
+    control: Control
+    arguments: tuple[Argument, ...]
+    target: int
+
+
+def bytes_of(shape: Shape, dtype: str) -> int:
+    return math.prod(shape) * np.dtype(dtype).itemsize

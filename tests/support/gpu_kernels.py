@@ -1,0 +1,118 @@
+"""Runs random tasks and configs through the real launcher, on the OpenCL device that it finds.
+
+It is a program, so that a driver never shares a process with pytest:
+python -m tests.support.gpu_kernels KIND DTYPE COUNT [FIRST_SEED]
+"""
+
+import math
+import os
+import random
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import tvm
+
+from farm.backends import BACKENDS, machine_for, space
+from farm.compiler import accuracy, cases, embedded
+from farm.devices.local import local_class
+from farm.ir.config import Config
+from farm.ir.strides import window
+from farm.ir.task import Operand, in_kernels
+from farm.operators.evaluation import seeded_buffers
+from farm.settings import Settings
+from farm.toolchains import toolchain_for
+from tests.support import tasks
+
+# By the kind of task in `tasks.TASKS`.
+TEMPLATES = {
+    **{kind: f"gpu_{kind}" for kind in ("conv", "deconv", "matmul", "winograd")},
+    **dict.fromkeys(("depthwise", "max_pool", "average_pool"), "gpu_window"),
+    **dict.fromkeys(("reduce", "softmax", "layer_norm"), "gpu_lines"),
+    **dict.fromkeys(("elementwise", "concat", "resize", "gather", "in_range"), "gpu_map"),
+}
+_MOST_FLOPS = 400_000  # Oclgrind is an interpreter.
+
+
+def launcher():
+    library = embedded.gpu_launcher(toolchain_for(local_class().target, Settings()))
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "launcher.so").write_bytes(library)
+        return tvm.runtime.load_module(f"{folder}/launcher.so")
+
+
+def run_program(module, text, arrays):
+    """Gives the arrays as the call leaves them."""
+    program = module["farm_compile"](tvm.runtime.tensor(np.frombuffer(text.encode() + b"\0", "u1")))
+    tensors = [tvm.runtime.tensor(array) for array in arrays]
+    module["farm_call"](program, 0, tvm.runtime.tensor(np.zeros(1)), *tensors)
+    module["farm_release"](program)
+    return [tensor.numpy() for tensor in tensors]
+
+
+def random_task(draw, kind, dtype):
+    """Some have dense quads, which can be images, and some write into a larger buffer."""
+    wants_quads = draw.random() < 0.4 and kind != "in_range"
+    while True:
+        task = tasks.TASKS[kind](draw) if dtype == "float32" else tasks.narrow(draw, kind, dtype)
+        first, *rest = task.inputs
+        if task.flops() <= _MOST_FLOPS * (8 if kind == "winograd" else 1) and not (
+            wants_quads and first.shape[-1] % 4
+        ):
+            break
+    if wants_quads:
+        task = replace(task, inputs=(Operand.dense(first.shape, first.dtype), *rest))
+    if draw.random() < 0.3:
+        places = (tasks.view(draw, task.shape, rows_contiguous=True) for _ in task.outputs)
+        windows = (replace(p, dtype=o.dtype) for p, o in zip(places, task.outputs, strict=True))
+        task = replace(task, windows=tuple(windows))
+    return task
+
+
+def random_config(draw, name, task, machine):
+    """One that the search would try, or that with odd knobs, as an imported record may have."""
+    offered = draw.choice([c for c in space.configs(task, machine) if c.template == name])
+    for _ in range(20):
+        knobs = {
+            knob: draw.choice(allowed[:7]) if draw.random() < 0.3 else offered[knob]
+            for knob, allowed in space.KNOBS[name, offered.version].items()
+        }
+        if space.fits(task, odd := Config.of(name, offered.version, **knobs), machine):
+            return draw.choice((odd, offered))
+    return offered
+
+
+def problem_with(module, task, config, machine, buffers=None):
+    buffers, template = buffers or seeded_buffers(task), space.template_for(task, config, machine)
+    expected = cases.expected_outputs(task, buffers)
+    arrays = [buffer.view(in_kernels(buffer.dtype.name)) for buffer in buffers]
+    for number, packing in template.packings(config).items():
+        arrays[number] = BACKENDS["opencl"].pack(packing, arrays[number], machine)
+    arrays += [np.full(each.size, 77, in_kernels(each.dtype)) for each in task.outputs]
+    outputs = run_program(module, template.program(config).text(), arrays)[len(buffers) :]
+    seen = [window(*pair).ravel() for pair in zip(outputs, task.outputs, strict=True)]
+    for output, place in zip(outputs, task.outputs, strict=True):
+        if np.count_nonzero(output == 77) < place.size - math.prod(place.shape):
+            return "wrote outside its window"
+    return accuracy.check_outputs(seen, expected).problem
+
+
+def main(kind, dtype, count, first=0):
+    target = local_class(backend="opencl").target
+    if os.environ.get("ASSUME_HALF"):
+        target = replace(target, gpu=replace(target.gpu, half=True))
+    module, machine, failures = launcher(), machine_for(target, 1), 0
+    for seed in range(int(first), int(first) + int(count)):
+        draw = random.Random(f"{kind} {dtype} {seed}")
+        task = random_task(draw, kind, dtype)
+        config = random_config(draw, TEMPLATES[kind], task, machine)
+        problem = problem_with(module, task, config, machine)
+        failures += bool(problem)
+        print(f"{seed}: {task.label()}, {config}: {problem or 'right'}", flush=True)
+    return failures
+
+
+if __name__ == "__main__":
+    sys.exit(bool(main(*sys.argv[1:])))
