@@ -64,10 +64,14 @@ def callers_share(call: Call) -> float:
 
 
 def contest(name: str, subject: Subject, home: Home, gpu: Gpu, seconds: float) -> list[object]:
-    ours = {n: runtimes.library(home.folder / n / "model.so", subject) for n in ("tuned", "untuned")}
+    ours = {
+        n: runtimes.library(home.folder / n / "model.so", subject) for n in ("tuned", "untuned")
+    }
     theirs, expected = peers_of(name, subject, gpu), subject.sample().outputs.values()
     errors = {
-        each: max(relative_error(a.reshape(e.shape), e) for a, e in zip(call(), expected, strict=True))
+        each: max(
+            relative_error(a.reshape(e.shape), e) for a, e in zip(call(), expected, strict=True)
+        )
         for each, call in {**ours, **theirs}.items()
     }
     if wrong := [each for each, error in errors.items() if not error <= MODEL_LIMIT]:

@@ -66,7 +66,7 @@ class Survey:
     def times(self, measured: Mapping[str, float]) -> Times:
         """From the seconds of some tasks, and estimates for the rest. A failed task's are inf."""
         timed = {t: s for t, s in measured.items() if t in self.kernels and math.isfinite(s)}
-        rates = [seconds / self._cycles[task_id] for task_id, seconds in timed.items()]
+        rates = [seconds / self._estimate({task_id: 1}) for task_id, seconds in timed.items()]
         rate = statistics.median(rates or [_CYCLE_SECONDS])
 
         def measure(bill: Bill) -> float | None:

@@ -27,6 +27,19 @@ def shell(serial, command):
     return subprocess.run(arguments, capture_output=True, text=True, timeout=60).stdout.strip()
 
 
+def try_gpu(cli, model, toolchain, serial, tmp_path):
+    for precision in ("float16", "float32"):
+        flags = "--backend", "opencl", "--precision", precision
+        done = cli("tune", "small.onnx", *flags, "--trials", 60, "--json")
+        (result,) = json.loads(done.stdout)["results"]
+        print(json.dumps(result, indent=2))
+        assert (result["status"], result["backend"]) == ("done", "opencl")
+    print(cli("bench", "small.onnx", *flags).stdout)
+    cli("build", "small.onnx", *flags, "--aar", "-o", "gpu")
+    folder = shipped.unpack("gpu/model.aar", toolchain, model, tmp_path / "shipped-gpu")
+    print("The GPU's library is right, with", shipped.run_on_phone(folder, model, serial))
+
+
 @pytest.mark.timeout(3600)
 def test_a_phone_comes_up_tunes_returns_and_is_left_as_found(cli, tmp_path):
     serials = (
@@ -54,6 +67,11 @@ def test_a_phone_comes_up_tunes_returns_and_is_left_as_found(cli, tmp_path):
         model, toolchain = load_model("small.onnx"), toolchain_for(target, load_settings())
         folder = shipped.unpack("out/model.aar", toolchain, model, tmp_path / "shipped")
         print("The AAR's library is right, with", shipped.run_on_phone(folder, model, serial))
+
+        if phone["gpu"]:
+            try_gpu(cli, model, toolchain, serial, tmp_path)
+        else:
+            print("The GPU was not tried:", phone["gpu_problem"])
 
         with connect(load_settings()) as farm:
             shell(serial, f"kill -9 $(cat {FOLDER}/work-*/pid)")

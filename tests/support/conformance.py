@@ -10,10 +10,12 @@ import onnx
 import onnxruntime
 from onnx import numpy_helper
 
+from farm.backends import machine_for
 from farm.compiler.lowering import lower
 from farm.errors import InputError
 from farm.ir.program import Control, Program
 from farm.ir.task import ALL_TYPES
+from farm.loops.machine import NARROW
 from farm.models.loading import load_model
 from farm.models.network import nested_nodes
 from tests.support.kernels import load_library
@@ -119,16 +121,20 @@ def model_of(case):
     return load_model(case.model, inputs={n: a for n, a in finite.items() if a.size})
 
 
-def verdicts(some, folder):
+def verdicts(some, folder, target=None):
     """ "right", "wrong" or the refusal, by the case's name. A crash is raised."""
     found, programs = {}, {}
     for case in some:
         try:
-            programs[case.name] = lower(model_of(case))
+            programs[case.name] = lower(
+                model_of(case), machine_for(target, 2) if target else NARROW
+            )
         except InputError as refusal:
             found[case.name] = str(refusal)
     accepted = [case for case in some if case.name in programs]
-    run = load_library(side_by_side(programs.values()), folder / f"{some[0].name}.so", threads=2)
+    run = load_library(
+        side_by_side(programs.values()), folder / f"{some[0].name}.so", 2, None, target
+    )
     answers = iter(run(*(array for case in accepted for array in case.inputs.values())))
     for case in accepted:
         actual = list(itertools.islice(answers, len(case.outputs)))

@@ -1,13 +1,7 @@
-"""Runs random tasks and configs through the real launcher, on the OpenCL device that it finds.
-
-It is a program, so that a driver never shares a process with pytest:
-python -m tests.support.gpu_kernels KIND DTYPE COUNT [FIRST_SEED]
-"""
+"""Runs random tasks and configs through the real launcher, on the OpenCL device that it finds."""
 
 import math
-import os
 import random
-import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -99,20 +93,17 @@ def problem_with(module, task, config, machine, buffers=None):
     return accuracy.check_outputs(seen, expected).problem
 
 
-def main(kind, dtype, count, first=0):
-    target = local_class(backend="opencl").target
-    if os.environ.get("ASSUME_HALF"):
-        target = replace(target, gpu=replace(target.gpu, half=True))
-    module, machine, failures = launcher(), machine_for(target, 1), 0
-    for seed in range(int(first), int(first) + int(count)):
-        draw = random.Random(f"{kind} {dtype} {seed}")
-        task = random_task(draw, kind, dtype)
-        config = random_config(draw, TEMPLATES[kind], task, machine)
-        problem = problem_with(module, task, config, machine)
-        failures += bool(problem)
-        print(f"{seed}: {task.label()}, {config}: {problem or 'right'}", flush=True)
-    return failures
+def this_gpu():
+    return machine_for(local_class(backend="opencl").target, 1)
 
 
-if __name__ == "__main__":
-    sys.exit(bool(main(*sys.argv[1:])))
+def assert_random_kernels_are_right(kinds, dtype, count):
+    module, machine = launcher(), this_gpu()
+    for kind in kinds.split():
+        for seed in range(int(count)):
+            draw = random.Random(f"{kind} {dtype} {seed}")
+            task = random_task(draw, kind, dtype)
+            config = random_config(draw, TEMPLATES[kind], task, machine)
+            problem = problem_with(module, task, config, machine)
+            assert not problem, f"{problem}: {task}, {config}"
+            print(config)

@@ -71,9 +71,9 @@ def host_machine(threads=1):
     return machine_for(local_class().target, threads)
 
 
-def load_library(program, path, threads=1, configs=None):
+def load_library(program, path, threads=1, configs=None, target=None):
     """Builds model.so and loads it as a user of stock TVM would."""
-    target = local_class().target
+    target = target or local_class().target
     variant = Variant(program, configs or {}, target, threads)
     build_library([variant], toolchain_for(target, Settings()), path)
     main = tvm.relax.VirtualMachine(tvm.runtime.load_module(str(path)), tvm.cpu())["main"]

@@ -188,7 +188,8 @@ class Function:
         if memory.as_image:
             return f"__read_only image1d_buffer_t {self.name_of(memory)}"
         kind = "half" if memory.dtype == "float16" else C_TYPES[memory.dtype]
-        return f"__global {'const ' * (not writes)}{kind}* restrict {self.name_of(memory)}"
+        pointer = f"{'const ' * (not writes)}{kind}*{' restrict' * bool(self.items)}"
+        return f"__global {pointer} {self.name_of(memory)}"
 
 
 class GpuProgram:
