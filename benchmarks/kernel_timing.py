@@ -13,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from farm.backends import machine_for, space
 from farm.backends.signature import Parameter
-from farm.compiler import candidate
+from farm.compiler import candidate, embedded
 from farm.ir.config import Config
 from farm.ir.program import Kernel
 from farm.settings import Settings
@@ -70,3 +71,37 @@ class KernelTimer:
             fill = 0 if argument.role == "cursor" else 1
             self._tensors[key] = tvm.runtime.tensor(np.full(argument.shape, fill, argument.dtype))
         return self._tensors[key]
+
+
+class GpuTimer:
+    """Through the launcher that tuning uses, by the device's own clock."""
+
+    def __init__(self, target: Target) -> None:
+        import tvm
+
+        self._machine = machine_for(target, 1)
+        with tempfile.TemporaryDirectory() as folder:
+            library = Path(folder, "launcher.so")
+            library.write_bytes(embedded.gpu_launcher(toolchain_for(target, Settings())))
+            self._launcher = tvm.runtime.load_module(str(library))
+        self._launcher["farm_start"]()
+
+    def measure(
+        self, kernel: Kernel, configs: Sequence[Config], rounds: int
+    ) -> dict[Config, list[float]]:
+        from tvm.runtime import tensor
+
+        compiled, samples, shuffler = {}, tensor(np.zeros(SAMPLES)), random.Random(0)
+        for config in configs:
+            template = space.template_for(kernel.task, config, self._machine)
+            text = np.frombuffer(template.program(config).text().encode() + b"\0", np.uint8)
+            program = self._launcher["farm_compile"](tensor(text))
+            compiled[config] = program, template.parameters(config, kernel)
+        timings: dict[Config, list[float]] = {config: [] for config in configs}
+        for _ in range(rounds):
+            for config in shuffler.sample(list(configs), len(configs)):
+                program, parameters = compiled[config]
+                tensors = [tensor(np.ones(each.shape, each.dtype)) for each in parameters]
+                self._launcher["farm_call"](program, 1, samples, *tensors)
+                timings[config].append(float(samples.numpy().min()))
+        return timings

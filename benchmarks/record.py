@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks import recordings, subjects
-from benchmarks.kernel_timing import KernelTimer
+from benchmarks.kernel_timing import GpuTimer, KernelTimer
 from benchmarks.markdown import print_table
 from benchmarks.recordings import RecordedTask, Recording
 from farm import backends
@@ -15,6 +15,7 @@ from farm.backends import space
 from farm.compiler import install, lowering
 from farm.devices.local import local_class
 from farm.ir.config import Config
+from farm.target import BACKEND_NAMES
 
 
 def sample(configs: Sequence[Config], size: int) -> list[Config]:
@@ -32,16 +33,18 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument("--configs", type=int, default=64, help="for each task")
     parser.add_argument("--rounds", type=int, default=5, help="timings of each config")
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE")
+    parser.add_argument("--backend", choices=BACKEND_NAMES, default="cpu")
     subjects.add_work_option(parser)
     options = parser.parse_args(argv)
 
-    device_class = local_class()
+    device_class = local_class(backend=options.backend)
     machine = backends.machine_for(device_class.target, 1)
     chosen, kernels = [subjects.subject(name, options.work) for name in options.networks], []
     for subject in chosen:
         own = lowering.lower(subject.load(), machine).kernels.values()
         kernels += sorted(own, key=lambda k: -k.count * k.task.flops())[: options.tasks]
-    timer, tasks = KernelTimer(device_class.target, 1), []
+    timer = GpuTimer(device_class.target) if machine.gpu else KernelTimer(device_class.target, 1)
+    tasks = []
     for kernel in kernels:
         task = kernel.task
         print(f"Timing {task.label()}", file=sys.stderr)

@@ -130,7 +130,8 @@ def main(argv: Sequence[str]) -> None:
     configs = sum(len(recorded.timings) for recorded in recording.tasks)
     print(f"{recording.about}: {len(recording.tasks)} tasks, {configs} configs.")
     print("Time above the best recorded configs.\n")
-    foreign = {f"{name}'s estimate": recording.foreign(unit) for name, unit in OTHER_CPUS.items()}
+    others = {} if recording.machine.gpu else OTHER_CPUS
+    foreign = {f"{name}'s estimate": recording.foreign(unit) for name, unit in others.items()}
     for title, played in {"Its own estimate": recording, **foreign}.items():
         title += f" (the defaults: {excess(played, []):.1%})"
         rows = [

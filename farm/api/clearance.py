@@ -1,5 +1,6 @@
 """Whether a library may be shipped: what is known of it, or what this machine finds."""
 
+import contextlib
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
@@ -90,11 +91,10 @@ def _this_machine(spec: BuildSpec, settings: Settings) -> str | None:
         if device.key == spec.key and device.via == "local":
             is_plain = not device.emulator and not device.target
             alone = settings.model_copy(update={"devices": (device,)})
-            if (
-                is_plain
-                and local_class(alone, backend=spec.scope.backend).id == spec.device_class.id
-            ):
-                return device.name
+            with contextlib.suppress(FarmError):  # It may have no GPU.
+                known = local_class(alone, backend=spec.scope.backend) if is_plain else None
+                if known and known.id == spec.device_class.id:
+                    return device.name
     return None
 
 

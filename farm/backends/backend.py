@@ -34,9 +34,9 @@ class Backend(ABC):
     def templates_for(self, task: Task, machine: Machine) -> Sequence[type[Template]]:
         return [kind for kind in self.templates.values() if task.op in kind.ops]
 
-    def offers(self, kind: str) -> bool:
-        """Whether the passes may offer this kind of alternative."""
-        return True
+    def settled(self, kind: str) -> bool | None:
+        """Whether alternatives of this kind are always taken or never. None leaves it to a plan."""
+        return None
 
     @abstractmethod
     def compile(

@@ -61,7 +61,9 @@ class DeviceRunner:
     ) -> "LoadedKernel":
         """With `inputs` the kernel is timed on those, until the next such kernel is loaded."""
         if built.program:
-            self._launcher = self._launcher or self.session.load(built.library)
+            if self._launcher is None:  # A GPU that doesn't start is the device's fault.
+                self._launcher = self.session.load(built.library)
+                self._launcher.function("farm_start")(timeout=DRIVER_SECONDS)
             return GpuKernel(self, self._launcher, built.arguments, subject, False, built.program)
         name = self.session.upload_library(built.library)
         with self.running(subject):

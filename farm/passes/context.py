@@ -22,8 +22,8 @@ class Context:
 
     def takes(self, kind: str, node: str, alternative: str, usually: bool = False) -> bool:
         """Offers a node an alternative that gives the same answer. Selections store these names."""
-        if not self.backend.offers(kind):
-            return False
+        if (settled := self.backend.settled(kind)) is not None:
+            return settled
         decision = f"{kind} of {node}"
         is_wanted = usually if self.wants is None else self.wants.get(decision) == alternative
         # Nodes that share a name share a decision, or no plan could spell it.

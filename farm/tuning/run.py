@@ -355,7 +355,10 @@ class ClassRun:
             ]
             nominated += filter(None, [self._logbook.outdated[task_id].winner])
             notes = self._logbook.tasks[task_id]
-            if field := finals.contenders(notes, nominated, self._fits(task_id)):
+            field = finals.contenders(notes, nominated, self._fits(task_id))
+            # A GPU would compile a lone finalist again, only to time it as before.
+            is_lone = len(field) == 1 and field[0] in notes.verified
+            if field and not (is_lone and self._machine.gpu):
                 finalists[task_id] = field
         self._hold(trials, device_pool, finalists, selections)
 
@@ -415,8 +418,12 @@ class ClassRun:
     def _finals_seconds(self) -> float:
         devices = max(self._device_pool.size, 1) if self._device_pool else 1
         if self._machine.gpu:  # Its driver compiles each finalist again, as for a trial.
-            each = FINALISTS * self._trials.pace.device / 2 if self._trials else 0.0
-            return DRAIN_SECONDS + each * len(self._kernels) / devices
+            rivals = max(0, self._logbook.trials - self._logbook.tasks_timed)
+            finalists = min(rivals, FINALISTS * len(self._kernels) / 2)
+            return (
+                DRAIN_SECONDS
+                + finalists * (self._trials.pace.device if self._trials else 0) / devices
+            )
         return (
             DRAIN_SECONDS + FINALS_SECONDS * len(self._kernels) / devices + self._in_model_seconds()
         )

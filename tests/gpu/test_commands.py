@@ -75,7 +75,7 @@ def test_tune_bench_build_report_and_exchange(pocl, cli, model, monkeypatch, tmp
         True,
         5,
     )
-    cli("db", "export", "records.jsonl")
+    cli("db", "export", "-o", "records.jsonl")
     monkeypatch.setenv("FARM_HOME", str(tmp_path / "other"))
     cli("db", "import", "records.jsonl")
     assert farm.build(model, "again", backend="opencl").tuned_tasks == 5

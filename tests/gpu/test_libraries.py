@@ -85,13 +85,18 @@ def assert_conformance():
     cases = [case for case in cases if "_expanded" not in case.name]
     for first in range(0, len(cases), 50):
         verdicts |= conformance.verdicts(cases[first : first + 50], Path.cwd(), target)
-    assert [name for name, verdict in verdicts.items() if verdict == "wrong"] == []
-    assert sum(verdict == "right" for verdict in verdicts.values()) > 0.95 * len(verdicts) > 700
+    wrong = [name for name, verdict in verdicts.items() if verdict == "wrong"]
+    assert not wrong, wrong
+    right = sum(verdict == "right" for verdict in verdicts.values())
+    assert right > 0.95 * len(verdicts) > 700, (right, len(verdicts))
+    print(right, "of", len(verdicts))
 
 
 @pytest.mark.timeout(1800)
 def test_onnxs_own_tests_of_operators(tmp_path):
     checks = opencl.oclgrind(tmp_path / "log")
+    # The simulator turns an optimised vector of flags into 255.0, not 1.0.
+    checks["OCLGRIND_BUILD_OPTIONS"] = "-cl-opt-disable"
     del checks["OCLGRIND_DATA_RACES"]  # It would take far longer, and test_kernels.py has that.
     call_apart(assert_conformance, **checks)
     assert (tmp_path / "log").read_text() == ""

@@ -5,7 +5,9 @@ import pytest
 from farm.loops.machine import AVX2, Machine
 from farm.precision import choice
 from farm.precision.recipe import Form
+from farm.precision.study import Study
 from farm.precision.survey import Survey
+from tests.support.precision import samples_for
 
 ZEN3 = Machine(AVX2.vector_bytes, AVX2.registers, features=("avx2",))
 A76 = Machine(16, 32, by_lane=True, features=("dotprod", "fullfp16"))
@@ -38,6 +40,13 @@ def test_timings_overrule_the_estimates(survey):
     assert any(form.is_integer for form in choice.fastest(survey.times({})).values())
     slow = survey.times(measured(survey, lambda k: 3e-3 if is_integer(k) else 1e-3))
     assert not any(form.is_integer for form in choice.fastest(slow).values())
+
+
+def test_timings_serve_where_only_float16_is_asked_for(model):
+    halves = Survey(Study(model, "float16", samples_for(model, 32)), A76)
+    times = halves.times(measured(halves, lambda k: 1.0 if k.task.precision == "float16" else 3.0))
+    assert times.seconds["wide"][Form.FLOAT32] == 3.0
+    assert choice.fastest(times)["wide"] is Form.FLOAT16
 
 
 def test_a_layer_pays_for_converting_the_models_input(survey):

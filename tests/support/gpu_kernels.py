@@ -34,7 +34,9 @@ def launcher():
     library = embedded.gpu_launcher(toolchain_for(local_class().target, Settings()))
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "launcher.so").write_bytes(library)
-        return tvm.runtime.load_module(f"{folder}/launcher.so")
+        module = tvm.runtime.load_module(f"{folder}/launcher.so")
+    module["farm_start"]()
+    return module
 
 
 def run_program(module, text, arrays):

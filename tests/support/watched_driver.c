@@ -7,7 +7,8 @@
 
 #include "opencl.h"
 
-#define REAL(name) ((__typeof__(((OpenCl*)0)->name))dlsym(dlopen("libOpenCL.so.1", RTLD_NOW), "cl" #name))
+#define REAL(name) \
+  ((__typeof__(((OpenCl*)0)->name))dlsym(dlopen("libOpenCL.so.1", RTLD_NOW), "cl" #name))
 
 int waits, live, compiled;
 
@@ -65,5 +66,6 @@ int clEnqueueNDRangeKernel(Handle queue, Handle kernel, uint32_t axes, const siz
   if (getenv("FAULTY") && *local == 32) abort();
   while (getenv("FAULTY") && *local == 16) pause();
   live += event != NULL;
-  return REAL(EnqueueNDRangeKernel)(queue, kernel, axes, offset, global, local, count, events, event);
+  return REAL(EnqueueNDRangeKernel)(queue, kernel, axes, offset, global, local, count, events,
+                                    event);
 }

@@ -38,8 +38,8 @@ class OpenCl(Cpu):
         on_cpu = [kind for kind in Cpu.templates.values() if task.op in kind.ops]
         return [type(each) for each in gpu_templates(task, machine)] or on_cpu
 
-    def offers(self, kind: str) -> bool:
-        """The other alternatives are about a CPU's caches and registers."""
+    def settled(self, kind: str) -> bool:
+        """These two save a kernel. The others are about a CPU's caches and registers."""
         return kind in ("concat", "resize")
 
     def peak_flops(self, machine: Machine) -> int:

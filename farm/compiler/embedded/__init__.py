@@ -33,7 +33,7 @@ def gpu_objects(toolchain: Toolchain, *names: str) -> list[Path]:
 def gpu_launcher(toolchain: Toolchain) -> bytes:
     """The library that compiles and times a GPU's candidates, on its device."""
     objects = gpu_objects(toolchain, "candidates", "programs", "binaries", "errors")
-    exports = [f"__tvm_ffi_farm_{name}" for name in ("compile", "call", "release")]
+    exports = [f"__tvm_ffi_farm_{name}" for name in ("start", "compile", "call", "release")]
     with disk.scratch() as scratch:
         toolchain.link_library(objects, scratch / "launcher.so", exports)
         return (scratch / "launcher.so").read_bytes()

@@ -135,9 +135,11 @@ FarmStatus farm_run(FarmModel* model, const FarmTensor* inputs, int input_count,
   pthread_mutex_lock(&model->turn);
   enter_model(model);
   place_ports(model, signature, inputs, outputs, ports);
-  const bool failed = pack_weights(plan) ||
-                      (library.gpu ? library.gpu->run(signature, plan, ports) : run_steps(plan, ports));
-  for (int i = 0; i < output_count && !failed; ++i) deliver(&wanted[i], plan, i, ports, &outputs[i]);
+  const bool failed = pack_weights(plan) || (library.gpu ? library.gpu->run(signature, plan, ports)
+                                                         : run_steps(plan, ports));
+  for (int i = 0; i < output_count && !failed; ++i) {
+    deliver(&wanted[i], plan, i, ports, &outputs[i]);
+  }
   status = leave_model();
   pthread_mutex_unlock(&model->turn);
   return status;

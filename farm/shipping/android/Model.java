@@ -19,8 +19,8 @@ public final class Model implements AutoCloseable {
   private long handle;
 
   /**
-   * For a model on a GPU: the folder in which later Models keep their compiled kernels, and so start
-   * faster. Give it {@code context.getCodeCacheDir()}.
+   * For a model on a GPU: the folder in which later Models keep their compiled kernels, and so
+   * start faster. Give it {@code context.getCodeCacheDir()}.
    */
   public static void setCache(File folder) {
     Native.load();

@@ -55,7 +55,7 @@ void save_binary(const char* folder, const char* text, Handle compiled) {
   cl.GetProgramInfo(compiled, CL_PROGRAM_BINARY_SIZES, sizeof(bytes), &bytes, NULL);
   char* binary = bytes ? malloc(bytes) : NULL;
   bool is_saved =
-      binary && cl.GetProgramInfo(compiled, CL_PROGRAM_BINARIES, sizeof(binary), &binary, NULL) == 0;
+      binary && !cl.GetProgramInfo(compiled, CL_PROGRAM_BINARIES, sizeof(binary), &binary, NULL);
   const uint64_t checksum = is_saved ? fnv(FNV_START, binary, bytes) : 0;
   is_saved = is_saved && write(descriptor, &checksum, sizeof(checksum)) == sizeof(checksum) &&
              write(descriptor, binary, bytes) == (ssize_t)bytes;

@@ -16,11 +16,15 @@ static int refuse(void) {
   return -1;
 }
 
+int __tvm_ffi_farm_start(void* self, const TVMFFIAny* arguments, int32_t count, TVMFFIAny* result) {
+  (void)self, (void)arguments, (void)count, (void)result;
+  return open_gpu() ? 0 : refuse();
+}
+
 // Takes a program's text as a tensor of bytes, and gives a number that stands for it.
 int __tvm_ffi_farm_compile(void* self, const TVMFFIAny* arguments, int32_t count,
                            TVMFFIAny* result) {
   (void)self, (void)count;
-  if (!open_gpu()) return refuse();
   Program* program = calloc(1, sizeof(Program));
   if (!compile(tensor_of(arguments)->data, NULL, program)) {
     release_program(program);
@@ -63,7 +67,7 @@ int __tvm_ffi_farm_call(void* self, const TVMFFIAny* arguments, int32_t count, T
         cl.EnqueueWriteBuffer(gpu.queue, buffers[i], true, 0, bytes, content, 0, NULL, NULL),
         "take a tensor");
   }
-  is_well = is_well && bind(program, buffers, &binding) && enqueue(&binding);
+  is_well = is_well && bind_program(program, buffers, &binding) && enqueue(&binding);
   for (size_t i = 0; i < given && is_well; ++i) {
     if (program->parameters[i].role != ROLE_OUTPUT) continue;
     is_well = succeeded(cl.EnqueueReadBuffer(gpu.queue, buffers[i], true, 0,

@@ -60,7 +60,7 @@ Handle new_buffer(size_t bytes, const void* constant_content);
 // programs.c. What is zeroed, or failed to be made, can be released too.
 bool compile(const char* text, const char* cache, Program* program);
 void release_program(Program* program);
-bool bind(const Program* program, const Handle* buffers, Binding* binding);
+bool bind_program(const Program* program, const Handle* buffers, Binding* binding);
 void release_binding(Binding* binding);
 bool enqueue(const Binding* binding);
 bool time_calls(const Binding* binding, int calls, double* seconds);

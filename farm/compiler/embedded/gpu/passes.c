@@ -105,7 +105,7 @@ static const Binding* binding_of(const GpuStep* step) {
   for (size_t i = 0; i < program->parameter_count; ++i) {
     if (!(own[i] = buffer_at(step->buffers[i]))) return NULL;
   }
-  if (bind(program, own, binding)) return binding;
+  if (bind_program(program, own, binding)) return binding;
   release_binding(binding);
   return NULL;
 }
@@ -143,7 +143,8 @@ static bool take_steps(const Plan* plan, const GpuPlan* own, char* const* ports)
     double seconds = 0;
     if (step->buffers) {
       const Binding* binding = binding_of(step);
-      if (!binding || !(row < 0 ? enqueue(binding) : time_calls(binding, 1, &seconds))) return false;
+      if (!binding) return false;
+      if (!(row < 0 ? enqueue(binding) : time_calls(binding, 1, &seconds))) return false;
       if (++launched % STEPS_BETWEEN_FLUSHES == 0) cl.Flush(gpu.queue);
       ++next;
     } else {
@@ -174,7 +175,8 @@ static int run(int signature, const Plan* plan, char* const* ports) {
   pthread_mutex_unlock(&lock);
   if (is_well && entries) fail(FARM_FAILED, "an index is outside its %d entries", (int)entries);
   if (is_well && !entries) return 0;
-  note_failure(is_well ? FARM_FAILED : FARM_NO_GPU, "RuntimeError", (const char*[]){farm_error()}, 1);
+  const char* message = farm_error();
+  note_failure(is_well ? FARM_FAILED : FARM_NO_GPU, "RuntimeError", &message, 1);
   return -1;
 }
 

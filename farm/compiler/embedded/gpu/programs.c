@@ -63,7 +63,7 @@ static Handle new_image(Handle buffer, size_t bytes, bool is_half, int* error) {
   return cl.CreateImage(gpu.context, CL_MEM_READ_ONLY, &format, &description, NULL, error);
 }
 
-bool bind(const Program* program, const Handle* buffers, Binding* binding) {
+bool bind_program(const Program* program, const Handle* buffers, Binding* binding) {
   binding->program = program;
   binding->kernels = calloc(program->launch_count, sizeof(Handle));
   binding->images = calloc(program->launch_count * program->parameter_count, sizeof(Handle));
@@ -122,9 +122,9 @@ bool time_calls(const Binding* binding, int calls, double* seconds) {
                  enqueue_calls(binding, gpu.timed_queue, calls, ends);
   int error = cl.Finish(gpu.timed_queue);
   if (is_done) {
-    Handle last = ends[1] ? ends[1] : ends[0];
-    if (!error) error = cl.GetEventProfilingInfo(ends[0], CL_PROFILING_COMMAND_START, 8, &start, NULL);
-    if (!error) error = cl.GetEventProfilingInfo(last, CL_PROFILING_COMMAND_END, 8, &end, NULL);
+    Handle first = *ends, last = ends[1] ? ends[1] : first;
+    error = error ?: cl.GetEventProfilingInfo(first, CL_PROFILING_COMMAND_START, 8, &start, NULL);
+    error = error ?: cl.GetEventProfilingInfo(last, CL_PROFILING_COMMAND_END, 8, &end, NULL);
     is_done = succeeded(error, "run a kernel");
   }
   for (int i = 0; i < 2; ++i) {
