@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import psutil
 
 from farm.measure import sampling
 from farm.measure.sampling import Timer
@@ -16,7 +17,8 @@ from farm.models.network import Network
 
 _BUDGET_SECONDS = 10.0
 _FEWEST_RUNS, _MOST_RUNS = 5, 200
-_RUNS_IN_A_TURN = 5
+_RUNS_IN_A_TURN, _MOST_TURNS = 5, 10
+_QUIET_SECONDS, _MOST_LOOKS = 0.05, 20
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ def latencies(timers: Mapping[str, Timer], runs: int | None) -> dict[str, Latenc
     if runs is None:
         one_each = sum(timer(1)[0] for timer in timers.values())
         runs = sampling.rounds_to_fill(_BUDGET_SECONDS, one_each, _FEWEST_RUNS, _MOST_RUNS)
-    samples = sampling.time_in_turn(timers, runs, _RUNS_IN_A_TURN)
+    samples = sampling.time_in_turn(timers, runs, max(_RUNS_IN_A_TURN, runs // _MOST_TURNS))
     return {name: summarise(seconds) for name, seconds in samples.items()}
 
 
@@ -59,6 +61,8 @@ def onnxruntime_timer(model: Model, threads: int, cpus: Collection[int]) -> Time
 
     def timer(passes: int) -> list[float]:
         seconds = []
+        if threads > 1:
+            _wait_for_quiet(cpus)
         with _on_cpus(cpus):
             for _ in range(1 + passes):
                 start = time.perf_counter()
@@ -67,6 +71,14 @@ def onnxruntime_timer(model: Model, threads: int, cpus: Collection[int]) -> Time
         return seconds[1:]
 
     return timer
+
+
+def _wait_for_quiet(cpus: Collection[int]) -> None:
+    """After its turn, the device's server spins for a while on the cores that this needs."""
+    for _ in range(_MOST_LOOKS):
+        loads = psutil.cpu_percent(_QUIET_SECONDS, percpu=True)
+        if all(load < 50 for cpu, load in enumerate(loads) if cpu in cpus):
+            return
 
 
 @contextlib.contextmanager
