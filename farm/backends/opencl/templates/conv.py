@@ -7,9 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from farm.backends.opencl.finisher import Finisher
-from farm.backends.opencl.product import Problem, ProductTemplate
+from farm.backends.opencl.product import ProductTemplate
 from farm.backends.opencl.source import Function, GpuProgram, Memory, within
 from farm.backends.opencl.template import Knobs
+from farm.backends.opencl.tiles import Problem
 from farm.backends.signature import Packing
 from farm.ir.config import Config
 from farm.ir.strides import ceil_div

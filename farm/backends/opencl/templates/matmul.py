@@ -7,9 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from farm.backends.opencl.finisher import Finisher
-from farm.backends.opencl.product import Panels, Problem, ProductTemplate
+from farm.backends.opencl.product import ProductTemplate
 from farm.backends.opencl.source import GpuProgram, Memory, lanes_left
 from farm.backends.opencl.template import Knobs
+from farm.backends.opencl.tiles import Panels, Problem
 from farm.backends.signature import Packing
 from farm.ir.config import Config
 

@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, ClassVar
 
 from farm.backends import toom
 from farm.backends.opencl.finisher import Finisher
-from farm.backends.opencl.product import Problem, ProductTemplate
+from farm.backends.opencl.product import ProductTemplate
 from farm.backends.opencl.source import Function, GpuProgram, Memory, lanes_left, literal, within
 from farm.backends.opencl.template import BYTES_MOVED, LAUNCH_CYCLES, Knobs
 from farm.backends.opencl.templates.conv import pixel
+from farm.backends.opencl.tiles import Problem
 from farm.backends.signature import Packing
 from farm.ir.config import Config
 from farm.ir.strides import Array, ceil_div
