@@ -77,6 +77,7 @@ def _cpus(value: object) -> object:
 
 
 # Stock clients split keys at ":" and at spaces.
+_ANY_CASE = _from_text(str.lower)
 Key = Annotated[str, _matching(r"\w[\w.+-]{0,63}", "use up to 64 letters, digits and _ . + -")]
 Name = Annotated[str, _matching(r"[^\x00-\x1f\x7f]{1,100}", "use one line of 1 to 100 characters")]
 Host = Annotated[
@@ -85,9 +86,7 @@ Host = Annotated[
 Serial = Annotated[
     str, _matching(r"[\w\[][\w.:%\[\]()+ -]*", "copy the first column of `adb devices`")
 ]
-LlvmName = Annotated[
-    str, _from_text(str.lower), _matching(r"\w[\w.-]*", "write LLVM's name, like cortex-a76")
-]
+LlvmName = Annotated[str, _ANY_CASE, _matching(r"\w[\w.-]*", "write LLVM's name, like cortex-a76")]
 Feature = Annotated[str, _matching(r"[+-][\w.-]+", "write +feature or -feature")]
 Command = Annotated[tuple[str, ...], _from_text(shlex.split), Field(min_length=1)]
 SettingsPath = Annotated[Path, AfterValidator(_beside_settings)]
@@ -144,7 +143,7 @@ class DeviceSettings(_Section):
 
     name: Name
     key: Key
-    via: Annotated[Literal["local", "ssh", "adb", "external"], _from_text(str.lower)]
+    via: Annotated[Literal["local", "ssh", "adb", "external"], _ANY_CASE]
     host: Host | None = None
     port: Annotated[int, Field(ge=1, le=65535)] | None = None
     ssh_config: SettingsPath | None = None
@@ -204,16 +203,16 @@ class NightlyJob(_Section):
     shapes: dict[str, Annotated[Shape | tuple[Shape, ...], BeforeValidator(_one_or_several)]] = {}
     outputs: Annotated[tuple[str, ...], _from_text(lambda text: [text])] = ()
     random_weights: bool = False
-    precision: Literal["float32", "float16", "int8"] | None = None
-    backend: Literal["cpu", "opencl"] = "cpu"
+    precision: Annotated[Literal["float32", "float16", "int8"], _ANY_CASE] | None = None
+    backend: Annotated[Literal["cpu", "opencl"], _ANY_CASE] = "cpu"
     calibrate: SettingsPath | None = None
     tolerance: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
     # How the photos of `calibrate` become the model's input.
     mean: Numbers | None = None
     std: Numbers | None = None
     scale: Annotated[float, _from_text(_fraction)] | None = None
-    channel_order: Literal["rgb", "bgr"] = "rgb"
-    fit: Literal["crop", "stretch"] | None = None
+    channel_order: Annotated[Literal["rgb", "bgr"], _ANY_CASE] = "rgb"
+    fit: Annotated[Literal["crop", "stretch"], _ANY_CASE] | None = None
 
     @field_validator("model")
     @classmethod

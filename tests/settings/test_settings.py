@@ -162,3 +162,11 @@ def test_durations():
     for text in ("", "0", "-5m", "10x", "1h30", "nan", "m", "1" * 500):
         with pytest.raises(InputError):
             parse_duration(text)
+
+
+def test_a_jobs_words_may_be_in_any_case(tmp_path):
+    words = "backend: OpenCL, precision: Float16, channel_order: BGR, fit: Crop"
+    (tmp_path / "any.yaml").write_text(f"nightly: [{{model: resnet50, trials: 1, {words}}}]")
+    (job,) = load_settings(tmp_path / "any.yaml").nightly
+    assert (job.backend, job.precision) == ("opencl", "float16")
+    assert (job.channel_order, job.fit) == ("bgr", "crop")
