@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from farm.backends import space
+from farm.backends import BACKENDS, space
 from farm.compiler.accuracy import KERNEL_LIMIT
 from farm.ir.config import Config
 from farm.ir.task import Operand, Step, Tail, Task
@@ -19,7 +19,7 @@ from tests.support.tasks import TASKS, any_config
 
 
 def test_every_template_is_tested():
-    assert set(TASKS) == set(space.TEMPLATES) - {"default"}
+    assert set(TASKS) == set(BACKENDS["cpu"].templates) - {"default"}
 
 
 @pytest.mark.parametrize("name", TASKS)

@@ -188,6 +188,8 @@ def _divided(e: Emitter, value: Expr, size: int) -> Expr:
     excess = toom.whole_transforms(size)[1]
     twos = (excess & -excess).bit_length() - 1
     inverse = pow(excess >> twos, -1, 2**32)
+    # TVM would fold the transform's factors into the inverse, and refuse a product past int32.
+    value = e.opaque(value)
     return value * e.constant_like(inverse, value) >> e.constant_like(twos, value)
 
 
