@@ -29,12 +29,11 @@ _LAUNCH_CYCLES, _SHORT_CYCLES = 2500, 100_000
 
 def template_for(task: Task, config: Config, machine: Machine) -> Template:
     kind = _kind_of(config)
-    known = (
-        (each for each in gpu_templates(task, machine) if type(each) is kind) if machine.gpu else ()
-    )
-    return next(iter(known), None) or kind(
-        task, replace(machine, threads=_threads(config, machine))
-    )
+    if machine.gpu:
+        for template in gpu_templates(task, machine):
+            if type(template) is kind:
+                return template
+    return kind(task, replace(machine, threads=_threads(config, machine)))
 
 
 def checked_template(task: Task, config: Config, machine: Machine) -> Template:

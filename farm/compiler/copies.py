@@ -4,7 +4,7 @@ A buffer that a GPU kernel touches lives on the GPU. A step on the CPU fetches w
 those, and sends back what it changes.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from farm.backends.opencl import gpu_templates
@@ -16,9 +16,9 @@ _MOST_NAMED = 8
 
 @dataclass(frozen=True)
 class Crossings:
-    """`on_gpu` numbers the steps that run there. The others have `downloads` and `uploads`."""
+    """`on_gpu` has the steps that run there, by number. Others have `downloads` and `uploads`."""
 
-    on_gpu: Collection[int]
+    on_gpu: Mapping[int, Call]
     inputs: list[int]
     outputs: list[int]
     downloads: Mapping[int, list[int]]

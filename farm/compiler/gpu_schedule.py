@@ -69,11 +69,7 @@ class GpuCode:
         """`constant` gives the source of a call's input; `place` a buffer's bytes on the CPU."""
         sizes = buffer_bytes(program)
         sizes |= {port.buffer: port.view.distinct_bytes for port in program.inputs.values()}
-        calls = {
-            n: s
-            for n, s in enumerate(program.steps)
-            if n in crossings.on_gpu and isinstance(s, Call)
-        }
+        calls = crossings.on_gpu
         slots = self._share_buffers(program, calls, kernels, sizes, crossings)
         numbers = {
             task_id: self.programs.setdefault(kernel.text(), len(self.programs))

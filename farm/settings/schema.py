@@ -76,8 +76,8 @@ def _cpus(value: object) -> object:
     return values.parse_cpus(value) if isinstance(value, str) else value
 
 
-# Stock clients split keys at ":" and at spaces.
 _ANY_CASE = _from_text(str.lower)
+# Stock clients split keys at ":" and at spaces.
 Key = Annotated[str, _matching(r"\w[\w.+-]{0,63}", "use up to 64 letters, digits and _ . + -")]
 Name = Annotated[str, _matching(r"[^\x00-\x1f\x7f]{1,100}", "use one line of 1 to 100 characters")]
 Host = Annotated[

@@ -15,19 +15,19 @@ FUNCTIONS = ("info", "set_cache", "open", "run", "threads", "target", "close", "
 
 def runtime_objects(toolchain: Toolchain, for_gpu: bool) -> list[Path]:
     sources = sorted(FOLDER.glob("*.c"))
-    own = [_object(toolchain, each) for each in sources if each.stem != "candidate"]
+    own = _objects(toolchain, [each for each in sources if each.stem != "candidate"])
     return own + (gpu_objects(toolchain, "passes", "programs", "binaries") if for_gpu else [])
 
 
 def candidate_objects(toolchain: Toolchain) -> list[Path]:
     """What a kernel for several threads needs, to be timed alone."""
-    return [_object(toolchain, FOLDER / f"{name}.c") for name in ("candidate", "sharing")]
+    return _objects(toolchain, [FOLDER / "candidate.c", FOLDER / "sharing.c"])
 
 
 def gpu_objects(toolchain: Toolchain, *names: str) -> list[Path]:
     """These parts of the OpenCL launcher, and the one that finds the driver."""
     sources = [*_GPU.glob("*.c"), FOLDER / "errors.c"]
-    return [_object(toolchain, each) for each in sorted(sources) if each.stem in ("driver", *names)]
+    return _objects(toolchain, sorted(each for each in sources if each.stem in ("driver", *names)))
 
 
 def gpu_launcher(toolchain: Toolchain) -> bytes:
@@ -47,8 +47,12 @@ def cache_folder(toolchain: Toolchain) -> Path:
     return paths.cache() / "embedded" / f"{toolchain.target.mtriple}-{digest.hexdigest()[:16]}"
 
 
-def _object(toolchain: Toolchain, source: Path) -> Path:
-    path = cache_folder(toolchain) / f"{source.stem}.o"
+def _objects(toolchain: Toolchain, sources: list[Path]) -> list[Path]:
+    folder = cache_folder(toolchain)
+    return [_object(toolchain, source, folder / f"{source.stem}.o") for source in sources]
+
+
+def _object(toolchain: Toolchain, source: Path, path: Path) -> Path:
     return cache.cached_file(path, lambda made: toolchain.compile_c(source, made, *ffi_headers()))
 
 

@@ -67,7 +67,7 @@ static void read_name(uint32_t property, char* name) {
   name[length] = '\0';
 }
 
-bool find_gpu(void) {
+static bool find_gpu(void) {
   const char* chosen = getenv("FARM_OPENCL_LIBRARY");
   const char* const* names = chosen && *chosen ? &chosen : driver_names;
   const size_t count = names == driver_names ? sizeof(driver_names) / sizeof(*driver_names) : 1;

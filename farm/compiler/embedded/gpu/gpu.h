@@ -48,10 +48,9 @@ typedef struct {
   size_t image_count;
 } Binding;
 
-// driver.c. `find_gpu` only fills in the device and its names. `open_gpu` calls it.
+// driver.c
 extern OpenCl cl;
 extern Gpu gpu;
-bool find_gpu(void);
 bool open_gpu(void);
 void close_gpu(void);
 bool succeeded(int error, const char* action);
