@@ -1,8 +1,9 @@
-// Picks the code for this CPU. Like all of the runtime, it is compiled for the ABI's baseline.
+// Ranks a library's codes for this CPU. Like all of the runtime, it is compiled for the ABI's baseline.
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "cpu.h"
 #include "internal.h"
 
 // features.py says which bit of which word stands for a feature.
@@ -73,22 +74,18 @@ static int matching_cores(const Code* code) {
   return code->core_count;
 }
 
-// Of the codes that can run, the first of those that best suit the GPU, and then these cores.
-FarmStatus pick_code(const Code** picked) {
+// The GPU counts first, and then the cores that the code was tuned on.
+int merit_of(const Code* code) {
   unsigned words[WORDS] = {0};
   read_features(words);
-  *picked = NULL;
-  for (int i = 0, most = -1; i < library.code_count; ++i) {
-    const Code* code = &library.codes[i];
-    const int of_gpu = code->gpu ? FARM_MAX_THREADS * library.gpu->affinity(code->gpu) : 0;
-    const int merit = can_run(words, code) ? of_gpu + matching_cores(code) : -1;
-    if (merit > most) {
-      most = merit;
-      *picked = code;
-    }
-  }
-  if (*picked) return FARM_OK;
+  if (!can_run(words, code)) return -1;
+  const int of_gpu = code->gpu ? 1 + library.gpu->affinity(code->gpu) : 0;
+  return FARM_MAX_THREADS * of_gpu + matching_cores(code);
+}
 
+FarmStatus refuse_cpu(void) {
+  unsigned words[WORDS] = {0};
+  read_features(words);
   const Code* plainest = &library.codes[library.code_count - 1];
   fail(FARM_UNSUPPORTED_CPU, "This CPU lacks");
   for (int i = 0; i < plainest->feature_count; ++i) {
@@ -96,4 +93,13 @@ FarmStatus pick_code(const Code** picked) {
   }
   extend_message(" which the model was compiled to use. Build it for this CPU.");
   return FARM_UNSUPPORTED_CPU;
+}
+
+FarmStatus pick_code(const Code** picked) {
+  *picked = NULL;
+  for (int i = 0, most = -1; i < library.code_count; ++i) {
+    const int merit = merit_of(&library.codes[i]);
+    if (merit > most) most = merit, *picked = &library.codes[i];
+  }
+  return *picked ? FARM_OK : refuse_cpu();
 }
