@@ -1,6 +1,14 @@
 """Preparing a model adds, fuses and renames nodes. Messages name only those of the user's file."""
 
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
 import onnx
+
+from farm.models.model import Model
+
+# These become part of the layer that reads them. Other nodes join the layer before.
+_READ_THROUGH = ("Pad", "DequantizeLinear")
 
 
 def node_label(node: onnx.NodeProto) -> str:
@@ -18,3 +26,55 @@ def restore_names(prepared: onnx.GraphProto, original: onnx.GraphProto) -> None:
             known = (owners.get(name) or readers.get(name) for name in node.output if name)
             node.name = next(filter(None, known), node.name)
         readers.update(dict.fromkeys(node.input, node.name))
+
+
+def folded_nodes(prepared: onnx.GraphProto, original: onnx.GraphProto) -> dict[str, str]:
+    """The original nodes that are gone, such as batch norms, and the node that took each over."""
+    kept = {node.name for node in prepared.node}
+    hosts = {name: node.name for node in prepared.node for name in node.output}
+    folded = {}
+    for node in reversed(_on_the_data_path(original)):
+        label = node_label(node)
+        host = label if label in kept else _first(hosts, node.output)
+        if host:
+            hosts.update({name: host for name in node.input if name not in hosts})
+            folded[label] = host
+    return {label: host for label, host in reversed(folded.items()) if label != host}
+
+
+def with_folded(model: Model, calls: Sequence[Sequence[str]]) -> list[list[str]]:
+    """Each call's nodes, and then its neighbours that have no call of their own."""
+    nodes = _on_the_data_path(model.graph.graph)
+    called = {name for call in calls for name in call}
+    hosts = {name: name for name in called}
+    before: dict[str, str] = {}
+    for node in nodes:
+        if host := hosts.get(node.name) or _first(before, node.input):
+            before.update(dict.fromkeys(node.output, host))
+            if node.op_type not in _READ_THROUGH:
+                hosts[node.name] = host
+    after: dict[str, str] = {}
+    for node in reversed(nodes):
+        if host := hosts.get(node.name) or _first(after, node.output) or _first(before, node.input):
+            after.update(dict.fromkeys(node.input, host))
+            hosts[node.name] = host
+    guests = defaultdict(list)
+    for name, host in hosts.items():
+        if name not in called:
+            guests[host].append(name)
+    return [[*call, *(guest for name in call for guest in guests[name])] for call in calls]
+
+
+def _on_the_data_path(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    """Without the nodes that only compute weights or shapes."""
+    data = {value.name for value in graph.input} - {each.name for each in graph.initializer}
+    found = []
+    for node in graph.node:
+        if node.op_type not in ("Shape", "Size") and data.intersection(node.input):
+            data.update(filter(None, node.output))
+            found.append(node)
+    return found
+
+
+def _first(hosts: Mapping[str, str], tensors: Sequence[str]) -> str | None:
+    return next((hosts[name] for name in tensors if name and name in hosts), None)
