@@ -69,6 +69,7 @@ class Trial:
     `seconds` is per call, and None unless the outcome is OK. `checked` means that the output was
     compared with the reference on the device; `final` marks a finalist's longer timing.
     `fingerprint` is a digest of the kernel's object code, and None where that is unknown.
+    `disturbed`, here and in other records, means that other work on the device slowed the timing.
     """
 
     task_id: str
@@ -86,6 +87,7 @@ class Trial:
     id: str = field(default_factory=new_id)
     created: float = field(default_factory=time.time)
     fingerprint: str | None = None
+    disturbed: bool = False
 
 
 @dataclass(frozen=True)
@@ -135,6 +137,7 @@ class Selection:
     nodes: Mapping[str, Sequence[Sequence[str]]] = field(default_factory=dict)
     mix: Mix | None = None
     call_order: tuple[str, ...] = ()
+    disturbed: bool = False
 
 
 @dataclass(frozen=True)
@@ -160,6 +163,9 @@ class ModelTiming:
     `reference_ms` is a fixed kernel's time on the same device, which tells a slower device from
     a slower model. `software` is the device's kernel release or Android build. `load_ms` is the
     time to the first answer. Older records lack it, and `peak_memory_bytes`.
+
+    The default and float32 latencies were timed in turn with it. `ties` names those of the two,
+    as "default" and "float32", from which it differed by no more than the noise.
     """
 
     run_id: str
@@ -175,6 +181,9 @@ class ModelTiming:
     created: float = field(default_factory=time.time)
     load_ms: float | None = None
     peak_memory_bytes: int | None = None
+    float32_latency_ms: float | None = None
+    ties: tuple[str, ...] = ()
+    disturbed: bool = False
 
 
 @dataclass(frozen=True)
@@ -214,6 +223,7 @@ class Night:
     created: float = field(default_factory=time.time)
     later_run_ids: tuple[str, ...] = ()
     accepted: float | None = None
+    disturbed: bool = False
 
 
 class IncidentKind(StrEnum):
@@ -228,7 +238,7 @@ class IncidentKind(StrEnum):
 class Incident:
     """A tuning that got no device to run on, or a device's loss or return.
 
-    `subject` is the name of the model or the device.
+    `subject` is the name of the model or the device. An `imported` one is another farm's.
     """
 
     kind: IncidentKind
@@ -236,3 +246,4 @@ class Incident:
     key: str
     reason: str = ""
     created: float = field(default_factory=time.time)
+    imported: bool = False

@@ -151,9 +151,8 @@ class Store:
             self.db.change("UPDATE nights SET accepted = ? WHERE run = ?", (time.time(), run_id))
 
     def add_incident(self, incident: Incident) -> None:
-        fields = vars(incident) | {"reason": writing.shortened(incident.reason)}
         with self.db.writing():
-            self.db.change("INSERT INTO incidents VALUES (?, ?, ?, ?, ?)", list(fields.values()))
+            writing.put_incident(self.db, incident)
 
     def keys(self) -> list[str]:
         return [key for (key,) in self.db.rows("SELECT DISTINCT key FROM class_keys ORDER BY key")]

@@ -13,12 +13,13 @@ from farm.store import autotvm, best, reading, rescue
 from farm.store.connection import Connection, DamagedPage
 from farm.store.lines import KEY_PATTERN, LINES, ConfigFields
 
-EXPORT_FORMAT = 4
+EXPORT_FORMAT = 5
 Line = dict[str, Any]
 
 _MODELS = """SELECT name, digest, shapes, random_weights, allowed_precision, tasks, updated
     FROM lowerings JOIN models ON n = model"""
 _MODEL_ORDER = "digest, shapes, allowed_precision"
+_INCIDENT_ORDER = "+created, kind, subject, key, reason"
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
@@ -43,6 +44,9 @@ class Export:
             "model_timing", "model_timings", reading.MODEL_TIMINGS, "+created, id", _model_timing
         )
         yield from self._table("night", "nights", reading.NIGHTS, "+created, run", _night)
+        yield from self._table(
+            "incident", "incidents", reading.INCIDENTS, _INCIDENT_ORDER, _incident
+        )
         yield from self._table("trial", "trials t", reading.TRIALS, "+t.created, t.id", _trial)
         yield from self.autotvm_lines()
 
@@ -148,6 +152,10 @@ def _model_timing(row: Any) -> Line:
 
 def _night(row: Any) -> Line:
     return vars(reading.night(row))
+
+
+def _incident(row: Any) -> Line:
+    return {name: v for name, v in vars(reading.incident(row)).items() if name != "imported"}
 
 
 def _trial(row: Any) -> Line:

@@ -46,6 +46,7 @@ class TimingRow(NamedTuple):
     selection: str
     load_ms: float | None
     peak_memory_bytes: int | None
+    disturbed: bool
 
 
 class TallyRow(NamedTuple):
@@ -117,13 +118,13 @@ def timings(db: Connection, since: float, until: float) -> list[TimingRow]:
     rows = db.rows(
         """SELECT t.run, s.model, s.scope, coalesce(r.name, s.name), t.created, t.latency_ms,
             t.default_latency_ms, s.max_error, t.device, t.temperature, t.imported, s.fingerprint,
-            s.id, t.load_ms, t.peak_memory_bytes
+            s.id, t.load_ms, t.peak_memory_bytes, t.disturbed
         FROM model_timings t JOIN selections s ON s.id = t.selection
             LEFT JOIN runs r ON r.id = t.run
         WHERE coalesce(r.started, t.created) >= ?1 AND coalesce(r.started, t.created) < ?2
         UNION ALL
         SELECT run, model, scope, name, created, latency_ms, default_latency_ms, max_error, device,
-            NULL, imported, fingerprint, id, NULL, NULL
+            NULL, imported, fingerprint, id, NULL, NULL, disturbed
         FROM selections
         WHERE created >= ?1 AND created < ?2 AND id NOT IN (SELECT selection FROM model_timings)
         ORDER BY 5, 6""",
@@ -178,7 +179,7 @@ def fastest_samples(db: Connection) -> dict[str, float]:
 
 def incidents(db: Connection, period: Period) -> list[Incident]:
     """Oldest first."""
-    query = "SELECT * FROM incidents WHERE created >= ? AND created < ? ORDER BY created"
+    query = f"{reading.INCIDENTS} WHERE created >= ? AND created < ? ORDER BY created"
     return reading.sound(db, reading.incident, db.rows(query, *period))
 
 
@@ -219,12 +220,12 @@ def failures(db: Connection, scope: int, task_id: str, period: Period) -> dict[s
 def config_seconds(
     db: Connection, scope: int, task_id: str, config_text: str, before: float
 ) -> float | None:
-    """A config's most trustworthy timing: our own, a finalist's, the latest."""
+    """A config's most trustworthy timing: a quiet one, our own, a finalist's, the latest."""
     seconds: float | None = db.value(
         f"""SELECT seconds FROM trials t INDEXED BY trials_by_task WHERE {_OF_TASK}
             AND config = (SELECT n FROM configs WHERE body = ?3) AND seconds IS NOT NULL
             AND created < ?4
-        ORDER BY imported, final DESC, created DESC LIMIT 1""",
+        ORDER BY disturbed, imported, final DESC, created DESC LIMIT 1""",
         scope,
         task_id,
         config_text,

@@ -22,7 +22,7 @@ from farm.backends import space
 from farm.ir.config import Config
 from farm.ir.traces import check_trace
 from farm.operators import task_from_json
-from farm.records import ModelIdentity, Outcome, RunStatus, Scope
+from farm.records import IncidentKind, ModelIdentity, Outcome, RunStatus, Scope
 from farm.store import writing
 from farm.store.connection import Connection
 from farm.target import DeviceClass, Gpu, Target
@@ -244,6 +244,7 @@ class TrialLine(Line):
     id: Id
     created: Moment
     fingerprint: Id | None = None
+    disturbed: StrictBool = False
 
     @model_validator(mode="after")
     def _only_success_has_a_time(self) -> Self:
@@ -274,6 +275,7 @@ class SelectionLine(Line):
     nodes: dict[Id, list[list[Text]]] = {}
     mix: AMix | None = None
     call_order: tuple[Id, ...] = ()
+    disturbed: StrictBool = False
 
     def put(self, db: Connection) -> bool:
         return writing.put_selection(db, records.Selection(**vars(self)), imported=True)
@@ -306,6 +308,9 @@ class ModelTimingLine(Line):
     created: Moment
     load_ms: Duration | None = None
     peak_memory_bytes: Index | None = None
+    float32_latency_ms: Duration | None = None
+    ties: tuple[Literal["default", "float32"], ...] = ()
+    disturbed: StrictBool = False
 
     def put(self, db: Connection) -> bool:
         return writing.put_model_timing(db, records.ModelTiming(**vars(self)), imported=True)
@@ -322,6 +327,7 @@ class NightLine(Line):
     created: Moment
     later_run_ids: tuple[Id, ...] = ()
     accepted: Moment | None = None
+    disturbed: StrictBool = False
 
     @model_validator(mode="after")
     def _regression_has_a_baseline(self) -> Self:
@@ -331,6 +337,17 @@ class NightLine(Line):
 
     def put(self, db: Connection) -> bool:
         return writing.put_night(db, records.Night(**vars(self)), imported=True)
+
+
+class IncidentLine(Line):
+    kind: IncidentKind
+    subject: Text
+    key: Text
+    reason: Text
+    created: Moment
+
+    def put(self, db: Connection) -> bool:
+        return writing.put_incident(db, records.Incident(**vars(self), imported=True))
 
 
 LINES: Mapping[str, type[Line]] = {
@@ -343,4 +360,5 @@ LINES: Mapping[str, type[Line]] = {
     "check": CheckLine,
     "model_timing": ModelTimingLine,
     "night": NightLine,
+    "incident": IncidentLine,
 }

@@ -5,6 +5,7 @@ A function that reads a row raises one of DAMAGE if the row is damaged; `sound` 
 
 import json
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -36,14 +37,15 @@ SCOPE = "scopes.class, scopes.threads, scopes.tvm_version, scopes.timing_method,
 
 TRIALS = f"""SELECT tasks.id, configs.body, {SCOPE}, t.outcome, t.seconds, t.device, t.cpus,
         t.checked, t.imported, t.final, t.error, t.temperature, t.run, t.id, t.created,
-        t.fingerprint
+        t.fingerprint, t.disturbed
     FROM trials t CROSS JOIN tasks ON tasks.n = t.task CROSS JOIN configs ON configs.n = t.config
     CROSS JOIN scopes ON scopes.n = t.scope"""
 
 SELECTIONS = f"""SELECT s.name, digest, shapes, s.random_weights, allowed_precision,
         {SCOPE}, s.latency_ms,
         s.default_latency_ms, s.max_error, s.device, s.checked, s.imported, s.run, s.id, s.created,
-        s.fingerprint, s.precision, s.library_bytes, s.call_order, s.nodes, s.mix, s.choices
+        s.fingerprint, s.precision, s.library_bytes, s.disturbed,
+        s.call_order, s.nodes, s.mix, s.choices
     FROM selections s JOIN models ON models.n = s.model JOIN scopes ON scopes.n = s.scope"""
 
 CHECKS = f"""SELECT c.name, digest, shapes, c.random_weights, allowed_precision,
@@ -57,12 +59,15 @@ RUNS = f"""SELECT r.name, digest, shapes, r.random_weights, allowed_precision,
     FROM runs r JOIN models ON models.n = r.model JOIN scopes ON scopes.n = r.scope"""
 
 MODEL_TIMINGS = """SELECT run, selection, device, samples_ms, latency_ms, default_latency_ms,
-        reference_ms, software, temperature, id, created, load_ms, peak_memory_bytes
+        reference_ms, software, temperature, id, created, load_ms, peak_memory_bytes,
+        float32_latency_ms, ties, disturbed
     FROM model_timings"""
 
 NIGHTS = """SELECT nights.run, job, latency_ms, baseline_ms, second_run, regressed, changes,
-        created, later_runs, accepted
+        created, later_runs, accepted, disturbed
     FROM nights"""
+
+INCIDENTS = "SELECT kind, subject, key, reason, created, imported FROM incidents"
 
 # Whether the config of the trial `t` has never given a wrong answer for its task in its scope,
 # unless that was before `t` and with other code.
@@ -104,6 +109,7 @@ def model_number(db: Connection, model: ModelIdentity) -> int | None:
 def trial(row: Any, as_claimed: bool = False) -> Trial:
     """With `as_claimed`, an imported trial keeps the `checked` that its own farm gave it."""
     outcome, seconds, device, cpus, checked, imported, final, *rest = row[7:]
+    error, temperature, run_id, id_, created, fingerprint, disturbed = rest
     _require(type(seconds) is float if outcome == Outcome.OK else seconds is None)
     return Trial(
         row[0],
@@ -115,7 +121,13 @@ def trial(row: Any, as_claimed: bool = False) -> Trial:
         tuple(map(int, cpus.split(","))) if cpus else (),
         bool(checked) and (as_claimed or not imported),
         bool(final),
-        *rest,
+        error,
+        temperature,
+        run_id,
+        id_,
+        created,
+        fingerprint,
+        bool(disturbed),
     )
 
 
@@ -126,7 +138,7 @@ def is_imported_trial(row: Any) -> bool:
 def selection(db: Connection, row: Any, as_claimed: bool = False) -> Selection:
     """A damaged config is left out of it, and so are damaged choices, calls and mixes."""
     latency, default_latency, error, device, checked, imported, run_id, id_, *rest = row[10:]
-    created, fingerprint, precision, size, order, calls, mixed, taken = rest
+    created, fingerprint, precision, size, disturbed, order, calls, mixed, taken = rest
     configs = db.rows(
         """SELECT tasks.id, configs.body FROM selected_configs
         JOIN tasks ON tasks.n = task JOIN configs ON configs.n = config
@@ -152,6 +164,7 @@ def selection(db: Connection, row: Any, as_claimed: bool = False) -> Selection:
         next(iter(sound(db, nodes, [calls])), {}),
         next(iter(sound(db, mix, [mixed])), None),
         next(iter(sound(db, call_order, [order])), ()),
+        bool(disturbed),
     )
 
 
@@ -166,20 +179,21 @@ def run(row: Any) -> Run:
 
 
 def model_timing(row: Any) -> ModelTiming:
-    run_id, selection_id, device, samples, *rest = row
-    return ModelTiming(run_id, selection_id, device, listed(samples, float), *rest)
+    run_id, selection_id, device, samples, *rest, ties, disturbed = row
+    timing = ModelTiming(run_id, selection_id, device, listed(samples, float), *rest)
+    return replace(timing, ties=listed(ties, str), disturbed=bool(disturbed))
 
 
 def night(row: Any) -> Night:
-    run_id, job, latency, baseline, second, regressed, changes, created, later, accepted = row
-    verdict = bool(regressed), listed(changes, str)
-    return Night(
-        run_id, job, latency, baseline, second, *verdict, created, listed(later, str), accepted
-    )
+    run_id, job, latency, baseline, second, regressed, changes, created, *rest = row
+    later, accepted, disturbed = rest
+    verdict = bool(regressed), listed(changes, str), created, listed(later, str)
+    return Night(run_id, job, latency, baseline, second, *verdict, accepted, bool(disturbed))
 
 
 def incident(row: Any) -> Incident:
-    return Incident(IncidentKind(row[0]), *row[1:])
+    kind, subject, key, reason, created, imported = row
+    return Incident(IncidentKind(kind), subject, key, reason, created, bool(imported))
 
 
 def device_class(class_id: str, body: str) -> DeviceClass:

@@ -1,8 +1,8 @@
 """Records to rows. Each function runs inside a transaction and tells whether it changed a row.
 
-Trials, selections, checks and timings never change, so the first copy stays. Classes, lowerings,
-runs and nights do change: this farm's own copy beats an imported one, and among imported copies the
-later wins, which makes a merge independent of its order.
+Trials, selections, checks, timings and incidents never change, so the first copy stays. Classes,
+lowerings, runs and nights do change: this farm's own copy beats an imported one, and among imported
+copies the later wins, which makes a merge independent of its order.
 """
 
 import json
@@ -12,7 +12,17 @@ from dataclasses import asdict
 
 from farm.ir.config import Config
 from farm.ir.task import Task
-from farm.records import Check, ModelIdentity, ModelTiming, Night, Run, Scope, Selection, Trial
+from farm.records import (
+    Check,
+    Incident,
+    ModelIdentity,
+    ModelTiming,
+    Night,
+    Run,
+    Scope,
+    Selection,
+    Trial,
+)
 from farm.store.connection import Connection
 from farm.target import DeviceClass
 
@@ -87,7 +97,7 @@ def put_run(db: Connection, run: Run, imported: bool) -> bool:
 
 def put_trial(db: Connection, trial: Trial, imported: bool) -> bool:
     return db.change(
-        """INSERT INTO trials VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+        """INSERT INTO trials VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
         ON CONFLICT (id) DO NOTHING""",
         (
             trial.id,
@@ -106,6 +116,7 @@ def put_trial(db: Connection, trial: Trial, imported: bool) -> bool:
             trial.created,
             imported,
             trial.fingerprint,
+            trial.disturbed,
         ),
     )
 
@@ -113,7 +124,7 @@ def put_trial(db: Connection, trial: Trial, imported: bool) -> bool:
 def put_selection(db: Connection, selection: Selection, imported: bool) -> bool:
     added = db.change(
         """INSERT INTO selections
-        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
         ON CONFLICT (id) DO NOTHING""",
         (
             selection.id,
@@ -134,6 +145,7 @@ def put_selection(db: Connection, selection: Selection, imported: bool) -> bool:
             to_text(dict(selection.nodes)),
             selection.mix and to_text(asdict(selection.mix)),
             to_text(selection.call_order),
+            selection.disturbed,
         ),
     )
     if added:
@@ -177,7 +189,7 @@ def put_compiled(
 
 def put_model_timing(db: Connection, timing: ModelTiming, imported: bool) -> bool:
     return db.change(
-        """INSERT INTO model_timings VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+        """INSERT INTO model_timings VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
         ON CONFLICT (id) DO NOTHING""",
         (
             timing.id,
@@ -194,13 +206,16 @@ def put_model_timing(db: Connection, timing: ModelTiming, imported: bool) -> boo
             imported,
             timing.load_ms,
             timing.peak_memory_bytes,
+            timing.disturbed,
+            timing.float32_latency_ms,
+            to_text(timing.ties),
         ),
     )
 
 
 def put_night(db: Connection, night: Night, imported: bool) -> bool:
     return db.change(
-        """INSERT INTO nights VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+        """INSERT INTO nights VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
         ON CONFLICT (run) DO UPDATE SET accepted = excluded.accepted
         WHERE imported AND coalesce(excluded.accepted, 0) > coalesce(accepted, 0)""",
         (
@@ -215,7 +230,16 @@ def put_night(db: Connection, night: Night, imported: bool) -> bool:
             imported,
             to_text(night.later_run_ids),
             night.accepted,
+            night.disturbed,
         ),
+    )
+
+
+def put_incident(db: Connection, incident: Incident) -> bool:
+    return db.change(
+        """INSERT INTO incidents SELECT ?1, ?2, ?3, ?4, ?5, ?6 WHERE NOT EXISTS (SELECT 1
+        FROM incidents WHERE (kind, subject, key, reason, created) = (?1, ?2, ?3, ?4, ?5))""",
+        list((vars(incident) | {"reason": shortened(incident.reason)}).values()),
     )
 
 

@@ -11,13 +11,14 @@ from farm.api.records import check_files, export_records, import_records
 from farm.api.results import results
 from farm.errors import FarmError, InputError
 from farm.ir.config import Config
-from farm.records import Night, Outcome, Run, RunStatus
-from farm.store import exporting, importing
+from farm.records import Incident, IncidentKind, Night, Outcome, Run, RunStatus
+from farm.store import exporting, history, importing
 from farm.store.database import open_store
 from tests.support import networks
 from tests.support.records import BIG, NET, PI, SCOPE, SMALL, add_run, config, selection, trial
 
 TASKS = [BIG.id, SMALL.id]
+LOST = Incident(IncidentKind.LOST, "pi", "rpi5", "its server ended", 5.0)
 
 
 def exported(store, lines=exporting.Export.all_lines):
@@ -43,7 +44,8 @@ def three_exports():
         during = exported(first)
         first.finish_run(run.id, RunStatus.DONE)
         night = Night(run.id, "net", 12.0, 10.0, None, True, ("TVM",), later_run_ids=(again.id,))
-        first.add_night(night)
+        first.add_night(replace(night, disturbed=True))
+        first.add_incident(LOST)
         add_run(second, 9.0, 1, replace(NET, name="mine"), replace(PI, description="Pi 5"), "pi")
         return during, exported(first), exported(second)
 
@@ -81,6 +83,27 @@ def test_each_back_end_keeps_its_own_selection_and_choices(store, lines):
         assert merge(other, exported(store, lines)).problems == []
         arrived = [other.imported_selection(NET, scope) for scope in (SCOPE, gpu)]
     assert arrived == [replace(each, checked=False) for each in made]
+
+
+def test_incidents_arrive_once_and_as_another_farms(store, three_exports):
+    merge(store, three_exports[1] * 2)
+    assert history.incidents(store.db, (0, 9)) == [replace(LOST, imported=True)]
+    with fresh() as own:
+        own.add_incident(LOST)
+        merge(own, three_exports[1])
+        assert history.incidents(own.db, (0, 9)) == [LOST]
+
+
+def test_disturbance_and_ties_arrive_with_their_timings(store):
+    run = add_run(store, disturbed=True, float32_latency_ms=10.1, ties=("float32",))
+    store.add_trial(trial(7, 0.5, disturbed=True))
+    store.add_selection(selection(7, disturbed=True, created=2e9))
+    with fresh() as other:
+        assert merge(other, exported(store)).problems == []
+        (timing,) = other.model_timings(run.id)
+        assert timing.disturbed and (timing.float32_latency_ms, timing.ties) == (10.1, ("float32",))
+        assert [t.config for t in other.trials(SCOPE, TASKS) if t.disturbed] == [config(7)]
+        assert other.imported_selection(NET, SCOPE).disturbed
 
 
 def test_damaged_choices_are_counted_and_leave_the_configs(store):
