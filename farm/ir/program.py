@@ -111,7 +111,7 @@ class Program:
     """`offers` has the alternative of each decision that the passes made, as "KIND of NODE".
 
     `choices` has those that were taken. With a config for each kernel, they are the plan that a
-    selection stores.
+    selection stores. With `fails_on_overflow`, a call of its library fails if float16 overflows.
     """
 
     kernels: dict[str, Kernel]
@@ -122,6 +122,7 @@ class Program:
     offers: Mapping[str, str]
     choices: Mapping[str, str]
     output_names: tuple[str, ...] = ()
+    fails_on_overflow: bool = False
 
     @property
     def calls(self) -> tuple[Call, ...]:
