@@ -274,9 +274,15 @@ class Emitter:
     # Indices
 
     def let(self, value: Expr) -> Expr:
-        """Names a value, so that it is computed once."""
+        """Names a value, so that it is computed once.
+
+        TVM analyses what a name stands for as an integer, with all earlier names written out. That
+        fails on some floats, and takes exponential time on a chain. So it sees only indices.
+        """
         if isinstance(value, int | float | tirx.Var):
             return value
+        if _element_type(value) not in (("int32", 1), ("bool", 1)):
+            value = self.opaque(value)
         variable = tirx.Var("v", value.ty)
         self.add(tirx.Bind(variable, value))
         return variable
