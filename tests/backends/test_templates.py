@@ -15,7 +15,7 @@ from farm.loops.emitter import Emitter
 from farm.loops.machine import AVX2, AVX512, NARROW, NEON
 from farm.operators.conv import Conv
 from tests.support.kernels import kernel_error, task_of
-from tests.support.tasks import TASKS, any_config
+from tests.support.tasks import TASKS, any_config, in_windows
 
 
 def test_every_template_is_tested():
@@ -29,7 +29,7 @@ def test_agrees_with_numpy(name):
     def check(seed):
         draw = random.Random(seed)
         machine = replace(draw.choice((AVX2, AVX512, NEON, NARROW)), threads=draw.randint(1, 3))
-        chosen = TASKS[name](draw)
+        chosen = in_windows(draw, TASKS[name](draw))
         config = any_config(draw, name, chosen, machine)
         assert kernel_error(chosen, config, machine) < KERNEL_LIMIT, (chosen, config, machine)
 

@@ -47,6 +47,7 @@ WEIGHTS = {
     **{"halves": np.array([16, 16]), "thirds": np.array([8, 8, 8]), "flat": np.array([4, 5, 5])},
     **{"heads": np.array([2, 5, 2, 24]), "back": np.array([2, 2, 5, 5])},
     **{"half": np.float32(0.5), "zero": np.float32(0), "never": np.float32(-np.inf)},
+    "single": (1, 16, 1, 1),
     "scales": np.float32([1, 1, 3.5, 4]),
 }
 
@@ -95,6 +96,16 @@ def test_parts_are_written_in_place_and_the_others_copied():
     program = lower(model)
     assert ops(lower(model, choices={})).count("concat") == 2
     assert "concat" not in ops(program)
+    assert_right(model, program)
+
+
+def test_a_part_of_one_channel_that_is_also_an_output_is_copied_with_its_stride():
+    text = """g (float[1,16,6,5] x) => (y, z) {
+        a = Conv (x, single) y = Flatten (a) b = Conv (x, expand)
+        all = Concat <axis = 1> (a, b) z = MaxPool <kernel_shape = [2,2]> (all) }"""
+    model = model_of(text)
+    program = lower(model)
+    assert (33,) in [window.strides for call in program.calls for window in call.task.windows]
     assert_right(model, program)
 
 

@@ -60,11 +60,7 @@ def random_task(draw, kind, dtype):
             break
     if wants_quads:
         task = replace(task, inputs=(Operand.dense(first.shape, first.dtype), *rest))
-    if draw.random() < 0.3:
-        places = (tasks.view(draw, task.shape, rows_contiguous=True) for _ in task.outputs)
-        windows = (replace(p, dtype=o.dtype) for p, o in zip(places, task.outputs, strict=True))
-        task = replace(task, windows=tuple(windows))
-    return task
+    return tasks.in_windows(draw, task)
 
 
 def random_config(draw, name, task, machine):

@@ -1,6 +1,5 @@
 """Runs kernels and whole programs in this process."""
 
-import math
 import tempfile
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from farm.compiler.lowering import lower
 from farm.compiler.variant import Variant
 from farm.devices.local import local_class
 from farm.ir.program import Kernel
+from farm.ir.strides import window
 from farm.ir.task import Tail, Task, in_kernels
 from farm.operators import COMPUTATIONS
 from farm.operators.evaluation import evaluate, seeded_buffers
@@ -47,13 +47,16 @@ def run_kernel(task, config, machine, buffers, target=None):
     )
 
     # NaNs surround every buffer: a stray read spoils the result, and a stray write shows.
-    unwritten = [_stale(math.prod(task.shape), dtype) for dtype in task.output_dtypes]
+    unwritten = [_stale(place.size, place.dtype) for place in task.outputs]
     fenced = [_fenced(array) for array in (*buffers, *unwritten)]
     module["kernel"](*(tvm.runtime.from_dlpack(array[GUARD:-GUARD]) for array in fenced))
-    outputs = fenced[len(buffers) :]
-    for fence in (part for output in outputs for part in (output[:GUARD], output[-GUARD:])):
-        np.testing.assert_array_equal(fence, _stale(GUARD, fence.dtype))
-    return [output[GUARD:-GUARD] for output in outputs]
+    outputs = []
+    for array, place in zip(fenced[len(buffers) :], task.outputs, strict=True):
+        written = window(array[GUARD:-GUARD], place, writeable=True)
+        outputs.append(written.flatten())
+        written[...] = _stale(1, place.dtype)
+        np.testing.assert_array_equal(array, _stale(array.size, place.dtype))
+    return outputs
 
 
 def _stale(size, dtype):

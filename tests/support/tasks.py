@@ -25,6 +25,14 @@ def view(draw, shape, rows_contiguous=False):
     return replace(restored, shape=shape, offset=draw.choice((0, whole.size - 1 - last)))
 
 
+def in_windows(draw, task):
+    """Some tasks then write into larger buffers, with any strides."""
+    if draw.random() < 0.6:
+        return task
+    places = (replace(view(draw, task.shape), dtype=output.dtype) for output in task.outputs)
+    return replace(task, windows=tuple(places))
+
+
 def tail(draw, shape):
     bias = strides.broadcast(Operand.dense(shape[-1:], constant=True), shape)
     biased = Step("add", ("x", "e0"))

@@ -85,7 +85,7 @@ class Finisher:
             for number, row in enumerate(rows):
                 own_lanes = range(number * width, (number + 1) * width)
                 part = e.pick(stored, own_lanes) if len(rows) > 1 else stored
-                (output + _place(e, window, row, column)).store(part, width)
+                (output + _place(e, window, row, column)).store(part, width, window.strides[-1])
 
 
 def _place(e: Emitter, operand: Operand, row: Index, column: Index) -> Index:
