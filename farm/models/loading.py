@@ -64,6 +64,7 @@ def load_model(
         ),
         sample=sample,
         notices=tuple(notices),
+        folded=origins.folded_nodes(network.proto.graph, original),
     )
 
 

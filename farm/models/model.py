@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -30,6 +30,7 @@ class Model:
     have moved to `weights`, every node has the name of one in the user's file, and `tensors`
     describes every value whose shape is static.
     The inputs and outputs keep the original's order.
+    `folded` has the user's nodes that are gone, each with the node that took it over.
     """
 
     identity: ModelIdentity
@@ -40,6 +41,7 @@ class Model:
     outputs: tuple[TensorSpec, ...]
     sample: Sample
     notices: tuple[str, ...] = ()
+    folded: dict[str, str] = field(default_factory=dict)
 
     @cached_property
     def samples(self) -> tuple[Sample, ...]:
