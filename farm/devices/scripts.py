@@ -65,6 +65,8 @@ def serve(program: str, emulator: Sequence[str] | None, socket: str, launch: str
     socket_file = "" if socket.startswith("@") else shlex.quote(socket)
     return (
         "trap : HUP PIPE; "
+        # TVM's threads would spin for 0.1 s after each kernel, on the cores that a model needs.
+        "TVM_THREAD_POOL_SPIN_COUNT=10000 "
         f"{shlex.join(emulator or ())} {program} {shlex.quote(socket)} {work}; "
         f"rm -rf {work} {socket_file}"
     )
