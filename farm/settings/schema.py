@@ -208,6 +208,7 @@ class NightlyJob(_Section):
     calibrate: SettingsPath | None = None
     tolerance: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
     # How the photos of `calibrate` become the model's input.
+    pixels: Annotated[Literal["imagenet", "0..1", "-1..1", "0..255"], _ANY_CASE] | None = None
     mean: Numbers | None = None
     std: Numbers | None = None
     scale: Annotated[float, _from_text(_fraction)] | None = None
