@@ -88,3 +88,28 @@ CORE_TYPES = {
     (_SAMSUNG, 0x003): CoreType("exynos-m4", Size.PRIME, 8.2),
     (_SAMSUNG, 0x004): CoreType("exynos-m5", Size.PRIME, 8.2),
 }
+
+# Many phones' kernels are older than their cores, and don't report these features. Each core here
+# computes in float16, and has dot products from the given variant on. The facts are those of
+# pytorch/cpuinfo, and compiler/embedded/cpu.c holds them too.
+NEVER = 16
+FIRST_WITH_DOT_PRODUCTS = {
+    (_ARM, 0xD05): 1,
+    (_ARM, 0xD0A): 2,
+    (_ARM, 0xD0B): 0,
+    (_ARM, 0xD0D): 0,
+    (_HISILICON, 0xD40): 0,
+    (_QUALCOMM, 0x802): NEVER,
+    (_QUALCOMM, 0x803): NEVER,
+    (_QUALCOMM, 0x804): 0,
+    (_QUALCOMM, 0x805): 0,
+    (_SAMSUNG, 0x003): 0,
+    (_SAMSUNG, 0x004): 0,
+}
+
+
+def known_features(implementer: int, part: int, variant: int) -> set[str]:
+    """The flags that a kernel should list for this core in 64-bit mode, and may not."""
+    if (first := FIRST_WITH_DOT_PRODUCTS.get((implementer, part))) is None:
+        return set()
+    return {"asimdhp", "asimdrdm"} | ({"asimddp"} if variant >= first else set())

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from farm.devices.arm_cores import CORE_TYPES, UNKNOWN, CoreType, Size
+from farm.devices.arm_cores import CORE_TYPES, UNKNOWN, CoreType, Size, known_features
 from farm.devices.facts import CPU_FOLDER, EFFICIENCY_CORES, Facts
 from farm.settings.values import parse_cpus
 
@@ -103,6 +103,7 @@ def _core(index: int, fields: Mapping[str, str], facts: Facts) -> Core:
     clock = facts.sysfs.get(f"{folder}/cpufreq/cpuinfo_max_freq", "")
     name = f"CPU {part}" if kind.mcpu == "generic" else kind.mcpu
     features = frozenset(fields.get("Features", "").split())
+    features |= known_features(*numbers, _hexadecimal(fields.get("CPU variant")))
     return Core(index, part, name, kind, features, int(clock) if clock.isdigit() else 0, is_sibling)
 
 

@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 
+from farm.compiler import embedded
 from farm.devices import facts as raw
 from farm.devices.arm_cores import CORE_TYPES
 from farm.devices.facts import CPU_FOLDER, Facts
@@ -11,6 +12,9 @@ from farm.devices.probe import declared_class, probe
 from farm.errors import FarmError
 from farm.settings import DeviceSettings
 from farm.settings.values import parse_cpus
+from farm.target import Target
+from farm.toolchains.zig import zig_toolchain
+from tests.support.tools import require
 
 DEVICE = DeviceSettings(name="a", key="a", via="local")
 A53, A55, A76 = 0xD03, 0xD05, 0xD0B
@@ -26,7 +30,7 @@ SAMPLES = {
     "galaxy-s9-global": (PHONE, "exynos-m3", "4-7", "-fullfp16 -lse +neon"),
     "galaxy-s9-us": (PHONE, "cortex-a75", "4-7", "+fullfp16 -dotprod"),
     "pixel-2-xl": (PHONE, "cortex-a73", "4-7", "-fullfp16"),
-    "huawei-mate-20": (PHONE, "cortex-a76", "4-7", "+fullfp16"),
+    "huawei-mate-20": (PHONE, "cortex-a76", "4-7", "+fullfp16 +dotprod +rdm"),
     "meizu-pro-7-plus": (PHONE, "cortex-a73", "4,8", "+neon"),
     "moto-g-gen5": ("armv7-unknown-linux-androideabi", "cortex-a53", "0-3", "+neon +vfp4"),
     "zenfone-2": ("i686-unknown-linux-android", "pentium4", "0-3", "+sse4.2 -avx"),
@@ -104,6 +108,58 @@ def test_an_unknown_cpu_is_generic_with_its_own_features():
     assert (found.device_class.target.mcpu, sorted(found.cpus)) == ("generic", [2, 3])
     assert {"+neon", "+dotprod", "-sve"} <= set(found.device_class.target.mattr)
     assert class_of(Facts("", machine="aarch64")).target.mattr[0] == "+neon"
+
+
+def of_cores(*cores):
+    """From a kernel that reports nothing past Armv8.0. Each is an implementer, variant and part."""
+    block = "processor : {}\nFeatures : fp asimd\nCPU implementer : {:#x}\nCPU variant : {:#x}\n"
+    block += "CPU part : {:#05x}\n"
+    return "\n".join(block.format(index, *core) for index, core in enumerate(cores))
+
+
+UNREPORTED = [
+    (of_cores((0x41, 1, A55), (0x41, 0, A76)), "dotprod fullfp16 rdm"),
+    (of_cores((0x41, 0, A55), (0x41, 0, A76)), "fullfp16 rdm"),
+    (of_cores((0x41, 1, A55), (0x41, 1, 0xD0A)), "fullfp16 rdm"),
+    (of_cores((0x41, 1, A55), (0x53, 1, 0x002)), ""),  # a Galaxy S9
+    (of_cores((0x41, 1, A55), (0x99, 1, A76)), ""),
+]
+
+
+@pytest.mark.parametrize(("cpuinfo", "features"), UNREPORTED, ids=range(len(UNREPORTED)))
+def test_features_that_every_core_is_known_to_have(cpuinfo, features):
+    mattr = class_of(Facts(cpuinfo, machine="aarch64")).target.mattr
+    assert {each[1:] for each in mattr if each[0] == "+"} == {"neon", *features.split()}
+
+
+PRINT_FEATURES = """
+#include "cpu.c"
+const Library library;
+int main(void) { unsigned words[WORDS]; read_features(words); printf("%u", words[0]); }
+"""
+
+
+@pytest.mark.slow
+def test_a_library_knows_the_same_of_each_core_as_the_probe(tmp_path):
+    toolchain = zig_toolchain(Target(BOARD))
+    (tmp_path / "main.c").write_text(PRINT_FEATURES)
+    flags = f"-I{embedded.FOLDER}", *embedded.ffi_headers()
+    toolchain.compile_c(tmp_path / "main.c", tmp_path / "main.o", *flags)
+    toolchain.compile_c(embedded.FOLDER / "errors.c", tmp_path / "errors.o", *flags)
+    objects = map(str, tmp_path.glob("*.o"))
+    toolchain.run(
+        [toolchain.cxx[0], "cc", *toolchain.cxx[2:], *objects, "-o", f"{tmp_path}/a"], 600
+    )
+    (tmp_path / "proc").mkdir()
+    (tmp_path / "lib").symlink_to("/usr/aarch64-linux-gnu/lib")
+    alone = [of_cores((maker, n, part)) for maker, part in CORE_TYPES for n in range(3)]
+    for cpuinfo in alone + [cpuinfo for cpuinfo, _ in UNREPORTED]:
+        (tmp_path / "proc/cpuinfo").write_text(cpuinfo)
+        command = [require("qemu-aarch64"), "-L", tmp_path, "-cpu", "cortex-a53", tmp_path / "a"]
+        word = int(subprocess.run(command, capture_output=True, check=True).stdout)
+        mattr = class_of(Facts(cpuinfo, machine="aarch64")).target.mattr
+        for name, bit in {"fullfp16": 10, "rdm": 12, "dotprod": 20}.items():
+            assert word >> bit & 1 == (f"+{name}" in mattr), (name, cpuinfo)
 
 
 def test_an_old_kernel_that_prints_the_part_once():

@@ -9,6 +9,20 @@
 // features.py says which bit of which word stands for a feature.
 #define WORDS 7
 
+typedef struct {
+  unsigned implementer, variant, part;
+} Core;
+
+// From /proc/cpuinfo, which has an Arm core's part after its implementer and variant.
+static bool read_core(FILE* file, Core* core) {
+  for (char line[256]; file && fgets(line, sizeof(line), file);) {
+    sscanf(line, "CPU implementer : %x", &core->implementer);
+    sscanf(line, "CPU variant : %x", &core->variant);
+    if (sscanf(line, "CPU part : %x", &core->part) == 1) return true;
+  }
+  return false;
+}
+
 #if defined(__x86_64__) || defined(__i386__)
 #include <cpuid.h>
 
@@ -32,8 +46,38 @@ static void read_features(unsigned* words) {
 #include <sys/system_properties.h>
 #endif
 
+#ifdef __aarch64__
+enum { FLOAT16 = 1 << 10, ROUNDING_PRODUCTS = 1 << 12, DOT_PRODUCTS = 1 << 20, NEVER = 16 };
+
+// What a core has though its kernel may not say so. devices/arm_cores.py explains the table.
+static unsigned known_features(const Core* core) {
+  static const Core first_with_dot_products[] = {
+      {0x41, 1, 0xd05}, {0x41, 2, 0xd0a},     {0x41, 0, 0xd0b},     {0x41, 0, 0xd0d},
+      {0x48, 0, 0xd40}, {0x51, NEVER, 0x802}, {0x51, NEVER, 0x803}, {0x51, 0, 0x804},
+      {0x51, 0, 0x805}, {0x53, 0, 0x003},     {0x53, 0, 0x004},     {0, 0, 0},
+  };
+  for (const Core* first = first_with_dot_products; first->implementer; ++first) {
+    if (first->implementer != core->implementer || first->part != core->part) continue;
+    return FLOAT16 | ROUNDING_PRODUCTS | (core->variant >= first->variant ? DOT_PRODUCTS : 0);
+  }
+  return 0;
+}
+
+static unsigned known_of_all_cores(void) {
+  FILE* file = fopen("/proc/cpuinfo", "re");
+  Core core = {0};
+  unsigned known = read_core(file, &core) ? known_features(&core) : 0;
+  while (known && read_core(file, &core)) known &= known_features(&core);
+  if (file) fclose(file);
+  return known;
+}
+#endif
+
 static void read_features(unsigned* words) {
   words[0] = getauxval(AT_HWCAP);
+#ifdef __aarch64__
+  words[0] |= known_of_all_cores();
+#endif
   words[1] = getauxval(26);  // AT_HWCAP2, which old headers lack
 #if defined(__ANDROID__) && defined(__aarch64__)
   // A Galaxy S9 reports the features of its small cores, though its big ones have only Armv8.0's.
@@ -57,13 +101,9 @@ static bool can_run(const unsigned* words, const Code* code) {
 
 static bool has_core(unsigned part) {
   FILE* file = fopen("/proc/cpuinfo", "re");
-  if (!file) return false;
   bool found = false;
-  for (char line[256]; !found && fgets(line, sizeof(line), file);) {
-    unsigned listed;
-    found = sscanf(line, "CPU part : %x", &listed) == 1 && listed == part;
-  }
-  fclose(file);
+  for (Core core; !found && read_core(file, &core);) found = core.part == part;
+  if (file) fclose(file);
   return found;
 }
 
