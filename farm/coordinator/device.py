@@ -35,6 +35,7 @@ class Condition:
     shares_host_cores: bool = False
     server: Server | None = None
     presence: Presence = Presence.GONE
+    holder: int | None = None
     heard: float = 0.0
     doubts: int = 1
     cleared: int = 0
@@ -66,7 +67,8 @@ class Device:
     """One device's settings and condition.
 
     `on_change` is called, from any thread, when the device stops or starts taking work, and
-    `on_incident` when one that has worked is lost, or is back.
+    `on_incident` when one that has worked is lost, or is back. Its first start counts as a return,
+    since an earlier coordinator may have lost it.
     """
 
     def __init__(
@@ -99,7 +101,7 @@ class Device:
     def _note_loss_or_return(self, state: State, reason: str | None) -> None:
         name, key = self.settings.name, self.settings.key
         if state in (State.READY, State.COOLING):
-            if self._is_lost:
+            if self._is_lost is not False:
                 self._on_incident(Incident(IncidentKind.BACK, name, key))
             self._is_lost = False
         elif state in (State.OFFLINE, State.QUARANTINED) and self._is_lost is False:
@@ -143,4 +145,5 @@ class Device:
             software=now.probe.software,
             throttled_at=now.throttled_at,
             gpu=now.gpu,
+            holder=now.holder,
         )

@@ -75,7 +75,7 @@ class DeviceRegistry:
         device = self._device_at(key, server)
         return device.listing() if device else None
 
-    def seen(self, key: str, server: Server, presence: Presence) -> None:
+    def seen(self, key: str, server: Server, presence: Presence, holder: int | None = None) -> None:
         device = self._device_at(key, server)
         if device is None and presence is Presence.FREE:
             device = self._adopt(key, server)
@@ -86,7 +86,7 @@ class DeviceRegistry:
             is_external = device.settings.via == "external"
             device.doubt(presence=presence, server=server if is_external else None)
             return
-        device.update(presence=presence, heard=time.monotonic())
+        device.update(presence=presence, holder=holder, heard=time.monotonic())
         if device.condition.needs_check:
             device.wake.set()
 

@@ -1,15 +1,17 @@
 """What the coordinator writes to the database. It carries on if that fails."""
 
 import logging
+import math
 import threading
 from collections.abc import Callable
 
 from farm import paths
 from farm.errors import FarmError
-from farm.records import Incident
+from farm.records import Incident, IncidentKind
 from farm.target import DeviceClass
 
 _log = logging.getLogger(__name__)
+_one_incident_at_a_time = threading.Lock()
 
 
 def class_saver() -> Callable[[DeviceClass, str], None]:
@@ -33,14 +35,22 @@ def class_saver() -> Callable[[DeviceClass, str], None]:
 
 
 def save_incident(incident: Incident) -> None:
-    """In a thread of its own, since the database may be locked."""
+    """In a thread of its own, since the database may be locked. Only a lost device is back."""
 
     def save() -> None:
+        from farm.store import history
         from farm.store.database import open_store
 
         try:
-            with open_store() as store:
-                store.add_incident(incident)
+            with _one_incident_at_a_time, open_store() as store:
+                earlier = [
+                    each.kind
+                    for each in history.incidents(store.db, (-math.inf, incident.created))
+                    if (each.subject, each.key) == (incident.subject, incident.key)
+                    and each.kind is not IncidentKind.FAILED_START
+                ]
+                if incident.kind is IncidentKind.LOST or earlier[-1:] == [IncidentKind.LOST]:
+                    store.add_incident(incident)
         except (FarmError, OSError) as error:
             _log.warning("the history of %s was not saved: %s", incident.subject, error)
 

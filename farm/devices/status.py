@@ -22,7 +22,8 @@ class DeviceStatus:
     """A snapshot of one device.
 
     `throttled_at` is when the device was last seen hot, in Unix seconds. `gpu` is its GPU's class,
-    or why it has none, or None until it has been asked.
+    or why it has none, or None until it has been asked. `holder` is the process of farm's that has
+    leased it.
     """
 
     name: str
@@ -37,6 +38,7 @@ class DeviceStatus:
     software: str = ""
     throttled_at: float | None = None
     gpu: DeviceClass | str | None = None
+    holder: int | None = None
 
     def class_for(self, backend: str) -> DeviceClass | None:
         if backend == "cpu":
@@ -57,6 +59,7 @@ class DeviceStatus:
             "key": self.key,
             "state": self.state.value,
             "reason": self.reason,
+            "holder": self.holder,
             "device_class": known.id if known else None,
             "description": known.description if known else None,
             "emulated": known.emulated if known else None,

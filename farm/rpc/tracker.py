@@ -1,6 +1,7 @@
 """A client of TVM's tracker protocol in which every call has a deadline. It doesn't load TVM."""
 
 import json
+import os
 import socket
 import struct
 from dataclasses import asdict, dataclass
@@ -90,7 +91,7 @@ def request_device(
     Waiting raises a request's priority, so one long wait does better than many short ones.
     Only a request `for_check` gets a device that is withheld from everyone else.
     """
-    user = asdict(Selector(device, device_class, for_check))
+    user = asdict(Selector(device, device_class, for_check, os.getpid()))
     with TrackerConnection(address) as tracker:
         try:
             reply = tracker.call(

@@ -10,11 +10,12 @@ OVERDUE_SECONDS = 15.0
 
 @dataclass(frozen=True)
 class Selector:
-    """What farm asks for, as JSON in a request's `user` field."""
+    """What farm asks for, as JSON in a request's `user` field. `pid` is the process that asks."""
 
     device: str | None = None
     device_class: str | None = None
     for_check: bool = False
+    pid: int | None = None
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,8 @@ class Directory(Protocol):
 
     def listing(self, key: str, server: Server) -> Listing | None: ...
 
-    def seen(self, key: str, server: Server, presence: Presence) -> None: ...
+    def seen(self, key: str, server: Server, presence: Presence, holder: int | None = None) -> None:
+        """`holder` is the process that has taken the server, unless that is a stock client."""
 
 
 def _import_stock_tracker() -> Any:
@@ -127,7 +128,8 @@ class _Scheduler:
         if reply((host, port, matchkey, *name)):
             del self._offers[server]
             owner.pending_matchkeys.discard(matchkey)
-            self._directory.seen(self._key, server, Presence.TAKEN)
+            holder = request.selector.pid if request.selector else None
+            self._directory.seen(self._key, server, Presence.TAKEN, holder)
 
 
 class _Connection(_stock.TCPEventHandler):  # type: ignore[misc, name-defined]

@@ -27,7 +27,7 @@ class Bench:
     def listing(self, key, server):
         return self.listings.get(server[1])
 
-    def seen(self, key, server, presence):
+    def seen(self, key, server, presence, holder=None):
         self.presence[server[1]] = presence
 
     async def start(self):
