@@ -63,6 +63,7 @@ def load_model(
             for value, array in zip(network.proto.graph.output, sample.outputs, strict=True)
         ),
         sample=sample,
+        pixels="imagenet" if found.resizable else None,  # the built-in models of images
         notices=tuple(notices),
         folded=origins.folded_nodes(network.proto.graph, original),
     )

@@ -42,6 +42,7 @@ class Model:
     sample: Sample
     notices: tuple[str, ...] = ()
     folded: dict[str, str] = field(default_factory=dict)
+    pixels: str | None = None  # the name of how it wants photos prepared, where farm knows that
 
     @cached_property
     def samples(self) -> tuple[Sample, ...]:
