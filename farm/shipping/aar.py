@@ -27,8 +27,12 @@ _MANIFEST = """\
     <uses-sdk android:minSdkVersion="{api_level}" />
 {application}</manifest>
 """
-# From Android 12, an app may only load the maker's libraries that it names.
-_DRIVERS = ("libOpenCL.so", "libOpenCL-pixel.so", "libGLES_mali.so", "libmali.so", "libPVROCL.so")
+# From Android 12, an app may only load the maker's libraries that it names. The last of these
+# loads the others where they aren't public.
+_DRIVERS = (
+    *("libOpenCL.so", "libOpenCL-pixel.so", "libGLES_mali.so", "libmali.so", "libPVROCL.so"),
+    "libvndksupport.so",
+)
 _USES = '        <uses-native-library android:name="{}" android:required="false" />\n'
 _FOR_GPU = f"    <application>\n{''.join(map(_USES.format, _DRIVERS))}    </application>\n"
 _KEEP_RULES = """\

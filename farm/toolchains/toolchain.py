@@ -12,8 +12,9 @@ from farm.errors import FarmError
 from farm.target import Target
 from farm.toolchains.elf import check_machine
 
-# Phones with 16 KB pages load nothing that is less aligned.
-ANDROID_PAGES = "-Wl,-z,max-page-size=16384"
+# Phones with 16 KB pages load nothing that is less aligned. Before r28 the NDK must also be told
+# the common size, to which it pads the part that becomes read-only once it is loaded.
+ANDROID_PAGES = "-Wl,-z,max-page-size=16384,-z,common-page-size=16384"
 # For AArch64, Clang's -O0 would pick a slower way to select instructions.
 CLANG_UNOPTIMISED = ("-O0", "-fno-global-isel", "-fno-stack-protector")
 _LINK_SECONDS = 600

@@ -103,7 +103,8 @@ def test_an_android_library_has_a_soname_libm_and_16_kb_pages(tmp_path):
     toolchain = toolchain_for(PHONE, Settings(ndk=root))
     toolchain.link([object_file(toolchain, tmp_path)], tmp_path / "model.so")
     arguments = ndk.calls(root)[-1]
-    assert {"-shared", "-Wl,-soname=model.so", "-Wl,-z,max-page-size=16384"} <= set(arguments)
+    pages = "-Wl,-z,max-page-size=16384,-z,common-page-size=16384"
+    assert {"-shared", "-Wl,-soname=model.so", pages} <= set(arguments)
     assert arguments[-1] == "-lm"
 
 
