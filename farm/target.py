@@ -34,9 +34,15 @@ class Gpu:
         return adreno[0] if adreno else self.name
 
     @property
+    def release(self) -> str:
+        """Of its driver. Every Mali's calls itself "3.0" or the like, and has that in `version`."""
+        mali = re.search(r" v\d+\.(\w+p\d+)", self.version)
+        return mali[1] if mali else self.driver
+
+    @property
     def description(self) -> str:
         place = "OpenCL on the CPU, " * self.is_cpu
-        return f"{self.model} ({place}driver {self.driver})" if self.name else "any GPU"
+        return f"{self.model} ({place}driver {self.release})" if self.name else "any GPU"
 
 
 @dataclass(frozen=True)

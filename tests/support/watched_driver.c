@@ -1,5 +1,6 @@
 // An OpenCL driver that hands everything to the real one. It counts waits and live objects, and
-// with FAULTY set, fails in a different way for each size of work group.
+// with FAULTY set, fails in a different way for each size of work group. The variables that start
+// with GPU_ have it pass for another.
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,7 +11,7 @@
 #define REAL(name) \
   ((__typeof__(((OpenCl*)0)->name))dlsym(dlopen("libOpenCL.so.1", RTLD_NOW), "cl" #name))
 
-int waits, live, compiled;
+int waits, live, compiled, launches;
 
 #define MAKER(name, parameters, arguments) \
   Handle cl##name parameters { return ++live, REAL(name) arguments; }
@@ -45,10 +46,30 @@ int clEnqueueReadBuffer(Handle queue, Handle buffer, uint32_t blocks, size_t off
 
 int clGetDeviceInfo(Handle device, uint32_t property, size_t bytes, void* to, size_t* size) {
   const char* own = property == CL_DEVICE_NAME       ? getenv("GPU_NAME")
+                    : property == CL_DEVICE_VERSION ? getenv("GPU_VERSION")
                     : property == CL_DRIVER_VERSION ? getenv("GPU_DRIVER")
                                                     : NULL;
   if (own) return strncpy(to, own, bytes), 0;
   return REAL(GetDeviceInfo)(device, property, bytes, to, size);
+}
+
+int clGetKernelWorkGroupInfo(Handle kernel, Handle device, uint32_t property, size_t bytes, void* to,
+                             size_t* size) {
+  if (getenv("GPU_KERNEL_LIMIT")) return *(size_t*)to = atoi(getenv("GPU_KERNEL_LIMIT")), 0;
+  return REAL(GetKernelWorkGroupInfo)(kernel, device, property, bytes, to, size);
+}
+
+// With GPU_TICK, the clock says that any work took that many nanoseconds, even a negative number.
+int clGetEventProfilingInfo(Handle event, uint32_t property, size_t bytes, void* to, size_t* size) {
+  if (!getenv("GPU_TICK")) return REAL(GetEventProfilingInfo)(event, property, bytes, to, size);
+  const int elapsed = property == CL_PROFILING_COMMAND_END ? atoi(getenv("GPU_TICK")) : 0;
+  return *(uint64_t*)to = 1000000 + elapsed, 0;
+}
+
+int clEnqueueFillBuffer(Handle queue, Handle buffer, const void* pattern, size_t width, size_t start,
+                        size_t bytes, uint32_t count, const Handle* events, Handle* event) {
+  if (getenv("GPU_IS_FULL")) return -4;
+  return REAL(EnqueueFillBuffer)(queue, buffer, pattern, width, start, bytes, count, events, event);
 }
 
 Handle clCreateProgramWithSource(Handle context, uint32_t count, const char** texts,
@@ -65,7 +86,9 @@ int clEnqueueNDRangeKernel(Handle queue, Handle kernel, uint32_t axes, const siz
   if (getenv("FAULTY") && *local == 128) return -54;
   if (getenv("FAULTY") && *local == 32) abort();
   while (getenv("FAULTY") && *local == 16) pause();
-  live += event != NULL;
+  if (getenv("GPU_REFUSES_LAUNCHES")) return -5;
+  while (getenv("GPU_IS_STUCK")) usleep(1000);
+  live += event != NULL, ++launches;
   return REAL(EnqueueNDRangeKernel)(queue, kernel, axes, offset, global, local, count, events,
                                     event);
 }

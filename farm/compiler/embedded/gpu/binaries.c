@@ -1,5 +1,7 @@
 // The cache of compiled programs. A file is named for its driver and its text, and starts with a
-// checksum, since a driver may crash on a damaged binary.
+// checksum, since a driver may crash on a damaged binary. Its date is that of its last use.
+#include <dirent.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,6 +11,7 @@
 
 #include "gpu.h"
 
+#define MOST_CACHE_BYTES (64 << 20)
 #define FNV_START UINT64_C(0xcbf29ce484222325)
 
 static uint64_t fnv(uint64_t hash, const char* data, size_t bytes) {
@@ -38,6 +41,7 @@ Handle load_binary(const char* folder, const char* text) {
     compiled = cl.CreateProgramWithBinary(gpu.context, 1, &gpu.device, &bytes,
                                           (const char**)&binary, NULL, NULL);
   }
+  if (compiled) futimens(fileno(file), NULL);
   free(binary);
   fclose(file);
   if (!compiled || cl.BuildProgram(compiled, 1, &gpu.device, "", NULL, NULL) == 0) return compiled;
@@ -61,4 +65,47 @@ void save_binary(const char* folder, const char* text, Handle compiled) {
              write(descriptor, binary, bytes) == (ssize_t)bytes;
   if (close(descriptor) || !is_saved || rename(partial, path)) unlink(partial);
   free(binary);
+}
+
+typedef struct {
+  char name[sizeof("farm-0123456789abcdef.XXXXXX")];
+  time_t used;
+  off_t bytes;
+} Entry;
+
+// The folder is the app's, and may hold anything. A killed process leaves a partial file.
+static bool is_own(const char* name) {
+  int stem = 0;
+  sscanf(name, "farm-%*16[0-9a-f].%n", &stem);
+  return stem == sizeof("farm-0123456789abcdef") &&
+         (strcmp(name + stem, "bin") == 0 || strlen(name + stem) == strlen("XXXXXX"));
+}
+
+static int newest_first(const void* first, const void* second) {
+  const time_t a = ((const Entry*)first)->used, b = ((const Entry*)second)->used;
+  return (a < b) - (a > b);
+}
+
+// Removes the files that have gone unused longest, until the rest are within the limit.
+void trim_cache(const char* folder, time_t kept_since) {
+  DIR* listing = opendir(folder);
+  if (!listing) return;
+  size_t room = 0, count = 0;
+  while (readdir(listing)) ++room;
+  rewinddir(listing);
+  Entry* entries = calloc(room + 1, sizeof(Entry));
+  for (struct dirent* each; entries && count < room && (each = readdir(listing));) {
+    struct stat found;
+    if (!is_own(each->d_name) || fstatat(dirfd(listing), each->d_name, &found, 0)) continue;
+    entries[count] = (Entry){.used = found.st_mtime, .bytes = found.st_size};
+    memcpy(entries[count++].name, each->d_name, strlen(each->d_name));
+  }
+  if (count) qsort(entries, count, sizeof(Entry), newest_first);
+  int64_t total = 0;
+  for (const Entry* each = entries; each != entries + count; ++each) {
+    total += each->bytes;
+    if (total > MOST_CACHE_BYTES && each->used < kept_since) unlinkat(dirfd(listing), each->name, 0);
+  }
+  free(entries);
+  closedir(listing);
 }

@@ -6,6 +6,9 @@
 
 #include "gpu.h"
 
+#define BURST_SECONDS 0.016
+#define MOST_IN_BURST 256
+
 // measure/runner.py knows a driver's refusal by its first words. Only one line reaches it.
 static int refuse(void) {
   char text[ERROR_BYTES];
@@ -45,12 +48,25 @@ int __tvm_ffi_farm_release(void* self, const TVMFFIAny* arguments, int32_t count
   return 0;
 }
 
+// On a Mali or a PowerVR only a burst of launches has a time that can be trusted, as LiteRT's
+// profiler has it. `calls` grows until it makes one.
+static bool take_sample(const Binding* binding, int* calls, double* seconds) {
+  const bool needs_burst = strstr(gpu.name, "Mali") || strstr(gpu.name, "PowerVR");
+  if (needs_burst && *calls < 2) *calls = 2;
+  while (time_calls(binding, *calls, seconds)) {
+    if (!needs_burst || *calls >= MOST_IN_BURST || *calls * *seconds >= BURST_SECONDS) return true;
+    const double enough = 1 + 1.1 * BURST_SECONDS / *seconds;
+    *calls = enough < MOST_IN_BURST ? enough : MOST_IN_BURST;
+  }
+  return false;
+}
+
 // Takes a program, a number of calls, a vector for samples, then the inputs and outputs. After one
-// call, which sets the outputs, each sample gets the mean seconds of that many.
+// call, which sets the outputs, each sample gets the mean seconds of at least that many.
 int __tvm_ffi_farm_call(void* self, const TVMFFIAny* arguments, int32_t count, TVMFFIAny* result) {
   (void)self, (void)result;
   const Program* program = (const Program*)(intptr_t)arguments[0].v_int64;
-  const int calls = arguments[1].v_int64;
+  int calls = arguments[1].v_int64;
   const DLTensor* samples = tensor_of(&arguments[2]);
   const TVMFFIAny* tensors = arguments + 3;
   const size_t given = count - 3;
@@ -76,7 +92,7 @@ int __tvm_ffi_farm_call(void* self, const TVMFFIAny* arguments, int32_t count, T
                         "run a kernel");
   }
   for (int i = 0; calls && i < samples->shape[0] && is_well; ++i) {
-    is_well = time_calls(&binding, calls, (double*)samples->data + i);
+    is_well = take_sample(&binding, &calls, (double*)samples->data + i);
   }
 
   cl.Finish(gpu.queue);

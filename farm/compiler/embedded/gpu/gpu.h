@@ -3,10 +3,13 @@
 #ifndef FARM_GPU_H_
 #define FARM_GPU_H_
 
+#include <time.h>
+
 #include "../internal.h"
 #include "opencl.h"
 
 #define NAME_BYTES 256
+#define LAUNCHES_BETWEEN_FLUSHES 16  // Some drivers start nothing until they are flushed.
 
 typedef struct {
   Handle device, context;
@@ -67,5 +70,6 @@ bool time_calls(const Binding* binding, int calls, double* seconds);
 // binaries.c. A cache that can't be read or written only costs time.
 Handle load_binary(const char* folder, const char* text);
 void save_binary(const char* folder, const char* text, Handle compiled);
+void trim_cache(const char* folder, time_t kept_since);
 
 #endif  // FARM_GPU_H_

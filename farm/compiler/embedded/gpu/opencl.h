@@ -33,6 +33,7 @@ enum {
   CL_PROGRAM_BINARY_SIZES = 0x1165,
   CL_PROGRAM_BINARIES = 0x1166,
   CL_PROGRAM_BUILD_LOG = 0x1183,
+  CL_KERNEL_WORK_GROUP_SIZE = 0x11B0,
   CL_PROFILING_COMMAND_START = 0x1282,
   CL_PROFILING_COMMAND_END = 0x1283,
 };
@@ -65,12 +66,15 @@ typedef struct {
   F(int, GetProgramInfo, Handle, uint32_t, size_t, void*, size_t*)                                \
   F(int, GetProgramBuildInfo, Handle, Handle, uint32_t, size_t, void*, size_t*)                   \
   F(Handle, CreateKernel, Handle, const char*, int*)                                              \
+  F(int, GetKernelWorkGroupInfo, Handle, Handle, uint32_t, size_t, void*, size_t*)                \
   F(int, SetKernelArg, Handle, uint32_t, size_t, const void*)                                     \
   F(int, EnqueueNDRangeKernel, Handle, Handle, uint32_t, const size_t*, const size_t*,            \
     const size_t*, uint32_t, const Handle*, Handle*)                                              \
   F(int, EnqueueReadBuffer, Handle, Handle, uint32_t, size_t, size_t, void*, uint32_t,            \
     const Handle*, Handle*)                                                                       \
   F(int, EnqueueWriteBuffer, Handle, Handle, uint32_t, size_t, size_t, const void*, uint32_t,     \
+    const Handle*, Handle*)                                                                       \
+  F(int, EnqueueFillBuffer, Handle, Handle, const void*, size_t, size_t, size_t, uint32_t,        \
     const Handle*, Handle*)                                                                       \
   F(int, GetEventProfilingInfo, Handle, uint32_t, size_t, void*, size_t*)                         \
   F(int, Flush, Handle)                                                                           \

@@ -63,6 +63,19 @@ static Handle new_image(Handle buffer, size_t bytes, bool is_half, int* error) {
   return cl.CreateImage(gpu.context, CL_MEM_READ_ONLY, &format, &description, NULL, error);
 }
 
+// A kernel that needs many registers may take fewer work items in a group than the GPU's most.
+static bool fits_its_group(Handle kernel, const Launch* launch) {
+  const size_t group = launch->local[0] * launch->local[1] * launch->local[2];
+  size_t most = 0;
+  const int error = cl.GetKernelWorkGroupInfo(kernel, gpu.device, CL_KERNEL_WORK_GROUP_SIZE,
+                                              sizeof(most), &most, NULL);
+  if (!succeeded(error, "tell a kernel's limits")) return false;
+  if (group <= most) return true;
+  fail(FARM_NO_GPU, "%s can't run a kernel in work groups of %zu: its limit is %zu.", gpu.name,
+       group, most);
+  return false;
+}
+
 bool bind_program(const Program* program, const Handle* buffers, Binding* binding) {
   binding->program = program;
   binding->kernels = calloc(program->launch_count, sizeof(Handle));
@@ -74,6 +87,7 @@ bool bind_program(const Program* program, const Handle* buffers, Binding* bindin
     char name[24];
     snprintf(name, sizeof(name), "k%zu", i);
     binding->kernels[i] = cl.CreateKernel(program->compiled, name, &error);
+    if (!error && !fits_its_group(binding->kernels[i], launch)) return false;
     for (size_t j = 0; j < launch->count && !error; ++j) {
       const size_t number = launch->arguments[j].buffer, view = launch->arguments[j].view;
       Handle memory = buffers[number];
@@ -108,19 +122,28 @@ static bool enqueue_calls(const Binding* binding, Handle queue, int calls, Handl
     const int error = cl.EnqueueNDRangeKernel(queue, binding->kernels[i % count], 3, NULL,
                                               launch->global, launch->local, 0, NULL, event);
     if (!succeeded(error, "launch a kernel")) return false;
+    if ((i + 1) % LAUNCHES_BETWEEN_FLUSHES == 0) cl.Flush(queue);
   }
   return true;
 }
 
 bool enqueue(const Binding* binding) { return enqueue_calls(binding, gpu.queue, 1, NULL); }
 
+static double host_seconds(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec + 1e-9 * now.tv_nsec;
+}
+
 // By the GPU's own clock. On a phone, a wait for it takes longer than most kernels.
 bool time_calls(const Binding* binding, int calls, double* seconds) {
   Handle ends[2] = {NULL, NULL};
   uint64_t start = 0, end = 0;
-  bool is_done = succeeded(cl.Finish(gpu.queue), "run a kernel") &&
-                 enqueue_calls(binding, gpu.timed_queue, calls, ends);
+  bool is_done = succeeded(cl.Finish(gpu.queue), "run a kernel");
+  const double began = host_seconds();
+  is_done = is_done && enqueue_calls(binding, gpu.timed_queue, calls, ends);
   int error = cl.Finish(gpu.timed_queue);
+  const double waited = host_seconds() - began;
   if (is_done) {
     Handle first = *ends, last = ends[1] ? ends[1] : first;
     error = error ?: cl.GetEventProfilingInfo(first, CL_PROFILING_COMMAND_START, 8, &start, NULL);
@@ -130,6 +153,8 @@ bool time_calls(const Binding* binding, int calls, double* seconds) {
   for (int i = 0; i < 2; ++i) {
     if (ends[i]) cl.ReleaseEvent(ends[i]);
   }
-  *seconds = 1e-9 * (end - start) / calls;
+  // Some drivers give no times, or impossible ones. The wait is never too short a guess.
+  const double noted = end > start ? 1e-9 * (end - start) : waited;
+  *seconds = (noted < waited ? noted : waited) / calls;
   return is_done;
 }
