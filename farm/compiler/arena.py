@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from farm.ir.program import WHOLE_MODEL, Program, buffer_bytes, lifetimes
 from farm.ir.strides import ceil_div
 from farm.loops.machine import CACHE_LINE
 
@@ -18,6 +19,19 @@ class Lifetime:
 
 def aligned(size: int) -> int:
     return ceil_div(size, CACHE_LINE) * CACHE_LINE
+
+
+def lay_out(program: Program) -> tuple[dict[int, int], int]:
+    """The offset of each buffer that is written, but for the ports, and the size of them all."""
+    sizes, shapes = buffer_bytes(program), {port.true_shape for port in program.outputs}
+    ports = {port.buffer for port in (*program.inputs.values(), *program.outputs)}
+    lives = {
+        buffer: Lifetime(sizes[buffer], first, len(program.steps) if buffer in shapes else last)
+        for buffer, (first, last) in lifetimes(program.steps).items()
+        if buffer not in ports
+    }
+    offsets = place(lives, warm=f"buffers of {WHOLE_MODEL}" in program.choices)
+    return offsets, max((at + aligned(sizes[b]) for b, at in offsets.items()), default=0)
 
 
 def place(buffers: Mapping[int, Lifetime], warm: bool = False) -> dict[int, int]:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from farm import faults
+from farm.compiler import arena
 from farm.errors import InputError
 from farm.ir import strides
 from farm.ir.program import Call, Control, Port, Program, buffer_bytes, lifetimes, shifted
@@ -18,19 +19,29 @@ from farm.operators.evaluation import evaluate
 from farm.quiet import quietly
 
 LONGEST_SECONDS = 900.0  # for a program that loops
+_STALE = 0xFF  # Any float of such bytes is NaN.
 
 Memory = Callable[[int, int, str, int], Array]  # from a buffer, its first byte, a type and a count
 
 
 def run_program(program: Program, inputs: Sequence[Array]) -> list[Array]:
-    """Templates run as their NumPy references; imported nodes as TVM compiles them, unscheduled."""
+    """Templates run as their NumPy references; imported nodes as TVM compiles them, unscheduled.
+
+    Buffers lie as they do in a library, and hold NaN outside their lifetimes.
+    """
     given = zip((port.buffer for port in program.inputs.values()), inputs, strict=True)
     buffers = {b: array.ravel().view(np.uint8) for b, array in (*program.constants.items(), *given)}
     sizes, lives = buffer_bytes(program), lifetimes(program.steps)
+    offsets, size = arena.lay_out(program)
+    shared = np.full(size, _STALE, np.uint8)
 
     def seen(buffer: int, shift: int, dtype: str, count: int) -> Array:
         if buffer not in buffers:
-            buffers[buffer] = np.zeros(sizes[buffer], np.uint8)
+            buffers[buffer] = (
+                shared[offsets[buffer] :][: sizes[buffer]]
+                if buffer in offsets
+                else np.full(sizes[buffer], _STALE, np.uint8)
+            )
         return buffers[buffer][shift:][: count * np.dtype(dtype).itemsize].view(dtype)
 
     # Freed once the step that follows is reached, which a loop's last is only when it has ended.
@@ -46,8 +57,8 @@ def run_program(program: Program, inputs: Sequence[Array]) -> list[Array]:
     compiled: dict[str, Any] = {}
     now, deadline = 0, time.monotonic() + LONGEST_SECONDS
     while now < len(program.steps):
-        for buffer in dead[now]:
-            buffers.pop(buffer, None)
+        for buffer in buffers.keys() & dead[now]:
+            buffers.pop(buffer).fill(_STALE)
         step, now = program.steps[now], now + 1
         places = shifted(step)
         if isinstance(step, Call):
