@@ -96,7 +96,10 @@ class Mix:
 
     `recipe` is JSON with the calibration and the layers' forms. `noise` and `top1_agreement` were
     measured on `judged` samples, and `samples` is a digest of all of them, or None for made-up
-    ones. `remark` says why a model stayed in float32.
+    ones. `remark` says why a model stayed in float32. `judged` is 0 where the noise is an estimate.
+
+    `calibration` is JSON with what the samples showed, from which another kind of CPU can choose
+    its own mix. Older records lack it.
     """
 
     recipe: str = field(repr=False)
@@ -106,6 +109,7 @@ class Mix:
     samples: str | None
     judged: int
     remark: str = ""
+    calibration: str = field(default="", repr=False)
 
 
 @dataclass(frozen=True)

@@ -89,8 +89,9 @@ class _Mix(_Fields):
     noise: Error
     top1_agreement: Annotated[StrictFloat, Field(ge=0, le=1)] | None
     samples: Id | None
-    judged: Count
+    judged: Index
     remark: Text
+    calibration: str = ""
 
     @model_validator(mode="after")
     def _is_within_its_tolerance(self) -> Self:

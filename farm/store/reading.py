@@ -263,7 +263,8 @@ def mix(text: str | None) -> Mix | None:
     if text is None:
         return None
     found = Mix(**json.loads(text))
-    _require(type(found.recipe) is type(found.remark) is str and found.judged > 0)
+    _require(type(found.recipe) is type(found.remark) is type(found.calibration) is str)
+    _require(found.judged >= 0)
     _require(0 <= found.noise <= found.tolerance and 0 <= (found.top1_agreement or 0) <= 1)
     return found
 

@@ -17,6 +17,7 @@ from farm.measure.comparison import Comparison, LibraryResult
 from farm.measure.device_pool import DevicePool
 from farm.measure.runner import Fault
 from farm.measure.watching import Subject
+from farm.models import origins
 from farm.models.model import Model
 from farm.precision import makeup, mixed
 from farm.records import Check, Mix, ModelTiming, Run, Selection
@@ -165,6 +166,7 @@ class SelectionStage:
             )
         best, lowering, library = results[winner], self._lowerings[winner], self._libraries[winner]
         default_ms, calls = results[DEFAULT].latency_ms, lowering.program.calls
+        names = origins.with_folded(lowering.model, [call.nodes for call in calls])
         selection = Selection(
             run.model,
             run.scope,
@@ -179,7 +181,7 @@ class SelectionStage:
             precision=makeup.lowest_precision(lowering.model),
             library_bytes=library.stat().st_size,
             nodes={
-                task_id: [list(call.nodes) for call in calls if call.task.id == task_id]
+                task_id: [own for c, own in zip(calls, names, strict=True) if c.task.id == task_id]
                 for task_id in lowering.program.kernels
             },
             mix=lowering.mix and _as_found(lowering.mix, winner, results),
@@ -250,11 +252,12 @@ def _as_found(mix: Mix, winner: str, results: Mapping[str, LibraryResult]) -> Mi
 
 def _essence(selection: Selection) -> tuple[object, ...]:
     """What makes one worth storing beside another."""
-    mix = selection.mix and (selection.mix.recipe, selection.mix.tolerance, selection.mix.samples)
+    mix = selection.mix
     return (
         dict(selection.configs),
         selection.choices,
         selection.fingerprint,
-        mix,
+        mix and (mix.recipe, mix.tolerance, mix.samples, mix.calibration, mix.judged),
         selection.call_order,
+        selection.nodes,
     )
