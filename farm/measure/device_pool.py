@@ -72,11 +72,6 @@ class DevicePool:
         return self._monitor.of_class(self._request.key, self._request.device_class)
 
     @property
-    def leased(self) -> tuple[str, ...]:
-        """The names of the devices that are held now."""
-        return tuple(sorted(self._ledger.state.leases))
-
-    @property
     def size(self) -> int:
         """How many devices could be working."""
         usable = sum(device.is_working for device in self.devices)

@@ -30,7 +30,6 @@ class Progress:
     """A snapshot of one class's run, or of what comes before while `device_class` is None.
 
     `estimated_ms` is the sum of the best kernel timings. `note` holds for now; `notices` last.
-    `devices` are those that the run holds now.
     """
 
     model: str
@@ -45,7 +44,6 @@ class Progress:
     note: str | None = None
     notices: tuple[str, ...] = ()
     run_id: str | None = None
-    devices: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -145,7 +145,6 @@ class ClassRun:
             self._note(waiting),
             self._notices(),
             self.run.id,
-            self._device_pool.leased if self._device_pool else (),
         )
 
     def _take(self, chosen: Lowering) -> None:
