@@ -47,7 +47,7 @@ APPEND = "farm.append_file"
 RECEIVE_FILE, RECEIVE_MEMORY = "farm.receive_file", "farm.receive_memory"
 # farm's own servers pin their threads before a timing and check them after it, in the same call.
 CALL_PINNED = "farm.call_pinned"
-PEAK_MEMORY = "farm.peak_memory"
+PEAK_MEMORY, WAITING_SHARE = "farm.peak_memory", "farm.waiting_share"
 TIMING_ATTEMPTS = 4
 # The longest that a server spends on waking its cores.
 WAKE_SECONDS = 2.0
@@ -218,6 +218,14 @@ class RpcSession:
         """The server's, in bytes, since the last reset. Stock servers can't tell, and give 0."""
         function = self._find(PEAK_MEMORY)
         return int(function(int(reset))) if function else 0
+
+    def waiting_share(self) -> float:
+        """The seconds that threads waited for their cores, for each second timed.
+
+        It covers the timings since it was last asked. Stock servers can't tell, and give 0.
+        """
+        function = self._find(WAITING_SHARE)
+        return float(function()) if function else 0.0
 
     def call_timer(
         self, timer: "Function", arguments: Sequence[Value], timeout: float | None
