@@ -146,4 +146,5 @@ class Device:
             throttled_at=now.throttled_at,
             gpu=now.gpu,
             holder=now.holder,
+            cores=len(now.probe.cpus + now.probe.spare),
         )

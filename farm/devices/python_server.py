@@ -22,6 +22,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from farm import disk
+from farm.devices.core_waiting import CoreWaiting
 from farm.devices.pinning import Pins
 
 _PR_SET_PDEATHSIG = 1
@@ -115,7 +116,9 @@ def _serve(connection: socket.socket, folder: Path) -> None:
     runtime = ctypes.CDLL(str(Path(tvm.__file__).with_name("lib") / "libtvm_runtime.so"))
     pins = Pins(runtime, threads, cpus)
     pins.pin()  # A miss matters only to timings, which pin again.
-    tvm.register_global_func("farm.call_pinned", pins.call)
+    waiting = CoreWaiting(min(threads, len(set(cpus)) or threads))
+    tvm.register_global_func("farm.call_pinned", partial(pins.call, waiting.call))
+    tvm.register_global_func("farm.waiting_share", waiting.take_share)
     tvm.register_global_func("farm.peak_memory", _peak_memory)
 
     files = utils.tempdir(custom_path=str(folder / "session"))

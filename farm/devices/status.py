@@ -23,7 +23,7 @@ class DeviceStatus:
 
     `throttled_at` is when the device was last seen hot, in Unix seconds. `gpu` is its GPU's class,
     or why it has none, or None until it has been asked. `holder` is the process of farm's that has
-    leased it.
+    leased it. `cores` is how many it may run threads on, or 0 if that is unknown.
     """
 
     name: str
@@ -39,6 +39,7 @@ class DeviceStatus:
     throttled_at: float | None = None
     gpu: DeviceClass | str | None = None
     holder: int | None = None
+    cores: int = 0
 
     def class_for(self, backend: str) -> DeviceClass | None:
         if backend == "cpu":
