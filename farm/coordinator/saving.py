@@ -48,6 +48,7 @@ def save_incident(incident: Incident) -> None:
                     for each in history.incidents(store.db, (-math.inf, incident.created))
                     if (each.subject, each.key) == (incident.subject, incident.key)
                     and each.kind is not IncidentKind.FAILED_START
+                    and not each.imported
                 ]
                 if incident.kind is IncidentKind.LOST or earlier[-1:] == [IncidentKind.LOST]:
                     store.add_incident(incident)
