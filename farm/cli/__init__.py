@@ -2,11 +2,13 @@
 
 import importlib
 import sys
+from typing import Annotated
 
 import typer
 
 from farm import disk
 from farm.errors import FarmError
+from farm.version import __version__
 
 # Each is a module here with a function `command`, or a Typer `app` of subcommands. They import
 # heavy things only when called, so that --help starts at once.
@@ -27,8 +29,23 @@ COMMANDS = (
 )
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"farm {__version__}")
+        raise typer.Exit
+
+
+def _read_own_flags(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """The flags that come before a command. Their callbacks do the work."""
+
+
 def create_app() -> typer.Typer:
     app = typer.Typer(
+        callback=_read_own_flags,
         help="Tune ONNX models with Apache TVM on a farm of phones and boards.",
         no_args_is_help=True,
         add_completion=False,
