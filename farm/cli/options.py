@@ -71,15 +71,19 @@ def _read_model_flags(
         float | None,
         typer.Option(metavar="X", help="The most noise. Default: 0.01 for float16, 0.05 for int8."),
     ] = None,
+    pixels: Annotated[
+        Literal["imagenet", "0..1", "-1..1", "0..255"] | None,
+        typer.Option(case_sensitive=False, help="How the model wants a photo's pixels prepared."),
+    ] = None,
     mean: Annotated[
-        str | None, typer.Option(metavar="A,B,C", help="Default: 0.485,0.456,0.406.")
+        str | None, typer.Option(metavar="A,B,C", help="In place of the mean of --pixels.")
     ] = None,
     std: Annotated[
-        str | None, typer.Option(metavar="A,B,C", help="Deviation. Default: 0.229,0.224,0.225.")
+        str | None, typer.Option(metavar="A,B,C", help="In place of its standard deviation.")
     ] = None,
     scale: Annotated[
         str | None,
-        typer.Option(metavar="X", help="Input is (pixel * scale - mean) / std. Default: 1/255."),
+        typer.Option(metavar="X", help="The input is (pixel * scale - mean) / std."),
     ] = None,
     channel_order: Annotated[
         Literal["rgb", "bgr"], typer.Option(case_sensitive=False, help="The model's order.")
@@ -98,6 +102,7 @@ def _read_model_flags(
         scale=None if scale is None else flags.parse_number("--scale", scale),
         channel_order=channel_order,
         fit=fit,
+        pixels=pixels,
     )
     return ModelOptions(
         shapes=flags.parse_shapes(shape),

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -19,12 +20,29 @@ _MADE_UP = 8
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """Feeds by the name of their file. `digest` is None for made-up ones."""
+    """Feeds by the name of their file. `digest` is None for made-up ones.
+
+    `preprocessing` says how the photos among them were prepared.
+    """
 
     calibrating: Mapping[str, Feed]
     judging: Mapping[str, Feed]
     digest: str | None
     notices: tuple[str, ...] = ()
+    preprocessing: Mapping[str, Any] | None = None
+
+    @property
+    def input_ranges(self) -> dict[str, list[float]]:
+        """Each input's least and greatest value. Made-up samples have none worth telling."""
+        feeds = [*self.calibrating.values(), *self.judging.values()]
+        return {
+            name: [
+                float(min(f[name].min() for f in feeds)),
+                float(max(f[name].max() for f in feeds)),
+            ]
+            for name, array in feeds[0].items()
+            if array.size and self.digest
+        }
 
 
 def wanted(model: Model) -> int:
@@ -35,13 +53,13 @@ def wanted(model: Model) -> int:
     return min(max(int(count), _WANTED[0]), _WANTED[-1])
 
 
-def made_up(model: Model) -> Samples:
-    """The model's own sample, and others with its values in another order."""
+def made_up(model: Model, first: Feed | None = None) -> Samples:
+    """`first` or the model's own sample, and others with its values in another order."""
     random, sample = np.random.RandomState(0), model.sample
-    feeds = [sample.feed]
+    feeds = [dict(first or sample.feed)]
     for _ in range(1, _MADE_UP):
-        feeds.append(dict(sample.feed))
-        for name, array in sample.feed.items():
+        feeds.append(dict(feeds[0]))
+        for name, array in feeds[0].items():
             # Given integers may be coordinates, which are only in range where they stand.
             is_free = array.dtype.kind == "f" or sample.kind != GIVEN
             if is_free and "mask" not in name.lower():

@@ -1,10 +1,12 @@
 """Reads the folder of `--calibrate`: photos, or .npy or .npz files, one sample each."""
 
+import os
 import random
 import zipfile
 import zlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -71,17 +73,27 @@ def read_samples(
         feeds |= reader.crops(half, min(wanted, _ENOUGH_PHOTOS) // 2 - len(half))
         halves.append(feeds)
     digest = samples.digest_of(list(kept.values()))
-    return Samples(halves[0], halves[1], digest, (few,) if len(kept) < _ENOUGH else ())
+    notices = (few,) if len(kept) < _ENOUGH else ()
+    return Samples(halves[0], halves[1], digest, notices, reader.preparation)
 
 
 def _files(folder: Path) -> list[Path]:
-    try:
-        files = sorted(file for file in folder.iterdir() if not file.name.startswith("."))
-    except OSError as error:
+    """In its subfolders too. Links are followed, as ImageFolder does, but each folder once."""
+
+    def refuse(error: OSError) -> None:
         raise InputError(
-            f"Can't read the folder {folder}: {error.strerror}. --calibrate takes a folder of "
-            "photos, or of .npy or .npz files, one sample each."
+            f"Can't read the folder {error.filename}: {error.strerror}. --calibrate takes a folder "
+            "of photos, or of .npy or .npz files, one sample each."
         ) from None
+
+    files, seen = [], set()
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        if (place := os.path.realpath(parent)) in seen:
+            folders.clear()
+            continue
+        seen.add(place)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        files += [Path(parent, name) for name in sorted(names) if not name.startswith(".")]
     return [file for file in files if _is_array(file) or images.is_photo(file)]
 
 
@@ -90,8 +102,11 @@ def _is_array(file: Path) -> bool:
 
 
 class _Reader:
+    """`preparation` is None until it has read a photo."""
+
     def __init__(self, model: Model, given: Sequence[str], how: Preprocessing) -> None:
         self._model, self._how = model, how
+        self.preparation: dict[str, Any] | None = None
         self._open = [spec for spec in model.inputs if not {spec.name, ""} & set(given)]
 
     def feed(self, file: Path) -> Feed:
@@ -123,6 +138,12 @@ class _Reader:
 
     def _photo(self, image: Image.Image) -> Feed:
         target = images.image_input(self._open, "A photo of --calibrate")
+        if images.is_guess(self._how, self._model, target):
+            raise InputError(
+                f"{self._model.identity.name} doesn't say how its pixels are prepared, and a wrong "
+                f"guess would spoil the calibration. Give {images.HOW_TO_SAY}."
+            )
+        self.preparation = pictures.preparation(self._model, target, self._how)
         image = pictures.framed(image, self._model, target, self._how)
         return self._model.sample.feed | {
             target.spec.name: images.to_tensor(image, target, self._how)

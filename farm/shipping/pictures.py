@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -57,6 +58,11 @@ class ImageJob:
         open_inputs = [spec for spec in model.inputs if not {spec.name, ""} & set(given)]
         self._input = images.image_input(open_inputs)
         images.normalisation(self._input, how)
+        if images.is_guess(how, model, self._input):
+            self.notices.append(
+                f"The pixels were prepared as by --pixels {images.usual_way(self._input, how)}, "
+                f"which is a guess. Say what the model takes with {images.HOW_TO_SAY}."
+            )
 
         self._is_folder = path.is_dir()
         self._stems = output_stems(images.image_files(path))
@@ -126,9 +132,7 @@ class ImageJob:
         if self._output is not None:
             answer = outputs[self._output]
             if not np.isfinite(answer.max()):
-                raise InputError(
-                    f"The model gives NaN for {path}. Check --mean, --std and --scale."
-                )
+                raise InputError(f"The model gives NaN for {path}. Check {images.HOW_TO_SAY}.")
             if self._layout:
                 return self._write_mask(path, image, masks.class_map(answer, self._layout)), outputs
             result = ImageResult(path, labels.top_labels(answer, self._names))
@@ -156,10 +160,27 @@ class ImageJob:
 
 def framed(image: Image.Image, model: Model, target: ImageInput, how: Preprocessing) -> Image.Image:
     """The part of the image that the model sees."""
+    return images.centre_crop(image, target) if _fit(model, target, how) == "crop" else image
+
+
+def preparation(model: Model, target: ImageInput, how: Preprocessing) -> dict[str, Any]:
+    """The fields of `how` as JSON, with the defaults filled in. Numbers leave `pixels` no name."""
+    scale, mean, std = images.normalisation(target, how)
+    is_usual = all(each is None for each in (how.mean, how.std, how.scale))
+    return {
+        "pixels": images.usual_way(target, how) if is_usual else None,
+        "scale": float(scale),
+        "mean": mean.tolist(),
+        "std": std.tolist(),
+        "channel_order": how.channel_order,
+        "fit": _fit(model, target, how),
+    }
+
+
+def _fit(model: Model, target: ImageInput, how: Preprocessing) -> str:
     output, layout, _ = _find_answer(model, target)
     is_classifier = output is not None and layout is None
-    fit = how.fit or ("crop" if is_classifier else "stretch")
-    return images.centre_crop(image, target) if fit == "crop" else image
+    return how.fit or ("crop" if is_classifier else "stretch")
 
 
 def _find_answer(

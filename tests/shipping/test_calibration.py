@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -22,7 +24,7 @@ def read(folder, model, given=(), **how):
 
 
 def save_photos(folder, count):
-    folder.mkdir()
+    folder.mkdir(parents=True)
     for number in range(count):
         Image.new("RGB", (40, 30), (10 * number, 0, 255)).save(folder / f"{number}.png")
     return folder
@@ -43,6 +45,26 @@ def test_a_few_photos_are_filled_up_with_crops_that_stay_on_their_side(model, tm
     assert (len(reds[0]), len(reds[1]), reds[0] & reds[1]) == (3, 2, set())
     assert all((feed["data"][0, 0] == 1).all() for feed in found.judging.values())
     assert "only 5 samples" in found.notices[0]
+
+
+def test_photos_are_only_prepared_in_a_way_that_is_known(model, tmp_path):
+    photos = save_photos(tmp_path / "photos", 4)
+    with pytest.raises(InputError, match=r"small doesn't say.*--pixels imagenet.*0\.\.255"):
+        read(photos, model, channel_order="bgr")
+    found = read(photos, model, pixels="0..255")
+    assert {feed["data"].max() for feed in found.judging.values()} == {255}
+    assert (found.preprocessing["pixels"], found.preprocessing["fit"]) == ("0..255", "crop")
+    assert read(photos, model, mean=[0]).preprocessing["std"] == [0.229, 0.224, 0.225]
+    assert read(photos, replace(model, pixels="imagenet")).preprocessing["pixels"] == "imagenet"
+
+
+def test_subfolders_are_read_once_each_unless_they_are_hidden(model, tmp_path):
+    for seed, name in enumerate(["data", "data/cats", "data/cats/tabby", "data/.trash", "dogs"]):
+        save_samples(tmp_path / name, SHAPE, 4, seed)
+    (tmp_path / "data/dogs").symlink_to(tmp_path / "dogs")
+    (tmp_path / "dogs/back").symlink_to(tmp_path / "data")
+    found = read(tmp_path / "data", model)
+    assert (len(found.calibrating), len(found.judging)) == (8, 8)
 
 
 def test_copies_do_not_count(model, tmp_path):

@@ -1,3 +1,4 @@
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +32,18 @@ def test_colour_is_normalised_as_for_imagenet():
     assert tensor(ORANGE, (3, 4, 6), channel_order="bgr")[:, 0, 0] == pytest.approx(expected[::-1])
 
 
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("0..1", [1, 0.4, 0]), ("-1..1", [1, -0.2, -1]), ("0..255", [255, 102, 0])],
+)
+def test_the_usual_ways_have_names(name, expected):
+    assert tensor(ORANGE, (1, 4, 6, 3), pixels=name)[0, 0, 0] == pytest.approx(expected)
+
+
+def test_a_number_replaces_its_part_of_a_usual_way():
+    assert tensor(ORANGE, (1, 4, 6, 3), pixels="0..255", mean=[2])[0, 0, 0, 1] == 100
+
+
 def test_the_mean_is_in_the_models_channel_order():
     caffe = {"mean": (104, 117, 123), "std": [1], "scale": 1, "channel_order": "bgr"}
     assert tensor(ORANGE, (1, 3, 4, 4), **caffe)[0, :, 0, 0].tolist() == [-104, -15, 132]
@@ -42,7 +55,8 @@ def test_integer_and_grey_inputs_are_not_centred():
 
 
 @pytest.mark.parametrize(
-    "options", [{"mean": (1, 2)}, {"std": (0,)}, {"scale": float("nan")}, {"channel_order": "grb"}]
+    "options",
+    [{"mean": (1, 2)}, {"std": (0,)}, {"scale": np.nan}, {"channel_order": "grb"}, {"pixels": "1"}],
 )
 def test_bad_options_are_refused(options):
     with pytest.raises(InputError, match="--"):
@@ -69,6 +83,32 @@ def test_a_model_with_no_single_image_input_is_refused():
 )
 def test_photos_are_read_as_a_viewer_shows_them(mode, colour, seen):
     assert reread(Image.new(mode, (4, 4), colour)).getpixel((0, 0)) == seen
+
+
+@pytest.mark.parametrize(
+    ("dtype", "white"),
+    [
+        *(("float32", white) for white in (1, 255, 65535)),
+        *(("int32", white) for white in (255, 65535, 2**31 - 1)),
+        *((dtype, white) for dtype in ("<u2", ">u2") for white in (255, 65535)),
+    ],
+)
+def test_a_deep_tiff_keeps_its_greys(dtype, white):
+    greys = Image.fromarray(np.array([[0, 0.2 * white, white]]).astype(dtype))
+    assert np.asarray(reread(greys, "photo.tif"))[0, :, 0].tolist() == [0, 51, 255]
+
+
+def test_an_unsigned_tiff_of_32_bits_keeps_its_greys():
+    Image.fromarray(np.uint32([[0, 2**32 // 5, 2**32 - 1]]).view(np.int32)).save("photo.tif")
+    signed, unsigned = (struct.pack("<HHIH", 339, 3, 1, kind) for kind in (2, 1))  # SampleFormat
+    Path("photo.tif").write_bytes(Path("photo.tif").read_bytes().replace(signed, unsigned))
+    assert np.asarray(images.read_image(Path("photo.tif")))[0, :, 0].tolist() == [0, 51, 255]
+
+
+@pytest.mark.parametrize("values", [[-1, 1], [0, 4], [0, np.nan], [0, 1e9]])
+def test_a_tiff_whose_white_is_unclear_is_refused(values):
+    with pytest.raises(InputError, match=r"photo\.tif has values from.*\.npy"):
+        reread(Image.fromarray(np.float32([values])), "photo.tif")
 
 
 def test_a_photo_is_turned_upright():
