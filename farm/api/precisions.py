@@ -9,10 +9,10 @@ from farm.errors import InputError
 from farm.host import cores
 from farm.loops.machine import Machine
 from farm.models.model import Model
-from farm.precision import makeup, mixed, mixing
+from farm.precision import makeup, mixing
 from farm.precision.mixer import Mixer
 from farm.precision.survey import Survey
-from farm.records import PRECISIONS, Mix, Scope, Selection
+from farm.records import PRECISIONS, Mix, Scope
 from farm.shipping.calibration import read_samples
 from farm.shipping.images import Preprocessing
 from farm.store.database import Store, read_store
@@ -37,7 +37,7 @@ def mixer_for(
     model: Model,
     options: ModelOptions,
     all_shapes: Collection[tuple[int, ...]] = (),
-    lender: Mixer | None = None,
+    first: Mixer | None = None,
 ) -> Mixer | None:
     """None in float32. Mistakes are found here, before any device is needed."""
     if model.identity.allowed_precision == "float32":
@@ -49,26 +49,25 @@ def mixer_for(
             samples = read_samples(Path(folder).expanduser(), model, given, how, all_shapes)
     elif not mixing.can_be_lowered(model):
         return None
-    mixer = Mixer(model, options["tolerance"], samples, lender)
+    mixer = Mixer(model, options["tolerance"], samples, first)
     with read_store() as store:
-        mixer.decide(store, None, is_tuning=False)
+        mixer.read(store)
     return mixer
 
 
 def mix_for(
     mixer: Mixer,
     store: Store,
-    selection: Selection | None,
     scope: Scope,
     machine: Machine,
     is_emulated: bool,
 ) -> tuple[Mix, Model, list[str]]:
     """With notices. A mix that has to be chosen goes by stored timings, and isn't stored itself."""
-    decision = mixer.decide(store, selection, is_tuning=False)
+    decision = mixer.decision(store, scope, machine, is_tuning=False)
     notices = [*mixer.notices, *decision.notices]
     with cores.working():
-        if decision.kept:
-            mix, model = decision.kept, mixed.mixed_model(mixer.model, decision.kept)
+        if ready := mixer.ready(decision, is_lent=False):
+            mix, model = ready
         else:
             survey = Survey(mixer.study(), machine)
             known = {} if is_emulated else _best_seconds(store, scope, survey.kernels)
@@ -78,8 +77,14 @@ def mix_for(
             if not is_emulated and len(known) < len(survey.kernels):
                 notices.append(
                     "The layers' precisions were chosen by estimates of their speed. `farm tune` "
-                    "with the same options times them, and stores the calibration."
+                    "with the same options times them, and stores the result."
                 )
+    mixer.chosen[scope] = mix
+    if decision.shared and decision.shared.recipe != mix.recipe:
+        notices.append(
+            "Its layers' precisions differ from the first shape's, so the library holds some "
+            "weights twice. `farm tune` with all the shapes and --calibrate chooses one set."
+        )
     return mix, model, [*notices, *makeup.notices_of(mix)]
 
 

@@ -77,6 +77,8 @@ def run(
     job, given = None, list(options["inputs"] or ())
     if image is not None:
         how = options["preprocessing"] or Preprocessing()
+        if how == Preprocessing() and mixer and mixer.stored_preprocessing:
+            how = Preprocessing(**mixer.stored_preprocessing)
         job = ImageJob(loaded, given, Path(image), how, labels, destination)
 
     with connect(settings, [key]) as farm:

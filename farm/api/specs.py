@@ -43,6 +43,7 @@ from farm.target import DeviceClass
 from farm.toolchains import toolchain_for
 
 Progress = Callable[[str], None]
+_TOO_LARGE = "With such inputs in --calibrate, the layers that they overflow stay in float32."
 
 
 @dataclass(frozen=True)
@@ -136,11 +137,11 @@ def load_each_shape(source: ModelSource, options: ModelOptions) -> list[tuple[Mo
     all_shapes = {shape for shapes in shape_sets(options["shapes"]) for shape in shapes.values()}
     loaded: list[tuple[Model, Mixer | None]] = []
     for one in each_shape(options):
-        model, lender = load(source, one), None
+        model, first_mixer = load(source, one), None
         if loaded:
-            first, lender = loaded[0]
+            first, first_mixer = loaded[0]
             share_weights(model, first)
-        loaded.append((model, precisions.mixer_for(model, one, all_shapes, lender)))
+        loaded.append((model, precisions.mixer_for(model, one, all_shapes, first_mixer)))
     return loaded
 
 
@@ -183,9 +184,7 @@ def make_spec(
     selection = store.selection_to_build(identity, scope)
     if mixer:
         is_emulated = device_class.emulated
-        mix, model, remarks = precisions.mix_for(
-            mixer, store, selection, scope, machine, is_emulated
-        )
+        mix, model, remarks = precisions.mix_for(mixer, store, scope, machine, is_emulated)
         notices += remarks
         if not (selection and selection.mix and selection.mix.recipe == mix.recipe):
             # Another mix's selection says nothing of this one's tasks, but float32's may.
@@ -306,6 +305,8 @@ def device_errors(device: str) -> Iterator[None]:
     try:
         yield
     except (RpcError, Fault) as error:
+        if mixed.OVERFLOWED in str(error):
+            raise FarmError(f"On {device}, the model {mixed.OVERFLOWED}. {_TOO_LARGE}") from None
         raise FarmError(
             f"The model failed on {device}: {error}. Run `farm doctor`, then try again."
         ) from None
@@ -327,9 +328,8 @@ def verify(
             store.add_check(
                 Check(model.identity, spec.scope, fingerprint, device, agreement.problem)
             )
-    if agreement.problem:
-        raise FarmError(
-            f"On {device}, the model {agreement.problem}. "
-            "`farm tune` checks each kernel on the device."
-        )
+    if problem := agreement.problem:
+        advice = "`farm tune` checks each kernel on the device."
+        advice = _TOO_LARGE if mixed.OVERFLOWED in problem else advice
+        raise FarmError(f"On {device}, the model {problem}. {advice}")
     return remote.run(model.sample_inputs), agreement.error

@@ -1,5 +1,8 @@
 """What the commands say of a library's precision."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from farm.precision.summary import Summary
 
 
@@ -7,15 +10,42 @@ def precision_lines(summary: Summary) -> list[tuple[str, str]]:
     """Headings and texts. There are none unless farm could choose the precision."""
     if summary.tolerance is None:
         return []
-    noise = f"{summary.noise:.2g} on {summary.judged_samples} samples"
+    basis = f"on {summary.judged_samples} samples" if summary.judged_samples else "by estimate"
+    noise = f"{summary.noise:.2g} {basis}"
     noise += f", within the tolerance of {summary.tolerance:g}"
     if summary.top1_agreement is not None:
         noise += f"; the same top-1 as float32 on {summary.top1_agreement:.0%}"
     shares = sorted(summary.work_shares.items(), key=lambda share: -share[1])
     work = "; ".join(f"{share:.1%} in {form}" for form, share in shares)
     floats = "all layers" if summary.precision == "float32" else ", ".join(summary.float_layers)
-    lines = [("noise", noise), ("work", work), ("in float", floats or "no layers")]
+    ranges = summary.input_ranges.items()
+    lines = [
+        ("noise", noise),
+        (
+            "samples",
+            "; ".join(f"{name} from {low:.4g} to {high:.4g}" for name, (low, high) in ranges),
+        ),
+        ("pixels", _pixel_flags(summary.preprocessing or {})),
+        ("work", work),
+        ("in float", floats or "no layers"),
+    ]
     return [(heading, text) for heading, text in lines if text]
+
+
+def _pixel_flags(preprocessing: Mapping[str, Any]) -> str:
+    """The options that prepare photos in the same way."""
+    left_out = ("scale", "mean", "std") if preprocessing.get("pixels") else ("pixels",)
+    return " ".join(
+        f"--{name.replace('_', '-')} {_flag_value(value)}"
+        for name, value in preprocessing.items()
+        if name not in left_out
+    )
+
+
+def _flag_value(value: object) -> str:
+    if isinstance(value, list):
+        return ",".join(map(_flag_value, value))
+    return f"{value:g}" if isinstance(value, float) else str(value)
 
 
 def print_precision(summary: Summary) -> None:

@@ -13,8 +13,9 @@ from farm.precision.recipe import Form, Grid
 from farm.precision.samples import Feed
 from farm.precision.simulation import Stage
 
-# Well below the largest float16, since other inputs give larger values than the samples did.
-_FLOAT16_LIMIT = 65504 / 8
+LARGEST_FLOAT16 = 65504
+# Well below that, since other inputs give larger values than the samples did.
+FLOAT16_LIMIT = LARGEST_FLOAT16 / 8
 # Of the widest channel. One that the samples left quiet may wake on other inputs.
 _LEAST_RANGE = 0.03
 
@@ -68,7 +69,7 @@ def safe_forms(model: Model, layer: Layer, spread: Spread) -> tuple[Form, ...]:
     peak = np.maximum(spread.peak, _peak(weights))
     if not np.isfinite(peak):
         return ()
-    return tuple(f for f in layer.forms if f is not Form.FLOAT16 or peak < _FLOAT16_LIMIT)
+    return tuple(f for f in layer.forms if f is not Form.FLOAT16 or peak < FLOAT16_LIMIT)
 
 
 def make_grids(

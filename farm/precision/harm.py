@@ -6,7 +6,7 @@ import numpy as np
 
 from farm.models.model import Array, Model
 from farm.precision import simulation
-from farm.precision.noise import Answers, noise
+from farm.precision.noise import Answers, Parts, noise
 from farm.precision.recipe import Form, Grid, Recipe
 from farm.precision.samples import Feed
 from farm.precision.simulation import Stage
@@ -22,6 +22,7 @@ def measure_harms(
     grids: Mapping[str, Grid],
     feeds: Sequence[Feed],
     expected: Answers,
+    parts: Parts,
     checkpoint: Callable[[], None],
 ) -> dict[str, dict[Form, float]]:
     """The harm of each layer in each of its forms, for about half a pass a layer and sample.
@@ -43,7 +44,8 @@ def measure_harms(
                 probe = Form.INT8 if Form.INT8 in errors else layer.forms[0]
                 rest = [stages[index + 1 :]] * len(states)
                 answers = list(pool.map(_finish, [model] * len(states), rest, results[probe]))
-                gain = noise(answers, expected) ** 2 / errors[probe] if errors[probe] else 0.0
+                caused = noise(answers, expected, parts) ** 2
+                gain = caused / errors[probe] if errors[probe] else 0.0
                 size = sum(_energy(state[layer.output]) for state in following)
                 gain += _LEAST_GAIN / size if size else 0.0
                 harms[layer.output] = {

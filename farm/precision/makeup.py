@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from farm.models.model import Model
+from farm.precision.findings import findings_of
 from farm.precision.layers import find_layers
 from farm.precision.mixed import MixedModel
 from farm.precision.recipe import Form
@@ -28,6 +29,7 @@ def summarise(model: Model, mix: Mix | None, backend: str, library_bytes: int | 
         shares[form.value] = shares.get(form.value, 0.0) + layer.work / total
         if form is Form.FLOAT32 or (form is Form.FLOAT16 and precision == "int8"):
             names.append(layer.name)
+    found = findings_of(mix)
     return replace(
         summary,
         noise=mix.noise,
@@ -36,6 +38,8 @@ def summarise(model: Model, mix: Mix | None, backend: str, library_bytes: int | 
         judged_samples=mix.judged,
         work_shares=shares,
         float_layers=tuple(dict.fromkeys(names)),
+        input_ranges=found.input_ranges,
+        preprocessing=found.preprocessing,
     )
 
 
@@ -49,7 +53,16 @@ def lowest_precision(model: Model) -> str:
 
 
 def notices_of(mix: Mix | None) -> tuple[str, ...]:
-    made_up = "The noise was checked on made-up data. --calibrate gives real inputs."
     if mix is None:
         return ()
-    return tuple(filter(None, [mix.remark, made_up if mix.samples is None else None]))
+    made_up = "The noise was checked on made-up data. --calibrate gives real inputs."
+    estimated = (
+        "The layers' precisions were chosen for this CPU from the stored calibration, so the noise "
+        "is an estimate. --calibrate measures it."
+    )
+    notices = {
+        mix.remark: mix.remark,
+        made_up: not mix.samples,
+        estimated: mix.noise and not mix.judged,
+    }
+    return tuple(notice for notice, applies in notices.items() if applies)

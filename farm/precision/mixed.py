@@ -3,7 +3,7 @@
 import hashlib
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
@@ -12,10 +12,13 @@ import numpy as np
 from farm.compiler import accuracy
 from farm.errors import InputError
 from farm.models.model import Array, Model
-from farm.precision import samples, simulation
-from farm.precision.layers import find_layers, shape_of
-from farm.precision.noise import Answers, noise, top1_agreement
-from farm.precision.recipe import Form, Recipe
+from farm.models.samples import GIVEN
+from farm.precision import overflow, samples, simulation
+from farm.precision.findings import findings_of
+from farm.precision.layers import Layer, find_layers, shape_of
+from farm.precision.noise import Answers, Parts, noise, top1_agreement
+from farm.precision.parts import find_parts
+from farm.precision.recipe import Form, Grid, Recipe
 from farm.precision.rewrite import rewritten
 from farm.precision.samples import Feed
 from farm.records import Mix, ModelIdentity
@@ -25,6 +28,7 @@ Run = Callable[[Sequence[Array]], Sequence[Array]]
 _SECONDS, _FEWEST_RUNS = 20.0, 2
 # A tie that goes the other way changes later roundings, and so may draw all the noise afresh.
 _REDRAWN = 2
+OVERFLOWED = "overflowed float16"  # in the text of a library's error
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,10 +38,11 @@ class Evidence:
     feeds: Sequence[Feed]
     expected: Answers
     simulated: Answers
+    parts: Parts
 
     @property
     def noise(self) -> float:
-        return noise(self.simulated, self.expected)
+        return noise(self.simulated, self.expected, self.parts)
 
 
 @dataclass(frozen=True)
@@ -60,16 +65,32 @@ class MixedModel(Model):
     recipe: Recipe
     evidence: Evidence | None
 
+    @property
+    def sample_inputs(self) -> tuple[Array, ...]:
+        return tuple(self._feed[spec.name] for spec in self.inputs)
+
+    @cached_property
+    def _feed(self) -> Feed:
+        """Made-up input may be far larger than the real samples, for which float16 was chosen."""
+        layers = find_layers(self.original)
+        halved = [each for each in layers if self.recipe.forms.get(each.output) is Form.FLOAT16]
+        if not halved or self.mix.samples is None or self.sample.kind == GIVEN:
+            return self.sample.feed
+        return overflow.fitting_feed(self.original, halved, findings_of(self.mix).input_ranges)
+
     @cached_property
     def made_up(self) -> Evidence:
-        """Its first feed is the model's own sample."""
-        feeds = list(samples.made_up(self.original).judging.values())
+        """Its first feed has the `sample_inputs`."""
+        feeds = list(samples.made_up(self.original, self._feed).judging.values())
         expected = simulation.answers(self.original, Recipe(), feeds)
-        return Evidence(feeds, expected, simulation.answers_of(self, feeds))
+        simulated = simulation.answers_of(self, feeds)
+        return Evidence(feeds, expected, simulated, find_parts(self.original, feeds))
 
     def example(self) -> Iterator[tuple[Array, float]]:
         """Each output for the model's own sample, and the distance that is no noise yet."""
-        for simulated, exact in zip(self.made_up.simulated[0], self.reference_outputs, strict=True):
+        for simulated, exact in zip(
+            self.made_up.simulated[0], self.made_up.expected[0], strict=True
+        ):
             with np.errstate(all="ignore"):
                 gaps = np.nan_to_num(
                     np.subtract(simulated, exact, dtype=np.float64), posinf=0, neginf=0
@@ -82,6 +103,15 @@ class MixedModel(Model):
 
 def mixed_model(model: Model, mix: Mix, evidence: Evidence | None = None) -> Model:
     """The model itself if the mix leaves all of it in float32."""
+    recipe = recipe_of(model, mix)
+    if not recipe.forms:
+        return model
+    lowered = rewritten(model, recipe)
+    parts = {field.name: getattr(lowered, field.name) for field in fields(Model)}
+    return MixedModel(**parts, original=model, mix=mix, recipe=recipe, evidence=evidence)
+
+
+def recipe_of(model: Model, mix: Mix) -> Recipe:
     try:
         recipe = Recipe.from_text(mix.recipe)
         _check_fit(model, recipe)
@@ -90,11 +120,12 @@ def mixed_model(model: Model, mix: Mix, evidence: Evidence | None = None) -> Mod
             f"The stored calibration of {model.identity.name} can't be used: {error}. "
             "Run `farm tune` with --calibrate to make another."
         ) from None
-    if not recipe.forms:
-        return model
-    lowered = rewritten(model, recipe)
-    parts = {field.name: getattr(lowered, field.name) for field in fields(Model)}
-    return MixedModel(**parts, original=model, mix=mix, recipe=recipe, evidence=evidence)
+    return recipe
+
+
+def has_grid(model: Model, layer: Layer, grids: Mapping[str, Grid]) -> bool:
+    grid = grids.get(layer.source)
+    return grid is not None and grid.scales.size == shape_of(layer.source, model)[layer.axis]
 
 
 def library_identity(model: Model) -> ModelIdentity:
@@ -111,9 +142,21 @@ def check_model(model: Model, run: Run) -> Verdict:
         agreement = accuracy.check_model(model, run)
         return Verdict(agreement.error, agreement.problem)
     evidence = model.evidence or model.made_up
-    actual = _answers(model, run, evidence.feeds)
-    count = len(actual)
-    expected, simulated = evidence.expected[:count], evidence.simulated[:count]
+    answers = _answers(model, run, evidence.feeds)
+    overflowed = [number for number, answer in answers.items() if answer is None]
+    if overflowed and model.evidence and model.mix.samples:
+        return Verdict(1.0, f"{OVERFLOWED} on one of the samples")
+    if 0 in overflowed and model.sample.kind == GIVEN:
+        return Verdict(1.0, f"{OVERFLOWED} on the given input")
+    if len(overflowed) == len(answers):
+        return Verdict(1.0, f"{OVERFLOWED} on every made-up input")
+    # To refuse a made-up input that is too large is right, so only the answers are judged.
+    ran = {number: answer for number, answer in answers.items() if answer is not None}
+    actual = list(ran.values())
+    expected, simulated = (
+        [each[n] for n in ran] for each in (evidence.expected, evidence.simulated)
+    )
+    parts = [evidence.parts[number] for number in ran] if evidence.parts else []
     if [array.shape for array in actual[0]] != [array.shape for array in expected[0]]:
         return Verdict(1.0, "gives outputs of the wrong shapes")
     pairs = (
@@ -122,27 +165,34 @@ def check_model(model: Model, run: Run) -> Verdict:
     error = min(max(accuracy.relative_error(*pair) for pair in pairs), 1.0)
     if model.evidence is None:
         # The calibration needn't suit such data, so the tolerance alone would be too strict.
-        limit = max(model.mix.tolerance, _REDRAWN * noise(simulated, expected))
-        found = noise(actual, simulated)
+        limit = max(model.mix.tolerance, _REDRAWN * noise(simulated, expected, parts))
+        found = noise(actual, simulated, parts)
         problem = f"differs from its simulation by a noise of {found:.2g}, on made-up input"
         return Verdict(error, None if found <= limit else problem)
 
-    found = noise(actual, expected)
-    if count < len(evidence.feeds) and math.isfinite(found):
+    found = noise(actual, expected, parts)
+    if len(ran) < len(evidence.feeds) and math.isfinite(found):
         # The samples that were left out are taken to stray from the simulation as these did.
-        found = _scaled(evidence.noise, found, noise(simulated, expected))
+        found = _scaled(evidence.noise, found, noise(simulated, expected, parts))
     tolerance = model.mix.tolerance
     problem = f"has a noise of {found:.3g}, which is over the tolerance of {tolerance:g}"
-    top1 = top1_agreement([*actual, *evidence.simulated[count:]], evidence.expected)
+    filled = [ran.get(number, answer) for number, answer in enumerate(evidence.simulated)]
+    top1 = top1_agreement(filled, evidence.expected)
     return Verdict(error, None if found <= tolerance else problem, found, top1)
 
 
-def _answers(model: Model, run: Run, feeds: Sequence[Feed]) -> Answers:
-    deadline, answers = time.monotonic() + _SECONDS, list[Sequence[Array]]()
-    for feed in feeds:
+def _answers(model: Model, run: Run, feeds: Sequence[Feed]) -> dict[int, Sequence[Array] | None]:
+    """By the feed's number. None stands for an overflow of float16."""
+    deadline, answers = time.monotonic() + _SECONDS, dict[int, Sequence[Array] | None]()
+    for number, feed in enumerate(feeds):
         if len(answers) >= _FEWEST_RUNS and time.monotonic() > deadline:
             break
-        answers.append(run([feed[spec.name] for spec in model.inputs]))
+        try:
+            answers[number] = run([feed[spec.name] for spec in model.inputs])
+        except Exception as error:  # Each way to run a library has errors of its own type.
+            if OVERFLOWED not in str(error):
+                raise
+            answers[number] = None
     return answers
 
 

@@ -6,35 +6,34 @@ from dataclasses import replace
 from farm.loops.machine import Machine
 from farm.models.model import Model
 from farm.precision import choice
+from farm.precision.borrowing import FLOAT16_EXCESS
 from farm.precision.choice import Times
 from farm.precision.layers import find_layers
-from farm.precision.mixed import Evidence, mixed_model
-from farm.precision.noise import top1_agreement
+from farm.precision.mixed import mixed_model
 from farm.precision.recipe import Form, Forms, Recipe
-from farm.precision.study import Study
+from farm.precision.study import BaseStudy
 from farm.records import Mix
 
 _OFFERED_HARMS = (1 / 16, 1 / 4, 1)  # of the fastest forms' harm
-_FLOAT16_EXCESS = 3.0
 
 
 def choose_mix(
-    study: Study, times: Times, tolerance: float, excess: float = 1.0
+    study: BaseStudy, times: Times, tolerance: float, excess: float = 1.0, is_lent: bool = True
 ) -> tuple[Mix, Model]:
     """`excess` is by how many times a device's noise was found to exceed the simulated one."""
-    forms = choice.choose(times, lambda: study.harms, study.noise, tolerance / excess)
-    mix, model = judged_mix(study, study.recipe(forms), tolerance)
+    forms = study.choose(times, tolerance / excess)
+    mix, model = judged_mix(study, study.recipe(forms), tolerance, is_lent)
     if forms:
         return mix, model
     return replace(mix, remark=_why_float32(study, times, tolerance, excess)), model
 
 
 def choose_blind(
-    study: Study, times: Times, tolerance: float, machine: Machine
+    study: BaseStudy, times: Times, tolerance: float, machine: Machine
 ) -> tuple[Mix, Model]:
-    """For where no device tells what its float16 sums add to the noise."""
+    """For where no device tells what its float16 sums add to the noise. It isn't stored."""
     is_noisier = study.precision == "float16" and sums_in_float16(machine)
-    return choose_mix(study, times, tolerance, _FLOAT16_EXCESS if is_noisier else 1.0)
+    return choose_mix(study, times, tolerance, FLOAT16_EXCESS if is_noisier else 1.0, is_lent=False)
 
 
 def sums_in_float16(machine: Machine) -> bool:
@@ -47,12 +46,11 @@ def can_be_lowered(model: Model) -> bool:
     return any(form in layer.forms for layer in find_layers(model))
 
 
-def judged_mix(study: Study, recipe: Recipe, tolerance: float) -> tuple[Mix, Model]:
+def judged_mix(
+    study: BaseStudy, recipe: Recipe, tolerance: float, is_lent: bool = True
+) -> tuple[Mix, Model]:
     """The recipe needn't be the study's own, nor within the tolerance."""
-    feeds = list(study.samples.judging.values())
-    evidence = Evidence(feeds, study.expected, study.answers(recipe))
-    top1 = top1_agreement(evidence.simulated, evidence.expected)
-    mix = Mix(recipe.to_text(), tolerance, evidence.noise, top1, study.samples.digest, len(feeds))
+    mix, evidence = study.judged(recipe, tolerance, is_lent)
     return mix, mixed_model(study.model, mix, evidence)
 
 
@@ -62,7 +60,7 @@ def in_float32(mix: Mix, remark: str = "") -> Mix:
     return replace(mix, recipe=Recipe().to_text(), noise=0.0, top1_agreement=top1, remark=remark)
 
 
-def _why_float32(study: Study, times: Times, tolerance: float, excess: float) -> str:
+def _why_float32(study: BaseStudy, times: Times, tolerance: float, excess: float) -> str:
     stays = "so the model stays in float32."
     if not any(layer.forms for layer in study.layers):
         return f"No float32 convolution or matrix product can take {study.precision}, {stays}"

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from farm.errors import InputError
+from farm.precision.findings import findings_of
 from farm.precision.recipe import Recipe
 from farm.records import Mix
 
@@ -22,16 +23,23 @@ class Request:
 
 @dataclass(frozen=True)
 class Decision:
-    """`kept` is None where a mix must be chosen, within `tolerance`."""
+    """`kept` is None where a mix must be chosen, within `tolerance`.
+
+    `shared` is the mix of the first shape, for a later one of several.
+    """
 
     tolerance: float
     kept: Mix | None = None
     notices: tuple[str, ...] = ()
+    shared: Mix | None = None
 
 
-def decide(request: Request, own: Mix | None, stored: Sequence[Mix], is_tuning: bool) -> Decision:
-    """`own` is that of the scope's selection, and `stored` are those of any scope, newest first.
+def decide(
+    request: Request, own: Mix | None, alike: Sequence[Mix], stored: Sequence[Mix], is_tuning: bool
+) -> Decision:
+    """`own` is that of the scope's selection, and `alike` are those of its kind of CPU.
 
+    `stored` are those of any scope, newest first. They only lend their calibration.
     Tuning chooses anew whenever it has samples, since the timings may have changed.
     """
     is_made_up = request.precision == "float16" and request.samples is None
@@ -43,7 +51,9 @@ def decide(request: Request, own: Mix | None, stored: Sequence[Mix], is_tuning: 
     fitting = [mix for mix in candidates if mix.noise <= tolerance]
     if request.samples or (is_made_up and not any(mix.samples for mix in fitting)):
         is_same = own and (own.samples, own.tolerance) == (request.samples, tolerance)
-        return Decision(tolerance, own if is_same and not is_tuning else None)
+        if own and is_same and own.judged and not is_tuning:
+            return Decision(tolerance, own)
+        return Decision(tolerance, notices=_why_anew(request, tolerance, candidates))
 
     if not candidates:
         raise InputError(
@@ -55,11 +65,15 @@ def decide(request: Request, own: Mix | None, stored: Sequence[Mix], is_tuning: 
             f"The stored calibration has a noise of {min(mix.noise for mix in candidates):.2g}, "
             f"which is over --tolerance {tolerance:g}. {_GIVE}"
         )
-    if is_tuning or fitting[0] is not own:  # That float32 won once, or elsewhere, says little.
-        fitting.sort(key=lambda mix: mix.recipe == Recipe().to_text())
-    kept = fitting[0]
+    if fitting[0] is own and not is_tuning:
+        kept = own
+    else:  # That float32 won once, or elsewhere, says little.
+        lowered = [mix for mix in fitting if mix in (own, *alike) and not is_float32(mix)]
+        if not lowered and not is_made_up and lender(stored):
+            return Decision(tolerance)
+        kept = next(iter(lowered), fitting[0])
     remarks = {
-        "Using the layers' precisions from another selection of this model.": kept is not own,
+        "The layers' precisions are those of another thread count or device class.": kept != own,
         f"The precisions were chosen for a tolerance of {kept.tolerance:g}.": (
             kept.tolerance < tolerance
         ),
@@ -67,3 +81,24 @@ def decide(request: Request, own: Mix | None, stored: Sequence[Mix], is_tuning: 
     again = "`farm tune` with --calibrate chooses them anew."
     notices = tuple(f"{remark} {again}" for remark, applies in remarks.items() if applies)
     return Decision(tolerance, replace(kept, tolerance=min(kept.tolerance, tolerance)), notices)
+
+
+def lender(stored: Sequence[Mix]) -> Mix | None:
+    """The newest whose calibration another kind of CPU can choose from."""
+    return next((mix for mix in stored if not is_float32(mix) or findings_of(mix).harms), None)
+
+
+def is_float32(mix: Mix) -> bool:
+    return mix.recipe == Recipe().to_text()
+
+
+def _why_anew(request: Request, tolerance: float, earlier: Sequence[Mix]) -> tuple[str, ...]:
+    """Nothing if there is no earlier mix, or if it had the same samples and tolerance."""
+    if not earlier or (earlier[0].samples, earlier[0].tolerance) == (request.samples, tolerance):
+        return ()
+    why = (
+        "These samples, as they are prepared, are not those of the stored calibration"
+        if request.samples not in (None, earlier[0].samples)
+        else f"The stored calibration is for a tolerance of {earlier[0].tolerance:g}"
+    )
+    return (f"{why}, so the layers' precisions were chosen anew.",)

@@ -190,6 +190,9 @@ class Rewrite:
         return name
 
     def _typed(self, name: str) -> onnx.ValueInfoProto:
+        if name not in self._weights and name not in self.tensors:  # The data decides its shape.
+            declared = (value for value in self._model.graph.graph.output if value.name == name)
+            return next(declared, helper.make_empty_tensor_value_info(name))
         dtype = self._weights[name].dtype if name in self._weights else self.tensors[name].dtype
         element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
         return helper.make_tensor_value_info(name, element, shape_of(name, self._model))

@@ -1,29 +1,98 @@
 """What samples tell about a model's precision, on the host and for any device."""
 
 import functools
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from farm.errors import InputError
 from farm.models.model import Model
-from farm.precision import calibration, harm, rewrite, simulation
-from farm.precision.choice import ByForm
+from farm.precision import calibration, choice, harm, overflow, rewrite, simulation
+from farm.precision.choice import ByForm, Times
+from farm.precision.findings import Findings
 from farm.precision.layers import Layer, find_layers, pools_of_codes
-from farm.precision.noise import Answers, noise
+from farm.precision.mixed import Evidence, has_grid
+from farm.precision.noise import Answers, noise, top1_agreement
+from farm.precision.parts import find_parts
 from farm.precision.recipe import Form, Forms, Grid, Recipe
 from farm.precision.samples import Samples
+from farm.records import Mix
 
 _HARM_WORK = 6e11  # multiply-adds for measuring harms: about 20 s of one core
 _HARM_SAMPLES = (2, 64)
 
 
-class Study:
-    """`layers` have only the forms, down to `precision`, that can hold their values.
+class BaseStudy(ABC):
+    """`layers` have only the forms, down to `precision`, that can hold their values."""
 
-    Long work calls `checkpoint` often, which may raise to stop it. The grids of `lender`, a study
-    at another shape, are kept, so that both round their weights alike and can share them.
+    def __init__(
+        self, model: Model, precision: str, layers: Sequence[Layer], grids: Mapping[str, Grid]
+    ) -> None:
+        self.model, self.precision, self.grids = model, precision, grids
+        self.layers = [layer for layer in layers if layer.is_product or layer.source in grids]
+        self._other_shapes: Sequence[BaseStudy] = ()
+
+    @property
+    @abstractmethod
+    def harms(self) -> ByForm:
+        """Of each layer in each of its forms."""
+
+    @abstractmethod
+    def own_noise(self, forms: Forms) -> float:
+        """At this study's shape."""
+
+    @abstractmethod
+    def judged(
+        self, recipe: Recipe, tolerance: float, is_lent: bool
+    ) -> tuple[Mix, Evidence | None]:
+        """A mix that `is_lent` holds all that another kind of CPU needs to choose its own."""
+
+    def serve(self, other_shapes: Sequence["BaseStudy"]) -> None:
+        """From now on, its forms must suit the model at these shapes too."""
+        self._other_shapes = other_shapes
+        for other in other_shapes:
+            theirs = {layer.output: layer.forms for layer in other.layers}
+            self.layers = [
+                replace(each, forms=tuple(f for f in each.forms if f in theirs[each.output]))
+                if each.output in theirs
+                else each
+                for each in self.layers
+            ]
+
+    def noise(self, forms: Forms) -> float:
+        """At the worst of the shapes that it serves."""
+        return max(each.own_noise(each.possible(forms)) for each in (self, *self._other_shapes))
+
+    def choose(self, times: Times, tolerance: float) -> Forms:
+        return choice.choose(times, lambda: self.harms, self.noise, tolerance)
+
+    def possible(self, forms: Forms) -> Forms:
+        """Those that its layers can take."""
+        return {e.output: forms[e.output] for e in self.layers if forms.get(e.output) in e.forms}
+
+    def recipe(self, forms: Forms, grids: Mapping[str, Grid] | None = None) -> Recipe:
+        """With the pools that these forms let work on codes, and only the grids that they need."""
+        lowered = (layer for layer in self.layers if layer.output in forms)
+        needed = {layer.source for layer in lowered if forms[layer.output] is not Form.FLOAT16}
+        pools = dict.fromkeys(pools_of_codes(self.model, forms), Form.INT8)
+        return Recipe({**forms, **pools}, {name: (grids or self.grids)[name] for name in needed})
+
+    def adopted(self, other: Recipe) -> Recipe:
+        """As much of another shape's recipe as fits this one."""
+        fitting = {e.output for e in self.layers if has_grid(self.model, e, other.grids)}
+        forms = self.possible(other.forms).items()
+        return self.recipe(
+            {n: f for n, f in forms if f is Form.FLOAT16 or n in fitting}, other.grids
+        )
+
+
+class Study(BaseStudy):
+    """It measures noise on samples. Long work calls `checkpoint` often, which may raise to stop it.
+
+    The grids of `first`, a study at another shape, are kept, so that both round their weights alike
+    and can share them.
     """
 
     def __init__(
@@ -32,20 +101,23 @@ class Study:
         precision: str,
         samples: Samples,
         checkpoint: Callable[[], None] = lambda: None,
-        lender: "Study | None" = None,
+        first: BaseStudy | None = None,
     ) -> None:
-        self.model, self.precision, self.samples = model, precision, samples
+        self.samples = samples
         self._judging, self._checkpoint = list(samples.judging.values()), checkpoint
         self.expected = simulation.answers(model, Recipe(), self._judging)
         for name, outputs in zip(samples.judging, self.expected, strict=True):
             if samples.digest and any(np.isnan(output).any() for output in outputs):
                 raise InputError(f"The model gives NaN for {name}, even in float32. Remove it.")
+        self._parts = find_parts(model, self._judging)
         self._answers: dict[str, Answers] = {Recipe().to_text(): self.expected}
 
         found = find_layers(model)
         # Whether a value overflows is no matter of fitting, so every sample has a say in it.
         feeds = [*samples.calibrating.values(), *(self._judging if precision == "float16" else ())]
-        spreads = calibration.observe(model, simulation.stages(model, found), feeds)
+        stages = simulation.stages(model, found)
+        spreads = calibration.observe(model, stages, feeds)
+        overflowing = set() if samples.digest else overflow.at_any_level(model, stages)
         allowed = {Form.FLOAT16} if precision == "float16" else set(Form)
         if any(Form.WEIGHTS4 in layer.forms for layer in found) and not rewrite.has_blocks(model):
             allowed.discard(Form.WEIGHTS4)
@@ -53,21 +125,13 @@ class Study:
         for layer in found:
             spread = spreads.get(layer.output)
             safe = calibration.safe_forms(model, layer, spread) if spread else layer.forms
-            layers.append(replace(layer, forms=tuple(form for form in safe if form in allowed)))
-        self._grids: dict[str, Grid] = calibration.make_grids(model, layers, spreads)
-        for name, lent in lender._grids.items() if lender else ():
-            if name in self._grids and lent.scales.shape == self._grids[name].scales.shape:
-                self._grids[name] = lent
-        self.layers: list[Layer] = [
-            layer for layer in layers if layer.is_product or layer.source in self._grids
-        ]
-
-    def recipe(self, forms: Forms) -> Recipe:
-        """With the pools that these forms let work on codes, and only the grids that they need."""
-        lowered = (layer for layer in self.layers if layer.output in forms)
-        needed = {layer.source for layer in lowered if forms[layer.output] is not Form.FLOAT16}
-        pools = dict.fromkeys(pools_of_codes(self.model, forms), Form.INT8)
-        return Recipe({**forms, **pools}, {name: self._grids[name] for name in needed})
+            kept = allowed - {Form.FLOAT16} if layer.output in overflowing else allowed
+            layers.append(replace(layer, forms=tuple(form for form in safe if form in kept)))
+        grids = calibration.make_grids(model, layers, spreads)
+        for name, lent in first.grids.items() if first else ():
+            if name in grids and lent.scales.shape == grids[name].scales.shape:
+                grids[name] = lent
+        super().__init__(model, precision, layers, grids)
 
     def answers(self, recipe: Recipe) -> Answers:
         key = recipe.to_text()
@@ -76,8 +140,20 @@ class Study:
             self._answers[key] = simulation.answers(self.model, recipe, self._judging)
         return self._answers[key]
 
-    def noise(self, forms: Forms) -> float:
-        return noise(self.answers(self.recipe(forms)), self.expected)
+    def own_noise(self, forms: Forms) -> float:
+        return noise(self.answers(self.recipe(forms)), self.expected, self._parts)
+
+    def judged(self, recipe: Recipe, tolerance: float, is_lent: bool) -> tuple[Mix, Evidence]:
+        evidence = Evidence(self._judging, self.expected, self.answers(recipe), self._parts)
+        samples, measured = self.samples, evidence.noise
+        found = Findings(samples.preprocessing, samples.input_ranges)
+        # Without samples, float16 is judged on made-up ones and borrows nothing.
+        if is_lent and self.precision == "int8" and measured <= tolerance:
+            total = choice.total_harm(recipe.forms, self.harms)
+            found = replace(found, grids=self.grids, harms=self.harms, harm=total, noise=measured)
+        top1, count = top1_agreement(evidence.simulated, self.expected), len(self._judging)
+        mix = Mix(recipe.to_text(), tolerance, measured, top1, samples.digest, count)
+        return replace(mix, calibration=found.to_text()), evidence
 
     @functools.cached_property
     def harms(self) -> ByForm:
@@ -88,5 +164,5 @@ class Study:
         stages = simulation.stages(self.model, layers)
         feeds, expected = self._judging[:count], self.expected[:count]
         return harm.measure_harms(
-            self.model, stages, self._grids, feeds, expected, self._checkpoint
+            self.model, stages, self.grids, feeds, expected, self._parts, self._checkpoint
         )

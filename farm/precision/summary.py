@@ -1,7 +1,8 @@
 """What results and manifests say of a library's precision. It loads nothing heavy."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -10,6 +11,8 @@ class Summary:
 
     The rest is empty unless farm could choose. `work_shares` has each form's share of the
     multiply-adds, and `float_layers` names the products that were left above `precision`.
+    `judged_samples` is 0 where the noise is an estimate. `input_ranges` has each input's least and
+    greatest value in the samples, and `preprocessing` says how photos became those.
     """
 
     precision: str | None = None
@@ -21,3 +24,5 @@ class Summary:
     judged_samples: int = 0
     work_shares: Mapping[str, float] = field(default_factory=dict)
     float_layers: tuple[str, ...] = ()
+    input_ranges: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    preprocessing: Mapping[str, Any] | None = None

@@ -16,7 +16,7 @@ from farm.precision.choice import Link, Times
 from farm.precision.layers import shape_of
 from farm.precision.recipe import Form
 from farm.precision.rewrite import rewritten
-from farm.precision.study import Study
+from farm.precision.study import BaseStudy
 
 Bill = dict[str, float]  # how many calls of each task
 Calls = Mapping[str, list[tuple[str, set[str]]]]  # by first node: each call's task and nodes
@@ -38,7 +38,7 @@ _CYCLE_SECONDS = 4e-10  # with no timings, only ratios matter
 class Survey:
     """`kernels` are those whose timings would inform the choice, the heaviest layer's first."""
 
-    def __init__(self, study: Study, machine: Machine) -> None:
+    def __init__(self, study: BaseStudy, machine: Machine) -> None:
         self._study, self._machine = study, machine
         self._model = _named_by_outputs(study.model)
         self._known: dict[str, Kernel] = {}

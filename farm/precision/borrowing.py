@@ -1,0 +1,70 @@
+"""A study with no samples, from the calibration that was stored with another mix."""
+
+import math
+from dataclasses import replace
+
+from farm.models.model import Model
+from farm.precision import choice, mixed
+from farm.precision.choice import ByForm, Times
+from farm.precision.findings import findings_of
+from farm.precision.layers import find_layers
+from farm.precision.recipe import Form, Forms, Recipe
+from farm.precision.study import BaseStudy
+from farm.records import Mix
+
+FLOAT16_EXCESS = 3.0  # by which sums in float16 multiply the noise that the host simulates
+_CAUTION = 2.0  # by which a harm is multiplied where it goes beyond what was measured
+# The forms that lose no more than a given one, beside itself.
+_FINER = {Form.INT7: Form.INT8, Form.WEIGHTS4: Form.WEIGHTS8}
+
+
+class BorrowedStudy(BaseStudy):
+    """It estimates noise from the layers' harms, starting from the noise that was measured.
+
+    If the lender has no harms, no layer may lose more than it does there, and the noise is kept.
+    """
+
+    def __init__(self, model: Model, lender: Mix) -> None:
+        self._lender, self._found = lender, findings_of(lender)
+        if self._found.harms:
+            options = {layer: tuple(harms) for layer, harms in self._found.harms.items()}
+            grids = self._found.grids
+        else:
+            recipe = mixed.recipe_of(model, lender)
+            options = {layer: (f, _FINER.get(f, f)) for layer, f in recipe.forms.items()}
+            grids = recipe.grids
+        layers = []
+        for layer in find_layers(model):
+            offered = (form for form in layer.forms if form in options.get(layer.output, ()))
+            usable = (
+                f for f in offered if f is Form.FLOAT16 or mixed.has_grid(model, layer, grids)
+            )
+            layers.append(replace(layer, forms=tuple(usable)))
+        super().__init__(model, model.identity.allowed_precision, layers, grids)
+
+    @property
+    def harms(self) -> ByForm:
+        return {
+            layer: {f: h * FLOAT16_EXCESS**2 if f is Form.FLOAT16 else h for f, h in each.items()}
+            for layer, each in self._found.harms.items()
+        }
+
+    def choose(self, times: Times, tolerance: float) -> Forms:
+        if self._found.harms:
+            return super().choose(times, tolerance)
+        return choice.fastest(times) if self._lender.noise <= tolerance else {}
+
+    def own_noise(self, forms: Forms) -> float:
+        found, harm = self._found, choice.total_harm(forms, self.harms)
+        if not found.harms:
+            return self._lender.noise if forms else 0.0
+        rate = found.noise**2 / found.harm if found.harm else 0.0
+        beyond = max(harm - found.harm, 0)
+        return math.sqrt(rate * (harm - beyond) + max(rate, _CAUTION) * beyond)
+
+    def judged(self, recipe: Recipe, tolerance: float, is_lent: bool) -> tuple[Mix, None]:
+        """The noise is infinite for a recipe of another calibration."""
+        text, forms = recipe.to_text(), self.possible(recipe.forms)
+        noise = self.own_noise(forms) if self.recipe(forms).to_text() == text else math.inf
+        samples, calibration = self._lender.samples, self._lender.calibration
+        return Mix(text, tolerance, noise, None, samples, 0, calibration=calibration), None

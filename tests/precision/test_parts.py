@@ -1,0 +1,85 @@
+"""Noise in a small part of an output, such as a detector's scores beside its boxes."""
+
+import numpy as np
+import pytest
+
+from farm.models.loading import load_model
+from farm.precision import mixed, mixing, simulation
+from farm.precision.choice import Times
+from farm.precision.noise import noise
+from farm.precision.parts import find_parts
+from farm.precision.recipe import Form, Recipe
+from farm.precision.study import Study
+from tests.support import networks
+from tests.support.precision import feeds, samples_for
+
+DETECTOR = """m (float[1,16,8,8] x) => (float[1,64,6] y) {
+    place = Conv (x, w1)  boxes = Add (place, centres)
+    logits = Conv (x, w2)  scores = Sigmoid (logits)
+    both = Concat <axis = 1> (boxes, scores)
+    flat = Reshape (both, rows)  y = Transpose <perm = [0,2,1]> (flat) }"""
+WEIGHTS = {
+    "w1": (4, 16, 1, 1),
+    "w2": (2, 16, 1, 1),
+    "centres": np.linspace(0, 640, 256, dtype=np.float32).reshape(1, 4, 8, 8),
+    "rows": np.array([1, 6, 64]),
+}
+CONSTANTS = {
+    "one": np.array([1]),
+    "six": np.array([6]),
+    "sizes": np.float32([640, 640, 1, 1, 1, 1]),
+    "zero": np.array(0, np.float32),
+    "two": np.array(2, np.float32),
+    "pads": np.array([0, 0, 0, 1]),
+    "places": np.array([[[row, column] for column in (0, 1)] for row in range(5)]),
+}
+
+
+def test_scores_are_held_to_the_tolerance_beside_boxes_in_pixels():
+    model = load_model(str(networks.save("m.onnx", DETECTOR, WEIGHTS)))
+    study = Study(model, "int8", samples_for(model))
+    times = Times({each.output: {Form.FLOAT32: 1, Form.INT8: 0.5} for each in study.layers})
+    rounded = study.answers(study.recipe({"logits": Form.INT8}))
+    scores = ([[y[..., 4:]] for (y,) in each] for each in (rounded, study.expected))
+    assert noise(rounded, study.expected) < 1e-4
+    assert study.noise({"logits": Form.INT8}) == pytest.approx(noise(*scores)) != 0
+
+    _, lowered = mixing.choose_mix(study, times, 0.002)
+    assert lowered.recipe.forms == {"place": Form.INT8}
+
+    def with_worse_scores(inputs):
+        ((y,),) = simulation.answers_of(lowered, [{"x": inputs[0]}])
+        return [y + np.float32([0, 0, 0, 0, 0.01, 0.01])]
+
+    for checked in (lowered, mixed.mixed_model(model, lowered.mix)):
+        assert "noise" in mixed.check_model(checked, with_worse_scores).problem
+
+
+@pytest.mark.parametrize(
+    ("body", "row"),
+    [
+        ("y = Mul (c, sizes)", "aabbbb"),
+        ("y = Slice (c, one, six, one)", "abbbb"),
+        ("n = Neg (a)  y = Concat <axis = 1> (c, n)", "aabbbbnn"),
+        ("y = Pad (c, pads, two)", "aabbbb0"),
+        ("y = ScatterND (b, places, a)", "aabb"),
+        (
+            """first = Gather <axis = 1> (b, one)  good = Greater (first, zero)
+            kept = Squeeze (good, one)  rows = Compress <axis = 0> (c, kept)
+            y = Mul (rows, two)""",
+            "aabbbb",
+        ),
+        ("y = Softmax (c)", ""),
+    ],
+)
+def test_parts_are_followed_to_the_output(body, row):
+    text = f"""m (float[5,2] a, float[5,4] b) => (float[?,?] y) {{
+        c = Concat <axis = 1> (a, b)  {body} }}"""
+    model = load_model(str(networks.save("m.onnx", text, CONSTANTS)))
+    samples = feeds(model, 4)
+    parts, answers = find_parts(model, samples), simulation.answers(model, Recipe(), samples)
+    assert (noise(answers, answers, parts), bool(parts)) == (0, bool(row))
+    for (numbers,), (answer,) in zip(parts, answers, strict=False):
+        assert numbers.shape == answer.shape
+        for line in numbers.tolist():
+            assert list(map(line.index, line)) == list(map(row.index, row))
