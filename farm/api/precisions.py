@@ -81,10 +81,7 @@ def mix_for(
                 )
     mixer.chosen[scope] = mix
     if decision.shared and decision.shared.recipe != mix.recipe:
-        notices.append(
-            "Its layers' precisions differ from the first shape's, so the library holds some "
-            "weights twice. `farm tune` with all the shapes and --calibrate chooses one set."
-        )
+        notices.append(makeup.NOT_SHARED)
     return mix, model, [*notices, *makeup.notices_of(mix)]
 
 

@@ -12,6 +12,10 @@ from farm.records import Mix
 
 _PRODUCTS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
 _INTEGER = ("DequantizeLinear", "MatMulInteger", "ConvInteger")
+NOT_SHARED = (
+    "The layers' precisions differ from the first shape's, so the library holds some weights "
+    "twice. `farm tune` with all the shapes and --calibrate looks for one set that suits them all."
+)
 
 
 def summarise(model: Model, mix: Mix | None, backend: str, library_bytes: int | None) -> Summary:
