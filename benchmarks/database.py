@@ -67,7 +67,7 @@ def fill(store: Store, models: int, classes: int, nights: int, trials: int) -> l
             INSERT INTO trials
             SELECT id || n, scope, task, config, outcome, seconds * (1 + n / 9.0),
                 device, cpus, checked, final, error, temperature, run, created + n / 1e4, imported,
-                fingerprint
+                fingerprint, disturbed
             FROM trials CROSS JOIN copies""",
             [_COPIES],
         )

@@ -1,41 +1,42 @@
 """From the best configs to a library."""
 
+import contextlib
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
-from farm.api import android
+from farm.api import clearance, codes
 from farm.api.classes import classes_to_build, current_settings
-from farm.api.clearance import clear
+from farm.api.linking import Linker
 from farm.api.options import ModelOptions, takes_model_options
-from farm.api.specs import (
-    BuildSpec,
-    Progress,
-    build_together,
-    builder_for,
-    make_specs,
-    off_device_cores,
-)
+from farm.api.specs import BuildSpec, Progress, make_specs, off_device_cores
 from farm.errors import InputError
 from farm.host import cores
 from farm.models.sources import ModelSource
 from farm.precision.summary import Summary
-from farm.settings import Settings
 from farm.shipping import files
+from farm.shipping.aar import write_aar
 from farm.shipping.bundle import write_bundle
-from farm.shipping.manifest import write_manifest
+from farm.shipping.manifest import CheckedCode, write_manifest
 from farm.shipping.names import DEFAULT_NAME, check_name
 from farm.store.database import open_store
 from farm.toolchains.jdk import find_jdk
+
+_NOT_RUN = (
+    "The GPU's code was not run: no device of its class is up, and this machine has no OpenCL "
+    "that can run it. Its answers are unchecked."
+)
 
 
 @dataclass(frozen=True)
 class BuildResult(Summary):
     """A library that was built, and how much of it is tuned.
 
-    `checked`: a device of this farm ran this very library, and it was right. Of the tasks,
+    `checked`: a device of this farm ran this library, and it was right. `checked_on` says where
+    the file that was written ran, and `codes` does for each code in it and in the AAR.
+    `bundle_library` is the one that an app links. Of the tasks,
     `tuned_tasks` have a stored config, which may be their default; `searched_tasks` have had a
     second config tried; and `non_default_tasks` use another config than their default.
     These describe `library`, over all its shapes. It is for the first of an AAR's `aar_classes`.
@@ -57,6 +58,9 @@ class BuildResult(Summary):
     name: str = DEFAULT_NAME
     aar: Path | None = None
     aar_classes: tuple[str, ...] = ()
+    checked_on: str | None = None
+    codes: tuple[CheckedCode, ...] = ()
+    bundle_library: Path | None = None
 
 
 @takes_model_options
@@ -78,7 +82,7 @@ def build(
 ) -> BuildResult:
     """Writes model.so and manifest.json into the folder `output`, and nothing if it fails.
 
-    A library that is known to be wrong is refused, and one for this machine is checked first.
+    Each library is run first, on a device or else on this machine, and a wrong one is refused.
     `target`, such as "android-arm64", stands in for a device class and needs no device.
     `bundle` adds headers, CMake targets and a C++ example.
     `aar` adds an Android archive for all the key's classes. `name` names it and the bundle.
@@ -88,88 +92,92 @@ def build(
         raise InputError("--target is in place of --key and --class. Give it or them.")
     settings, folder = current_settings(config), Path(output)
     files.check_folder(folder)
-    with open_store() as store:
+    with open_store() as store, contextlib.ExitStack() as workers:
         key, classes = classes_to_build(
             settings, store, key, device_class, target, aar, options["backend"]
         )
         if aar:
-            classes = android.android_classes(key, classes)
+            classes = codes.android_classes(key, classes)
             find_jdk()  # Its absence is better told before the work than after.
-        with off_device_cores(settings):
-            untuned = untuned or target is not None
-            by_class = make_specs(store, model, options, key, classes, threads, untuned)
-        shapes, chosen = by_class[0], classes[0]
-        spec, threads = shapes[0], shapes[0].scope.threads
-        tasks = {task_id for each in shapes for task_id in each.program.kernels}
-        searched = len(store.searched(spec.scope, tasks))
-    changed = (each.all_configs.items() - each.defaults.items() for each in shapes)
-    counts: dict[str, Any] = {
-        "tasks": len(tasks),
-        "tuned_tasks": len({task_id for each in shapes for task_id in each.configs}),
-        "non_default_tasks": len({task_id for pairs in changed for task_id, _ in pairs}),
-    }
+        workers.enter_context(off_device_cores(settings))
+        untuned = untuned or target is not None
+        by_class = make_specs(store, model, options, key, classes, threads, untuned)
+        shapes, spec = by_class[0], by_class[0][0]
+        linker = Linker(store, settings, workers, bool(options["inputs"]), on_progress)
+        checked = linker.recall(by_class)
+        main = linker.bundle(shapes, name) if bundle else linker.plain(shapes)
+        in_aar = linker.aar(by_class, name) if aar else []
+        searched = len(store.searched(spec.scope, _tasks(shapes)))
 
-    recheck = bool(options["inputs"])
-    built, unchecked, notices = _build_cleared(shapes, settings, recheck)
-    summary = max((each.summary(built) for each in shapes), key=lambda each: each.noise or 0)
-    with files.staged(folder) as scratch:
-        library, models = Path(shutil.copy(built, scratch / "model.so")), [s.model for s in shapes]
-        write_manifest(
-            library, models, chosen, summary, threads=threads, checked=not unchecked, **counts
-        )
-        if aar:
-            # Each class's code is held to the rule for a library of its own.
-            others = {
-                each[0].device_class.id: _build_cleared(each, settings, recheck)[2]
-                for each in by_class[1:]
-            }
-            notices = merged_notices({chosen.id: notices, **others})
-            with off_device_cores(settings):
-                specs = [spec for each in by_class for spec in each]
-                android.write_aar(scratch / f"{name}.aar", name, specs, settings)
+    found = [(each.file, *pair) for each in (main, *in_aar) for pair in each.codes]
+    checked |= {c.device_class.id for _, c, f in found if f.is_device and not c.is_baseline}
+    summary = max((each.summary(main.path) for each in shapes), key=lambda each: each.noise or 0)
+    facts: dict[str, Any] = {
+        "threads": spec.scope.threads,
+        **_counts(shapes),
+        "checked": spec.device_class.id in checked,
+        "checked_on": main.findings[0].place,
+        "codes": tuple(CheckedCode(file, code.label, f.place) for file, code, f in found),
+    }
+    with files.staged(folder) as scratch, cores.working():
         if bundle:
-            with off_device_cores(settings), builder_for(spec, settings) as builder:
-                named, toolchain = build_together(shapes, builder, name), builder.toolchain
-                with cores.working():
-                    write_bundle(scratch, named, spec.model, toolchain, threads, name, on_progress)
-    if name != DEFAULT_NAME and not (bundle or aar):
-        notices += ("--name names what --bundle and --aar write, and neither was given.",)
-    if not bundle and (folder / "example" / "main.cc").exists():
-        notices += (f"The bundle in {folder} is from an earlier build. --bundle renews it.",)
-    if not aar and (folder / f"{name}.aar").exists():
-        notices += (f"{folder / name}.aar is from an earlier build. --aar renews it.",)
+            write_bundle(scratch, main.path, spec.model, spec.device_class.target, name)
+        else:
+            shutil.copy(main.path, scratch / "model.so")
+        models = [each.model for each in shapes]
+        write_manifest(scratch / "model.so", models, spec.device_class, summary, **facts)
+        if aar:
+            libraries = [(each.library.builder.toolchain, each.path) for each in in_aar]
+            write_aar(scratch / f"{name}.aar", name, libraries, find_jdk())
+    notices = merged_notices({s[0].device_class.id: _notices(s, checked) for s in by_class})
+    if not all(finding.place for _, _, finding in found):
+        notices += (_NOT_RUN,)
     return BuildResult(
         model=spec.model.identity.name,
         key=key,
-        device_class=chosen.id,
-        threads=threads,
+        device_class=spec.device_class.id,
         library=folder / "model.so",
         manifest=folder / "manifest.json",
         bundle=bundle,
-        checked=not unchecked,
+        bundle_library=folder / main.file if bundle else None,
         searched_tasks=searched,
-        notices=notices,
+        notices=(*notices, *_folder_notices(folder, name, bundle, aar)),
         name=name,
         aar=folder / f"{name}.aar" if aar else None,
         aar_classes=tuple(each.id for each in classes) if aar else (),
-        **counts,
+        **facts,
         **vars(summary),
     )
 
 
-def _build_cleared(
-    shapes: Sequence[BuildSpec], settings: Settings, recheck: bool
-) -> tuple[Path, bool, tuple[str, ...]]:
-    """The library, whether it is unchecked, and its notices. A wrong one raises FarmError."""
-    with off_device_cores(settings), builder_for(shapes[0], settings) as builder:
-        built = build_together(shapes, builder)
-        with open_store() as store:
-            unchecked = clear(store, shapes, built, builder, settings, recheck)
-    by_shape = {
-        spec.model.identity.shapes: (*spec.notices, *(spec.import_notices if unchecked else ()))
-        for spec in shapes
+def _tasks(shapes: Sequence[BuildSpec]) -> set[str]:
+    return {task_id for spec in shapes for task_id in spec.program.kernels}
+
+
+def _counts(shapes: Sequence[BuildSpec]) -> dict[str, int]:
+    changed = (spec.all_configs.items() - spec.defaults.items() for spec in shapes)
+    return {
+        "tasks": len(_tasks(shapes)),
+        "tuned_tasks": len({task_id for spec in shapes for task_id in spec.configs}),
+        "non_default_tasks": len({task_id for pairs in changed for task_id, _ in pairs}),
     }
-    return built, bool(unchecked), (*merged_notices(by_shape), *unchecked)
+
+
+def _notices(shapes: Sequence[BuildSpec], checked: set[str]) -> tuple[str, ...]:
+    """Of one class."""
+    if shapes[0].device_class.id in checked:
+        return merged_notices({spec.model.identity.shapes: spec.notices for spec in shapes})
+    by_shape = {s.model.identity.shapes: (*s.notices, *s.import_notices) for s in shapes}
+    return *merged_notices(by_shape), clearance.unchecked_notice(shapes)
+
+
+def _folder_notices(folder: Path, name: str, bundle: bool, aar: bool) -> Iterator[str]:
+    if name != DEFAULT_NAME and not (bundle or aar):
+        yield "--name names what --bundle and --aar write, and neither was given."
+    if not bundle and (folder / "example" / "main.cc").exists():
+        yield f"The bundle in {folder} is from an earlier build. --bundle renews it."
+    if not aar and (folder / f"{name}.aar").exists():
+        yield f"{folder / name}.aar is from an earlier build. --aar renews it."
 
 
 def merged_notices(notices_of: Mapping[str, Sequence[str]]) -> tuple[str, ...]:

@@ -1,88 +1,129 @@
-"""Whether a library may be shipped: what is known of it, or what this machine finds."""
+"""Whether a library may be shipped: each of its codes has run, and none is known to be wrong."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from farm.api.specs import BuildSpec, tuning_flags
+from farm.api import stand_ins
+from farm.api.codes import Library
+from farm.api.specs import BuildSpec, build_together, device_errors, tuning_flags
 from farm.builds import fingerprints
 from farm.builds.builder import LibraryBuilder
+from farm.coordinator import state
+from farm.coordinator.client import connect
 from farm.devices import named_targets
 from farm.devices.local import local_class
 from farm.errors import FarmError
-from farm.host import cores
-from farm.measure import host_model
+from farm.measure import leases
 from farm.precision import mixed
 from farm.records import Check, Outcome
+from farm.rpc.vm import RemoteModel
 from farm.settings import Settings
 from farm.store.database import Store
 
+# A run gives a device back several times within this.
+_WAIT_SECONDS = 30.0
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Where a code gave the right answers. That is None for a GPU's code that couldn't be run."""
+
+    place: str | None
+    is_device: bool = False
+
+
+def recall(store: Store, shapes: Sequence[BuildSpec], builder: LibraryBuilder) -> bool:
+    """Whether a device found the class's model.so right. Raises FarmError if one found it wrong."""
+    fingerprint, is_right = fingerprints.of_library(build_together(shapes, builder)), True
+    for spec in shapes:
+        if check := store.latest_check(spec.model.identity, spec.scope, fingerprint):
+            _refuse_if_wrong(spec, check)
+            continue
+        is_right = False
+        _refuse_failed_kernels(store, spec, builder)
+        # What is wrong in a library of its own is wrong beside other shapes too.
+        if len(shapes) > 1 and store.was_ever_wrong(spec.model.identity, spec.scope):
+            recall(store, [spec], builder)
+    return is_right
+
 
 def clear(
-    store: Store,
-    shapes: Sequence[BuildSpec],
-    library: Path,
-    builder: LibraryBuilder,
-    settings: Settings,
-    recheck: bool,
-) -> list[str]:
-    """Notices, unless the library is checked at all its shapes. Raises FarmError if it is wrong.
+    store: Store, library: Library, path: Path, settings: Settings, recheck: bool
+) -> list[Finding]:
+    """Runs each code that hasn't run yet. Raises FarmError if one is wrong.
 
-    With `recheck`, this machine doesn't go by an earlier check that passed.
+    With `recheck`, a device that is at hand runs it again.
     """
-    notices = []
-    for spec in shapes:
-        if notice := _clear_shape(store, spec, library, builder, settings, recheck):
-            notices.append(notice)
-            # What is wrong in a library of its own is wrong beside other shapes too.
-            if len(shapes) > 1 and store.was_ever_wrong(spec.model.identity, spec.scope):
-                _clear_shape(store, spec, spec.build(builder), builder, settings, recheck)
-    if notices and len(shapes) > 1 and shapes[0].device_class.id not in named_targets.NAMES:
-        flags = tuning_flags(shapes[0].key, shapes[0].scope, shapes[0].model)
-        return [
+    whole, findings = fingerprints.of_library(path), []
+    for number, code in enumerate(library.codes):
+        fingerprint = fingerprints.of_code(whole, number) if len(library.codes) > 1 else whole
+        known = [store.latest_check(s.model.identity, s.scope, fingerprint) for s in code.shapes]
+        if recheck or not all(check and check.problem is None for check in known):
+            for at, (device, problem) in enumerate(_on_device(library, path, number, settings)):
+                spec = code.shapes[at]
+                known[at] = check = Check(
+                    spec.model.identity, spec.scope, fingerprint, device, problem
+                )
+                store.add_check(check)
+        checks = [(spec, c) for spec, c in zip(code.shapes, known, strict=True) if c]
+        for spec, check in checks:
+            _refuse_if_wrong(spec, check)
+        if len(checks) == len(code.shapes):
+            findings.append(Finding(", ".join(dict.fromkeys(c.device for _, c in checks)), True))
+        else:
+            findings.append(Finding(stand_ins.check(library, number, fingerprint)))
+    return findings
+
+
+def unchecked_notice(shapes: Sequence[BuildSpec]) -> str:
+    spec = shapes[0]
+    if spec.device_class.id in named_targets.NAMES:
+        return (
+            f"No device has tuned or checked this library for {spec.key}. "
+            "For that, `farm tune` with a device, and build with its --key."
+        )
+    if len(shapes) > 1:
+        flags = tuning_flags(spec.key, spec.scope, spec.model)
+        return (
             f"No device has checked this library. `farm tune` with {flags} and the same "
             "shapes, in the same order, checks it."
-        ]
-    return notices[:1]
+        )
+    selection, why = spec.selection, ""
+    if selection and selection.checked and selection.configs == spec.configs:
+        why = ": its configs were timed and checked with other code than farm generates now"
+    return f"No device has checked this library{why}. {_how_to_check(spec)} checks it."
 
 
-def _clear_shape(
-    store: Store,
-    spec: BuildSpec,
-    library: Path,
-    builder: LibraryBuilder,
-    settings: Settings,
-    recheck: bool,
-) -> str | None:
-    fingerprint = fingerprints.of_library(library)
-    check = store.latest_check(spec.model.identity, spec.scope, fingerprint)
-    if check is None:
-        _refuse_failed_kernels(store, spec, builder)
-    is_due = check is None or (recheck and check.problem is None)
-    if is_due and (device := _this_machine(spec, settings)):
-        problem = _problem_here(spec, library, builder)
-        check = Check(spec.model.identity, spec.scope, fingerprint, device, problem)
-        store.add_check(check)
-    if check is None:
-        return _unchecked_notice(spec)
-    if check.problem is not None:
-        raise _refusal(spec, check.device, check.created, f"the model {check.problem}")
-    return None
+def _on_device(
+    library: Library, path: Path, number: int, settings: Settings
+) -> list[tuple[str, str | None]]:
+    """For each shape, the device and what it found wrong. It is empty if no device is at hand."""
+    shapes = library.codes[number].shapes
+    if device := _this_machine(shapes[0], settings):
+        return [(device, p) for p in stand_ins.problems_here(library, path, number, shapes)]
+    with _lease_if_up(shapes[0], settings) as held:
+        if held is None:
+            return []
+        with device_errors(device := held.device.name):
+            remote = RemoteModel(held.session, path, number)
+            return [(device, mixed.check_model(spec.model, remote.run).problem) for spec in shapes]
 
 
-def _refuse_failed_kernels(store: Store, spec: BuildSpec, builder: LibraryBuilder) -> None:
-    """A run may end before it reaches the whole model, with a task's default known to be wrong."""
-    for task_id, config in spec.all_configs.items():
-        trials = [trial for trial in store.trials(spec.scope, [task_id]) if trial.config == config]
-        if not any(trial.outcome in (Outcome.WRONG, Outcome.CRASHED) for trial in trials):
-            continue
-        kernel = spec.program.kernels[task_id]
-        today = builder.kernel(kernel, config).fingerprint
-        judged = [t for t in trials if t.fingerprint == today and (t.checked or t.error)]
-        if judged and (last := judged[-1]).outcome in (Outcome.WRONG, Outcome.CRASHED):
-            finding = f"its kernel {kernel.task.label()} failed ({last.error})"
-            raise _refusal(spec, last.device, last.created, finding)
+@contextlib.contextmanager
+def _lease_if_up(spec: BuildSpec, settings: Settings) -> Iterator[leases.Lease | None]:
+    """It starts no coordinator and no device."""
+    class_id, published, held = spec.device_class.id, state.read(), None
+    with contextlib.ExitStack() as stack:
+        if published and published.process() and class_id not in named_targets.NAMES:
+            with contextlib.suppress(FarmError):
+                farm = stack.enter_context(connect(settings, keys=()))
+                if up := [d for d in farm.devices() if d.is_of(class_id) and d.is_working]:
+                    wanted = up[0].key, class_id, spec.scope.threads
+                    held = stack.enter_context(leases.lease(farm, *wanted, wait=_WAIT_SECONDS))
+        yield held
 
 
 def _this_machine(spec: BuildSpec, settings: Settings) -> str | None:
@@ -98,26 +139,23 @@ def _this_machine(spec: BuildSpec, settings: Settings) -> str | None:
     return None
 
 
-def _problem_here(spec: BuildSpec, library: Path, builder: LibraryBuilder) -> str | None:
-    timeout = builder.pass_timeout(spec.program)
-    try:
-        with cores.working(), host_model.running(library, spec.scope.threads, timeout) as run:
-            return mixed.check_model(spec.model, run).problem
-    except host_model.Crashed as crash:
-        return str(crash)
+def _refuse_if_wrong(spec: BuildSpec, check: Check) -> None:
+    if check.problem is not None:
+        raise _refusal(spec, check.device, check.created, f"the model {check.problem}")
 
 
-def _unchecked_notice(spec: BuildSpec) -> str:
-    if spec.device_class.id in named_targets.NAMES:
-        return (
-            f"No device has tuned or checked this library for {spec.key}. "
-            "For that, `farm tune` with a device, and build with its --key."
-        )
-    selection = spec.selection
-    why = ""
-    if selection and selection.checked and selection.configs == spec.configs:
-        why = ": its configs were timed and checked with other code than farm generates now"
-    return f"No device has checked this library{why}. {_how_to_check(spec)} checks it."
+def _refuse_failed_kernels(store: Store, spec: BuildSpec, builder: LibraryBuilder) -> None:
+    """A run may end before it reaches the whole model, with a task's default known to be wrong."""
+    for task_id, config in spec.all_configs.items():
+        trials = [trial for trial in store.trials(spec.scope, [task_id]) if trial.config == config]
+        if not any(trial.outcome in (Outcome.WRONG, Outcome.CRASHED) for trial in trials):
+            continue
+        kernel = spec.program.kernels[task_id]
+        today = builder.kernel(kernel, config).fingerprint
+        judged = [t for t in trials if t.fingerprint == today and (t.checked or t.error)]
+        if judged and (last := judged[-1]).outcome in (Outcome.WRONG, Outcome.CRASHED):
+            finding = f"its kernel {kernel.task.label()} failed ({last.error})"
+            raise _refusal(spec, last.device, last.created, finding)
 
 
 def _refusal(spec: BuildSpec, device: str, created: float, finding: str) -> FarmError:

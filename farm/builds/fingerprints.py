@@ -25,6 +25,11 @@ def of_library(library: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:_DIGITS]
 
 
+def of_code(library: str, number: int) -> str:
+    """Of one of the several codes in the library that has this fingerprint."""
+    return _digest(f"{library} {number}".encode())
+
+
 class KernelFingerprints:
     """What the configs of some tasks compile to today, as far as that is known.
 

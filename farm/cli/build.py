@@ -73,13 +73,17 @@ def command(
         f"default ({result.searched_tasks} searched)."
     )
     print_precision(result)
-    if result.checked:
-        print("This library has been run, and gave the right answers.")
+    for code in result.codes:
+        subject = f"{code.file}, for {code.target}," if len(result.codes) > 1 else "This library"
+        right = f"gave the right answers (checked on: {code.checked_on})"
+        print(printable(f"{subject} {right if code.checked_on else 'was never run'}."))
     size = megabytes(result.library_bytes or 0)
     print(f"Wrote {result.library} ({size}) and {result.manifest}.")
     if result.aar:
         print(printable(f"Wrote {result.aar}, for {', '.join(result.aar_classes)}."))
         print(f'In Gradle: implementation(files("libs/{result.aar.name}"))')
-    if bundle:
-        print(f"The bundle is beside them, with an example in {output / 'example'}.")
-    print(f"Run it with TVM_NUM_THREADS={result.threads}.")
+    if result.bundle_library:
+        print(f"An app links {result.bundle_library}. {result.library.name} is the same file.")
+        print(f"The bundle's example is in {output / 'example'}.")
+    else:
+        print(f"Run it with TVM_NUM_THREADS={result.threads}.")

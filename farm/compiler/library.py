@@ -14,7 +14,8 @@ from farm.toolchains import Toolchain
 
 _FOR_TVM = (
     "__tvm_ffi__library_bin",
-    *(f"__tvm_ffi_farm_{name}" for name in ("fits", "run", "watch", "rival")),
+    *(f"__tvm_ffi_farm_{name}" for name in ("fits", "run")),
+    *(f"__tvm_ffi_farm_{name}" for name in ("start", "pass", "time", "watch", "rival")),
 )
 
 
@@ -27,14 +28,15 @@ def build_library(
 ) -> None:
     """Each target must come with the same shapes. `name` starts the C interface's symbols.
 
-    `compiled` has the object code of some parts, by their names.
+    The targets' codes are numbered in the order in which they first appear. `compiled` has the
+    object code of some parts, by their names.
     """
     groups = _by_target(variants)
     with disk.scratch(path.parent, "objects-") as folder:
         weights_path = folder / "weights.bin"
         with weights_path.open("wb") as file:
             weights = WeightFile(file)
-            codes = [TargetCode(group, f"code{n}", weights) for n, group in enumerate(groups)]
+            codes = [TargetCode(group, n, weights) for n, group in enumerate(groups)]
         ranked = [(code, needed_features(code.target)) for code in codes]
         ranked.sort(key=lambda entry: -len(entry[1]))
 
@@ -57,7 +59,8 @@ def build_library(
         with disk.writing_to(folder, weights.size):
             toolchain.compile_c(folder / "tables.c", folder / "tables.o", f"-I{embedded.FOLDER}")
         weights_path.unlink()
-        objects += [folder / "tables.o", *embedded.runtime_objects(toolchain, bool(codes[0].gpu))]
+        for_gpu = any(code.gpu for code in codes)
+        objects += [folder / "tables.o", *embedded.runtime_objects(toolchain, for_gpu)]
         symbols = [f"{start}_{each}" for start in ("farm", name) for each in embedded.FUNCTIONS]
         toolchain.link_library(objects, path, [*symbols, *_FOR_TVM])
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from farm.frontend.importer import Importer
 from farm.ir.program import Program
 from farm.loops.machine import NARROW, Machine
+from farm.models import halves
 from farm.models.model import Model
 from farm.passes import make_program
 
@@ -19,4 +20,10 @@ def lower(
     """
     names = tuple(spec.name for spec in model.outputs)
     program = make_program(Importer(model).graph(list(names)), machine, choices)
-    return replace(program, output_names=names)
+    return replace(program, output_names=names, fails_on_overflow=_is_lowered(model))
+
+
+def _is_lowered(model: Model) -> bool:
+    """Whether farm brought float16 in. A file's own may overflow on purpose, as masks do."""
+    has_half = any(tensor.dtype == "float16" for tensor in model.tensors.values())
+    return has_half and not halves.half_tensors(model.sample.network)

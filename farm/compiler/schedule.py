@@ -1,6 +1,6 @@
 """Turns the variants for one target into calls on placed buffers, as embedded/plan.h has them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,14 +14,11 @@ from farm.compiler.placed import Argument, Place, PlacedCall, PlacedControl, byt
 from farm.compiler.variant import Part, Variant
 from farm.compiler.weights import WeightFile
 from farm.ir.program import (
-    WHOLE_MODEL,
     Call,
     Control,
     Kernel,
     Port,
     Program,
-    buffer_bytes,
-    lifetimes,
     shifted,
 )
 from farm.ir.task import Shape
@@ -31,7 +28,7 @@ from farm.ir.task import Shape
 class Schedule:
     """How to compute one variant. `packings` are by their number among the target's.
 
-    A step that is None is the GPU's.
+    A step that is None is the GPU's. `in_half` has the steps that must not overflow float16.
     """
 
     packings: Mapping[int, PlacedCall]
@@ -40,17 +37,18 @@ class Schedule:
     true_shapes: Sequence[Argument | None]
     staging: Sequence[int]
     arena_bytes: int
+    in_half: Set[int]
 
 
 class TargetCode:
     """The variants of one target. They share kernels and packed weights where those are equal."""
 
-    def __init__(self, variants: Sequence[Variant], prefix: str, weights: WeightFile) -> None:
+    def __init__(self, variants: Sequence[Variant], number: int, weights: WeightFile) -> None:
         first = variants[0]
         self.target, self.threads, self.cores = first.target, first.threads, first.cores
         self._machine = machine_for(self.target, self.threads)
         self._backend = BACKENDS[self._machine.backend]
-        self._prefix, self._weights = prefix, weights
+        self.number, self._weights = number, weights
         self.parts: dict[str, Part] = {}  # by name
         self._packers: dict[Any, str] = {}
         self._packings: dict[tuple[str, int], tuple[int, PlacedCall]] = {}
@@ -140,12 +138,12 @@ class TargetCode:
             None if p.true_shape is None else argument(p.true_shape, "int64", (len(p.view.shape),))
             for p in program.outputs
         ]
-        return Schedule(packings, steps, results, shapes, staging, arena_bytes)
+        return Schedule(packings, steps, results, shapes, staging, arena_bytes, _in_half(program))
 
     def _packer_name(self, packing: Packing, kernel: Kernel, position: int) -> str:
         source = kernel.task.inputs[position]
         packer = self._backend.packer(packing, source.size, source.dtype, self._machine)
-        return self._packers.setdefault(packer, f"{self._prefix}_packer{len(self._packers)}")
+        return self._packers.setdefault(packer, f"code{self.number}_packer{len(self._packers)}")
 
     def _packing(self, packer: str, packing: Packing, source: Argument) -> tuple[int, PlacedCall]:
         key = packer, source.offset
@@ -156,28 +154,25 @@ class TargetCode:
         return self._packings[key]
 
 
-def _place_buffers(program: Program) -> tuple[dict[int, tuple[Place, int]], list[int], int]:
-    """Where all but the constants lie, where each port can be staged, and the arena's size."""
-    sizes = buffer_bytes(program)
-    shapes = {port.true_shape for port in program.outputs}
-    lives = {
-        buffer: arena.Lifetime(
-            sizes[buffer], first, len(program.steps) if buffer in shapes else last
-        )
-        for buffer, (first, last) in lifetimes(program.steps).items()
+def _in_half(program: Program) -> set[int]:
+    """The steps that round to float16, or may sum in it."""
+    return {
+        number
+        for number, step in enumerate(program.steps if program.fails_on_overflow else ())
+        if isinstance(step, Call) and "float16" in (step.task.precision, *step.task.dtypes.values())
     }
 
+
+def _place_buffers(program: Program) -> tuple[dict[int, tuple[Place, int]], list[int], int]:
+    """Where all but the constants lie, where each port can be staged, and the arena's size."""
+    offsets, end = arena.lay_out(program)
+    places: dict[int, tuple[Place, int]] = {b: ("IN_ARENA", at) for b, at in offsets.items()}
     ports: list[Port] = [*program.inputs.values(), *program.outputs]
-    places: dict[int, tuple[Place, int]] = {}
+    written = {buffer for step in program.steps for buffer in step.outputs}
     for number, port in enumerate(ports):
         # An output that is also an input, a constant or an earlier output is copied at the end.
-        if number < len(program.inputs) or port.buffer in lives:
-            lives.pop(port.buffer, None)
-            places[port.buffer] = "IN_PORT", number
-    offsets = arena.place(lives, warm=f"buffers of {WHOLE_MODEL}" in program.choices)
-    places |= {buffer: ("IN_ARENA", offset) for buffer, offset in offsets.items()}
-
-    end = max((offsets[b] + arena.aligned(life.bytes) for b, life in lives.items()), default=0)
+        if number < len(program.inputs) or port.buffer in written:
+            places.setdefault(port.buffer, ("IN_PORT", number))
     staging = []
     for port in ports:
         staging.append(end)

@@ -4,8 +4,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from string import Template
 
-import numpy as np
-
 from farm.compiler import embedded
 from farm.compiler.embedded import string_literal
 from farm.compiler.features import Feature
@@ -14,12 +12,10 @@ from farm.compiler.placed import Argument, PlacedCall, PlacedControl, bytes_of
 from farm.compiler.schedule import Schedule, TargetCode
 from farm.compiler.variant import Variant
 from farm.errors import InputError
+from farm.ir.c_types import MAX_RANK, MAX_THREADS, type_code
 from farm.ir.program import Port
 from farm.loops.machine import CACHE_LINE
 from farm.target import Gpu
-
-_MAX_RANK, _MAX_THREADS = 32, 256  # as in farm_api.h
-_DLPACK_CODES = {"i": 0, "u": 1, "f": 2, "b": 6}
 
 
 def write_tables(
@@ -42,7 +38,7 @@ def write_tables(
         "weights",
         weights.stat().st_size,
         _counted("Code", [_code(code, features) for code, features in codes]),
-        "&opencl_runtime" if codes[0][0].gpu else "NULL",
+        "&opencl_runtime" if any(code.gpu for code, _ in codes) else "NULL",
     )
     assembly = (
         f'.pushsection .rodata.weights, "a"\n.balign {CACHE_LINE}\n'
@@ -78,31 +74,36 @@ def _signature(variant: Variant) -> str:
 
 def _tensor(name: str, port: Port) -> str:
     shape, dtype = port.view.shape, port.view.dtype
-    if len(shape) > _MAX_RANK:
-        raise InputError(f"{name} has {len(shape)} axes. A library takes at most {_MAX_RANK}.")
+    if len(shape) > MAX_RANK:
+        raise InputError(f"{name} has {len(shape)} axes. A library takes at most {MAX_RANK}.")
     size, axes = bytes_of(shape, dtype), _struct(*shape or (0,))
-    return _struct(string_literal(name), "NULL", size, _type(dtype), len(shape), axes)
+    return _struct(string_literal(name), "NULL", size, type_code(dtype), len(shape), axes)
 
 
 def _code(code: TargetCode, features: Sequence[Feature]) -> str:
     target = code.target
     has = dict.fromkeys(f"+{feature.name}" for feature in features)
     gpu = [f"with {target.gpu.description}"] if target.gpu else []
+    # Only an instruction that rounds to float16 sets the flag for overflow. A function doesn't.
+    rounds = target.architecture == "aarch64" or "+f16c" in has or "+vfp4" in has
+    has_flag = rounds and not target.gpu
     return _struct(
         string_literal(" ".join([target.mtriple, target.mcpu, *has, *gpu])),
-        min(code.threads, _MAX_THREADS),
+        min(code.threads, MAX_THREADS),
         _counted("Feature", [_struct(string_literal(f.name), f.word, f.bit) for f in features]),
         _counted("unsigned", code.cores),
         max(schedule.arena_bytes for schedule in code.schedules),
         code.packed_bytes,
-        _array("Plan", map(_plan, code.schedules)),
+        _array("Plan", [_plan(schedule, has_flag) for schedule in code.schedules]),
         _array("GpuCode", [_gpu_code(code.gpu, target.gpu)] if code.gpu and target.gpu else []),
+        code.number,
     )
 
 
 def _gpu_code(code: GpuCode, gpu: Gpu) -> str:
     return _struct(
         string_literal(gpu.model),
+        string_literal(gpu.version),
         string_literal(gpu.driver),
         _counted("char* const", list(map(string_literal, code.programs))),
         _counted("GpuBuffer", list(map(_gpu_buffer, code.buffers))),
@@ -134,29 +135,30 @@ def _copies(copies: Sequence[Copy]) -> str:
     return _struct(_counted("Copy", items))
 
 
-def _plan(schedule: Schedule) -> str:
+def _plan(schedule: Schedule, has_flag: bool) -> str:
     packings = [
         _struct(number, call.arguments[0].bytes, _call(call))
         for number, call in schedule.packings.items()
     ]
+    steps = [_step(step, number in schedule.in_half) for number, step in enumerate(schedule.steps)]
     return _struct(
         _counted("Packing", packings),
-        _counted("Step", list(map(_step, schedule.steps))),
+        _counted("Step", steps),
         _array("Argument", map(_argument, schedule.results)),
         _array("Argument", (_argument(s) if s else "{0}" for s in schedule.true_shapes)),
         _array("size_t", schedule.staging),
+        int(bool(schedule.in_half) and not has_flag),
     )
 
 
-def _step(step: PlacedCall | PlacedControl | None) -> str:
+def _step(step: PlacedCall | PlacedControl | None, in_half: bool) -> str:
     if step is None:
         return "{0}"
     if isinstance(step, PlacedCall):
-        return _struct("CALL", _call(step), 0, "NULL")
+        return _struct("CALL", _call(step), 0, "NULL", int(in_half))
     call = _struct("NULL", _counted("Argument", list(map(_argument, step.arguments))))
-    return _struct(
-        step.control.action.upper(), call, step.target, string_literal(step.control.message)
-    )
+    message = string_literal(step.control.message)
+    return _struct(step.control.action.upper(), call, step.target, message, 0)
 
 
 def _call(call: PlacedCall) -> str:
@@ -166,14 +168,7 @@ def _call(call: PlacedCall) -> str:
 
 def _argument(argument: Argument) -> str:
     shape = _counted("int64_t", argument.shape)
-    return _struct(argument.place, argument.port, argument.offset, _type(argument.dtype), shape)
-
-
-def _type(name: str) -> str:
-    dtype = np.dtype(name)
-    if dtype.kind not in _DLPACK_CODES:
-        raise InputError(f"A library can't hold tensors of {name}.")
-    return hex(_DLPACK_CODES[dtype.kind] << 8 | 8 * dtype.itemsize)
+    return _struct(argument.place, argument.port, argument.offset, type_code(argument.dtype), shape)
 
 
 def _struct(*fields: object) -> str:

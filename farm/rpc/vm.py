@@ -1,18 +1,18 @@
-"""A whole model in the Relax virtual machine of a device."""
+"""A whole model on a device, run through its C interface as an app would run it."""
 
+import struct
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
-from farm.rpc import wire
+from farm.rpc import packets
 from farm.rpc.session import Module, RpcSession
 
-ENTRY = "main"
-POOLED_ALLOCATOR = 2
 # For one pass of a model that has never been timed, perhaps on an emulated board.
 FIRST_RUN_TIMEOUT = 1800.0
 
@@ -43,39 +43,41 @@ def start(
 
 
 class RemoteModel:
-    """A model.so, which is uploaded unless it is loaded already. It lasts as the session does."""
+    """A model.so, which is uploaded unless it is loaded already. It lasts as the session does.
 
-    def __init__(self, session: RpcSession, library: Path | Module) -> None:
+    It has as many threads as the session. `code` is the number of one of the library's codes.
+    """
+
+    def __init__(
+        self, session: RpcSession, library: Path | Module, code: int = packets.ANY_CODE
+    ) -> None:
         self._session = session
-        module = session.load(library) if isinstance(library, Path) else library
-        self.library = module
-        self._machine: Module = module.function("vm_load_executable")()
-        self._machine.function("vm_initialization")(wire.CPU_TYPE, 0, POOLED_ALLOCATOR)
+        self.library = session.load(library) if isinstance(library, Path) else library
+        self._pass, self._time = map(self.library.function, ("farm_pass", "farm_time"))
+        threads = session.function("runtime.NumThreads")()
+        # A GPU's driver compiles the kernels now.
+        room = self.library.function("farm_start")(code, threads, timeout=FIRST_RUN_TIMEOUT)
+        self._inputs, self._outputs = session.empty((0,), "uint8"), session.empty((room,), "uint8")
 
     def set_inputs(self, inputs: Sequence[NDArray[Any]]) -> None:
-        tensors = [self._session.tensor(array) for array in inputs]
-        self._machine.function("set_input")(ENTRY, *tensors)
-        for tensor in tensors:  # The machine has made its own copies.
-            self._session.free(tensor)
+        self._session.free(self._inputs)
+        self._inputs = self._session.tensor(np.frombuffer(packets.pack(inputs), np.uint8))
 
     def invoke(self, timeout: float) -> None:
-        self._machine.function("invoke_stateful")(ENTRY, timeout=timeout)
+        self._pass(self._inputs, self._outputs, 0, timeout=timeout)
 
     def run(
         self, inputs: Sequence[NDArray[Any]], timeout: float = FIRST_RUN_TIMEOUT
     ) -> tuple[NDArray[Any], ...]:
+        """It starts with NaN in all the model's working memory."""
         self.set_inputs(inputs)
-        self.invoke(timeout)
-        count = self._machine.function("get_output_arity")(ENTRY)
-        get_output = self._machine.function("get_output")
-        if count < 0:
-            return (self._session.read(get_output(ENTRY)),)
-        return tuple(self._session.read(get_output(ENTRY, index)) for index in range(count))
+        self._pass(self._inputs, self._outputs, 1, timeout=timeout)
+        return packets.unpack(self._session.read(self._outputs).tobytes())
 
     def time(
         self, *, number: int = 1, repeat: int = 1, timeout: float = FIRST_RUN_TIMEOUT
     ) -> list[float]:
         """Seconds a pass on the inputs last given, as `Module.time` takes them."""
-        return self._machine.time(
-            "invoke_stateful", [ENTRY], number=number, repeat=repeat, timeout=timeout
-        )
+        arguments = self._inputs, self._outputs, 0, number, repeat
+        answer = self._session.call_timer(self._time, arguments, timeout)
+        return list(struct.unpack(f"<{repeat}d", answer))

@@ -4,16 +4,12 @@ import ctypes
 from ctypes import POINTER, c_char_p, c_int, c_int32, c_int64, c_size_t, c_void_p
 from pathlib import Path
 
-import numpy as np
-
 from farm import disk
 from farm.errors import FarmError, InputError
+from farm.ir.c_types import MAX_RANK, dtype_of, type_code
 from farm.models.model import Array, TensorSpec
 
-MAX_RANK = 32
 _BAD_ARGUMENT = 1
-# The high byte of a FarmType, by NumPy's kind.
-_KINDS = {"i": 0, "u": 1, "f": 2, "b": 6}
 
 
 class Tensor(ctypes.Structure):
@@ -31,15 +27,13 @@ class Tensor(ctypes.Structure):
     @classmethod
     def over(cls, array: Array) -> "Tensor":
         """It doesn't keep `array` alive, which must be contiguous."""
-        code = _KINDS[array.dtype.kind] << 8 | 8 * array.itemsize
+        code = type_code(array.dtype.name)
         return cls(None, array.ctypes.data, array.nbytes, code, array.ndim, array.shape)
 
     @property
     def spec(self) -> TensorSpec:
-        kind = next(kind for kind, code in _KINDS.items() if code == self.type >> 8)
-        dtype = np.dtype(f"{kind}{(self.type & 0xFF) // 8}")
         name = (self.name or b"").decode(errors="replace")
-        return TensorSpec(name, tuple(self.shape[: self.rank]), dtype.name)
+        return TensorSpec(name, tuple(self.shape[: self.rank]), dtype_of(self.type))
 
 
 class _Signature(ctypes.Structure):

@@ -1,7 +1,9 @@
 """Writes results so that a failure leaves the earlier ones whole."""
 
 import contextlib
+import fcntl
 import os
+import shutil
 import zipfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -12,6 +14,8 @@ import numpy as np
 from farm import disk
 from farm.errors import InputError
 from farm.models.model import Array
+
+_STAGING = ".farm-staging-"
 
 
 @dataclass(frozen=True)
@@ -49,12 +53,38 @@ def check_folder(folder: Path) -> None:
 @contextlib.contextmanager
 def staged(folder: Path) -> Iterator[Path]:
     """A scratch folder whose files move to the same places under `folder` once all are written."""
-    with disk.scratch(folder, ".farm-") as scratch:
+    with contextlib.ExitStack() as stack:
+        with disk.writing_to(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+        # Its own lock tells other processes that a scratch folder is in use.
+        with _locked(folder):
+            _remove_abandoned(folder)
+            scratch = stack.enter_context(disk.scratch(folder, _STAGING))
+            stack.enter_context(_locked(scratch))
         yield scratch
-        for file in [path for path in scratch.rglob("*") if path.is_file()]:
+        written = [path for path in scratch.rglob("*") if path.is_file()]
+        for file in sorted(written, key=Path.is_symlink):
             place = folder / file.relative_to(scratch)
             place.parent.mkdir(parents=True, exist_ok=True)
             file.replace(place)
+
+
+@contextlib.contextmanager
+def _locked(folder: Path, mode: int = fcntl.LOCK_EX) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, mode)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _remove_abandoned(folder: Path) -> None:
+    """What killed processes left. Only what it holds tells a scratch folder of a shorter name."""
+    shorter = (file.parent for file in folder.glob(".farm-????????/model.so"))
+    for scratch in (*folder.glob(f"{_STAGING}*"), *shorter):
+        with contextlib.suppress(OSError), _locked(scratch, fcntl.LOCK_EX | fcntl.LOCK_NB):
+            shutil.rmtree(scratch)
 
 
 def save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:

@@ -15,11 +15,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from farm.errors import InputError
+from farm.ir.c_types import MAX_RANK, MAX_THREADS
 from farm.models.model import Array, TensorSpec
 from farm.shipping import c_interface
 from farm.shipping.c_interface import Tensor
-
-_MOST_THREADS = 256  # FARM_MAX_THREADS
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,8 @@ class LoadedModel:
     """
 
     def __init__(self, library: ctypes.CDLL, threads: int) -> None:
-        self._library, self._handle, self._lock = library, ctypes.c_void_p(), threading.Lock()
+        self._library, self._handle = library, ctypes.c_void_p()
+        self._locks: dict[int, threading.Lock] = {}
         self._release = weakref.finalize(self, _release, library, self._handle)
         self._release.atexit = False  # A daemon thread may still be in a call.
         c_interface.check(library, library.farm_open(threads, ctypes.byref(self._handle)))
@@ -63,6 +63,12 @@ class LoadedModel:
         outputs = self._run(arrays, [np.empty(s.shape, s.dtype) for s in signature.outputs])
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
+    @property
+    def backend(self) -> str:
+        """It is "cpu" or "opencl". A bundle for the GPU takes the CPU where no GPU works."""
+        self._library.farm_backend.restype = ctypes.c_char_p
+        return str(self._library.farm_backend(self._handle).decode())
+
     def close(self) -> None:
         with self._lock:
             self._release()
@@ -72,6 +78,11 @@ class LoadedModel:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    @property
+    def _lock(self) -> threading.Lock:
+        """One for each process, since a fork may leave the parent's held."""
+        return self._locks.setdefault(os.getpid(), threading.Lock())
 
     def _run(self, inputs: Sequence[Array], rooms: Sequence[Array]) -> list[Array]:
         """An output may be smaller than its room."""
@@ -94,8 +105,8 @@ def load(
     `threads` is by default the number that it was built for. A GPU's compiled kernels are kept in
     the folder `cache`.
     """
-    if threads is not None and not (isinstance(threads, int) and 1 <= threads <= _MOST_THREADS):
-        raise InputError(f"threads must be from 1 to {_MOST_THREADS}, not {threads!r}.")
+    if threads is not None and not (isinstance(threads, int) and 1 <= threads <= MAX_THREADS):
+        raise InputError(f"threads must be from 1 to {MAX_THREADS}, not {threads!r}.")
     path, triple = _checked_library(Path(folder).expanduser())
     try:
         library = c_interface.open_library(path)
@@ -148,7 +159,7 @@ def _converted(value: ArrayLike, spec: TensorSpec) -> Array:
         array = np.asarray(value)
     except ValueError as error:
         raise InputError(f"The input {spec.name!r} is not an array: {error}") from None
-    if array.ndim > c_interface.MAX_RANK:
+    if array.ndim > MAX_RANK:
         raise InputError(f"The input {spec.name!r} has {array.ndim} axes, not {len(spec.shape)}.")
     if array.dtype.kind in "fiub":
         with np.errstate(invalid="ignore"):

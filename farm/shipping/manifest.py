@@ -4,7 +4,7 @@ import hashlib
 import importlib.metadata
 import json
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from farm.models.model import Model
@@ -13,6 +13,15 @@ from farm.target import DeviceClass
 from farm.version import __version__
 
 FORMAT = 1
+
+
+@dataclass(frozen=True)
+class CheckedCode:
+    """The code in a `file` for one `target`, and where it gave the right answers, if it was run."""
+
+    file: str
+    target: str
+    checked_on: str | None
 
 
 def write_manifest(
@@ -26,6 +35,8 @@ def write_manifest(
     tuned_tasks: int,
     non_default_tasks: int = 0,
     checked: bool,
+    checked_on: str | None,
+    codes: Sequence[CheckedCode],
 ) -> None:
     """Beside `library`. It has no date or path, so the same build gives the same bytes."""
     with library.open("rb") as file:
@@ -49,6 +60,8 @@ def write_manifest(
         "tuned_tasks": tuned_tasks,
         "non_default_tasks": non_default_tasks,
         "checked": checked,
+        "checked_on": checked_on,
+        "codes": [asdict(code) for code in codes],
         **asdict(summary),
         "versions": {
             "farm": __version__,

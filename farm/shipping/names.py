@@ -10,11 +10,11 @@ from farm.errors import InputError
 
 DEFAULT_NAME = "model"
 _INCLUDE = Path(__file__).with_name("include")
-# The system's libraries, and the files, symbols and targets of farm, TVM and CMake.
+# The system's libraries, and the files, symbols and targets of farm and CMake.
 _TAKEN = frozenset(
     {"c", "m", "dl", "rt", "z", "pthread", "gcc_s", "log", "android"}
     | {"iconv", "mq", "sem", "shm"}  # The C library has their NAME_open.
-    | {"farm", "example", "tvm_model", "tvm_runtime"}
+    | {"farm", "example"}
     | {"all", "clean", "help", "install", "test", "package", "debug", "optimized", "general"}
 )
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import farm
-from farm.api import clearance
+from farm.api import stand_ins
 from farm.api.records import export_records
 from farm.devices.local import local_class
 from farm.measure import host_model
@@ -90,7 +90,7 @@ def test_this_machine_checks_its_own_library(cli, model):
 def test_a_check_is_made_once_but_again_for_the_users_inputs(model, monkeypatch):
     write_settings(HERE)
     assert farm.build(model, "out").checked
-    monkeypatch.setattr(clearance, "_problem_here", lambda *_: "is off")
+    monkeypatch.setattr(stand_ins, "problems_here", lambda *_: ["is off"])
     assert farm.build(model, "out").checked
     with pytest.raises(farm.FarmError, match="the model is off"):
         farm.build(model, "out", inputs={"x": np.ones((8, 32), "f")})

@@ -3,15 +3,17 @@
 import os
 import signal
 import socket
-import subprocess
-import sys
 import threading
 
 import numpy as np
 import pytest
 
+from farm.compiler.lowering import lower
+from farm.models.loading import load_model
 from farm.rpc import session as rpc
 from farm.rpc.vm import RemoteModel
+from tests.support import networks
+from tests.support.libraries import build_program
 from tests.support.stock_server import stock_server
 
 
@@ -29,23 +31,13 @@ def session(server):
 
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
-    """A Relax model with two outputs: x + y and x * y."""
-    import tvm
-    from tvm import relax
-
-    builder = relax.BlockBuilder()
-    spec = relax.TensorType((2, 3), "float32")
-    x, y = relax.Var("x", spec), relax.Var("y", spec)
-    with builder.function("main", [x, y]):
-        builder.emit_func_output([builder.emit(x + y), builder.emit(x * y)])
-
-    def link(output, objects, **_):
-        command = [sys.executable, "-m", "ziglang", "ld.lld", "-shared", "-o", output, *objects]
-        subprocess.run(command, check=True)
-
-    path = tmp_path_factory.mktemp("library") / "model.so"
-    tvm.compile(builder.get(), "llvm").export_library(str(path), fcompile=link)
-    return path
+    """A model with two outputs: x + y and x * y."""
+    folder = tmp_path_factory.mktemp("library")
+    text = """g (float[2,3] x, float[2,3] y) => (float[2,3] s, float[2,3] p) {
+        s = Add (x, y)  p = Mul (x, y)
+    }"""
+    program = lower(load_model(networks.save(folder / "m.onnx", text)))
+    return build_program(program, folder / "model.so")
 
 
 @pytest.mark.parametrize("value", [None, True, -7, 2**40, 0.25, "", "naïve " * 9, b"\0\1" * 99])

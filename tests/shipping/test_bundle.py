@@ -11,7 +11,6 @@ import farm
 from farm.models.loading import load_model
 from farm.shipping import bundle
 from farm.target import Target
-from farm.toolchains import Toolchain
 from farm.toolchains.zig import zig_toolchain
 from tests.support import farms, networks
 from tests.support.precision import save_samples
@@ -41,30 +40,21 @@ def run(*command, status=0, timeout=800, **options):
         ("armv7-unknown-linux-androideabi", "armeabi-v7a"),
     ],
 )
-def test_an_android_bundle_is_laid_out_as_jnilibs(triple, abi, monkeypatch):
-    library, runtime = Path("built.so"), Path("libtvm_runtime.so")
-    library.write_text("model")
-    runtime.write_text("runtime")
+def test_an_android_bundle_is_laid_out_as_jnilibs_and_holds_the_model_once(triple, abi):
+    Path("built.so").write_text("model")
     model = load_model(str(networks.small_cnn("m.onnx")))
-    monkeypatch.setattr(bundle, "build_runtime", lambda *_: runtime)
-    toolchain = Toolchain("unused", Target(triple), (), ())
-    bundle.write_bundle(Path("out"), library, model, toolchain, threads=4)
-    assert {str(path): path.read_text() for path in Path("out/jniLibs").rglob("*.so")} == {
-        f"out/jniLibs/{abi}/libmodel.so": "model",
-        f"out/jniLibs/{abi}/libtvm_runtime.so": "runtime",
-    }
-    assert "kThreads = 4;" in Path("out/example/model_info.h").read_text()
-    assert Path("out/licenses/apache-tvm/LICENSE").is_file()
-    assert not Path("out/include/tvm/relax").exists()
-
-    bundle.write_bundle(Path("named"), library, model, toolchain, threads=4, name="ocr")
-    assert list(Path("named").rglob("*.so")) == [Path(f"named/jniLibs/{abi}/libocr.so")]
-    headers = {path.name for path in Path("named/include").iterdir()}
-    assert headers == {"farm_api.h", "farm_model.h", "ocr_api.h"}
+    for name in ("model", "ocr"):
+        bundle.write_bundle(Path(name), Path("built.so"), model, Target(triple), name)
+        files = [path for path in Path(name).rglob("*.so") if not path.is_symlink()]
+        assert files == [Path(f"{name}/jniLibs/{abi}/lib{name}.so")]
+        assert Path(name, "model.so").read_text() == "model"
+        headers = {path.name for path in Path(name, "include").iterdir()}
+        assert headers == {"farm_api.h", "farm_model.h", f"{name}_api.h"}
+        assert Path(name, "licenses/apache-tvm/LICENSE").is_file()
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(2400)  # A cold cache has to compile the runtime, and Zig its C++ library.
+@pytest.mark.timeout(2400)  # A cold cache has Zig compile its C++ library.
 @pytest.mark.parametrize("key", ["local", "arm64"])
 def test_the_example_builds_and_runs_with_no_python(key):
     cmake = require("cmake")
@@ -72,7 +62,7 @@ def test_the_example_builds_and_runs_with_no_python(key):
     networks.save("m.onnx", NETWORK, {"w": (8, 3, 3, 3)})
     farm.build("m.onnx", "bundle", key=key, threads=2, bundle=True)
 
-    if key == "local":  # the system's compiler, whose C++ library is not the runtime's
+    if key == "local":  # the system's compiler
         environment, emulator = {"CXX": require("g++")}, []
     else:
         zig = zig_toolchain(Target("aarch64-unknown-linux-gnu"))

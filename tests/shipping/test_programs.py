@@ -18,7 +18,7 @@ from tests.shipping.test_bundle import STRICT, run
 from tests.support import farms, networks
 from tests.support.tools import require
 
-# A cold cache has to compile the agent or TVM's runtime, and Zig its C++ library.
+# A cold cache has to compile the agent, and Zig its C++ library.
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(2400)]
 
 MANUAL = Path(farm.__file__).parents[1] / "docs" / "shipping.md"
@@ -102,36 +102,23 @@ def test_a_project_in_plain_c_links_a_bundle():
     assert run("build/app") == "scores\n"
 
 
-# It uses only what the first release's bundle had.
 ON_THE_CLASS = r"""
+#include <farm_model.h>
 #include <fstream>
-#include "model_info.h"
-
-void Answer(Model& model, size_t input_bytes, size_t output_bytes, const char* path) {
-  std::vector<float> input(input_bytes / 4, 0.5f);
-  std::vector<char> output(output_bytes);
-  model.Run({input.data()}, {output.data()});
-  std::ofstream(path, std::ios::binary).write(output.data(), output.size());
-}
 
 int main() {
-  Model first("first/lib/libmodel.so"), second("second/model.so");
-  Answer(first, kInputs[0].bytes(), kOutputs[0].bytes(), "first.bin");
-  Answer(second, 4 * 3 * 24 * 24, 4 * 48 * 24 * 24, "second.bin");
-
-  TVMFFIByteArray name{"ffi.ModuleLoadFromFile", 22};
-  TVMFFIObjectHandle function = nullptr;
-  return TVMFFIFunctionGetGlobal(&name, &function) || !function || kThreads != 2;
+  const farm::Model model("first/lib/libmodel.so");
+  std::vector<float> input(3 * 24 * 24, 0.5f), output(10);
+  model.Run({farm::Tensor(input, {1, 3, 24, 24})}, {farm::Tensor(output)});
+  std::ofstream("y.bin", std::ios::binary).write(reinterpret_cast<char*>(output.data()), 40);
+  return model.threads() != 2 || model.backend() != "cpu";
 }"""
 
 
-def test_the_class_of_a_bundle_with_no_name_is_right_for_a_second_model():
-    text = "g (float[1,3,24,24] data) => (float[1,48,24,24] maps) { maps = Conv (data, w) }"
+def test_a_bundle_with_no_name_is_the_target_farm_model():
     farm.build(networks.small_cnn("first.onnx"), "first", bundle=True, threads=2)
-    farm.build(networks.save("second.onnx", text, {"w": (48, 3, 1, 1)}), "second")
-    build_app("CXX", "first", "tvm_model", ON_THE_CLASS)
+    build_app("CXX", "first", "farm::model", ON_THE_CLASS)
     run("build/app")
-    for name in ("first", "second"):
-        model = load_model(f"{name}.onnx", inputs={"data": np.full((1, 3, 24, 24), 0.5, "f")})
-        expected = model.reference_outputs[0].ravel()
-        np.testing.assert_allclose(np.fromfile(f"{name}.bin", "f"), expected, atol=1e-5)
+    model = load_model("first.onnx", inputs={"data": np.full((1, 3, 24, 24), 0.5, "f")})
+    expected = model.reference_outputs[0].ravel()
+    np.testing.assert_allclose(np.fromfile("y.bin", "f"), expected, atol=1e-5)

@@ -4,9 +4,17 @@ from farm.backends import machine_for
 from farm.compiler.library import build_library
 from farm.compiler.lowering import lower
 from farm.compiler.variant import Variant
+from farm.devices.local import local_class
 from farm.models.loading import load_model
 from farm.settings import Settings
 from farm.toolchains import toolchain_for
+
+
+def build_program(program, path, target=None, threads=1):
+    target = target or local_class().target
+    variants = [Variant(program, {}, target, threads)]
+    build_library(variants, toolchain_for(target, Settings()), path.absolute())
+    return path
 
 
 def build_at_shapes(source, shapes, target, path, name, threads=2):

@@ -10,7 +10,7 @@ from farm.toolchains import Toolchain
 FOLDER = Path(__file__).parent
 _GPU = FOLDER / "gpu"
 HEADER = FOLDER / "farm_api.h"
-FUNCTIONS = ("info", "set_cache", "open", "run", "threads", "target", "close", "error")
+FUNCTIONS = ("info", "set_cache", "open", "run", "threads", "target", "backend", "close", "error")
 
 
 def runtime_objects(toolchain: Toolchain, for_gpu: bool) -> list[Path]:
@@ -37,6 +37,16 @@ def gpu_launcher(toolchain: Toolchain) -> bytes:
     with disk.scratch() as scratch:
         toolchain.link_library(objects, scratch / "launcher.so", exports)
         return (scratch / "launcher.so").read_bytes()
+
+
+def runner(toolchain: Toolchain) -> Path:
+    """What loads and runs a library on this machine, or under an emulator."""
+
+    def link(library: Path) -> None:
+        objects = _objects(toolchain, [FOLDER / "host" / "runner.c"])
+        toolchain.link_library(objects, library, ["serve"])
+
+    return cache.cached_file(cache_folder(toolchain) / "runner.so", link)
 
 
 def cache_folder(toolchain: Toolchain) -> Path:

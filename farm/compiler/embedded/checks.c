@@ -3,6 +3,12 @@
 
 #include "internal.h"
 
+size_t dense_bytes(const FarmTensor* tensor) {
+  size_t bytes = (tensor->type & 0xff) / 8;
+  for (int axis = 0; axis < tensor->rank; ++axis) bytes *= tensor->shape[axis];
+  return bytes;
+}
+
 static bool fits(const FarmTensor* given, const FarmTensor* wanted) {
   return given->type == wanted->type && given->rank == wanted->rank &&
          memcmp(given->shape, wanted->shape, wanted->rank * sizeof(int64_t)) == 0;

@@ -134,12 +134,3 @@ FarmStatus refuse_cpu(void) {
   extend_message(" which the model was compiled to use. Build it for this CPU.");
   return FARM_UNSUPPORTED_CPU;
 }
-
-FarmStatus pick_code(const Code** picked) {
-  *picked = NULL;
-  for (int i = 0, most = -1; i < library.code_count; ++i) {
-    const int merit = merit_of(&library.codes[i]);
-    if (merit > most) most = merit, *picked = &library.codes[i];
-  }
-  return *picked ? FARM_OK : refuse_cpu();
-}

@@ -34,7 +34,8 @@ typedef enum {
   FARM_UNSUPPORTED_CPU = 2,  // it lacks features that the code needs
   FARM_NO_RESOURCES = 3,     // memory or threads
   FARM_FAILED = 4,           // a kernel refused the data, such as an index that is out of range
-  FARM_NO_GPU = 5            // the library needs OpenCL, which is missing or can't run its kernels
+  FARM_NO_GPU = 5,           // the library needs OpenCL, which is missing or can't run its kernels
+  FARM_OVERFLOW = 6          // an input made a value too large for a layer that is in float16
 } FarmStatus;
 
 // A dense array in row-major order. In a description, `data` is NULL.
@@ -76,6 +77,7 @@ const FarmInfo* farm_info(void);
 FarmStatus farm_set_cache(const char* folder);
 
 // `threads` counts the caller's. With 0, it is the number that the code was tuned for.
+// Where no GPU works, a bundle or AAR for the GPU takes its code for the CPU.
 FarmStatus farm_open(int threads, FarmModel** model);
 
 // Runs the signature that the inputs' types and shapes match. An output needs only `data` and
@@ -85,9 +87,10 @@ FarmStatus farm_open(int threads, FarmModel** model);
 FarmStatus farm_run(FarmModel* model, const FarmTensor* inputs, int input_count,
                     FarmTensor* outputs, int output_count);
 
-// The number of threads, and a description of the code that was picked for this CPU.
+// The number of threads, a description of the code that was picked, and "cpu" or "opencl".
 int farm_threads(const FarmModel* model);
 const char* farm_target(const FarmModel* model);
+const char* farm_backend(const FarmModel* model);
 
 // No call on `model` may be running. NULL is allowed.
 void farm_close(FarmModel* model);

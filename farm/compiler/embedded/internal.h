@@ -3,14 +3,18 @@
 #define FARM_INTERNAL_H_
 
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stdlib.h>
 #include <tvm/ffi/c_api.h>
 
 #include "plan.h"
 
 #define ALIGNMENT 64  // which kernels assume of every buffer
 #define ERROR_BYTES 4096
+#define NAN_BYTE 0xff  // Repeated, it is NaN in every width of float.
+#define ANY_CODE (-1)
 
 // A parallel loop, as TVM's generated code hands it over.
 typedef struct {
@@ -30,6 +34,12 @@ typedef struct {
   } stretches[MOST_STRETCHES];
 } Sharing;
 
+// One of zeros is ready for use.
+typedef struct {
+  atomic_int process;
+  pthread_mutex_t mutex;
+} Lock;
+
 typedef struct Pool Pool;
 typedef struct Block Block;
 
@@ -45,12 +55,13 @@ struct FarmModel {
   const Code* code;
   char* arena;
   char* packed;
-  pthread_mutex_t turn;
+  Lock turn;
   int threads;
   Pool* pool;
   Launcher* tvm_launcher;  // takes the pool's place under Relax
   FarmModel* next_idle;    // under Relax
   bool in_parallel;
+  bool in_half;       // whether an overflow fails the current step
   atomic_int status;  // of the current run
   char error_kind[32];
   char error[ERROR_BYTES];
@@ -65,10 +76,25 @@ static inline const DLTensor* tensor_of(const TVMFFIAny* argument) {
 __attribute__((format(printf, 2, 3))) FarmStatus fail(FarmStatus status, const char* format, ...);
 __attribute__((format(printf, 1, 2))) void extend_message(const char* format, ...);
 
-// cpu.c
-FarmStatus pick_code(const Code** code);
+// locks.c. `acquire` tells whether the lock was last taken in another process, before a fork.
+bool acquire(Lock* lock);
+void let_go(Lock* lock);
+
+// model.c and codes.c. `code` is a place in the library's list, or ANY_CODE for the best.
+FarmStatus open_code(int code, int threads, FarmModel** model);
+FarmStatus hold_code(FarmModel* model, int code);
+void release_code(void);
+
+// relax.c. It passes farm_error() on to TVM, if that is loaded, and gives -1.
+int raise_in_tvm(const char* kind);
+
+// overflow.c. `call_guarded` goes by the CPU's flag. The others serve where there is none.
+int call_guarded(Task* task, int number, Group* group, void* closure);
+bool are_inputs_finite(const FarmTensor* inputs);
+void require_finite_outputs(const FarmTensor* outputs);
 
 // checks.c
+size_t dense_bytes(const FarmTensor* tensor);
 bool inputs_fit(int signature, const FarmTensor* inputs);
 bool overlap(const void* first, size_t first_bytes, const void* second, size_t second_bytes);
 FarmStatus check_buffers(const FarmTensor* inputs, int input_count, const FarmTensor* outputs,
@@ -87,6 +113,7 @@ int call_watched(const Call* call, char* const* ports, int entry);
 int64_t nanoseconds(void);
 Pool* start_pool(int threads);
 void run_in_pool(Pool* pool, Task* task, void* closure);
+pid_t thread_of(const Pool* pool, int worker);
 void stop_pool(Pool* pool);
 
 // kernels.c. Kernels are called, and loops launched, only between `enter_model` and `leave_model`.
@@ -98,14 +125,13 @@ int take_step(const Plan* plan, int* next, char* const* ports, int row);
 int run_steps(const Plan* plan, char* const* ports);
 int launch(Task* task, void* closure, int task_count);
 FarmStatus leave_model(void);
+void fill_workspaces(FarmModel* model, int byte);
 void free_workspaces(FarmModel* model);
 
 // memory.c
 char* map_zeros(size_t bytes);
 void unmap(char* memory, size_t bytes);
 void drop_pages(size_t offset, size_t bytes);
-char* hold_packed(const Code* code);
-void release_packed(const Code* code);
-int pack_weights(const Plan* plan);
+int pack_weights(const Plan* plan, char* packed);
 
 #endif  // FARM_INTERNAL_H_

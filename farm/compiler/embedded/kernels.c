@@ -1,7 +1,6 @@
 // Calls kernels, and gives them what they expect of TVM's runtime: scratch memory, parallel loops
 // and a way to report an error.
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "internal.h"
@@ -64,6 +63,14 @@ static int return_workspace(int device, int id, void* memory) {
   return 0;
 }
 
+void fill_workspaces(FarmModel* model, int byte) {
+  for (int i = 0; i < FARM_MAX_THREADS; ++i) {
+    for (Block* block = model->workspaces[i].blocks; block; block = block->deeper) {
+      if (block->memory) memset(block->memory, byte, block->bytes);
+    }
+  }
+}
+
 void free_workspaces(FarmModel* model) {
   for (int i = 0; i < FARM_MAX_THREADS; ++i) {
     for (Block *block = model->workspaces[i].blocks, *next; block; block = next) {
@@ -86,9 +93,9 @@ static int run_task(int number, Group* group, void* closure) {
   if (number >= used.task_count) return 0;
   Workspace* before = current;
   current = &loop->model->workspaces[number];
-  if (take_share(number, &used, &loop->sharing)) {
-    TVMFFIErrorSetRaisedFromCStr("RuntimeError", "A kernel failed.");
-  }
+  const int status = loop->model->in_half ? call_guarded(take_share, number, &used, &loop->sharing)
+                                          : take_share(number, &used, &loop->sharing);
+  if (status) TVMFFIErrorSetRaisedFromCStr("RuntimeError", "A kernel failed.");
   current = before;
   return 0;
 }
@@ -157,12 +164,27 @@ static void move(const Call* call, char* const* ports) {
   if (bytes) memmove(to, address_of(call->arguments, ports), bytes);
 }
 
+typedef struct {
+  const Call* call;
+  char* const* ports;
+  int entry;  // of the watch, or negative
+} Turn;
+
+static int call_step(int number, Group* group, void* closure) {
+  (void)number, (void)group;
+  const Turn* turn = closure;
+  return turn->entry < 0 ? call_kernel(turn->call, turn->ports, NULL)
+                         : call_watched(turn->call, turn->ports, turn->entry);
+}
+
 int take_step(const Plan* plan, int* next, char* const* ports, int row) {
   const int now = (*next)++;
   const Step* step = &plan->steps[now];
   const Call* call = &step->call;
   if (step->action == CALL) {
-    return row < 0 ? call_kernel(call, ports, NULL) : call_watched(call, ports, row + now);
+    Turn turn = {call, ports, row < 0 ? -1 : row + now};
+    current->model->in_half = step->in_half;
+    return step->in_half ? call_guarded(call_step, 0, NULL, &turn) : call_step(0, NULL, &turn);
   }
   if (step->action == MOVE) {
     move(call, ports);
@@ -189,6 +211,7 @@ void enter_model(FarmModel* model) { current = &model->workspaces[0]; }
 FarmStatus leave_model(void) {
   FarmModel* model = current->model;
   current = NULL;
+  model->in_half = false;
   const FarmStatus status = atomic_exchange(&model->status, FARM_OK);
   if (status == FARM_OK) return FARM_OK;
   // A kernel that fails gives nothing back.

@@ -1,4 +1,4 @@
-// Large buffers, and the packed weights, which all open models share.
+// Large buffers, and the packing of weights.
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -6,9 +6,7 @@
 
 #define HUGE_FROM_BYTES (8 << 20)  // below which a partly used huge page wastes too much
 
-static pthread_mutex_t packed_lock = PTHREAD_MUTEX_INITIALIZER;
-static char* packed;
-static int holders;
+static Lock packing_lock;
 
 // Pages take no memory until they are written. One byte more, since mmap refuses a size of 0.
 char* map_zeros(size_t bytes) {
@@ -23,24 +21,6 @@ void unmap(char* memory, size_t bytes) {
   if (memory) munmap(memory, bytes + 1);
 }
 
-char* hold_packed(const Code* code) {
-  pthread_mutex_lock(&packed_lock);
-  if (!packed) packed = map_zeros(code->packed_bytes);
-  char* held = packed;
-  if (held) ++holders;
-  pthread_mutex_unlock(&packed_lock);
-  return held;
-}
-
-void release_packed(const Code* code) {
-  pthread_mutex_lock(&packed_lock);
-  if (--holders == 0) {
-    unmap(packed, code->packed_bytes);
-    packed = NULL;
-  }
-  pthread_mutex_unlock(&packed_lock);
-}
-
 // Takes whole pages of the file out of this process's memory. Reading them brings them back.
 void drop_pages(size_t offset, size_t bytes) {
   const uintptr_t page = sysconf(_SC_PAGESIZE), start = (uintptr_t)library.weights + offset;
@@ -50,6 +30,7 @@ void drop_pages(size_t offset, size_t bytes) {
 
 typedef struct {
   const Plan* plan;
+  char* packed;
   atomic_int next;
 } Queue;
 
@@ -58,24 +39,24 @@ static int pack_from_queue(int task, Group* group, void* closure) {
   Queue* queue = closure;
   for (int i; (i = atomic_fetch_add(&queue->next, 1)) < queue->plan->packing_count;) {
     const Packing* packing = &queue->plan->packings[i];
-    if (packed[packing->number]) continue;
+    if (queue->packed[packing->number]) continue;
     if (call_kernel(&packing->call, NULL, NULL)) return -1;
-    packed[packing->number] = true;
+    queue->packed[packing->number] = true;
     // From the start, since the system maps a page's neighbours along with it.
     drop_pages(0, packing->call.arguments[0].offset + packing->source_bytes);
   }
   return 0;
 }
 
-int pack_weights(const Plan* plan) {
-  pthread_mutex_lock(&packed_lock);
-  Queue queue = {plan, 0};
+int pack_weights(const Plan* plan, char* packed) {
+  acquire(&packing_lock);
+  Queue queue = {plan, packed, 0};
   int done = 0, status = 0;
   while (done < plan->packing_count && packed[plan->packings[done].number]) ++done;
   if (done < plan->packing_count) {
     status = launch(pack_from_queue, &queue, 0);
     drop_pages(0, library.weight_bytes);
   }
-  pthread_mutex_unlock(&packed_lock);
+  let_go(&packing_lock);
   return status;
 }

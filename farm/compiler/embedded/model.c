@@ -1,90 +1,74 @@
 // The C interface.
-#include <limits.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "internal.h"
-
-// Picked once, since the packed weights are this code's.
-static const Code* _Atomic picked;
 
 const FarmInfo* farm_info(void) { return &library.info; }
 int farm_threads(const FarmModel* model) { return model ? model->threads : 0; }
 const char* farm_target(const FarmModel* model) { return model ? model->code->description : ""; }
 
-static FarmStatus code_for_this_cpu(const Code** code) {
-  const Code* none = NULL;
-  const FarmStatus status = atomic_load(&picked) ? FARM_OK : pick_code(code);
-  if (status == FARM_OK) atomic_compare_exchange_strong(&picked, &none, *code);
-  *code = atomic_load(&picked);
-  return status;
+const char* farm_backend(const FarmModel* model) {
+  return !model ? "" : model->code->gpu ? "opencl" : "cpu";
 }
 
-static pthread_mutex_t cache_lock = PTHREAD_MUTEX_INITIALIZER;
-static char cache[PATH_MAX];
-
-FarmStatus farm_set_cache(const char* folder) {
-  if (folder && strlen(folder) >= sizeof(cache)) {
-    return fail(FARM_BAD_ARGUMENT, "The cache's path is over %d bytes.", PATH_MAX - 1);
+static FarmStatus start(FarmModel* model, int threads) {
+  model->threads = threads = threads ? threads : model->code->threads;
+  if (!(model->arena = map_zeros(model->code->arena_bytes))) {
+    return fail(FARM_NO_RESOURCES, "There is no memory left for the model.");
   }
-  pthread_mutex_lock(&cache_lock);
-  strcpy(cache, folder ? folder : "");
-  pthread_mutex_unlock(&cache_lock);
+  if (threads > 1 && !(model->pool = start_pool(threads))) {
+    return fail(FARM_NO_RESOURCES, "The system can't start %d threads.", threads);
+  }
+  // So that a child of fork can tell that the threads are its parent's.
+  acquire(&model->turn);
+  let_go(&model->turn);
   return FARM_OK;
 }
 
-static bool compile_for_gpu(const Code* code) {
-  pthread_mutex_lock(&cache_lock);
-  const char* folder = *cache ? cache : getenv("FARM_GPU_CACHE");
-  const bool is_compiled = library.gpu->compile(code->gpu, folder && *folder ? folder : NULL);
-  pthread_mutex_unlock(&cache_lock);
-  return is_compiled;
+static void clear_workspaces(FarmModel* model) {
+  for (int i = 0; i < FARM_MAX_THREADS; ++i) model->workspaces[i] = (Workspace){.model = model};
 }
 
-FarmStatus farm_open(int threads, FarmModel** opened) {
+// In a child of fork, the model has no workers, and may have been left in the middle of a run.
+static void take_turn(FarmModel* model) {
+  if (!acquire(&model->turn)) return;
+  clear_workspaces(model);
+  model->in_parallel = model->in_half = false;
+  atomic_store(&model->status, FARM_OK);
+  model->tvm_launcher = NULL;
+  if (model->pool) model->pool = start_pool(model->threads);
+}
+
+FarmStatus open_code(int code, int threads, FarmModel** opened) {
   if (!opened) return fail(FARM_BAD_ARGUMENT, "There is nowhere to put the model.");
   *opened = NULL;
   if (threads < 0 || threads > FARM_MAX_THREADS) {
     return fail(FARM_BAD_ARGUMENT, "The thread count must be from 0 to %d, not %d.",
                 FARM_MAX_THREADS, threads);
   }
-  if (library.gpu && !library.gpu->hold()) return FARM_NO_GPU;
-  const Code* code = NULL;
-  FarmStatus status = code_for_this_cpu(&code);
-  if (!status && library.gpu && !compile_for_gpu(code)) status = FARM_NO_GPU;
-
-  FarmModel* model = status ? NULL : (FarmModel*)map_zeros(sizeof(FarmModel));
-  if (!model) {
-    if (library.gpu) library.gpu->release();
-    return status ? status : fail(FARM_NO_RESOURCES, "There is no memory left for the model.");
-  }
-  pthread_mutex_init(&model->turn, NULL);
-  for (int i = 0; i < FARM_MAX_THREADS; ++i) model->workspaces[i].model = model;
-  model->code = code;
-  model->threads = threads = threads ? threads : code->threads;
-  model->arena = map_zeros(code->arena_bytes);
-  model->packed = hold_packed(code);
-  if (!model->arena || !model->packed) {
-    farm_close(model);
-    return fail(FARM_NO_RESOURCES, "There is no memory left for the model.");
-  }
-  if (threads > 1 && !(model->pool = start_pool(threads))) {
-    farm_close(model);
-    return fail(FARM_NO_RESOURCES, "The system can't start %d threads.", threads);
-  }
-  *opened = model;
-  return FARM_OK;
+  FarmModel* model = (FarmModel*)map_zeros(sizeof(FarmModel));
+  if (!model) return fail(FARM_NO_RESOURCES, "There is no memory left for the model.");
+  clear_workspaces(model);
+  FarmStatus status = hold_code(model, code);
+  if (!status) status = start(model, threads);
+  if (status) farm_close(model);
+  if (!status) *opened = model;
+  return status;
 }
+
+FarmStatus farm_open(int threads, FarmModel** model) { return open_code(ANY_CODE, threads, model); }
 
 void farm_close(FarmModel* model) {
   if (!model) return;
+  if (acquire(&model->turn)) clear_workspaces(model);
+  let_go(&model->turn);
   if (model->pool) stop_pool(model->pool);
-  if (model->packed) release_packed(model->code);
-  unmap(model->arena, model->code->arena_bytes);
+  if (model->code) {
+    unmap(model->arena, model->code->arena_bytes);
+    release_code();
+  }
   free_workspaces(model);
-  pthread_mutex_destroy(&model->turn);
   unmap((char*)model, sizeof(FarmModel));
-  if (library.gpu) library.gpu->release();
 }
 
 static bool is_aligned(const void* data) { return data && (uintptr_t)data % ALIGNMENT == 0; }
@@ -116,8 +100,7 @@ static void deliver(const FarmTensor* wanted, const Plan* plan, int number, char
   memcpy(output->shape, shape, wanted->rank * sizeof(int64_t));
   output->type = wanted->type;
   output->rank = wanted->rank;
-  size_t bytes = (wanted->type & 0xff) / 8;
-  for (int axis = 0; axis < wanted->rank; ++axis) bytes *= output->shape[axis];
+  const size_t bytes = dense_bytes(output);
   const char* result = address_of(&plan->results[number], ports);
   if (bytes && result != output->data) memcpy(output->data, result, bytes);
 }
@@ -131,16 +114,19 @@ FarmStatus farm_run(FarmModel* model, const FarmTensor* inputs, int input_count,
   const Plan* plan = &model->code->plans[signature];
   const FarmTensor* wanted = library.info.signatures[signature].outputs;
   char* ports[input_count + output_count];
+  const bool must_be_finite = plan->must_be_finite && are_inputs_finite(inputs);
 
-  pthread_mutex_lock(&model->turn);
+  take_turn(model);
   enter_model(model);
   place_ports(model, signature, inputs, outputs, ports);
-  const bool failed = pack_weights(plan) || (library.gpu ? library.gpu->run(signature, plan, ports)
-                                                         : run_steps(plan, ports));
+  const bool failed =
+      pack_weights(plan, model->packed) ||
+      (model->code->gpu ? library.gpu->run(signature, plan, ports) : run_steps(plan, ports));
   for (int i = 0; i < output_count && !failed; ++i) {
     deliver(&wanted[i], plan, i, ports, &outputs[i]);
   }
+  if (must_be_finite && !failed) require_finite_outputs(outputs);
   status = leave_model();
-  pthread_mutex_unlock(&model->turn);
+  let_go(&model->turn);
   return status;
 }

@@ -36,6 +36,7 @@ typedef struct {
   Call call;
   int target;  // the step at which a GOTO goes on
   const char* message;
+  bool in_half;  // The run fails if this call sets the CPU's flag for overflow.
 } Step;
 
 // A call from weights in the file to packed ones. The packed memory starts with a byte for each
@@ -55,6 +56,7 @@ typedef struct {
   const Argument* results;      // where each output lies after the last step
   const Argument* true_shapes;  // and its shape, if that depends on the data; else of rank 0
   const size_t* staging;  // for each port, room in the arena to stand in for the caller's buffer
+  bool must_be_finite;    // its outputs, if its inputs are: for float16 with no flag for overflow
 } Plan;
 
 // A constant is made of the file's bytes at `offset`, or of what its `packer` writes to port 0.
@@ -92,7 +94,7 @@ typedef struct {
 } GpuPlan;
 
 typedef struct {
-  const char *model, *driver;  // empty, if it is for any GPU
+  const char *model, *version, *driver;  // empty, if it is for any GPU
   int program_count;
   const char* const* programs;
   int buffer_count;
@@ -130,6 +132,7 @@ typedef struct {
   size_t packed_bytes;
   const Plan* plans;  // by signature
   const GpuCode* gpu;
+  int number;  // by which farm asks for it
 } Code;
 
 typedef struct {
@@ -139,7 +142,7 @@ typedef struct {
   size_t weight_bytes;
   int code_count;
   const Code* codes;  // the most demanding first
-  const GpuRuntime* gpu;
+  const GpuRuntime* gpu;  // if any code is for one
 } Library;
 
 extern const Library library;

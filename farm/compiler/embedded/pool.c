@@ -1,9 +1,7 @@
 // The threads of one FarmModel. Task n of every loop goes to worker n.
 // No thread's affinity is ever set.
 #include <linux/futex.h>
-#include <sched.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -22,6 +20,7 @@ typedef struct {
   int number;
   Pool* pool;
   pthread_t thread;
+  atomic_int id;  // the system's number for it, once it has started
 } Worker;
 
 struct Pool {
@@ -82,6 +81,7 @@ static void wait_for_news(Worker* worker) {
 
 static void* work(void* argument) {
   Worker* worker = argument;
+  atomic_store(&worker->id, syscall(SYS_gettid));
   while (atomic_load(&worker->state) != QUIT) {
     run_if_unclaimed(worker);
     wait_for_news(worker);
@@ -130,9 +130,14 @@ void run_in_pool(Pool* pool, Task* task, void* closure) {
   atomic_store(&pool->pending, threads - 1);
   for (int i = 1; i < threads; ++i) tell(&pool->workers[i], OFFERED);
   task(0, &pool->group, closure);
-  // A worker that hasn't begun by now has no core, or was left behind by a fork.
+  // A worker that hasn't begun by now has no core.
   for (int i = 1; i < threads; ++i) run_if_unclaimed(&pool->workers[i]);
   for (unsigned round = 0; atomic_load(&pool->pending); ++round) wait_a_moment(round);
+}
+
+pid_t thread_of(const Pool* pool, int worker) {
+  while (!atomic_load(&pool->workers[worker].id)) sched_yield();
+  return atomic_load(&pool->workers[worker].id);
 }
 
 void stop_pool(Pool* pool) {

@@ -1,34 +1,34 @@
 // The two functions that Relax's `main` calls. They use TVM's thread pool, which TVM_NUM_THREADS
-// sizes and farm's servers pin. TVM is looked up, not linked, so the library also loads without it.
+// sizes. TVM is looked up, not linked, so the library also loads without it.
 #include <dlfcn.h>
 #include <string.h>
 
 #include "internal.h"
 
 // There is a model for each call that has run at the same time as others.
-static pthread_mutex_t idle_lock = PTHREAD_MUTEX_INITIALIZER;
+static Lock idle_lock;
 static FarmModel* idle;
 
 static FarmModel* take_idle(void) {
-  pthread_mutex_lock(&idle_lock);
+  acquire(&idle_lock);
   FarmModel* model = idle;
   if (model) idle = model->next_idle;
-  pthread_mutex_unlock(&idle_lock);
+  let_go(&idle_lock);
   return model;
 }
 
 static void put_back(FarmModel* model) {
-  pthread_mutex_lock(&idle_lock);
+  acquire(&idle_lock);
   model->next_idle = idle;
   idle = model;
-  pthread_mutex_unlock(&idle_lock);
+  let_go(&idle_lock);
 }
 
 __attribute__((destructor)) static void close_idle(void) {
   for (FarmModel* model; (model = take_idle());) farm_close(model);
 }
 
-static int raise_in_tvm(const char* kind) {
+int raise_in_tvm(const char* kind) {
   void (*set)(const char*, const char*) = dlsym(RTLD_DEFAULT, "TVMFFIErrorSetRaisedFromCStr");
   if (set) set(kind, farm_error());
   return -1;

@@ -1,4 +1,4 @@
-// Times each kernel inside the running model, for tuning and profiles. Only Relax can turn it on.
+// Times each kernel inside the running model, for tuning and profiles. Only TVM can turn it on.
 #include <stdlib.h>
 #include <string.h>
 

@@ -54,6 +54,8 @@ class Model {
 
   const FarmInfo& info() const { return *info_; }
   int threads() const { return Find<decltype(farm_threads)>("farm_threads")(model_.get()); }
+  // "cpu" or "opencl".
+  std::string backend() const { return Find<decltype(farm_backend)>("farm_backend")(model_.get()); }
 
   // Gives the outputs back, with their types and shapes.
   std::vector<FarmTensor> Run(const std::vector<FarmTensor>& inputs,

@@ -4,13 +4,15 @@ from dataclasses import replace
 
 import pytest
 
-from farm.api.android import variants_of
+from farm.api import codes
 from farm.api.building import merged_notices
 from farm.api.specs import make_spec
 from farm.backends import space
+from farm.devices.gpu import with_gpu
 from farm.devices.named_targets import named_class
 from farm.models.loading import load_model
 from farm.store.database import open_store
+from farm.target import Gpu
 from tests.support import networks
 from tests.support.shipped import phone_class
 
@@ -24,6 +26,15 @@ def spec_of(device_class, rows=8):
         return make_spec(store, model, "android", device_class, None, None, untuned=True)
 
 
+def variants_of(specs):
+    by_class = {}
+    for spec in specs:
+        by_class.setdefault(spec.device_class.id, []).append(spec)
+    with open_store() as store:
+        held = codes.for_aar(store, list(by_class.values()))
+    return [variant for code in held for variant in code.variants]
+
+
 def other_configs(spec):
     kernels = spec.program.kernels
     return {each: space.configs(kernels[each].task, spec.machine)[1] for each in kernels}
@@ -35,7 +46,8 @@ def test_a_class_has_the_configs_of_its_own_library_and_the_baseline_has_default
     configs = other_configs(spec)
     tuned, baseline = variants_of([replace(spec, **{source: configs})])
     assert (tuned.all_configs(), tuned.threads, tuned.cores) == (configs, 3, (0xD05, 0xD0B))
-    assert (baseline.target, baseline.configs, baseline.cores) == (BASELINE.target, {}, ())
+    assert (baseline.target, baseline.cores) == (BASELINE.target, ())
+    assert baseline.all_configs() == replace(baseline, configs={}).all_configs()
 
 
 def test_every_class_and_the_baseline_have_every_shape():
@@ -55,6 +67,17 @@ def test_of_classes_that_look_alike_the_tuned_one_stays():
 
 def test_the_baseline_is_not_held_twice():
     assert len(variants_of([spec_of(BASELINE)])) == 1
+
+
+def test_a_gpu_falls_back_to_any_gpu_then_to_its_cpu_then_to_any_cpu():
+    phone = with_gpu(phone_class("big", "cortex-a76", "41:d0b"), Gpu("Mali", group=64))
+    found = [(v.target.mcpu, v.target.gpu, v.threads) for v in variants_of([spec_of(phone)])]
+    assert found == [
+        ("cortex-a76", phone.target.gpu, 1),
+        ("generic", Gpu(), 1),
+        ("cortex-a76", None, 4),
+        ("generic", None, 4),
+    ]
 
 
 def test_a_notice_names_its_classes_unless_it_is_of_all():

@@ -1,0 +1,134 @@
+"""Which codes go into a library: those of its device classes, and those that it falls back to."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from farm import backends
+from farm.api.specs import BuildSpec, joint_identity, make_spec
+from farm.builds.builder import LibraryBuilder
+from farm.compiler.lowering import lower
+from farm.compiler.variant import Variant
+from farm.devices import named_targets
+from farm.devices.local import local_class
+from farm.errors import InputError
+from farm.host import cores
+from farm.store.database import Store
+from farm.target import DeviceClass, Gpu, Target
+from farm.toolchains.elf import cpu_family
+
+_USUAL_THREADS = named_targets.named_class("android-arm64").threads
+
+
+@dataclass(frozen=True)
+class Code:
+    """All that a library holds for one target: the model at each of its `shapes`.
+
+    `cores` are as in `Variant`.
+    """
+
+    shapes: Sequence[BuildSpec]
+    cores: tuple[int, ...] = ()
+    is_baseline: bool = False
+
+    @property
+    def device_class(self) -> DeviceClass:
+        return self.shapes[0].device_class
+
+    @property
+    def target(self) -> Target:
+        return self.device_class.target
+
+    @property
+    def threads(self) -> int:
+        return self.shapes[0].scope.threads
+
+    @property
+    def variants(self) -> list[Variant]:
+        return [replace(spec.variant, cores=self.cores) for spec in self.shapes]
+
+    @property
+    def label(self) -> str:
+        owner = f"the {cpu_family(self.target)} baseline" if self.is_baseline else ""
+        return f"{owner or self.device_class.id} ({self.target.backend})"
+
+
+@dataclass(frozen=True)
+class Library:
+    """Codes for one ABI, and the builder that links them. Without a name it is model.so."""
+
+    codes: Sequence[Code]
+    builder: LibraryBuilder
+    name: str | None = None
+
+    def build(self) -> Path:
+        variants = [variant for code in self.codes for variant in code.variants]
+        identity = joint_identity([spec for code in self.codes for spec in code.shapes])
+        return self.builder.library(variants, identity, self.name)
+
+
+def android_classes(key: str, classes: Sequence[DeviceClass]) -> list[DeviceClass]:
+    """Those that an AAR can hold, 64-bit Arm first."""
+    phones = [each for each in classes if each.target.is_android]
+    if not phones:
+        raise InputError(
+            f"--aar is for Android, and {key} is {classes[0].target.mtriple}. "
+            "Give the --key of your phones, or --target android-arm64."
+        )
+    return sorted(phones, key=lambda each: (cpu_family(each.target), each.id))
+
+
+def for_bundle(store: Store, shapes: Sequence[BuildSpec]) -> list[Code]:
+    """A GPU's code is followed by code for any GPU, and for the CPU."""
+    return _with_fallbacks(store, [Code(shapes)], lambda t: replace(t, gpu=t.gpu and Gpu()))
+
+
+def for_aar(store: Store, by_class: Sequence[Sequence[BuildSpec]]) -> list[Code]:
+    """For the classes of one ABI. Its baselines run on any phone."""
+    codes = [Code(shapes, _core_parts(shapes[0].device_class)) for shapes in by_class]
+    return _with_fallbacks(store, codes, lambda t: named_targets.android_baseline(t).target)
+
+
+def _with_fallbacks(
+    store: Store, codes: Sequence[Code], baseline_of: Callable[[Target], Target]
+) -> list[Code]:
+    """Of those that suit a device equally, the library takes the first."""
+    # It can't tell classes of one target and the same cores apart.
+    distinct: dict[object, Code] = {}
+    for code in sorted(codes, key=lambda code: not any(spec.configs for spec in code.shapes)):
+        distinct.setdefault((code.target, code.cores), code)
+    kept = list(distinct.values())
+    baseline = baseline_of(kept[0].target)
+    if all(code.target != baseline for code in kept):
+        kept.append(Code([_untuned(spec, baseline) for spec in kept[0].shapes], is_baseline=True))
+    if baseline.gpu:
+        on_cpu = [replace(c, shapes=[_on_cpu(store, spec) for spec in c.shapes]) for c in codes]
+        kept += _with_fallbacks(store, on_cpu, baseline_of)
+    return kept
+
+
+def _untuned(spec: BuildSpec, target: Target) -> BuildSpec:
+    """It keeps the precisions of `spec`, and so needs no weights of its own."""
+    with cores.working():
+        program = lower(spec.model, backends.machine_for(target, spec.scope.threads))
+    device_class = replace(spec.device_class, target=target)
+    return replace(spec, program=program, device_class=device_class, configs={}, borrowed={})
+
+
+def _on_cpu(store: Store, spec: BuildSpec) -> BuildSpec:
+    """For the CPU beside a GPU, with what is tuned for it. It keeps the precisions too."""
+    gpu = spec.device_class
+    cpu_id = gpu.id.partition("-gpu-")[0]
+    unknown = replace(gpu, id=cpu_id, target=replace(gpu.target, gpu=None), threads=_USUAL_THREADS)
+    known = (*store.classes(spec.key), local_class())
+    cpu = next((each for each in known if each.id == cpu_id), unknown)
+    return replace(make_spec(store, spec.model, spec.key, cpu, None, None), model=spec.model)
+
+
+def _core_parts(device_class: DeviceClass) -> tuple[int, ...]:
+    """An Arm class's facts have its kinds of core as implementer and part: "41:d05,41:d0b"."""
+    if cpu_family(device_class.target) not in ("aarch64", "armv7"):
+        return ()
+    parts = re.findall(r"\b[0-9a-f]{2}:([0-9a-f]{3})\b", device_class.facts.get("parts", ""))
+    return tuple(int(part, 16) for part in parts)

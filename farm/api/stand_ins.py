@@ -1,0 +1,155 @@
+"""Checks a library's code on this machine, when no device of its class is at hand."""
+
+import contextlib
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from farm import cache, paths
+from farm.api.codes import Code, Library
+from farm.api.specs import BuildSpec, joint_identity
+from farm.backends import space
+from farm.devices.local import local_class
+from farm.errors import FarmError
+from farm.host import cores
+from farm.host.timeouts import work_of
+from farm.measure import host_model
+from farm.measure.host_model import Emulator
+from farm.precision import mixed
+from farm.target import Target
+from farm.toolchains.elf import cpu_family
+from farm.toolchains.zig import zig_toolchain
+
+# Operations in one pass of all shapes. QEMU takes about as long over the samples of such a model
+# as it takes to compile the model again for the host.
+MOST_EMULATED_WORK = 150e6
+# Android's kernels also run on Linux, where both pass floats to functions in the same registers.
+_ON_LINUX = {
+    "aarch64-unknown-linux-android": "aarch64-unknown-linux-gnu",
+    "x86_64-unknown-linux-android": "x86_64-unknown-linux-gnu",
+}
+
+
+@dataclass(frozen=True)
+class StandIn:
+    """A way to run a code: as the code `number` of the library that `build` gives."""
+
+    name: str
+    build: Callable[[], Path]
+    number: int = 0
+    emulator: Emulator | None = None
+
+
+class NowhereToRun(Exception):
+    """A GPU's code, on a machine with no OpenCL that can run it."""
+
+
+def check(library: Library, number: int, fingerprint: str) -> str | None:
+    """Where the code ran, or None if it is a GPU's and can't. Raises FarmError if it is wrong."""
+    code = library.codes[number]
+    stand_ins = list(_stand_ins(library, number))
+
+    def run(note: Path) -> None:
+        for stand_in in stand_ins:
+            try:
+                _check_on(stand_in, code, library)
+            except host_model.CannotStart:
+                if stand_in is stand_ins[-1] and not code.target.gpu:
+                    raise
+            else:
+                note.write_text(stand_in.name)
+                return
+        raise NowhereToRun
+
+    digest = hashlib.sha256(repr((fingerprint, [each.name for each in stand_ins])).encode())
+    for spec in code.shapes:
+        digest.update(repr((spec.model.identity, spec.mix)).encode())
+        for array in spec.model.sample_inputs:
+            digest.update(array.tobytes())
+    with contextlib.suppress(NowhereToRun):
+        return cache.cached_file(paths.cache() / "checks" / digest.hexdigest(), run).read_text()
+    return None
+
+
+def problems_here(
+    library: Library,
+    path: Path,
+    number: int,
+    shapes: Sequence[BuildSpec],
+    emulator: Emulator | None = None,
+) -> Iterator[str | None]:
+    """What is wrong at each shape, if anything."""
+    for spec in shapes:
+        timeout, threads = library.builder.pass_timeout(spec.program), spec.scope.threads
+        try:
+            with (
+                cores.working(),
+                host_model.running(path, threads, timeout, number, emulator) as run,
+            ):
+                problem = mixed.check_model(spec.model, run).problem
+        except host_model.Crashed as crash:
+            problem = str(crash)
+        yield problem
+
+
+def _check_on(stand_in: StandIn, code: Code, library: Library) -> None:
+    path = stand_in.build()
+    problems = problems_here(library, path, stand_in.number, code.shapes, stand_in.emulator)
+    if problem := next(filter(None, problems), None):
+        raise FarmError(
+            f"{code.shapes[0].model.identity.name} was not built, because its library is wrong. "
+            f"The code for {code.label} ran on {stand_in.name}, and the model {problem}. "
+            "That is a fault in farm."
+        )
+
+
+def _stand_ins(library: Library, number: int) -> Iterator[StandIn]:
+    """From the most like the library to the least."""
+    code, host = library.codes[number], local_class().target
+    triple, linked = _ON_LINUX.get(code.target.mtriple, code.target.mtriple), ""
+    same = library.build
+    if triple != code.target.mtriple:
+        same, linked = _linked_for(Target(triple), library).build, ", linked for Linux"
+    if triple == host.mtriple:
+        yield StandIn(f"the host{linked}", same, number)
+    elif not code.target.gpu and _work(code) <= MOST_EMULATED_WORK:
+        for emulator in host_model.emulators(triple):
+            yield StandIn(f"{emulator.name}{linked}", same, number, emulator)
+
+    name = "the host, compiled for its CPU"
+    if not code.target.gpu:
+        yield StandIn(name, lambda: _compiled_for(host, code, library))
+        return
+    with contextlib.suppress(FarmError):  # It may have no OpenCL.
+        own = local_class(backend=code.target.backend).target
+        if cpu_family(code.target) != cpu_family(host):
+            same_kernels = replace(host, gpu=code.target.gpu)
+            yield StandIn(name, lambda: _compiled_for(same_kernels, code, library))
+        yield StandIn(f"{name} and its OpenCL", lambda: _compiled_for(own, code, library))
+
+
+def _work(code: Code) -> int:
+    kernels = (kernel for spec in code.shapes for kernel in spec.program.kernels.values())
+    return sum(kernel.count * work_of(kernel.task) for kernel in kernels)
+
+
+def _linked_for(target: Target, library: Library) -> Library:
+    return replace(library, builder=replace(library.builder, toolchain=zig_toolchain(target)))
+
+
+def _compiled_for(target: Target, code: Code, library: Library) -> Path:
+    """The same programs, and so the same graph, alternatives and places in memory."""
+    keeps_gpu = target.gpu == code.target.gpu
+    variants = [
+        replace(
+            variant,
+            target=target,
+            configs={t: c for t, c in variant.configs.items() if keeps_gpu and space.is_for_gpu(c)},
+        )
+        for variant in code.variants
+    ]
+    # The cache must not take it for the library that the host would get for itself.
+    identity = joint_identity(code.shapes)
+    identity = replace(identity, digest=f"{identity.digest} {code.target}")
+    return _linked_for(target, library).builder.library(variants, identity)
