@@ -25,6 +25,12 @@ _TIE_MARGIN = 2
 _MOST_REPLACED = 0.5  # of the rows of an output, by close calls
 _PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _PUSHED_RUNS = (2, 6, 16)  # More are made only while the answer is in doubt.
+# Rounding moves a stable output by a few last places of its type at most. An unstable one's answer
+# is wrong all the same if it is this many times as far off as a disturbed run.
+_LAST_PLACES, _UNSTABLE_REACH = 10, 100
+_MOST_MILDER = 3  # inputs that are tried in place of one on which the model is unstable
+
+Run = Callable[[Sequence[Array]], Sequence[Array]]
 
 
 @dataclass(frozen=True)
@@ -165,13 +171,14 @@ def check_outputs(actual: Sequence[Array], expected: Sequence[Expected]) -> Agre
 def check_sample(sample: Sample, outputs: Sequence[Array], limit: float) -> Agreement:
     if len(outputs) != len(sample.outputs):
         return Agreement(1.0, f"gives {len(outputs)} outputs and not {len(sample.outputs)}")
-    agreements = []
-    for number, actual in enumerate(outputs):
-        for expected in _expectations(sample, number, limit):
-            if not (agreement := expected.check(actual)).problem:
-                break
-        agreements.append(agreement)
-    return _worst(agreements)
+    return _worst([_check_output(sample, at, actual, limit) for at, actual in enumerate(outputs)])
+
+
+def _check_output(sample: Sample, number: int, actual: Array, limit: float) -> Agreement:
+    for expected in _expectations(sample, number, limit):
+        if not (agreement := expected.check(actual)).problem:
+            break
+    return agreement
 
 
 def expected_of(sample: Sample, limit: float) -> list[Expected]:
@@ -200,18 +207,59 @@ def model_limit(model: Model) -> float:
     return HALF_LIMIT if in_half else MODEL_LIMIT
 
 
-def check_model(model: Model, run: Callable[[Sequence[Array]], Sequence[Array]]) -> Agreement:
+def check_model(model: Model, run: Run) -> Agreement:
     """Judges what `run` makes of each of the model's samples. A right model's error is its first's.
 
     The others may be inputs on which it is unstable, so that their errors mean little.
     """
-    agreements = []
+    return deciding_sample(model, run)[1]
+
+
+def deciding_sample(model: Model, run: Run) -> tuple[Sample, Agreement]:
+    """The first sample on which `run` is wrong, or else the model's first."""
+    limit, right = model_limit(model), []
     for sample in model.samples:
-        agreement = check_sample(sample, run(sample.inputs), model_limit(model))
-        if agreement.problem:
-            return replace(agreement, problem=f"{agreement.problem}, on {sample.kind} input")
-        agreements.append(agreement)
-    return agreements[0]
+        for tried in _ever_milder(sample):
+            outputs = run(tried.inputs)
+            agreement = check_sample(tried, outputs, limit)
+            if not agreement.problem:
+                right.append((tried, agreement))
+                break
+            is_unstable = _is_instability(tried, outputs, limit)
+            if tried is model.sample or not is_unstable:
+                advice = ", where it is unstable (--input gives real data)" * is_unstable
+                problem = f"{agreement.problem}, on {tried.kind} input{advice}"
+                return tried, replace(agreement, problem=problem)
+    return right[0]
+
+
+def _ever_milder(sample: Sample) -> Iterator[Sample]:
+    """Each is made only once the last has decided nothing."""
+    yield sample
+    for _ in range(_MOST_MILDER):
+        if not sample.milder:
+            return
+        yield (sample := sample.milder)
+
+
+def _is_instability(sample: Sample, outputs: Sequence[Array], limit: float) -> bool:
+    """Whether each wrong output is one that errors as small as rounding's move about as far.
+
+    A few disturbed runs then say too little about single values, so the input decides nothing.
+    """
+    if not sample.is_made_up or len(outputs) != len(sample.outputs):
+        return False
+    for number, actual in enumerate(outputs):
+        if not _check_output(sample, number, actual, limit).problem:
+            continue
+        exact = None if sample.is_spread[number] else sample.exact_outputs[number]
+        if exact is None or actual.dtype.kind != "f" or exact.ties is exact.ties.IN_PLACE:
+            return False
+        moved = max(relative_error(other, exact.values) for other in exact.disturbed)
+        is_stable = moved <= max(limit, _LAST_PLACES * float(np.finfo(actual.dtype).eps))
+        if is_stable or relative_error(actual, exact.values) >= _UNSTABLE_REACH * moved:
+            return False
+    return True
 
 
 def relative_error(actual: Array, expected: Array) -> float:

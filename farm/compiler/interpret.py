@@ -1,7 +1,8 @@
 """Runs a program on the host, to check the import before any device time is spent."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -11,7 +12,6 @@ from farm.compiler.lowering import lower
 from farm.errors import InputError
 from farm.frontend.importer import Importer
 from farm.ir.program import Program
-from farm.ir.strides import Array
 from farm.loops.machine import NARROW
 from farm.models import layers
 from farm.models.model import Model
@@ -27,16 +27,10 @@ def check_import(model: Model, program: Program) -> float:
     """The error on the first sample. If any is wrong, names the first node that differs."""
     if model.sample.is_quantised:
         return _check_quantised(model, program)
-    tried: list[Sequence[Array]] = []
-
-    def run(inputs: Sequence[Array]) -> list[Array]:
-        tried.append(inputs)
-        return run_program(program, inputs)
-
-    agreement = accuracy.check_model(model, run)
+    sample, agreement = accuracy.deciding_sample(model, partial(run_program, program))
     if agreement.problem is None:
         return agreement.error
-    where = next(_differing_nodes(model, model.samples[len(tried) - 1]), "its outputs")
+    where = next(_differing_nodes(model, sample), "its outputs")
     raise _refusal(model, f"it {agreement.problem}", where)
 
 
@@ -47,7 +41,7 @@ def _check_quantised(model: Model, program: Program) -> float:
     samples = list(model.samples)
     if sum(math.prod(spec.shape) for spec in cut.outputs) > _MANY_CODES:
         # Its first quantiser makes the other kinds much alike. Large values try saturation.
-        samples[1:] = [sample for sample in samples[1:] if sample.kind == "large"]
+        samples[1:] = [s for s in samples[1:] if s.kind == "large"] or samples[1:2]
     for sample in samples:
         values = {**sample.feed, **run_tensors(sample.network, sample.feed, results)}
         actual = run_program(cut_program, [*sample.inputs, *(values[name] for name in ends)])

@@ -1,9 +1,9 @@
 """Folds constants and batch norms with ONNX Runtime, as far as the answer bears it."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
-import numpy as np
 import onnx
 import onnxruntime
 
@@ -42,8 +42,7 @@ _TOLERANCE = 3e-5  # of an output's range: leaves most of the model's error limi
 _RANDOM_OPERATORS = ("Random", "Bernoulli", "Multinomial")
 
 
-def clean(network: Network, inputs: Mapping[str, Array], expected: Sequence[Array]) -> Network:
-    """A simpler network of standard operators, which should answer `inputs` with `expected`."""
+def refuse_random_operators(network: Network) -> None:
     nodes = nested_nodes(network.proto.graph)
     random = [node_label(node) for node in nodes if node.op_type.startswith(_RANDOM_OPERATORS)]
     if random:
@@ -51,6 +50,10 @@ def clean(network: Network, inputs: Mapping[str, Array], expected: Sequence[Arra
             f"The model draws random numbers, in {', '.join(random)}, so its answers can't be "
             "checked. Export it with the noise as an input."
         )
+
+
+def clean(network: Network, inputs: Mapping[str, Array], expected: Sequence[Array]) -> Network:
+    """A simpler network of standard operators, which should answer `inputs` with `expected`."""
     converted = respell(opsets.for_compiler(network), spellings.BEFORE_RUNTIME)
     in_half = halves.half_tensors(converted)
     if not in_half or not halves.can_widen(converted):
@@ -75,8 +78,9 @@ def _optimised(network: Network, inputs: Mapping[str, Array], expected: Sequence
     with disk.scratch(prefix="farm-model-") as folder:
         path = folder / "clean.onnx"
         actual = reference.Session(network, _options(path), always).run(inputs)
+        is_same = all(map(partial(reference.agrees, limit=_TOLERANCE), actual, expected))
         # Ties hide what a quantised network bears. It is checked later, layer by layer.
-        if not all(map(_agrees, actual, expected)) and not ties.quantisers(network):
+        if not is_same and not ties.quantisers(network):
             reference.Session(network, _options(path), (*always, *_ROUNDING))
         return _read_back(path)
 
@@ -102,11 +106,3 @@ def _read_back(path: Path) -> Network:
     opsets.drop_unused_domains(network.proto)
     opsets.name_nodes(network.proto.graph.node)
     return network
-
-
-def _agrees(actual: Array, expected: Array) -> bool:
-    if actual.shape != expected.shape:
-        return False
-    finite = expected[np.isfinite(expected)]
-    spread = float(finite.max(initial=0)) - float(finite.min(initial=0))
-    return np.allclose(actual, expected, rtol=1e-6, atol=_TOLERANCE * spread, equal_nan=True)

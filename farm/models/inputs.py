@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -22,6 +22,7 @@ _KEEP_VALUES = (
 )
 _LOSE_VALUES = ("Shape", "Size", "Equal", "Less", "Greater", "ArgMax", "ArgMin", "TopK")
 _LARGEST_SETTING = 2  # elements; such an input is a scale or a threshold, and isn't varied
+_MOST_ALTERED_ALONE = 8  # inputs; each try is a run of the model
 _SAMPLE_RATE = re.compile("sr|sampl(e|ing)_?rate", re.IGNORECASE)
 _THRESHOLD = re.compile("thres|iou|conf", re.IGNORECASE)
 # From normal noise, the inputs that find what noise doesn't: sums that drift, functions that
@@ -32,6 +33,11 @@ VARIATIONS: dict[str, Callable[[Array], Array]] = {
     "large": lambda noise: 30 * noise,
     "offset": lambda noise: 100 + noise,
 }
+_ALTERATIONS: tuple[Callable[[Array], Array], ...] = (
+    lambda array: np.roll(array, 1),
+    lambda array: _nudged(array, away_from_zero=False),
+    lambda array: _nudged(array, away_from_zero=True),
+)
 
 
 def sample_inputs(
@@ -87,6 +93,32 @@ def vary(feed: Mapping[str, Array], kind: str) -> dict[str, Array]:
         elif array.dtype == np.uint8 and kind == "flat":
             varied[name] = (255 * values).astype(array.dtype)
     return varied
+
+
+def alterations(feed: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
+    """New values that stay near the old ones, for all the inputs and then for each alone.
+
+    They are for inputs such as indices and lengths, of which nobody knows the valid range.
+    """
+    for alter in _ALTERATIONS:
+        altered = {name: alter(array) for name, array in feed.items() if array.size}
+        altered = {name: a for name, a in altered.items() if not np.array_equal(a, feed[name])}
+        if len(altered) > 1:
+            yield altered
+        yield from ({name: altered[name]} for name in list(altered)[:_MOST_ALTERED_ALONE])
+
+
+def _nudged(array: Array, away_from_zero: bool) -> Array:
+    """With a last value that is a little different. An integer keeps its sign."""
+    array, last = array.copy(), array.flat[-1].item()
+    if array.dtype.kind == "b":
+        array.flat[-1] = away_from_zero
+    elif array.dtype.kind == "f":
+        array.flat[-1] = 0.75 * last + 0.25 * away_from_zero
+    else:
+        moved = last + (1 if (last >= 0) == away_from_zero else -1 if last else 0)
+        array.flat[-1] = min(max(moved, np.iinfo(array.dtype).min), np.iinfo(array.dtype).max)
+    return array
 
 
 def conform(data: Array, spec: TensorSpec) -> Array:

@@ -7,7 +7,17 @@ from pathlib import Path
 import numpy as np
 
 from farm.errors import InputError
-from farm.models import cleaning, cutting, opsets, origins, qdq, reference, samples, sources
+from farm.models import (
+    cleaning,
+    cutting,
+    opsets,
+    original,
+    origins,
+    qdq,
+    reference,
+    samples,
+    sources,
+)
 from farm.models import shapes as shaping
 from farm.models.model import Array, Model, TensorSpec
 from farm.models.network import Network
@@ -42,14 +52,18 @@ def load_model(
     if found.random_weights:
         notices.append(f"{found.name} has random weights: its speed is real, its answers are not.")
 
-    original = network.proto.graph
-    network = qdq.standardise(opsets.for_runtime(shaping.with_inputs(network, specs)))
+    written = shaping.with_inputs(network, specs)
+    inlined = opsets.for_runtime(written)
+    cleaning.refuse_random_operators(inlined)
+    network = qdq.standardise(inlined)
     sample = samples.first_sample(network, specs, data)
+    if notice := original.check(found, written, inlined, sample, is_cut=bool(outputs)):
+        notices.append(notice)
     if not sample.is_finite:
         notices.append("The model gives NaN or infinity on sample data. --input gives real data.")
     network = cleaning.clean(network, sample.feed, sample.outputs)
     tensors = _static_tensors(network, sample.feed)
-    origins.restore_names(network.proto.graph, original)
+    origins.restore_names(network.proto.graph, written.proto.graph)
     shapes_text = ",".join(f"{spec.name}={shaping.format_shape(spec.shape)}" for spec in specs)
     shapes_text += f" -> {','.join(outputs)}" * bool(outputs)
     return Model(
@@ -65,7 +79,7 @@ def load_model(
         sample=sample,
         pixels="imagenet" if found.resizable else None,  # the built-in models of images
         notices=tuple(notices),
-        folded=origins.folded_nodes(network.proto.graph, original),
+        folded=origins.folded_nodes(network.proto.graph, written.proto.graph),
     )
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import onnx
@@ -44,10 +43,10 @@ class Model:
     folded: dict[str, str] = field(default_factory=dict)
     pixels: str | None = None  # the name of how it wants photos prepared, where farm knows that
 
-    @cached_property
+    @property
     def samples(self) -> tuple[Sample, ...]:
         """All that it is checked on."""
-        return (self.sample, *self.sample.variations())
+        return (self.sample, *self.sample.variations)
 
     @property
     def sample_inputs(self) -> tuple[Array, ...]:

@@ -7,7 +7,7 @@ import onnx
 from onnx import inliner, version_converter
 
 from farm.errors import InputError
-from farm.models import resizes
+from farm.models import functions, resizes
 from farm.models.network import STANDARD_DOMAINS, Network, copy_of, nested_nodes, reads
 from farm.models.origins import node_label
 from farm.models.shapes import forget_shapes
@@ -27,9 +27,7 @@ def for_runtime(network: Network) -> Network:
             f"The model has opset {network.opset}, and farm reads {OLDEST_OPSET} to {newest}. "
             f"Export it again with opset {COMPILER_OPSET}."
         )
-    proto = copy_of(network.proto)
-    if proto.functions:
-        proto = inliner.inline_local_functions(proto)
+    proto = functions.inline(network.proto) if network.proto.functions else copy_of(network.proto)
     name_nodes(proto.graph.node)
     _sort_nodes(proto.graph)
     drop_unused_domains(proto)
@@ -38,6 +36,17 @@ def for_runtime(network: Network) -> Network:
         network = _convert(_without_new_operators(network), RUNTIME_OPSET)
     network.proto.ir_version = min(network.proto.ir_version, RUNTIME_IR_VERSION)
     return network
+
+
+def relabelled(network: Network) -> Network:
+    """The same nodes, with the names and version numbers that ONNX Runtime insists on."""
+    proto = copy_of(network.proto)
+    name_nodes(proto.graph.node)
+    proto.ir_version = min(proto.ir_version, RUNTIME_IR_VERSION)
+    for entry in proto.opset_import:
+        if entry.domain in STANDARD_DOMAINS:
+            entry.version = min(entry.version, RUNTIME_OPSET)
+    return Network(proto, network.weights)
 
 
 def for_compiler(network: Network) -> Network:
@@ -103,6 +112,11 @@ def _without_new_operators(network: Network) -> Network:
     if not new:
         return network
     typed = onnx.shape_inference.infer_shapes(network.outline())
+    for node in nested_nodes(typed.graph):
+        if (node.domain, node.op_type) in new and onnx.defs.has(node.op_type):
+            # The inliner ignores the defaults of attributes here too.
+            declared = onnx.defs.get_schema(node.op_type, network.opset).attributes.values()
+            functions.add_defaults(node, (each.default_value for each in declared))
     spelt_out = inliner.inline_selected_functions(typed, new, inline_schema_functions=True)
     return network.with_outline(spelt_out)
 

@@ -1,9 +1,11 @@
 """Codes of fewer than 8 bits get a byte each. Their values still tell how few bits they need."""
 
+import contextlib
 import math
+from collections.abc import Mapping
 
 import numpy as np
-from onnx import helper, numpy_helper
+from onnx import NodeProto, helper, numpy_helper
 
 from farm.errors import InputError
 from farm.models.network import Array, Network, copy_of
@@ -15,7 +17,7 @@ _RANGES = {"int4": (-8, 7), "uint4": (0, 15), "int2": (-2, 1), "uint2": (0, 3)}
 def widen_codes(network: Network) -> Network:
     """The same network object, if it has no such type."""
     network = respell(
-        _with_constants_as_weights(network),
+        with_constants_as_weights(network),
         {
             "QuantizeLinear": _quantise,
             "com.microsoft.QuantizeLinear": _quantise,
@@ -114,16 +116,27 @@ def _byte_type(dtype: np.dtype) -> np.dtype:
     return np.dtype(np.int8 if _RANGES[dtype.name][0] else np.uint8)
 
 
-def _with_constants_as_weights(network: Network) -> Network:
+def with_constants_as_weights(network: Network) -> Network:
     """In a quantised network, so that codes and scales are all found in one place."""
     graph = network.proto.graph
     if not any(word in n.op_type for n in graph.node for word in ("uantize", "QLinear", "NBits")):
         return network
     proto, weights = copy_of(network.proto), dict(network.weights)
+    tables = {node.input[0] for node in graph.node if node.op_type == "GatherBlockQuantized"}
     del proto.graph.node[:]
     for node in graph.node:
         if node.op_type == "Constant" and [a.name for a in node.attribute] == ["value"]:
             weights[node.output[0]] = numpy_helper.to_array(node.attribute[0].t)
+        elif tables.intersection(node.output) and (table := _reshaped(node, weights)) is not None:
+            weights[node.output[0]] = table
         else:
             proto.graph.node.append(node)
     return Network(proto, weights) if len(weights) > len(network.weights) else network
+
+
+def _reshaped(node: NodeProto, weights: Mapping[str, Array]) -> Array | None:
+    """An embedding reads the output layer's weights through a Reshape."""
+    if node.op_type == "Reshape" and all(name in weights for name in node.input):
+        with contextlib.suppress(ValueError):  # A size of 0 means something else to NumPy.
+            return weights[node.input[0]].reshape(weights[node.input[1]])
+    return None

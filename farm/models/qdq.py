@@ -5,11 +5,13 @@ from collections.abc import Callable
 import numpy as np
 from onnx import helper
 
-from farm.models import opsets, packed
+from farm.models import opsets, packed, shapes
 from farm.models.network import Network
 from farm.models.writer import Spellings, Writer, respell
 
-_AXIS_OPSET, _BLOCKS_OPSET = 13, 21  # the first with a scale for each channel, and for each block
+# The first with a scale for each channel, and the first with blocks and with 16-bit integers.
+_AXIS_OPSET, _BLOCKS_OPSET = 13, 21
+_OLD_TYPES = ("float32", "int8", "uint8", "int32")
 
 
 def standardise(network: Network) -> Network:
@@ -23,9 +25,11 @@ def standardise(network: Network) -> Network:
     opsets.drop_unused_domains(network.proto)
     opsets.name_nodes(network.proto.graph.node)
     nodes = [node for node in network.proto.graph.node if node.op_type.endswith("uantizeLinear")]
-    if any(attribute.name == "block_size" for node in nodes for attribute in node.attribute):
-        return opsets.at_least(network, _BLOCKS_OPSET)
-    return opsets.at_least(network, _AXIS_OPSET)
+    dtypes = shapes.infer_dtypes(network)
+    used = {dtypes[name].name for node in nodes for name in node.input if name in dtypes}
+    has_blocks = any(each.name == "block_size" for node in nodes for each in node.attribute)
+    is_old = used.issubset(_OLD_TYPES) and not has_blocks
+    return opsets.at_least(network, _AXIS_OPSET if is_old else _BLOCKS_OPSET)
 
 
 def _plain(write: Writer, name: str) -> str | np.ndarray:

@@ -4,6 +4,7 @@ import re
 import shlex
 import threading
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,11 +20,20 @@ LOOP_SECONDS = 60.0  # for a run of a model that has a Loop
 
 
 class Session:
-    """A network loaded in ONNX Runtime. Failures are InputErrors."""
+    """A network loaded in ONNX Runtime. Failures are InputErrors.
 
-    def __init__(self, network: Network, options: Any, skipped_passes: Sequence[str] = ()) -> None:
+    Given the file or the bytes in which the network is `stored`, it loads those, untouched.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        options: Any,
+        skipped_passes: Sequence[str] = (),
+        stored: Path | bytes | None = None,
+    ) -> None:
         self._network = network
-        large = network.large_weights()
+        large = {} if stored else network.large_weights()
         # The session reads these for as long as it lives.
         self._values = [
             onnxruntime.OrtValue.ortvalue_from_numpy(np.ascontiguousarray(array))
@@ -32,7 +42,7 @@ class Session:
         options.add_external_initializers(list(large), self._values)
         try:
             self._session = onnxruntime.InferenceSession(
-                network.outline().SerializeToString(),
+                stored or network.outline().SerializeToString(),
                 options,
                 providers=["CPUExecutionProvider"],
                 disabled_optimizers=list(skipped_passes),
@@ -119,6 +129,15 @@ def real_shapes(
     options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
     shapes = Session(Network(proto, network.weights), options).run(inputs)
     return {name: tuple(shape.tolist()) for name, shape in zip(names, shapes, strict=True)}
+
+
+def agrees(actual: Array, expected: Array, limit: float) -> bool:
+    """Within `limit` of the range of what is expected."""
+    if actual.shape != expected.shape:
+        return False
+    finite = expected[np.isfinite(expected)]
+    spread = float(finite.max(initial=0)) - float(finite.min(initial=0))
+    return np.allclose(actual, expected, rtol=1e-6, atol=limit * spread, equal_nan=True)
 
 
 def sample_feed(model: Model) -> dict[str, Array]:

@@ -13,18 +13,22 @@ from farm.models import exact, halves, inputs, jumps, products, reference, ties
 from farm.models.model import TensorSpec
 from farm.models.network import Array, Network, nested_nodes, network_of
 
-GIVEN, RANDOM = "the given", "random"
+GIVEN, RANDOM, ALTERED = "the given", "random", "altered"
 _SEEDS, _SHAKEN_RUNS = 6, 2
 
 
 @dataclass(frozen=True)
 class Sample:
-    """The inputs of `network`, in its order, and ONNX Runtime's outputs for them."""
+    """The inputs of `network`, in its order, and ONNX Runtime's outputs for them.
+
+    A variation knows the model's `first` sample, from which it was made.
+    """
 
     network: Network
     kind: str
     inputs: tuple[Array, ...]
     outputs: tuple[Array, ...]
+    first: "Sample | None" = None
 
     @property
     def feed(self) -> dict[str, Array]:
@@ -32,12 +36,16 @@ class Sample:
         return dict(zip(names, self.inputs, strict=True))
 
     @property
+    def is_made_up(self) -> bool:
+        return self.kind != GIVEN
+
+    @property
     def is_finite(self) -> bool:
         return all(np.isfinite(array).all() for array in self.outputs)
 
     def exact_tensors(self) -> Iterator[tuple[str, exact.Exact]]:
         """Made-up inputs are disturbed too: nobody needs the model to be stable on them."""
-        return exact.evaluate(self.network, self.feed, disturb_inputs=self.kind != GIVEN)
+        return exact.evaluate(self.network, self.feed, disturb_inputs=self.is_made_up)
 
     @cached_property
     def exact_outputs(self) -> list[exact.Exact | None]:
@@ -59,26 +67,66 @@ class Sample:
     def pushed_outputs(self, count: int) -> list[tuple[Array, ...]]:
         """From the first `count` runs in which near ties go other ways."""
         if missing := range(len(self._pushed), count):
-            self._pushed.extend(
-                ties.pushed_runs(self.network, self.feed, self.kind != GIVEN, missing)
-            )
+            self._pushed.extend(ties.pushed_runs(self.network, self.feed, self.is_made_up, missing))
         return self._pushed[:count]
 
     @cached_property
     def _pushed(self) -> list[tuple[Array, ...]]:
         return []
 
+    @cached_property
     def variations(self) -> list["Sample"]:
-        """Those of the other kinds of input on which the model gives numbers."""
-        session, found = reference.Session(self.network, reference.plain_options()), []
-        for kind in inputs.VARIATIONS:
-            if kind == self.kind or not (varied := inputs.vary(self.feed, kind)):
-                continue
-            feed = {**self.feed, **varied}
+        """Those of the other kinds of input on which the model gives numbers.
+
+        If there is none, it is this one with altered inputs: a single call shows no stale memory.
+        """
+        session = reference.Session(self.network, reference.plain_options())
+        kinds = (kind for kind in inputs.VARIATIONS if kind != self.kind)
+        varied = (self._with(inputs.vary(self.feed, kind), kind, session) for kind in kinds)
+        found = [sample for sample in varied if sample and sample._is_usable()]
+        return found or self._altered(session)
+
+    @cached_property
+    def milder(self) -> "Sample | None":
+        """Of a variation: the same with its floats four times nearer to the first sample's."""
+        if self.first is None:
+            return None
+        floats = {
+            name: np.asarray(0.75 * start + 0.25 * self.feed[name], start.dtype)
+            for name, start in self.first.feed.items()
+            if start.dtype.kind == "f"
+        }
+        session = reference.Session(self.network, reference.plain_options())
+        sample = self._with(floats, self.kind, session)
+        return sample if sample and sample._is_usable() else None
+
+    def _with(
+        self, changed: Mapping[str, Array], kind: str, session: reference.Session
+    ) -> "Sample | None":
+        """None if nothing is changed, or if the model fails on these inputs."""
+        if changed:
+            feed, first = {**self.feed, **changed}, self.first or self
             with contextlib.suppress(InputError):
-                found.append(Sample(self.network, kind, tuple(feed.values()), session.run(feed)))
-        usable = (sample for sample in found if sample.is_finite and not sample._overflows())
-        return [sample for sample in usable if not any(sample.has_close_calls)]
+                return Sample(self.network, kind, tuple(feed.values()), session.run(feed), first)
+        return None
+
+    def _is_usable(self) -> bool:
+        return self.is_finite and not self._overflows() and not any(self.has_close_calls)
+
+    def _altered(self, session: reference.Session) -> list["Sample"]:
+        """One at most: the first that is as usable as this and, if any has, has another answer."""
+        found: list[Sample] = []
+        for changed in inputs.alterations(self.feed):
+            sample = self._with(changed, ALTERED, session)
+            if not sample or not (sample._is_usable() or not self._is_usable()):
+                continue
+            # Other sizes may be past the bounds that the compiler found for them.
+            if any(a.shape != b.shape for a, b in zip(sample.outputs, self.outputs, strict=True)):
+                continue
+            if not all(map(np.array_equal, sample.outputs, self.outputs)):
+                return [sample]
+            found = found or [sample]
+        return found
 
     @cached_property
     def shaken_outputs(self) -> list[tuple[Array, ...]]:

@@ -126,8 +126,13 @@ def infer_dtypes(network: Network) -> dict[str, np.dtype]:
 
 
 def _inferred(network: Network, data_prop: bool) -> onnx.GraphProto:
+    outline = network.outline()
+    for node in outline.graph.node:
+        if node.op_type == "DynamicQuantizeLSTM":  # Inference would stop at it.
+            node.domain, node.op_type = "", "LSTM"
+            del node.input[8:]
     try:
-        return onnx.shape_inference.infer_shapes(network.outline(), data_prop=data_prop).graph
+        return onnx.shape_inference.infer_shapes(outline, data_prop=data_prop).graph
     except onnx.shape_inference.InferenceError as error:
         reason = str(error).removeprefix("[ShapeInferenceError] ").strip()
         raise InputError(f"The model is not valid: {reason}\nExport it again.") from None

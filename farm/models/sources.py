@@ -39,6 +39,10 @@ class ModelFile:
             return reading.read_proto(self.proto)
         return reading.read_network(self.path)
 
+    def stored(self) -> Path | bytes:
+        """What ONNX Runtime loads it from."""
+        return self.path if self.proto is None else self.proto.SerializeToString()
+
 
 def locate(source: ModelSource, random_weights: bool = False) -> ModelFile:
     """Downloads or generates the file if it isn't in the cache."""

@@ -15,7 +15,12 @@ from onnx import TensorProto, helper
 from farm.models import exact, reference, shapes
 from farm.models.network import Array, Network, copy_of, reads
 
-_QUANTISERS = ("QuantizeLinear", "DynamicQuantizeLinear")
+# With the inputs that are pushed. An LSTM's own states are moved through its weights' scales.
+_QUANTISERS = {
+    "QuantizeLinear": [0],
+    "DynamicQuantizeLinear": [0],
+    "DynamicQuantizeLSTM": [0, 8, 10],
+}
 # A changed code stays in its place through these.
 _ELEMENTWISE = (
     *("QuantizeLinear", "DequantizeLinear", "Identity", "Cast", "Add", "Sub", "Mul", "Div"),
@@ -41,8 +46,9 @@ def quantisers(network: Network) -> list[onnx.NodeProto]:
 
 def spread_tensors(network: Network) -> set[str]:
     """Those in which a changed code can show anywhere, and not only in its own place."""
-    rounded = {name for node in quantisers(network) for name in node.output if name}
-    spread: set[str] = set()
+    nodes = quantisers(network)
+    rounded = {name for node in nodes for name in node.output if name}
+    spread = {name for n in nodes if n.op_type.endswith("LSTM") for name in n.output if name}
     for node in network.proto.graph.node:
         if rounded.intersection(reads(node)):
             rounded.update(filter(None, node.output))
@@ -91,8 +97,8 @@ def pushed_runs(
 def _with_pushes(network: Network, scattered: bool) -> tuple[Network, dict[str, Array]]:
     """With a new input for each quantiser: the share of its operand's largest value to add."""
     proto, dtypes = copy_of(network.proto), shapes.infer_dtypes(network)
-    graph, weights, sizes = proto.graph, dict(network.weights), {}
-    rounded = {node.output[0] for node in quantisers(network)}
+    graph, weights, sizes = proto.graph, dict(network.weights), dict[str, Array]()
+    rounded = {tuple(node.output) for node in quantisers(network)}
     del graph.node[:]
 
     def add(op: str, *inputs: str, **attributes: Any) -> str:
@@ -100,13 +106,9 @@ def _with_pushes(network: Network, scattered: bool) -> tuple[Network, dict[str, 
         graph.node.append(helper.make_node(op, inputs, [name], **attributes))
         return name
 
-    for node in network.proto.graph.node:
-        codes = node.output[0]
-        if codes not in rounded or (dtype := dtypes.get(node.input[0], np.dtype("f"))).kind != "f":
-            graph.node.append(node)
-            continue
-        x, kind = node.input[0], helper.np_dtype_to_tensor_dtype(dtype)
-        share, zero, infinity = f"{codes} (push)", f"({dtype} zero)", f"({dtype} infinity)"
+    def pushed(x: str, dtype: np.dtype) -> str:
+        kind = helper.np_dtype_to_tensor_dtype(dtype)
+        share, zero, infinity = f"(share {len(sizes)})", f"({dtype} zero)", f"({dtype} infinity)"
         graph.input.append(helper.make_tensor_value_info(share, kind, ()))
         sizes[share] = np.asarray(max(exact.push_size(dtype), scattered * _SCATTER), dtype)
         weights.update({zero: np.zeros((), dtype), infinity: np.asarray(np.inf, dtype)})
@@ -116,7 +118,21 @@ def _with_pushes(network: Network, scattered: bool) -> tuple[Network, dict[str, 
             seed = float(len(sizes))
             lots = add("RandomUniformLike", x, dtype=TensorProto.FLOAT, low=-1.0, seed=seed)
             push = add("Mul", add("Cast", lots, to=kind), push)
-        moved = add("Add", x, push)
-        graph.node.append(node)
-        graph.node[-1].input[0] = moved
+        return add("Add", x, push)
+
+    for node in network.proto.graph.node:
+        inputs = list(node.input)
+        for at in _QUANTISERS[node.op_type] if tuple(node.output) in rounded else ():
+            if (dtype := dtypes.get(inputs[at], np.dtype("f"))).kind == "f":
+                inputs[at] = pushed(inputs[at], dtype)
+        if node.op_type == "DynamicQuantizeLinear" and inputs != node.input:
+            # In a symmetric range the zero point is a tie too. It must go the same way as the
+            # values, which it does if the range goes the other.
+            (codes, *grid), (x,) = node.output, node.input
+            add(node.op_type, add("Sub", x, add("Sub", inputs[0], x)))
+            graph.node[-1].output.extend(grid)
+            graph.node.append(helper.make_node("QuantizeLinear", [*inputs, *grid], [codes]))
+        else:
+            graph.node.append(node)
+            graph.node[-1].input[:] = inputs
     return Network(proto, weights), sizes

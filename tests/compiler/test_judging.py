@@ -15,6 +15,7 @@ from farm.compiler.interpret import check_import
 from farm.compiler.lowering import lower
 from farm.errors import FarmError, InputError
 from farm.loops import elementary
+from farm.models import reference
 from farm.models.loading import load_model
 from farm.operators import RULES, reduce
 from farm.operators.arithmetic import apply
@@ -182,3 +183,64 @@ def test_close_calls_may_reorder_rows_but_not_change_them():
     assert problem(x[:100]) is None
     assert "10% other rows" in problem(x[10:110])
     assert problem(x[:100] * [1, 1, 1.01])
+
+
+@pytest.mark.parametrize(
+    ("text", "given"),
+    [
+        ("(int64[1,5] x) => (y) { y = Gather (w, x) }", {}),
+        ("(int64[1,5] x) => (y) { y = Gather (w, x) }", {"x": np.full((1, 5), 8)}),
+        ("(int64[1] x) => (y) { y = Gather (w, x) }", {"x": np.array([0])}),
+        ("(int64[1,2] x) => (y) { y = GatherND (w, x) }", {"x": np.array([[8, 1]])}),
+        ("(int32 x, int32 d) => (y) { y = Div (x, d) }", {"x": np.int32(7), "d": np.int32(1)}),
+        ("(int32[3] x) => (y) { y = ReduceSum (x) }", {}),
+        ("(bool[3] x) => (y) { y = Not (x) }", {}),
+        ("(float x) => (y) { y = Sqrt (x) }", {"x": np.float32(0)}),
+        ("(float[2,9] mask) => (y) { y = MatMul (mask, w) }", {}),
+    ],
+)
+def test_a_library_that_repeats_its_first_answer_is_wrong(text, given):
+    model = load_model(save("m.onnx", f"m {text}", {"w": (9, 2)}), inputs=given)
+    assert [sample.kind for sample in model.samples[1:]] == ["altered"]
+    problem = accuracy.check_model(model, lambda _: model.reference_outputs).problem
+    assert problem.endswith("on altered input")
+
+
+def test_a_model_with_only_one_valid_input_has_one_sample():
+    path = save("m.onnx", "m (int64[1] x) => (y) { y = Gather (w, x) }", {"w": (1, 2)})
+    assert len(load_model(path).samples) == 1
+
+
+def sensitive_model():
+    """Rounding moves `y` by a hundredth where `x` is large, and hardly at all elsewhere."""
+    text = """m (float[200] x) => (y, plain) {
+        square = Mul (x, x) y = Sin (square) plain = Relu (x) }"""
+    return load_model(save("m.onnx", text))
+
+
+def problem_with(model, spoil):
+    session = reference.Session(model.sample.network, reference.plain_options())
+    seen = []
+
+    def run(inputs):
+        seen.append(np.abs(inputs[0]).max())
+        return spoil(seen[-1], *map(np.copy, session.run({"x": inputs[0]})))
+
+    return accuracy.check_model(model, run).problem, seen
+
+
+def test_an_input_on_which_the_model_is_unstable_gives_way_to_a_milder_one():
+    def off(by, above, output=0):
+        def spoil(largest, *outputs):
+            outputs[output][0] += by if largest > above else 0
+            return outputs
+
+        return spoil
+
+    model = sensitive_model()
+    problem, seen = problem_with(model, off(0.1, above=50))
+    assert problem is None
+    assert seen[3] < seen[2] / 3
+    assert "on large input" in problem_with(model, off(np.nan, above=50))[0]
+    assert "on large input" in problem_with(model, off(0.1, above=50, output=1))[0]
+    assert "on large input" in problem_with(model, off(0.1, above=4))[0]

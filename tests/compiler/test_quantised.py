@@ -193,3 +193,11 @@ def test_samples(samples, name):
     model = load_model(samples / f"{name}.onnx")
     check_import(model, lower(model))
     assert compiled(model).agreement().problem is None
+
+
+def test_a_symmetric_range_has_ties_at_both_ends():
+    text = "m (float[4] x) => (y) { y, step, zero = DynamicQuantizeLinear (x) }"
+    sample = load_model(save("m.onnx", text), inputs={"x": np.float32([-1, 0.2, 0.6, 1])}).sample
+    assert problem(sample, np.uint8([1, 153, 204, 255])) is None
+    assert problem(sample, np.uint8([0, 153, 204, 254])) is None
+    assert problem(sample, np.uint8([2, 153, 204, 255]))

@@ -29,13 +29,15 @@ def test_preparing_keeps_the_answer_and_the_names(form):
     path = {**FORMS, **HALVES}[form]()
     model = load_model(path)
     nodes = model.graph.graph.node
-    assert not [n.op_type for n in nodes if n.domain or n.op_type.startswith("QLinear")]
+    left = {n.op_type for n in nodes if n.domain or n.op_type.startswith("QLinear")}
+    assert left == ({"DynamicQuantizeLSTM"} if "LSTM" in form else set())
+    assert not model.notices
     assert {n.name for n in nodes} <= set(map(node_label, onnx.load(path).graph.node))
-    assert all(name in model.tensors for node in nodes for name in node.output)
+    assert all(name in model.tensors for node in nodes for name in node.output if name)
     limit = accuracy.MODEL_LIMIT
     assert accuracy.check_sample(model.sample, prepared_outputs(model), limit).problem is None
 
-    (theirs,) = onnxruntime.InferenceSession(path, reference.plain_options()).run(
+    theirs, *_ = onnxruntime.InferenceSession(path, reference.plain_options()).run(
         None, model.sample.feed
     )
     # Its QLinearSoftmax works in fixed point, and its other kernels round ties their own way.

@@ -113,6 +113,15 @@ def table(dtype):
     return microsoft(text, {"w": w, "s": scales(9, 2)})
 
 
+def shared_table():
+    text = """m (int64[1,3] x) => (float[1,3,9] y) {
+        [flat] t = Reshape (w, shape)
+        [rows] e = com.microsoft.GatherBlockQuantized <block_size = 32> (t, x, s)
+        [product] y = com.microsoft.MatMulNBits <K = 64, N = 9, block_size = 32> (e, w, s) }"""
+    weights = {"w": codes((9, 2, 16), 0, 255, "B"), "s": scales(9, 2), "shape": np.array([9, 32])}
+    return microsoft(text, weights)
+
+
 def fused_product(call):
     text = f"""m (float[6,40] x) => (float[6,24] y) {{
         [codes] q, xs, xz = DynamicQuantizeLinear (x)  [product] y = com.microsoft.{call} }}"""
@@ -154,6 +163,9 @@ FORMS = {
     ),
     "qdq, 16 bits": partial(_cnn, 21, activation_type=QuantType.QUInt16),
     "qdq, contrib": partial(_cnn, extra_options={"UseQDQContribOps": True}),
+    "qdq, contrib, 16 bits": partial(
+        _cnn, activation_type=QuantType.QInt16, extra_options={"UseQDQContribOps": True}
+    ),
     "qdq, float weights": partial(_cnn, extra_options={"AddQDQPairToWeight": True}),
     "qdq attention": _attention,
     "operators": partial(_cnn, **_OPERATORS),
@@ -175,6 +187,7 @@ FORMS = {
     "MatMulNBits, 8 bits": partial(n_bits, 8),
     "table of int4": partial(table, INT4),
     "table of bytes": partial(table, np.uint8),
+    "table shared with a product": shared_table,
 }
 HALVES = {
     "float16": partial(half, CNN, CNN_WEIGHTS),
