@@ -8,7 +8,8 @@ from typing import Any
 from farm.report import words
 from farm.report.gathering import tallies_by_device
 from farm.report.results import PastRegression
-from farm.report.series import Series
+from farm.report.series import Series, trusted
+from farm.store.history import TimingRow
 
 Point = tuple[float, float]
 
@@ -20,7 +21,7 @@ def tuning_curve(series: Series) -> dict[str, Any]:
     """
     place = (series.model_number, series.scope_number)
     searched = {tally.run for tally in series.tallies if tally.trials > tally.finals}
-    timings = {timing.run: timing for timing in series.timings}
+    timings = {timing.run: timing for timing in trusted(series.timings)}
     points, spent = [(0.0, 100.0)], 0.0
     for run in series.runs:
         if (run.model, run.scope) == place and run.id in searched:
@@ -33,11 +34,13 @@ def tuning_curve(series: Series) -> dict[str, Any]:
 def history_curve(series: Series, regressions: Sequence[PastRegression]) -> dict[str, Any]:
     causes = {found.run_id: words.regression(found) for found in regressions}
     marked = [timing for timing in series.nights if timing.run in causes]
+    quiet = [timing for timing in series.nights if not timing.disturbed]
     return {
-        **_columns([(_on_the_clock(t.created), t.latency_ms) for t in series.nights]),
-        "default": [_rounded(timing.default_latency_ms) for timing in series.nights],
+        **_dated(quiet),
+        "default": [_rounded(timing.default_latency_ms) for timing in quiet],
+        "disturbed": _dated([timing for timing in series.nights if timing.disturbed]),
         "regressions": {
-            **_columns([(_on_the_clock(t.created), t.latency_ms) for t in marked]),
+            **_dated(marked),
             "notes": [causes[timing.run or ""] for timing in marked],
         },
     }
@@ -55,6 +58,10 @@ def temperature_curves(series: list[Series]) -> list[dict[str, Any]]:
         if days:
             curves.append({"name": name, **_columns(days.values())})
     return curves
+
+
+def _dated(timings: Sequence[TimingRow]) -> dict[str, list[float]]:
+    return _columns([(_on_the_clock(timing.created), timing.latency_ms) for timing in timings])
 
 
 def _on_the_clock(moment: float) -> int:

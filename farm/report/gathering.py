@@ -12,6 +12,7 @@ from farm.records import IncidentKind, Outcome, RunStatus, Selection
 from farm.report import regressions
 from farm.report.incidents import incident_results
 from farm.report.results import (
+    SUSPENDED,
     AutoTvmResult,
     DeviceResult,
     IncidentResult,
@@ -21,8 +22,8 @@ from farm.report.results import (
     Result,
     moment,
 )
-from farm.report.series import Filter, Series, find_series
-from farm.report.tasks import task_results
+from farm.report.series import Filter, Series, find_series, trusted
+from farm.report.tasks import layers_ms, task_results, work_shares
 from farm.store import autotvm, history, reading
 from farm.store.connection import RESCUE
 from farm.store.database import Store
@@ -99,17 +100,21 @@ def _result(
     run = _last_run(series)
     status, error = (run.status, run.error) if run else (RunStatus.DONE.value, None)
     updated = run.started if run else 0
-    timing = series.nights[-1] if series.nights else None
-    updated_on = moment(max(timing.created if timing else 0, updated))
+    nights = trusted(series.nights)
+    timing = nights[-1] if nights else None
+    latest = series.nights[-1] if series.nights else None
+    updated_on = moment(max(latest.created if latest else 0, updated))
     if failed_start and status != RunStatus.RUNNING and failed_start.date >= updated_on:
         status, error, updated_on = RunStatus.FAILED.value, failed_start.reason, failed_start.date
-    earlier, mix = series.nights[:-1], selection.mix if selection else None
-    tonight = next((each for each in slowdowns if timing and each.run_id == timing.run), None)
+    mix = selection.mix if selection else None
+    tonight = next((each for each in slowdowns if latest and each.run_id == latest.run), None)
+    still_open = tuple(each for each in slowdowns if each.state == "open")
+    tasks = task_results(store, series, counts, configs, selection) if with_tasks else None
     return Result(
         model=series.model.name,
         key=series.key,
         device_class=series.scope.device_class,
-        status=status,
+        status=SUSPENDED if run and run.suspended else status,
         tasks=len(counts),
         trials=devices.total(),
         latency_ms=timing.latency_ms if timing else None,
@@ -126,16 +131,16 @@ def _result(
         checked=bool(timing and not timing.imported),
         tuned_tasks=len(configs),
         searched_tasks=len(searched),
-        previous_latency_ms=earlier[-1].latency_ms if earlier else None,
+        previous_latency_ms=nights[-2].latency_ms
+        if nights[1:] and not nights[-2].disturbed
+        else None,
         runs=len(series.runs),
         updated=updated_on,
         error=error,
         regression=Regression(tonight.latency_ms, tonight.baseline_ms, tonight.changes)
         if tonight
         else None,
-        task_results=task_results(store, series, counts, configs, selection)
-        if with_tasks
-        else None,
+        task_results=tasks,
         fingerprint=timing.fingerprint if timing else None,
         allowed_precision=series.model.allowed_precision,
         precision=selection.precision if selection else series.model.allowed_precision,
@@ -144,7 +149,15 @@ def _result(
         library_bytes=selection.library_bytes if selection else None,
         load_ms=timing.load_ms if timing else None,
         peak_memory_bytes=timing.peak_memory_bytes if timing else None,
-        open_regression=next((each for each in slowdowns[::-1] if each.state == "open"), None),
+        open_regression=still_open[-1] if still_open else None,
+        open_regressions=still_open,
+        disturbed=bool(timing and timing.disturbed),
+        later_disturbed_ms=latest.latency_ms if latest and latest is not timing else None,
+        float32_latency_ms=timing.float32_latency_ms if timing else None,
+        ties=reading.listed(timing.ties, str) if timing else (),
+        tolerance=mix.tolerance if mix else None,
+        work_shares=work_shares(store, counts) if with_tasks else None,
+        layers_ms=layers_ms(tasks or ()),
     )
 
 
@@ -156,7 +169,7 @@ def _plan(
     if is_current:
         selection = store.selection_to_build(series.model, series.scope)
     else:
-        selection = store.selection(series.nights[-1].selection) if series.nights else None
+        selection = store.selection(trusted(series.nights)[-1].selection) if series.nights else None
     counts = dict(history.task_counts(store.db, series.model_number))
     # Each class has a mix and choices, and so tasks, of its own.
     if selection and selection.nodes and selection.nodes.keys() != counts.keys():
@@ -174,6 +187,7 @@ def _last_run(series: Series) -> RunRow | None:
         key=lambda run: (
             not run.imported,
             run.status == RunStatus.RUNNING,
+            not run.suspended,
             run.finished or run.started,
         ),
         default=None,

@@ -19,8 +19,10 @@ def incident_results(store: Store, chosen: Filter, series: list[Series]) -> list
     for each in reversed(history.incidents(store.db, chosen.period)):
         is_model, place = each.kind is IncidentKind.FAILED_START, (each.subject, each.key)
         is_open = (is_model, place) not in seen and each.kind is not IncidentKind.BACK
+        is_open &= not each.imported  # Only its own farm can end it.
         is_open &= not is_model or each.created > last_runs.get(place, 0)
-        seen.add((is_model, place))
+        if not each.imported:
+            seen.add((is_model, place))
         if _is_chosen(each, chosen) and (is_open or (closed := closed + 1) <= MOST_CLOSED):
             date = moment(each.created)
             found.append(IncidentResult(date, each.kind.value, *place, each.reason, is_open))

@@ -33,7 +33,7 @@ def _task(task: TaskResult) -> dict[str, Any]:
     return {
         "label": task.label,
         "config": f"{task.config or 'default'}; {words.plural(task.trials, 'trial')}",
-        "failures": words.failures(task.failures),
+        "troubles": words.task_troubles(task),
         "ms": float(f"{(task.latency_ms or 0) * repeats:.4g}"),
         "precision": task.precision or "-",
         "gflops": words.figure(task.gflops),

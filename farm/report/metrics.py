@@ -9,7 +9,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from farm.report.results import Report, Result
+from farm.report.results import SUSPENDED, Report, Result
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _STATES = ("starting", "ready", "busy", "cooling", "offline", "quarantined")
@@ -44,8 +44,10 @@ def _now(live: Mapping[str, Any]) -> Iterator[Metric]:
             states.add_metric((*labels, state), device["state"] == state)
         if device.get("temperature") is not None:
             heat.add_metric(labels, device["temperature"])
-    jobs = GaugeMetricFamily("farm_jobs_running", "Runs that are going on.", labels=("key",))
-    running = Counter(job.get("key") for job in live["jobs"])
+    jobs = GaugeMetricFamily(
+        "farm_jobs_running", "Runs that are going on, and not suspended.", labels=("key",)
+    )
+    running = Counter(job.get("key") for job in live["jobs"] if job["state"] != SUSPENDED)
     for key in sorted({device["key"] for device in live["devices"]}):
         jobs.add_metric((key,), running[key])
     yield from (states, heat, jobs)
@@ -71,6 +73,7 @@ def _results(report: Report) -> Iterator[Metric]:
     default = gauge("default_latency_seconds", "The latest latency with default configs.")
     regressed = gauge("regressed", "1 if the latest timing is a confirmed regression.")
     still_slow = gauge("regression_open", "1 until the model is fast again, or that is accepted.")
+    disturbed = gauge("disturbed", "1 if other work on the device slowed those latencies.")
     updated = gauge("updated_timestamp_seconds", "When the model was last tuned or timed.")
     for result in report.results:
         labels = _labels(result)
@@ -79,8 +82,9 @@ def _results(report: Report) -> Iterator[Metric]:
             default.add_metric(labels, result.default_latency_ms / 1e3)
         regressed.add_metric(labels, result.regression is not None)
         still_slow.add_metric(labels, result.open_regression is not None)
+        disturbed.add_metric(labels, result.disturbed)
         updated.add_metric(labels, datetime.fromisoformat(result.updated).timestamp())
-    yield from (tuned, default, regressed, still_slow, updated)
+    yield from (tuned, default, regressed, still_slow, disturbed, updated)
 
 
 def _labels(result: Result) -> list[str]:

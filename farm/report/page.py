@@ -9,18 +9,22 @@ from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
 import jinja2
 from markupsafe import Markup, escape
 
-from farm.report import curves, layers, words
+from farm.report import choices, curves, layers, words
 from farm.report.gathering import Gathered
 from farm.report.results import Result
+from farm.report.series import Series
 from farm.store import autotvm
 from farm.store.files import write_whole
 
 _ASSETS = Path(__file__).with_name("assets")
-_SCRIPTS = ("morph.js", "charts.js", "layers.js", "live.js", "page.js")
+# These come before Bokeh, so that an error of any later script is noticed.
+_FIRST_SCRIPTS = ("morph.js", "live.js")
+_SCRIPTS = ("charts.js", "layers.js", "address.js", "page.js")
 _AUTOTVM_SHOWN = 500
 
 
@@ -65,6 +69,7 @@ def render_results(gathered: Gathered) -> Markup:
             results, gathered.series, gathered.regressions, strict=True
         )
     }
+    links = list(map(_link, results, gathered.series))
     temperatures = curves.temperature_curves(gathered.series)
     return _render(
         "results.html",
@@ -73,9 +78,10 @@ def render_results(gathered: Gathered) -> Markup:
         columns={column: columns[column] for column in sorted(columns)},
         cells=cells,
         ids=[series.id for series in gathered.series],
-        id_of_run={
-            found.run_id: series.id
-            for series, regressions in zip(gathered.series, gathered.regressions, strict=True)
+        links=links,
+        link_of_run={
+            found.run_id: link
+            for link, regressions in zip(links, gathered.regressions, strict=True)
             for found in regressions
         },
         regressions=gathered.regressions,
@@ -89,6 +95,12 @@ def render_results(gathered: Gathered) -> Markup:
 
 def render_live(live: Mapping[str, Any]) -> Markup:
     return _render("live.html", **live)
+
+
+def _link(result: Result, series: Series) -> str:
+    """It names the model too, so that a page which lacks that one can say so."""
+    named = {"model": result.model, "key": result.key, "digest": result.digest[-12:]}
+    return f"#{series.id}?{urlencode(named)}"
 
 
 def _column(result: Result) -> tuple[str, str, int]:
@@ -107,7 +119,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals["words"] = words
+    environment.globals.update(words=words, choices=choices)
     environment.filters["message"] = _message
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment
@@ -123,6 +135,7 @@ def _scripts() -> tuple[Markup, ...]:
     # Found without importing Bokeh, whose Python side takes a second and isn't used.
     bokeh = Path(str(distribution("bokeh").locate_file("bokeh/server/static/js")))
     files = (
+        *(_ASSETS / name for name in _FIRST_SCRIPTS),
         bokeh / "bokeh.min.js",
         bokeh / "bokeh-api.min.js",
         *(_ASSETS / name for name in _SCRIPTS),

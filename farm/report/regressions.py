@@ -13,8 +13,12 @@ FAST_AGAIN = 0.05
 def follow(
     series: Series, regressed: Mapping[str, Night], fastest_samples: Mapping[str, float]
 ) -> Iterator[PastRegression]:
-    """Oldest first. Both mappings are by a night's first run."""
-    for number, timing in enumerate(series.nights):
+    """Oldest first. Of those before the series' period, only the open ones.
+
+    Both mappings are by a night's first run.
+    """
+    nights = series.earlier_nights + series.nights
+    for number, timing in enumerate(nights):
         night = regressed.get(timing.run or "")
         if not night or not night.baseline_ms:
             continue
@@ -22,14 +26,17 @@ def follow(
         enough = night.baseline_ms * (1 + min(FAST_AGAIN, slowdown / 2))
         recoveries = (
             (later.created, "fast again")
-            for later in series.nights[number + 1 :]
+            for later in nights[number + 1 :]
             # Devices of one class differ, so another's timing proves nothing.
             if later.device == timing.device
+            and not later.disturbed
             and fastest_samples.get(later.run or "", later.latency_ms) <= enough
         )
         closed, state = next(recoveries, (series.period[1], "open"))
         if night.accepted and night.accepted < closed:
             closed, state = night.accepted, "accepted"
+        if state != "open" and number < len(series.earlier_nights):
+            continue
         yield PastRegression(
             night.latency_ms,
             night.baseline_ms,
@@ -43,4 +50,5 @@ def follow(
             moment(timing.created),
             state,
             None if state == "open" else moment(closed),
+            timing.device,
         )

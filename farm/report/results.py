@@ -4,6 +4,9 @@ from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+# The status of a run whose process is stopped, as by Ctrl-Z. The store has it as running.
+SUSPENDED = "suspended"
+
 
 def moment(timestamp: float) -> str:
     """A time of day, as the JSON document has it."""
@@ -38,6 +41,7 @@ class PastRegression(Regression):
     date: str
     state: str
     closed: str | None
+    device: str = ""
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,7 @@ class TaskResult:
     calls: tuple[CallResult, ...] = ()
     precision: str | None = None
     peak_share: float | None = None
+    disturbed: bool = False
 
 
 @dataclass(frozen=True)
@@ -80,7 +85,13 @@ class Result:
     has a checked config, which may be its default, and searched once a second has been tried.
     `fingerprint` is that of the library that was timed. `allowed_precision` is what
     `--precision` was, and `precision` the lowest that the selection uses. `regression` is the
-    latest night's, and `open_regression` the latest that still stands.
+    latest night's, and `open_regressions` are those that still stand, oldest first.
+
+    A `disturbed` timing is shown only where there is no quiet one. Otherwise one that came after
+    the quiet one is in `later_disturbed_ms`. `float32_latency_ms` was timed in turn with
+    `latency_ms`, as the default was, and `ties` names those of the two that were just as fast.
+    `work_shares` has each precision's share of the multiply-adds, and `layers_ms` the sum of the
+    layers' own timings. Both come with `task_results`.
     """
 
     model: str
@@ -118,6 +129,14 @@ class Result:
     load_ms: float | None = None
     peak_memory_bytes: int | None = None
     open_regression: PastRegression | None = None
+    open_regressions: tuple[PastRegression, ...] = ()
+    disturbed: bool = False
+    later_disturbed_ms: float | None = None
+    float32_latency_ms: float | None = None
+    ties: tuple[str, ...] = ()
+    tolerance: float | None = None
+    work_shares: dict[str, float] | None = None
+    layers_ms: float | None = None
 
     @property
     def speedup(self) -> float | None:

@@ -6,12 +6,15 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime, time
 from pathlib import PurePosixPath
+from typing import TypeVar
 
 from farm.errors import InputError
 from farm.records import IncidentKind, ModelIdentity, Scope
 from farm.store import history
 from farm.store.database import Store
 from farm.store.history import Period, RunRow, TallyRow, TimingRow
+
+_Row = TypeVar("_Row", RunRow, TimingRow)
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,8 @@ class Series:
     nights: list[TimingRow]
     id: str
     period: Period
+    # Those before the period. A regression of theirs may still be open in it.
+    earlier_nights: list[TimingRow]
     tallies: list[TallyRow] = field(default_factory=list)
 
 
@@ -71,7 +76,8 @@ def find_series(store: Store, chosen: Filter, tallies: list[TallyRow]) -> list[S
     if chosen.since and chosen.until and chosen.since > chosen.until:
         raise InputError(f"--since {chosen.since} is after --until {chosen.until}. Swap them.")
     models, scopes, class_keys = history.models(db), history.scopes(db), history.class_keys(db)
-    runs, timings = history.runs(db, *chosen.period), history.timings(db, *chosen.period)
+    since, until = chosen.period
+    runs = history.runs(db, -math.inf, until)
     first_runs = history.first_runs(db)
 
     # A model that is retrained between nights changes its digest, but remains one nightly job.
@@ -87,19 +93,22 @@ def find_series(store: Store, chosen: Filter, tallies: list[TallyRow]) -> list[S
             scope.backend,
         )
 
-    groups: dict[object, tuple[list[RunRow], list[TimingRow]]] = defaultdict(lambda: ([], []))
-    for run in runs:
-        groups[place(run)][0].append(run)
-    for timing in timings:
-        groups[place(timing)][1].append(timing)
+    def by_place(rows: list[_Row]) -> dict[object, list[_Row]]:
+        groups: dict[object, list[_Row]] = defaultdict(list)
+        for row in rows:
+            groups[place(row)].append(row)
+        return groups
 
+    runs_at, timings_at = by_place(runs), by_place(history.timings(db, since, until))
+    earlier_at = by_place(history.timings(db, -math.inf, since))
     found = []
-    since, until = chosen.period
-    for its_runs, its_timings in groups.values():
-        first = models[(its_runs or its_timings)[0].model]
-        # What was verified here outranks another farm's word, as it does in a build.
-        its_timings = [timing for timing in its_timings if not timing.imported] or its_timings
-        lead = its_timings[-1] if its_timings else its_runs[-1]
+    for at in runs_at | timings_at:
+        its_runs = [run for run in runs_at[at] if run.started >= since]
+        its_timings = _own(timings_at[at])
+        if not its_runs and not its_timings:
+            continue
+        first = models[(runs_at[at] or earlier_at[at] or its_timings)[0].model]
+        lead = trusted(its_timings)[-1] if its_timings else its_runs[-1]
         scope = scopes[lead.scope]
         keys = [run.key for run in reversed(its_runs)]
         keys += [key for key, class_id in class_keys if class_id == scope.device_class]
@@ -113,8 +122,11 @@ def find_series(store: Store, chosen: Filter, tallies: list[TallyRow]) -> list[S
         nights = _one_a_night(its_timings, first_runs)
         period = since, max([until, *(run.finished or 0 for run in its_runs)])
         numbered = model, lead.model, scope, lead.scope
+        earlier = _one_a_night(_own(earlier_at[at]), first_runs)
         found.append(
-            Series(*numbered, key, its_runs, its_timings, nights, _id(first, scope), period)
+            Series(
+                *numbered, key, its_runs, its_timings, nights, _id(first, scope), period, earlier
+            )
         )
 
     series_of_run = {run.id: series for series in found for run in series.runs}
@@ -126,6 +138,16 @@ def find_series(store: Store, chosen: Filter, tallies: list[TallyRow]) -> list[S
     return sorted(found, key=_order)
 
 
+def trusted(timings: list[TimingRow]) -> list[TimingRow]:
+    """Disturbed timings count only where there is no quiet one."""
+    return [timing for timing in timings if not timing.disturbed] or timings
+
+
+def _own(timings: list[TimingRow]) -> list[TimingRow]:
+    """What was verified here outranks another farm's word, as it does in a build."""
+    return [timing for timing in timings if not timing.imported] or timings
+
+
 def _id(model: ModelIdentity, scope: Scope) -> str:
     place = scope.device_class, scope.threads, scope.backend
     text = repr((model.digest, model.shapes, model.allowed_precision, place))
@@ -133,14 +155,12 @@ def _id(model: ModelIdentity, scope: Scope) -> str:
 
 
 def _one_a_night(timings: list[TimingRow], first_runs: dict[str, str]) -> list[TimingRow]:
-    """A night that timed its model again keeps the fastest timing, under its first run."""
-    kept: dict[object, TimingRow] = {}
+    """A night that timed its model again keeps the fastest quiet timing, under its first run."""
+    nights: dict[object, list[TimingRow]] = defaultdict(list)
     for number, timing in enumerate(timings):
         run = first_runs.get(timing.run or "", timing.run)
-        night = run or number
-        if night not in kept or timing.latency_ms < kept[night].latency_ms:
-            kept[night] = timing._replace(run=run)
-    return list(kept.values())
+        nights[run or number].append(timing._replace(run=run))
+    return [min(trusted(night), key=lambda t: t.latency_ms) for night in nights.values()]
 
 
 def _refuse_unknown_names(store: Store, chosen: Filter) -> None:

@@ -38,6 +38,7 @@ _LIBRARY = (
     "load_ms",
     "peak_memory_bytes",
 )
+_TRUST = ("disturbed", "later_disturbed_ms", "float32_latency_ms", "tolerance")
 _REGRESSION = (
     "date",
     "model",
@@ -55,13 +56,15 @@ _FAILURES = tuple(outcome.value for outcome in Outcome if outcome != Outcome.OK)
 
 def results_csv(results: Sequence[Result]) -> str:
     return _csv(
-        (*_PLACE, *_RESULT, "regression", *_LIBRARY, "open_regression"),
+        (*_PLACE, *_RESULT, "regression", *_LIBRARY, "open_regression", *_TRUST, "ties"),
         (
             [
                 *_fields(row, _PLACE + _RESULT),
                 row.regression and words.regression(row.regression),
                 *_fields(row, _LIBRARY),
-                row.open_regression and words.past_regression(row.open_regression),
+                row.open_regression and _on_one_line(words.past_regression(*row.open_regressions)),
+                *_fields(row, _TRUST),
+                " ".join(row.ties),
             ]
             for row in results
         ),
@@ -70,13 +73,22 @@ def results_csv(results: Sequence[Result]) -> str:
 
 def tasks_csv(results: Sequence[Result]) -> str:
     return _csv(
-        (*_PLACE, *_TASK, *_FAILURES, "allowed_precision", "precision", "peak_share", "nodes"),
+        (
+            *_PLACE,
+            *_TASK,
+            *_FAILURES,
+            "allowed_precision",
+            "precision",
+            "peak_share",
+            "nodes",
+            "disturbed",
+        ),
         (
             _fields(result, _PLACE)
             + _fields(task, _TASK)
             + [task.failures.get(kind, 0) for kind in _FAILURES]
             + [result.allowed_precision, task.precision, task.peak_share]
-            + ["; ".join(words.calls(call.nodes for call in task.calls))]
+            + ["; ".join(words.calls(call.nodes for call in task.calls)), task.disturbed]
             for result in results
             for task in result.task_results or ()
         ),
@@ -95,6 +107,10 @@ def autotvm_csv(results: Sequence[AutoTvmResult]) -> str:
         ("target", "workload", "latency_ms", "config"),
         ([r.target, json.dumps(r.workload), r.latency_ms, json.dumps(r.config)] for r in results),
     )
+
+
+def _on_one_line(text: str) -> str:
+    return " ".join(text.split())
 
 
 def _fields(record: object, names: Sequence[str]) -> list[object]:

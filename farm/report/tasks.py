@@ -1,7 +1,7 @@
 """Where a model's time goes."""
 
-from collections import defaultdict
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 
 from farm.ir.config import Config
 from farm.records import Selection
@@ -10,6 +10,8 @@ from farm.report.results import CallResult, TaskResult
 from farm.report.series import Series
 from farm.store import history
 from farm.store.database import Store
+
+_PRODUCTS = ("conv", "depthwise", "deconv", "matmul", "coded_matmul", "attention")
 
 
 def task_results(
@@ -21,16 +23,16 @@ def task_results(
 ) -> tuple[TaskResult, ...]:
     """The costliest first, each with the config that a build would use."""
     db, scope, peak = store.db, series.scope_number, store.peak(series.scope)
-    seconds = {
-        task_id: _seconds(store, series, task_id, configs.get(task_id)) for task_id in counts
-    }
-    total = sum((seconds[task_id] or 0) * count for task_id, count in counts.items())
+    found = ((task_id, _timing(store, series, task_id, configs.get(task_id))) for task_id in counts)
+    timings = {task_id: timing for task_id, timing in found if timing}
+    total = sum(timing.seconds * counts[task_id] for task_id, timing in timings.items())
     tasks = {task_id: history.task(db, task_id) for task_id in counts}
     labels = words.told_apart([task.label() if task else id_ for id_, task in tasks.items()])
     calls = _calls(selection) if selection else {}
     results = []
     for (task_id, task), label in zip(tasks.items(), labels, strict=True):
-        time, its_calls = seconds[task_id], calls.get(task_id, ())
+        time, disturbed = timings.get(task_id, (None, False))
+        its_calls = calls.get(task_id, ())
         speed = task.flops() / time if task and time else None
         results.append(
             TaskResult(
@@ -47,9 +49,27 @@ def task_results(
                 calls=its_calls,
                 precision=task.precision if task else None,
                 peak_share=speed / peak if speed and peak else None,
+                disturbed=bool(disturbed),
             )
         )
     return tuple(sorted(results, key=lambda result: -(result.share or 0)))
+
+
+def layers_ms(tasks: Sequence[TaskResult]) -> float | None:
+    """The sum of the layers' timings, if each has one."""
+    times = [task.latency_ms * task.count for task in tasks if task.latency_ms]
+    return sum(times) if times and len(times) == len(tasks) else None
+
+
+def work_shares(store: Store, counts: Mapping[str, int]) -> dict[str, float]:
+    """Each precision's share of the multiply-adds, the largest first."""
+    work: Counter[str] = Counter()
+    for task_id, count in counts.items():
+        task = history.task(store.db, task_id)
+        if task and task.operator.name in _PRODUCTS and task.flops():
+            is_unpacked = task.operator.name == "coded_matmul"
+            work["quantised weights" if is_unpacked else task.precision] += count * task.flops()
+    return {precision: flops / work.total() for precision, flops in work.most_common()}
 
 
 def _calls(selection: Selection) -> dict[str, tuple[CallResult, ...]]:
@@ -63,8 +83,10 @@ def _calls(selection: Selection) -> dict[str, tuple[CallResult, ...]]:
     }
 
 
-def _seconds(store: Store, series: Series, task_id: str, config: Config | None) -> float | None:
+def _timing(
+    store: Store, series: Series, task_id: str, config: Config | None
+) -> history.KernelTiming | None:
     place, before = (store.db, series.scope_number, task_id), series.period[1]
     if config:
-        return history.config_seconds(*place, config.text, before)
-    return history.first_seconds(*place, before)
+        return history.config_timing(*place, config.text, before)
+    return history.first_timing(*place, before)

@@ -9,7 +9,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from farm.report import words
+from farm.report import choices, words
 from farm.report.results import AutoTvmResult, Report, Result
 from farm.store.autotvm import NOTICE
 
@@ -133,16 +133,24 @@ def _all_caveats(results: tuple[Result, ...]) -> list[str]:
 
 def _choices(result: Result, results: tuple[Result, ...]) -> Iterator[RenderableType]:
     """Once for each model and class."""
-    choices = words.choices(result, results)
-    if len(choices) > 1 and choices[0] is result:
+    rows = choices.beside(result, results)
+    if len(rows) > 1 and rows[0] is result:
         yield Text()
         yield _text(
             f"The choices for {result.model} on {result.key} ({result.device_class})", "bold"
         )
-        table = _table(words.CHOICE_HEADINGS[:2], words.CHOICE_HEADINGS[2:])
-        for choice in choices:
-            table.add_row(*map(_text, words.choice(choice)))
+        table = _table(choices.HEADINGS[:2], choices.HEADINGS[2:])
+        for row in rows:
+            cells = map(words.printable, choices.cells(row))
+            table.add_row(*(Text(cell.replace(" (", "\n("), overflow="fold") for cell in cells))
         yield table
+        for row in rows:
+            if remarks := choices.remarks(row):
+                threads = words.plural(row.threads, "thread")
+                yield _text(f"{row.allowed_precision}, {row.backend}, {threads}: {remarks}")
+        yield Text(choices.RUNS_DIFFER, "dim")
+        if any(row.tolerance for row in rows):
+            yield Text(choices.NOISE, "dim")
 
 
 def _tasks(title: str, result: Result) -> Iterator[RenderableType]:
@@ -152,8 +160,8 @@ def _tasks(title: str, result: Result) -> Iterator[RenderableType]:
     for task in result.task_results or ():
         lines = [_indented(layer, 2, "cyan") for layer in words.calls(c.nodes for c in task.calls)]
         lines.append(_indented(task.config or "default", 2, "dim"))
-        if task.failures:
-            lines.append(_indented(words.failures(task.failures), 2, "yellow"))
+        if troubles := words.task_troubles(task):
+            lines.append(_indented(troubles, 2, "yellow"))
         table.add_row(
             Group(_text(task.label), *lines),
             str(task.count),
@@ -163,6 +171,8 @@ def _tasks(title: str, result: Result) -> Iterator[RenderableType]:
             f"{task.trials:,}",
         )
     yield table
+    if gap := choices.layers_gap(result):
+        yield Text(gap, "yellow")
 
 
 def _table(names: tuple[str, ...], figures: tuple[str, ...]) -> Table:

@@ -4,11 +4,20 @@ import math
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
 from farm.records import IncidentKind, RunStatus
-from farm.report.results import IncidentResult, PastRegression, Regression, Report, Result
+from farm.report.results import (
+    SUSPENDED,
+    IncidentResult,
+    PastRegression,
+    Regression,
+    Report,
+    Result,
+    TaskResult,
+)
 
 EMPTY = "Nothing is tuned yet. Run `farm tune resnet50` or `farm tune MODEL.onnx`."
 NO_MATCH = "No run matches. Widen the filters, or run `farm report` without them."
@@ -63,6 +72,12 @@ def noise(value: float | None) -> str:
     return _MISSING if value is None else f"{value:.2g}"
 
 
+def speedup(result: Result) -> str:
+    if "default" in result.ties:
+        return "ties with the default"
+    return f"{result.speedup:.2f}\N{MULTIPLICATION SIGN} the default's speed"
+
+
 def day(moment: str) -> str:
     """In this machine's time zone, as all dates are shown."""
     return f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d}"
@@ -95,40 +110,71 @@ def failures(by_kind: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {kind.replace('_', ' ')}" for kind, count in by_kind.items())
 
 
+def task_troubles(task: TaskResult) -> str:
+    return ", ".join(filter(None, ["timing disturbed" * task.disturbed, failures(task.failures)]))
+
+
 def slowdown(found: Regression) -> str:
     return f"{found.latency_ms / found.baseline_ms - 1:.0%} slower"
 
 
 def regression(found: Regression) -> str:
-    cause = (
-        f"What changed with it: {'; '.join(found.changes)}."
-        if found.changes
-        else "Nothing else is known to have changed."
-    )
+    return f"{_against_earlier(found)}. {_cause(found)}"
+
+
+def whole(steps: Sequence[PastRegression]) -> PastRegression:
+    """Open regressions as one, from the first date and baseline to the last latency.
+
+    Devices of one class differ, so the figures are those of the one that has slowed most.
+    """
+    first = {step.device: step for step in reversed(steps)}
+    last = {step.device: step for step in steps}
+    baseline = {device: step.baseline_ms for device, step in first.items()}
+    worst = max(last.values(), key=lambda step: step.latency_ms / baseline[step.device])
+    return replace(worst, date=steps[0].date, baseline_ms=baseline[worst.device])
+
+
+def open_regressions(steps: Sequence[PastRegression]) -> str:
+    """The whole slowdown, and a line for each step of it."""
+    if len(steps) == 1:
+        return regression(steps[0])
+    lines = (f"  On {day(step.date)}, {slowdown(step)}. {_cause(step)}" for step in steps)
+    return "\n".join([f"{_against_earlier(whole(steps))}, in {len(steps)} steps.", *lines])
+
+
+def _against_earlier(found: Regression) -> str:
     return (
         f"{slowdown(found)} than on earlier nights "
-        f"({figure(found.baseline_ms)} ms to {figure(found.latency_ms)} ms). {cause}"
+        f"({figure(found.baseline_ms)} ms to {figure(found.latency_ms)} ms)"
     )
+
+
+def _cause(found: Regression) -> str:
+    if found.changes:
+        return f"What changed with it: {'; '.join(found.changes)}."
+    return "Nothing else is known to have changed."
 
 
 def outcome(found: PastRegression) -> str:
     return f"{found.state} on {day(found.closed)}" if found.closed else found.state
 
 
-def past_regression(found: PastRegression) -> str:
+def past_regression(*steps: PastRegression) -> str:
+    """Several are the open regressions of one result."""
+    found = steps[0]
     name = f"{found.model} {found.allowed_precision}".removesuffix(" float32")
     place = f"{found.key} ({found.device_class}, {plural(found.threads, 'thread')})"
-    return f"{day(found.date)}, {name} on {place}: {regression(found)}"
+    return f"{day(found.date)}, {name} on {place}: {open_regressions(steps)}"
 
 
 def trouble(result: Result) -> list[str]:
     """What someone should act on. It may have line breaks."""
     found = []
     place = f"{result.device_class}, {plural(result.threads, 'thread')}"
-    if slow := result.open_regression:
+    if steps := result.open_regressions:
         accept = shlex.join(["farm", "accept", result.model, "--key", result.key])
         found.append(
-            f"Regression since {day(slow.date)} ({place}): {regression(slow)} "
+            f"Regression since {day(steps[0].date)} ({place}): {open_regressions(steps)}\n"
             f"If that is as it should be, run `{accept}`."
         )
     if result.status == RunStatus.FAILED:
@@ -155,33 +201,13 @@ def _cut(error: str | None) -> str:
     return text[:_LONGEST_ERROR] + "..." * (len(text) > _LONGEST_ERROR)
 
 
-def choices(result: Result, results: Sequence[Result]) -> list[Result]:
-    """The model's results on the same class, at each precision, back end and thread count."""
-    place = result.digest, result.shapes, result.device_class
-    return [other for other in results if (other.digest, other.shapes, other.device_class) == place]
-
-
-CHOICE_HEADINGS = ("Precision", "Back end", "Threads", "ms", "Noise", "Size", "Memory", "Start, ms")
-
-
-def choice(result: Result) -> tuple[str, ...]:
-    stayed = "" if result.precision == result.allowed_precision else f", stayed {result.precision}"
-    return (
-        result.allowed_precision + stayed,
-        result.backend,
-        str(result.threads),
-        figure(result.latency_ms),
-        noise(result.noise),
-        megabytes(result.library_bytes),
-        megabytes(result.peak_memory_bytes),
-        figure(result.load_ms),
-    )
-
-
 def caveats(result: Result) -> list[str]:
     """What limits the meaning of the figures."""
     applies = {
         "still running": result.status == RunStatus.RUNNING,
+        "run suspended": result.status == SUSPENDED,
+        "disturbed: other work on the device slowed this timing": result.disturbed,
+        "a later timing was disturbed, and is left out": result.later_disturbed_ms is not None,
         "last run interrupted": result.status == RunStatus.INTERRUPTED,
         "emulated: says nothing about speed": result.emulated,
         "random weights": result.random_weights,

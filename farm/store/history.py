@@ -9,6 +9,7 @@ from farm.records import Incident, ModelIdentity, Night, RunStatus, Scope
 from farm.store import reading
 from farm.store.connection import Connection
 from farm.store.killed_runs import is_alive
+from farm.waiting import find_process
 
 Period = tuple[float, float]  # Unix seconds, from and before
 
@@ -26,6 +27,7 @@ class RunRow(NamedTuple):
     started: float
     finished: float | None
     imported: bool
+    suspended: bool = False
 
 
 class TimingRow(NamedTuple):
@@ -47,6 +49,8 @@ class TimingRow(NamedTuple):
     load_ms: float | None
     peak_memory_bytes: int | None
     disturbed: bool
+    float32_latency_ms: float | None
+    ties: str  # a JSON list
 
 
 class TallyRow(NamedTuple):
@@ -62,6 +66,11 @@ class TallyRow(NamedTuple):
     hottest: float | None
 
 
+class KernelTiming(NamedTuple):
+    seconds: float
+    disturbed: bool
+
+
 def revision(db: Connection) -> object:
     """A value that changes whenever a report would."""
     tables = ("trials", "runs", "selections", "model_timings", "nights", "incidents")
@@ -70,7 +79,7 @@ def revision(db: Connection) -> object:
         [db.value(f"SELECT max(rowid) FROM {table}") for table in (*tables, "autotvm_records")],
         db.value("SELECT total(accepted) FROM nights"),
         [db.value(f"SELECT total(updated) FROM {table}") for table in ("classes", "lowerings")],
-        [(id_, is_alive(pid, started)) for id_, pid, started in running],
+        [(id_, is_alive(pid, started) and find_process(pid)) for id_, pid, started in running],
     )
 
 
@@ -109,6 +118,8 @@ def runs(db: Connection, since: float, until: float) -> list[RunRow]:
         run = RunRow(*columns)
         if run.status == RunStatus.RUNNING and not is_alive(pid, run.started):
             run = run._replace(status=RunStatus.INTERRUPTED.value)
+        elif run.status == RunStatus.RUNNING and (process := find_process(pid)):
+            run = run._replace(suspended=process.is_suspended)
         found.append(run)
     return found
 
@@ -118,13 +129,13 @@ def timings(db: Connection, since: float, until: float) -> list[TimingRow]:
     rows = db.rows(
         """SELECT t.run, s.model, s.scope, coalesce(r.name, s.name), t.created, t.latency_ms,
             t.default_latency_ms, s.max_error, t.device, t.temperature, t.imported, s.fingerprint,
-            s.id, t.load_ms, t.peak_memory_bytes, t.disturbed
+            s.id, t.load_ms, t.peak_memory_bytes, t.disturbed, t.float32_latency_ms, t.ties
         FROM model_timings t JOIN selections s ON s.id = t.selection
             LEFT JOIN runs r ON r.id = t.run
         WHERE coalesce(r.started, t.created) >= ?1 AND coalesce(r.started, t.created) < ?2
         UNION ALL
         SELECT run, model, scope, name, created, latency_ms, default_latency_ms, max_error, device,
-            NULL, imported, fingerprint, id, NULL, NULL, disturbed
+            NULL, imported, fingerprint, id, NULL, NULL, disturbed, NULL, '[]'
         FROM selections
         WHERE created >= ?1 AND created < ?2 AND id NOT IN (SELECT selection FROM model_timings)
         ORDER BY 5, 6""",
@@ -217,12 +228,12 @@ def failures(db: Connection, scope: int, task_id: str, period: Period) -> dict[s
     return dict(db.rows(query, scope, task_id, *period))
 
 
-def config_seconds(
+def config_timing(
     db: Connection, scope: int, task_id: str, config_text: str, before: float
-) -> float | None:
+) -> KernelTiming | None:
     """A config's most trustworthy timing: a quiet one, our own, a finalist's, the latest."""
-    seconds: float | None = db.value(
-        f"""SELECT seconds FROM trials t INDEXED BY trials_by_task WHERE {_OF_TASK}
+    rows = db.rows(
+        f"""SELECT seconds, disturbed FROM trials t INDEXED BY trials_by_task WHERE {_OF_TASK}
             AND config = (SELECT n FROM configs WHERE body = ?3) AND seconds IS NOT NULL
             AND created < ?4
         ORDER BY disturbed, imported, final DESC, created DESC LIMIT 1""",
@@ -231,17 +242,17 @@ def config_seconds(
         config_text,
         before,
     )
-    return seconds
+    return next(map(KernelTiming._make, rows), None)
 
 
-def first_seconds(db: Connection, scope: int, task_id: str, before: float) -> float | None:
+def first_timing(db: Connection, scope: int, task_id: str, before: float) -> KernelTiming | None:
     """The task's first timing, which is its default's."""
-    seconds: float | None = db.value(
-        f"""SELECT seconds FROM trials t INDEXED BY trials_by_task
+    rows = db.rows(
+        f"""SELECT seconds, disturbed FROM trials t INDEXED BY trials_by_task
         WHERE {_OF_TASK} AND created < ?3 AND seconds IS NOT NULL AND {reading.NEVER_WRONG}
         ORDER BY created LIMIT 1""",
         scope,
         task_id,
         before,
     )
-    return seconds
+    return next(map(KernelTiming._make, rows), None)

@@ -1,4 +1,5 @@
 import contextlib
+import functools
 import json
 import signal
 import subprocess
@@ -13,45 +14,75 @@ from playwright.sync_api import expect, sync_playwright
 from farm import paths
 from farm.records import Night
 from farm.store.database import open_store
-from tests.support import farms, networks
+from tests.support import farms, firefox, networks
 from tests.support.dashboard import live_state, serving
-from tests.support.records import HOSTILE, NET, PI, add_night, add_run, name_layers
+from tests.support.records import (
+    BIG,
+    HOSTILE,
+    MARCH,
+    NET,
+    PI,
+    SMALL,
+    add_int8_run,
+    add_night,
+    add_run,
+    name_layers,
+    selection,
+)
 from tests.support.tools import require
 
 pytestmark = pytest.mark.slow
 PATIENCE_MS = 120_000
+LIKE_SAFARI_16 = "delete Map.groupBy; delete Object.groupBy"
 VISIBLE = HOSTILE.partition(" \x1b")[0]
+# For tests that mostly wait, and whose pages the others cover.
+in_one_browser = pytest.mark.parametrize("browser", ["chromium"], indirect=True)
 
 
 @pytest.fixture(scope="module")
-def browser():
+def launch(tmp_path_factory):
+    """Each browser starts once, when it is first needed."""
     expect.set_options(timeout=PATIENCE_MS)
-    with sync_playwright() as playwright:
-        launched = playwright.chromium.launch(
-            executable_path=require("chromium"), args=["--disable-gpu", "--disable-quic"]
-        )
-        yield launched
-        launched.close()
+
+    @functools.cache
+    def start(name):
+        if name == "firefox":
+            launched = firefox.launch(driver, require("firefox-esr"), tmp_path_factory.mktemp(name))
+        else:
+            launched = driver.chromium.launch(
+                executable_path=require("chromium"), args=["--disable-gpu", "--disable-quic"]
+            )
+        return browsers.enter_context(contextlib.closing(launched))
+
+    with sync_playwright() as driver, contextlib.ExitStack() as browsers:
+        yield start
+
+
+@pytest.fixture(params=["chromium", "firefox"])
+def browser(request, launch):
+    return launch(request.param)
 
 
 @pytest.fixture
 def visit(browser):
     """Opens a page, and fails the test on any console error or request to another place.
 
-    One that `may_fail` to reach its server is let off the browser's complaints about that.
+    One that `may_fail` is let off the browser's complaints. `script` runs before the page's own.
     """
     complaints, pages = [], []
 
-    def open_page(url, width=1200, scheme="light", may_fail=False, **options):
+    def open_page(url, width=1200, scheme="dark", may_fail=False, script="", **options):
         viewport = {"width": width, "height": 900}
         page = browser.new_page(viewport=viewport, color_scheme=scheme, **options)
         pages.append(page)
         page.set_default_timeout(PATIENCE_MS)
-        page.on("pageerror", complaints.append)
         if not may_fail:
+            page.on("pageerror", complaints.append)
             page.on("console", lambda line: line.type == "error" and complaints.append(line.text))
         place = url.partition("#")[0]
         page.on("request", lambda sent: sent.url.startswith(place) or complaints.append(sent.url))
+        if script:
+            page.add_init_script(script)
         page.goto(url)
         return page
 
@@ -84,7 +115,11 @@ def wait_for_charts(page, count):
     expect(page.locator(".chart:visible .bk-Figure")).to_have_count(count)
 
 
-@pytest.mark.parametrize(("width", "scheme"), [(1200, "light"), (380, "dark")])
+@pytest.mark.parametrize(
+    ("browser", "width", "scheme"),
+    [("chromium", 1200, "light"), ("chromium", 380, "dark"), ("firefox", 1200, "dark")],
+    indirect=["browser"],
+)
 def test_the_report_draws_its_charts_from_one_file(cli, visit, history, width, scheme):
     page = visit(report(cli), width, scheme)
     wait_for_charts(page, 3)
@@ -111,7 +146,7 @@ def test_the_report_draws_its_charts_from_one_file(cli, visit, history, width, s
 def test_the_dashboard_follows_devices_jobs_and_results(visit, store):
     live = live_state(HOSTILE, reason=HOSTILE)
     with serving(live) as port:
-        page = visit(f"http://127.0.0.1:{port}/")
+        page = visit(f"http://127.0.0.1:{port}/", script=LIKE_SAFARI_16)
         expect(page.locator(".device .reason")).to_contain_text(VISIBLE)
         expect(page.locator("#live table")).to_contain_text("searching")
         expect(page.locator("#results")).to_contain_text("farm tune")
@@ -120,6 +155,8 @@ def test_the_dashboard_follows_devices_jobs_and_results(visit, store):
         expect(page.locator(".device .badge")).to_have_text("cooling")
         expect(page.locator(".cell")).to_contain_text("10.0 ms")
         wait_for_charts(page, 3)
+        page.locator("select").select_option("tasks")
+        expect(page.locator(".rows tbody tr")).to_have_count(2)
         assert (page.title(), page.locator("img").count()) == ("farm dashboard", 0)
         page.close()
 
@@ -151,7 +188,7 @@ def point_on_history(page, index):
 def test_layers_are_named_in_order_and_can_be_found(cli, visit, store):
     add_run(store)
     name_layers(store)
-    add_run(store, 4.0, model=replace(NET, allowed_precision="int8"), peak_memory_bytes=3_000_000)
+    add_int8_run(store, 4.0, peak_memory_bytes=3_000_000, disturbed=True)
     page = visit(report(cli))
     detail = page.locator(".detail:visible")
     names = detail.locator(".rows b")
@@ -159,7 +196,10 @@ def test_layers_are_named_in_order_and_can_be_found(cli, visit, store):
     expect(detail.locator(".rows tbody tr").first.locator("td.n")).to_have_text(
         ["1", "4.00", "40.0%", "float32", "0.512", "50%"]
     )
-    expect(detail.locator(".choices tbody tr").last).to_contain_text("3.0 MB")
+    for text in "3.0 MB", "0.031 (tolerance 0.05)", "disturbed", "100.0% in float32", "add up to":
+        expect(detail.locator(".choices tbody").last).to_contain_text(text)
+    expect(detail).to_contain_text("Noise is the quantisation error")
+    expect(page.locator(".cell").last).to_contain_text("disturbed")
     detail.locator("select").select_option("slowest")
     expect(names).to_have_text(["stem + relu", "block", "head"])
     detail.locator("input").fill(" BLOCK")
@@ -176,10 +216,56 @@ def test_the_choice_is_in_the_address(cli, visit, history):
     expect(title).to_contain_text("zero")
     expect(visit(page.url).locator(".detail:visible h2")).to_contain_text("zero")
     page.locator(".cell").first.click()
-    page.go_back()
+    page.evaluate("history.back()")
     expect(title).to_contain_text("zero")
-    page.go_back()
+    page.evaluate("history.back()")
     expect(title).to_contain_text("net on rpi5")
+
+
+def test_a_new_order_starts_at_the_top_and_a_link_opens_as_it_was_left(cli, visit, store):
+    for name in "abcdefghijkl":
+        add_run(store, model=replace(NET, name=name, digest=name))
+    add_run(store)
+    nodes = {BIG.id: [[f"conv{number}"] for number in range(40)], SMALL.id: [["conv & head"]]}
+    order = SMALL.id, *[BIG.id] * 40
+    store.add_selection(selection(4, nodes=nodes, call_order=order, created=MARCH + 58))
+    page = visit(report(cli))
+    page.locator(".cell").last.click()
+    detail = page.locator(".detail:visible")
+    detail.locator(".bar").last.click()
+    assert detail.locator(".rows").evaluate("rows => rows.scrollTop") > 1000
+    detail.locator("select").select_option("slowest")
+    assert detail.locator(".rows").evaluate("rows => rows.scrollTop") == 0
+    detail.locator("input").press_sequentially("v & h")
+
+    shared = visit(page.url).locator(".detail:visible")
+    expect(shared.locator("h2")).to_be_in_viewport()
+    expect(shared.locator("input")).to_have_value("v & h")
+    expect(shared.locator("select")).to_have_value("slowest")
+    expect(shared.locator(".rows b")).to_have_text(["conv & head"])
+
+
+def test_a_link_says_when_its_model_is_absent_or_retrained(cli, visit, store):
+    add_night(store, 10.0, 0)
+    add_run(store, model=replace(NET, name="other", digest="c"), key="android")
+    page = visit(report(cli))
+    page.locator(".cell").first.click()
+    notice, detail = page.locator("#link-notice"), page.locator(".detail:visible")
+    expect(notice).to_be_hidden()
+
+    add_night(store, 11.0, 1, model=replace(NET, digest="b" * 64))
+    report(cli, "--since", "2026-03-02")
+    page.reload()
+    expect(notice).to_contain_text("net has been retrained")
+    expect(detail).to_contain_text("11.0")
+
+    report(cli, "other")
+    page.reload()
+    expect(notice).to_contain_text("net on rpi5, which this report doesn't have")
+    expect(detail).to_have_count(0)
+    page.locator(".cell").click()
+    expect(notice).to_be_hidden()
+    expect(detail).to_contain_text("other on android")
 
 
 def test_a_year_has_one_time_zone_a_lasting_mark_and_zoom(cli, visit, store, monkeypatch):
@@ -235,18 +321,22 @@ def test_a_year_has_one_time_zone_a_lasting_mark_and_zoom(cli, visit, store, mon
     assert days() > 365
 
 
-@pytest.mark.parametrize("width", [360, 390])
-def test_a_phone_needs_no_sideways_scrolling(visit, store, history, width):
+@pytest.mark.parametrize(
+    ("browser", "width"), [("chromium", 360), ("firefox", 390)], indirect=["browser"]
+)
+def test_a_phone_needs_no_sideways_scrolling(browser, visit, store, history, width):
     long = "segformer_b2_cityscapes_1024x1024_fp32_simplified_v12"
     add_run(store, model=replace(NET, name=long, digest="d"), key="android-flagships", device=long)
     add_run(store, model=replace(NET, allowed_precision="int8"))
     with serving(live_state(long, reason=long)) as port:
         page = visit(f"http://127.0.0.1:{port}/", width, has_touch=True, is_mobile=True)
-        page.locator(".cell.bad").first.tap()
+        can_tap = browser.browser_type.name == "chromium"  # Playwright has no taps for Firefox.
+        cell = page.locator(".cell.bad").first
+        (cell.tap if can_tap else cell.click)()
         wait_for_charts(page, 3)
         expect(page.locator(".detail:visible h2")).to_be_in_viewport(ratio=1)
         assert page.evaluate("() => innerWidth") == width and too_wide(page) == []
-        page.touchscreen.tap(*point_on_history(page, 3))
+        (page.touchscreen.tap if can_tap else page.mouse.click)(*point_on_history(page, 3))
         expect(page.locator(".detail:visible .readout").last).to_contain_text("20% slower")
         page.close()
 
@@ -285,16 +375,39 @@ def test_a_hung_request_and_a_damaged_database_are_announced(visit):
     with serving(live_state()) as port:
         page = visit(f"http://127.0.0.1:{port}/", may_fail=True)
         page.route("**/parts/live", lambda route: None, times=1)
-        expect(page.locator("#live-alert")).to_contain_text("doesn't answer")
+        expect(page.locator("#alert")).to_contain_text("doesn't answer")
         expect(page.locator("#stamp")).to_have_text("Not live")
-        expect(page.locator("#live-alert")).to_be_hidden()
+        expect(page.locator("#alert")).to_be_hidden()
         expect(page.locator("#stamp")).to_have_text("Live")
 
         paths.database().write_text("not a database\n" * 100)
-        expect(page.locator("#results-alert")).to_contain_text("Restore it from a backup")
+        expect(page.locator("#alert")).to_contain_text("Restore it from a backup")
         page.reload()
-        expect(page.locator("#results-alert")).to_contain_text("Restore it from a backup")
+        expect(page.locator("#alert")).to_contain_text("Restore it from a backup")
         expect(page.locator(".device")).to_contain_text("ready")
+        page.close()
+
+
+@in_one_browser
+def test_a_farm_that_is_down_gets_one_alert(visit):
+    with serving(live_state()) as port:
+        page = visit(f"http://127.0.0.1:{port}/", may_fail=True)
+    page.wait_for_function("() => problems.live && problems.results")
+    assert page.locator("[role=alert]").inner_text().count("doesn't answer") == 1
+    expect(page.locator(".stale")).to_have_count(2)
+
+
+@pytest.mark.parametrize(
+    ("browser", "broken"),
+    [("firefox", "window.URLSearchParams"), ("chromium", "Element.prototype.getAttributeNames")],
+    indirect=["browser"],
+)
+def test_a_script_error_at_the_start_or_in_a_refresh_ends_live(visit, broken):
+    with serving(live_state()) as port:
+        page = visit(f"http://127.0.0.1:{port}/", may_fail=True, script=f"delete {broken}")
+        page.wait_for_function("() => problems.script")
+        assert "stopped updating" in page.locator("#alert").inner_text()
+        assert page.locator("#stamp").inner_text() == "Not live"
         page.close()
 
 
@@ -331,6 +444,7 @@ def dashboard(cli, visit):
     farms.assert_nothing_left()
 
 
+@in_one_browser
 def test_a_tune_with_no_device_waits_and_then_fails_in_sight(dashboard):
     jobs, started = dashboard.locator(".jobs"), time.monotonic()
     with tuning("--key", "rpi5", "--wait", "8s") as tune:
@@ -344,6 +458,7 @@ def test_a_tune_with_no_device_waits_and_then_fails_in_sight(dashboard):
     assert "\n  board is offline" in failure.inner_text()
 
 
+@in_one_browser
 def test_a_suspended_tune_a_lost_device_and_the_farms_end_are_shown(cli, dashboard):
     card = dashboard.locator(".device").first
     expect(card).to_contain_text("1 thread")
@@ -357,10 +472,11 @@ def test_a_suspended_tune_a_lost_device_and_the_farms_end_are_shown(cli, dashboa
         expect(dashboard.locator(".jobs .badge")).to_have_text("suspended")
         assert f"net on local, in process {tune.pid}" in cli("down").stdout
         dashboard.mouse.wheel(0, 5000)
-        expect(dashboard.locator("#live-alert")).to_be_in_viewport()
+        expect(dashboard.locator("#alert")).to_be_in_viewport()
         expect(dashboard.locator("#live")).to_have_class("stale")
 
 
+@in_one_browser
 def test_the_page_of_several_real_nights(cli, visit):
     networks.small_cnn("net.onnx")
     job = {"model": "net.onnx", "key": "local", "trials": 6}
@@ -376,6 +492,7 @@ def test_the_page_of_several_real_nights(cli, visit):
     expect(rows).to_have_count(5)
     expect(rows.nth(1)).to_contain_text("+bias +add +ReLU")
     assert "sum" in rows.nth(1).locator("b").inner_text()
-    assert len(page.evaluate("() => charts.get('history').chart.curves[1].x")) == 3
+    quiet_and_disturbed = "() => charts.get('history').chart.curves.slice(1, 3).flatMap(c => c.x)"
+    assert len(page.evaluate(quiet_and_disturbed)) == 3
     assert too_wide(page) == []
     farms.assert_nothing_left()

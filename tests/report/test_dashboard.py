@@ -1,26 +1,37 @@
 import contextlib
 import http.client
 import json
+import signal
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from farm.api.results import results
+from farm.records import Run
+from tests.support import farms
 from tests.support.dashboard import live_state, serving
-from tests.support.records import HOSTILE, NET, add_run
+from tests.support.records import HOSTILE, NET, SCOPE, add_run
 
 PATHS = ["/", "/parts/live", "/parts/results", "/api/status", "/api/report", "/metrics"]
 
 
 @pytest.fixture
-def ask():
+def live():
+    return live_state(HOSTILE)
+
+
+@pytest.fixture
+def ask(live):
     def request(path, method="GET", **headers):
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=120)) as link:
             link.request(method, path, headers=headers)
             response = link.getresponse()
             return response.status, response.read().decode()
 
-    with serving(live_state(HOSTILE)) as port:
+    with serving(live) as port:
         yield request
 
 
@@ -63,3 +74,27 @@ def test_names_are_escaped_in_the_page(ask, store):
     for path in PATHS[:3]:
         page = ask(path)[1]
         assert "&lt;img src=x" in page and "<img src=x" not in page
+
+
+def test_a_suspended_run_is_not_called_running(ask, live, store):
+    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as tune:
+        store.start_run(Run(NET, "rpi5", SCOPE, "0.1.0", {}))
+        store.db.rows("UPDATE runs SET pid = ?", tune.pid)
+        assert "<b>running</b>" in ask("/parts/results")[1]
+        try:
+            tune.send_signal(signal.SIGSTOP)
+            farms.wait_for(lambda: results().results[0].status == "suspended")
+            page = ask("/parts/results")[1]
+        finally:
+            tune.kill()
+    assert "<b>suspended</b>" in page and "run suspended" in page and "running" not in page
+    live["jobs"][0]["state"] = "suspended"
+    assert 'farm_jobs_running{key="rpi5"} 0.0' in ask("/metrics")[1]
+
+
+@pytest.mark.parametrize(
+    ("holder", "work"), [(1, ": searching"), (2, "by process 2"), (None, "other than farm")]
+)
+def test_a_busy_device_is_shown_with_whoever_leased_it(ask, live, holder, work):
+    live["devices"][0] |= {"state": "busy", "device_class": "pi-1", "holder": holder}
+    assert work in ask("/parts/live")[1].partition("Jobs")[0]

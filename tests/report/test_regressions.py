@@ -2,6 +2,7 @@ import csv
 import io
 import json
 from datetime import date
+from pathlib import Path
 
 import pytest
 
@@ -9,7 +10,7 @@ from farm import paths
 from farm.api.records import export_records, import_records
 from farm.api.results import accept_regressions, results
 from farm.nightly.results import NightResult
-from farm.report import metrics
+from farm.report import metrics, words
 from tests.support.records import add_night
 
 
@@ -71,3 +72,35 @@ def test_an_acceptance_travels_with_an_export(slowed, tmp_path, monkeypatch):
         monkeypatch.setenv("FARM_HOME", str(paths.home() / order[0]))
         import_records([tmp_path / name for name in order])
         assert states() == ["accepted"]
+
+
+@pytest.mark.parametrize("flags", [(), ("--since", "2026-03-04"), ("--since", "2026-03-05")])
+def test_open_regressions_give_the_first_date_the_whole_slowdown_and_each_cause(cli, store, flags):
+    add_night(store, 10.0, 0)
+    add_night(store, 15.0, 1, 10.0, ("TVM (0.27 to 0.28)",))
+    add_night(store, 15.0, 2)
+    add_night(store, 16.5, 3, 15.0)
+    add_night(store, 16.5, 4)
+    cli("report", "--html", "page.html", *flags)
+    page = Path("page.html").read_text()
+    assert "▲ 65% slower since 2026-03-02" in page
+    for text in page, cli("report", *flags).stdout, cli("report", "--csv", *flags).stdout:
+        assert (
+            "65% slower than on earlier nights (10.0 ms to 16.5 ms), in 2 steps. "
+            "On 2026-03-02, 50% slower. What changed with it: TVM (0.27 to 0.28). "
+            "On 2026-03-04, 10% slower. Nothing else"
+        ) in " ".join(text.split())
+    cli("report", "--regressions", *flags, status=3)
+
+
+def test_since_leaves_out_an_earlier_regression_that_has_ended(store, slowed):
+    add_night(store, 10.0, 4, disturbed=True)
+    assert states(since=date(2026, 3, 4)) == ["open"]
+    add_night(store, 10.0, 5)
+    assert states(since=date(2026, 3, 4)) == []
+
+
+def test_the_whole_slowdown_is_of_one_device(store, slowed):
+    add_night(store, 9.0, 4, 8.0, device="a faster pi")
+    whole = words.whole(results().results[0].open_regressions)
+    assert (whole.baseline_ms, whole.latency_ms) == (10.0, 12.9)

@@ -18,6 +18,7 @@ from farm.report import curves, spreadsheet, terminal, words
 from farm.report.gathering import gather
 from farm.report.series import Filter
 from tests.support.records import (
+    BIG,
     DAY,
     HOSTILE,
     MARCH,
@@ -25,6 +26,7 @@ from tests.support.records import (
     PI,
     SCOPE,
     SMALL,
+    add_int8_run,
     add_run,
     config,
     name_layers,
@@ -242,6 +244,75 @@ def test_a_models_choices_stand_side_by_side(store):
     add_run(store, 4.0, model=replace(NET, allowed_precision="int8"), peak_memory_bytes=3_000_000)
     text = " ".join(shown(results("net")).partition("The choices for net")[2].split())
     assert "float32 cpu 4 10.0 0 - 9.0 MB" in text and "cpu 4 4.00 0 - 3.0 MB" in text
+    assert "times as fast" not in text
+
+
+@pytest.mark.parametrize(
+    ("timing", "verdict"),
+    [
+        (
+            {"float32_latency_ms": 16.32},
+            "1.36 times as fast as float32, which took 16.3 ms in turn",
+        ),
+        ({"float32_latency_ms": 12.2, "ties": ("float32",)}, "Ties with float32"),
+        ({}, "It was not timed in turn with float32."),
+    ],
+)
+def test_a_choice_is_compared_only_with_what_was_timed_in_turn(store, timing, verdict):
+    add_run(store, 10.0)
+    add_int8_run(store, 12.0, **timing)  # in a slow spell
+    text = " ".join(shown(results("net")).split())
+    assert f"int8, cpu, 4 threads: {verdict}" in text and "don't divide" in text
+    assert "0.031 - - - (tolerance 0.05)" in text and "Noise is the quantisation error" in text
+
+
+def test_a_choice_gives_its_shares_of_work_and_says_if_its_layers_miss_the_total(store):
+    add_run(store, 10.0)
+    assert "add up" not in shown(results("net"))
+    add_run(store, 7.0, model=(model := replace(NET, allowed_precision="float16")))
+    half = replace(SMALL, inputs=tuple(replace(each, dtype="float16") for each in SMALL.inputs))
+    store.save_model(model, [(BIG, 2), (half, 25)])
+    store.add_trial(trial(1, 0.0002, half))
+    lowered = results("net").results[1]
+    assert lowered.work_shares == pytest.approx({"float32": 5 / 6, "float16": 1 / 6})
+    text = " ".join(shown(results("net")).split())
+    assert "Work: 83.3% in float32, 16.7% in float16. The layers add up to 13.0 ms, not" in text
+
+
+def test_a_disturbed_timing_is_marked_and_never_replaces_a_quiet_one(cli, store):
+    def figures():
+        (row,) = json.loads(cli("report", "--json").stdout)["results"]
+        names = "latency_ms", "previous_latency_ms", "disturbed", "later_disturbed_ms"
+        return [row[name] for name in names]
+
+    add_run(store, 30.0, disturbed=True)
+    add_run(store, 27.0, 1, disturbed=True)
+    assert figures() == [27.0, None, True, None]
+    assert "[1] disturbed: other work" in shown(results())
+    assert next(csv.DictReader(io.StringIO(cli("report", "--csv").stdout)))["disturbed"] == "True"
+    add_run(store, 10.0, 2)
+    add_run(store, 26.0, 3, disturbed=True)
+    assert figures() == [10.0, None, False, 26.0]
+    assert "a later timing was disturbed" in shown(results())
+    add_run(store, 11.0, 4)
+    assert figures() == [11.0, 10.0, False, None]
+    curve = curves.history_curve(gather(store, Filter()).series[0], [])
+    assert (curve["y"], curve["disturbed"]["y"]) == ([10.0, 11.0], [30.0, 27.0, 26.0])
+
+
+def test_a_layer_with_only_disturbed_timings_says_so(store):
+    add_run(store)
+    store.db.rows("UPDATE trials SET disturbed = seconds IS NOT 0.003")
+    big, small = results("net").results[0].task_results
+    assert (big.latency_ms, big.disturbed, small.disturbed) == (3.0, False, True)
+    assert shown(results("net")).count("timing disturbed") == 1
+
+
+def test_another_farms_incident_is_listed_but_changes_nothing(store):
+    store.add_incident(Incident(IncidentKind.LOST, "pi", "rpi5", "ours", MARCH))
+    store.add_incident(Incident(IncidentKind.LOST, "pi", "rpi5", "theirs", MARCH + 1, True))
+    listed = [(each.reason, each.is_open) for each in results().incidents]
+    assert listed == [("theirs", False), ("ours", True)]
 
 
 def test_until_shows_the_configs_and_counts_of_that_day(cli, store):

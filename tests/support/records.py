@@ -8,6 +8,7 @@ from farm.ir.config import Config
 from farm.ir.task import Operand, Task
 from farm.operators.matmul import Matmul
 from farm.records import (
+    Mix,
     ModelIdentity,
     ModelTiming,
     Night,
@@ -110,3 +111,11 @@ def name_layers(store, day=0):
     order = BIG.id, SMALL.id, BIG.id
     store.add_selection(selection(4, nodes=nodes, call_order=order, created=MARCH + day * DAY + 58))
     store.save_peak(SCOPE, 1.024e9)
+
+
+def add_int8_run(store, latency_ms, **timing):
+    """Its selection has a noise of 0.031, within a tolerance of 0.05."""
+    model, mix = replace(NET, allowed_precision="int8"), Mix("{}", 0.05, 0.031, None, None, 8)
+    store.save_model(model, [(BIG, 2), (SMALL, 1)])
+    store.add_selection(selection(4, latency_ms, model=model, precision="int8", mix=mix))
+    return add_run(store, latency_ms, model=model, **timing)

@@ -3,6 +3,8 @@
 
 const DAY_MS = 86400000;
 const TICK_SPACING = 110;
+const DOT = { marker: "circle", size: 8 };
+const TRIANGLE = { marker: "triangle", size: 14 };
 // By kind, since each is on the page only once.
 const charts = new Map();
 
@@ -20,8 +22,8 @@ function tuningChart({ x, y }) {
   return { xLabel: `${unit} of tuning`, yLabel: "% of the default's latency", curves: [{ x: spent, y, color: "accent", say }] };
 }
 
-function historyChart({ x, y, default: untuned, regressions }) {
-  if (!x.length) return "The whole model has not been timed yet.";
+function historyChart({ x, y, default: untuned, disturbed, regressions }) {
+  if (!x.length && !disturbed.x.length) return "The whole model has not been timed yet.";
   const curve = (dates, values, color, remark) => (
     { x: dates, y: values, color, say: (i) => `${dateText(dates[i])}: ${values[i]} ms, ${remark(i)}` }
   );
@@ -30,7 +32,8 @@ function historyChart({ x, y, default: untuned, regressions }) {
     curves: [
       curve(inMs(x), untuned, "faint", () => "default"),
       curve(inMs(x), y, "accent", () => "tuned"),
-      { ...curve(inMs(regressions.x), regressions.y, "bad", (i) => regressions.notes[i]), marks: true },
+      { ...curve(inMs(disturbed.x), disturbed.y, "warn", () => "disturbed by other work"), marks: DOT },
+      { ...curve(inMs(regressions.x), regressions.y, "bad", (i) => regressions.notes[i]), marks: TRIANGLE },
     ],
   };
 }
@@ -85,7 +88,7 @@ function plotOf(chart, width) {
     const source = new Bokeh.ColumnDataSource({ data: { x, y } });
     const dense = x.length > 40;
     if (marks) {
-      plot.scatter(...points, { source, marker: "triangle", size: 14, fill_color: color(name), line_color: color("card") });
+      plot.scatter(...points, { source, ...marks, fill_color: color(name), line_color: color("card") });
     } else {
       plot.line(...points, { source, line_width: dense ? 1.25 : 2, line_color: color(name) });
       plot.scatter(...points, { source, size: dense ? 2 : 7, color: color(name) });
@@ -142,7 +145,7 @@ async function readOut(place, event) {
   for (const curve of chart.curves) {
     curve.x.forEach((x, i) => {
       const away = Math.hypot(left + across.compute(x) - event.clientX, top + up.compute(curve.y[i]) - event.clientY);
-      const distance = away - (curve.marks ? 8 : 0);
+      const distance = away - (curve.marks === TRIANGLE ? 8 : 0);
       if (distance < nearest.distance) nearest = { distance, curve, i };
     });
   }

@@ -5,7 +5,7 @@ const figure = (value) => (value ? value.toFixed(Math.min(6, Math.max(0, 2 - Mat
 const LAYER_HEADINGS = ["Calls", "ms", "Share", "Precision", "GFLOPS", "Peak"];
 
 function byTask(layers) {
-  return [...Map.groupBy(layers, (layer) => layer.task).values()].map((group) => ({
+  return [...groupBy(layers, (layer) => layer.task).values()].map((group) => ({
     ...group[0],
     name: [...new Set(group.map((layer) => layer.name))].join("\n"),
     calls: group.reduce((sum, layer) => sum + layer.calls, 0),
@@ -17,21 +17,24 @@ function layerRow({ number, name, task, calls, ms }, total) {
   const figures = [calls, figure(ms), ms ? `${(100 * ms / total).toFixed(1)}%` : "-", task.precision, task.gflops, task.peak];
   return element("tr", { "data-key": number },
     element("td", {}, element("b", {}, name), element("div", {}, task.label),
-      element("div", { class: "muted" }, task.config), element("div", { class: "warn" }, task.failures)),
+      element("div", { class: "muted" }, task.config), element("div", { class: "warn" }, task.troubles)),
     ...figures.map((text, index) => element("td", { class: "n", "data-label": LAYER_HEADINGS[index] }, text)));
 }
 
-function drawLayers(detail, { tasks, layers: listed, ordered }, names) {
+function drawLayers(detail, { tasks, layers: listed, ordered }, names, { find = "", order }) {
   const place = detail.querySelector(".layers");
   if (!place) return;
+  const [search, orders] = detail.querySelectorAll(".tools input, .tools select");
+  if (order !== "slowest" && order !== "tasks") order = "network";
+  if (search.value !== find) search.value = find;
+  orders.value = order;
   const layers = listed.map(([task, name, calls], number) => (
     { number, task: tasks[task], name: names[name], calls, ms: tasks[task].ms * calls }
   ));
   const total = layers.reduce((sum, layer) => sum + layer.ms, 0);
   const slowest = layers.reduce((most, layer) => Math.max(most, layer.ms), 0);
-  const sought = detail.querySelector("input").value.trim().toLowerCase();
+  const sought = find.trim().toLowerCase();
   const matches = (layer) => `${layer.name}\n${layer.task.label}`.toLowerCase().includes(sought);
-  const order = detail.querySelector("select").value;
   const found = order === "tasks" ? byTask(layers.filter(matches)) : layers.filter(matches);
   if (order !== "network") found.sort((a, b) => b.ms - a.ms);
 

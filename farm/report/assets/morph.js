@@ -21,7 +21,7 @@ function morph(old, fresh) {
 
 function morphChildren(parent, freshNodes) {
   const kind = (node) => [node.nodeName, node.dataset?.key, node.hasAttribute?.("data-drawn")].join();
-  const spare = Map.groupBy(parent.childNodes, kind);
+  const spare = groupBy(parent.childNodes, kind);
   const wanted = freshNodes.map((fresh) => {
     const old = spare.get(kind(fresh))?.shift();
     if (old) morph(old, fresh);
@@ -37,6 +37,17 @@ function morphChildren(parent, freshNodes) {
     if (!isPlaced) parent.insertBefore(node, next);
     return node;
   }, null);
+}
+
+// Safari has `Map.groupBy` only from 17.4 on.
+function groupBy(items, keyOf) {
+  const groups = new Map();
+  for (const item of items) {
+    const key = keyOf(item);
+    if (!groups.has(key)) groups.set(key, []);
+    groups.get(key).push(item);
+  }
+  return groups;
 }
 
 // Children that are strings stay text.

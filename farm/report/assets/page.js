@@ -4,23 +4,23 @@
 let data;
 // Without one in the address: the first finding, or the first result, when the page was opened.
 let firstChoice;
-
-const detailOf = (id) => [...document.querySelectorAll(".detail")].find((detail) => detail.dataset.key === id);
-
-function chosenDetail() {
-  if (!detailOf(firstChoice)) firstChoice = document.querySelector("#results a[href]")?.hash.slice(1);
-  return detailOf(location.hash.slice(1)) ?? detailOf(firstChoice);
-}
+let shownHash;
 
 function show() {
-  const chosen = chosenDetail();
-  for (const detail of document.querySelectorAll(".detail")) detail.hidden = detail !== chosen;
+  if (!detailOf(firstChoice)) firstChoice = parseLink(document.querySelector("#results a[href]")?.hash ?? "").id;
+  shownHash = location.hash;
+  const link = parseLink(shownHash);
+  const { detail: linked, isAbsent, notice = "" } = follow(link);
+  const chosen = isAbsent ? null : linked ?? detailOf(firstChoice);
+  const id = chosen?.dataset.key;
+  const place = document.getElementById("link-notice");
+  if (place && place.textContent !== notice) place.textContent = notice;
+  for (const detail of details()) detail.hidden = detail !== chosen;
+  for (const cell of document.querySelectorAll(".cell")) cell.setAttribute("aria-current", parseLink(cell.hash).id === id);
   if (chosen) {
-    const id = chosen.dataset.key;
-    for (const cell of document.querySelectorAll(".cell")) cell.ariaCurrent = cell.hash === `#${id}` ? "true" : null;
     draw(chosen.querySelector("[data-chart=tuning]"), tuningChart(data.results[id].tuning));
     draw(chosen.querySelector("[data-chart=history]"), historyChart(data.results[id].history));
-    drawLayers(chosen, data.results[id], data.names);
+    drawLayers(chosen, data.results[id], data.names, link);
   }
   if (data.temperatures.length) {
     draw(document.querySelector("[data-chart=temperatures]"), temperatureChart(data.temperatures));
@@ -33,9 +33,17 @@ function load() {
 }
 
 function bringIntoView() {
-  const detail = detailOf(location.hash.slice(1));
-  const top = detail?.getBoundingClientRect().top;
-  if (top < 0 || top > innerHeight / 2) detail.scrollIntoView();
+  const target = document.querySelector("#link-notice:not(:empty)") ?? detailOf(parseLink(location.hash).id);
+  const top = target?.getBoundingClientRect().top;
+  if (top < 0 || top > innerHeight / 2) target.scrollIntoView();
+}
+
+// Puts a new search or order in the address, without a step in the browser's history.
+function arrange(detail, changes) {
+  const link = parseLink(location.hash);
+  const place = detailOf(link.id) ? link : placeOf(detail);
+  location.replace(linkTo({ ...place, ...changes }));
+  show();
 }
 
 function on(type, selector, action) {
@@ -46,24 +54,33 @@ function on(type, selector, action) {
 }
 
 load();
+bringIntoView();
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", show);
-addEventListener("hashchange", show);
-on("click", "a[href^='#']", (link, event) => {
-  if (event.ctrlKey || event.metaKey || event.shiftKey) return;
-  event.preventDefault();
-  location.hash = link.hash;
+addEventListener("hashchange", () => {
+  if (location.hash === shownHash) return;
   show();
   bringIntoView();
 });
-on("input", ".tools", show);
+on("click", "a[href^='#']", (link, event) => {
+  if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  const { find, order } = parseLink(location.hash);
+  location.hash = linkTo({ ...parseLink(link.hash), find, order });
+  show();
+  bringIntoView();
+});
+on("input", ".tools", (tools) => {
+  const detail = tools.closest(".detail");
+  arrange(detail, { find: tools.querySelector("input").value, order: tools.querySelector("select").value });
+  detail.querySelector(".rows").scrollTop = 0;
+});
 on("click", ".zoom button", zoom);
 on("pointermove", ".chart", readOut);
 on("pointerdown", ".chart", readOut);
 on("click", "[data-layer]", (bar) => {
   const detail = bar.closest(".detail");
-  if (bar.matches(".passed")) detail.querySelector("input").value = "";
-  if (detail.querySelector("select").value === "tasks") detail.querySelector("select").value = "network";
-  show();
+  const { find, order } = parseLink(location.hash);
+  arrange(detail, { find: bar.matches(".passed") ? "" : find, order: order === "tasks" ? "" : order });
   pointAtLayer(detail, bar.dataset.layer);
 });
 if (document.getElementById("live")) {
