@@ -58,6 +58,7 @@ def with_folded(model: Model, calls: Sequence[Sequence[str]]) -> list[list[str]]
         if host := hosts.get(node.name) or _first(after, node.output) or _first(before, node.input):
             after.update(dict.fromkeys(node.input, host))
             hosts[node.name] = host
+    hosts |= {name: hosts[host] for name, host in model.folded.items() if host in hosts}
     guests = defaultdict(list)
     for name, host in hosts.items():
         if name not in called:

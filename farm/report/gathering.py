@@ -154,7 +154,7 @@ def _result(
         disturbed=bool(timing and timing.disturbed),
         later_disturbed_ms=latest.latency_ms if latest and latest is not timing else None,
         float32_latency_ms=timing.float32_latency_ms if timing else None,
-        ties=reading.listed(timing.ties, str) if timing else (),
+        ties=history.ties(store.db, timing) if timing else (),
         tolerance=mix.tolerance if mix else None,
         work_shares=work_shares(store, counts) if with_tasks else None,
         layers_ms=layers_ms(tasks or ()),

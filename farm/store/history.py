@@ -145,6 +145,10 @@ def timings(db: Connection, since: float, until: float) -> list[TimingRow]:
     return list(map(TimingRow._make, rows))
 
 
+def ties(db: Connection, timing: TimingRow) -> tuple[str, ...]:
+    return next(iter(reading.sound(db, lambda text: reading.listed(text, str), [timing.ties])), ())
+
+
 def tallies(db: Connection) -> list[TallyRow]:
     return list(map(TallyRow._make, db.rows(f"SELECT {', '.join(TallyRow._fields)} FROM tallies")))
 
