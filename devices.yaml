@@ -1,9 +1,10 @@
 # The devices of this farm. docs/devices.md walks through a phone and a board, and
 # docs/settings.md lists every field.
 
-# Where `farm up` listens. Whoever reaches the tracker can run code on every device.
+# Where `farm up` listens. On loopback it lets in only you, root and these users.
 tracker: 127.0.0.1:9190
 dashboard: 127.0.0.1:9180
+# users: []
 
 devices:
   - {name: here, key: local, via: local}

@@ -24,6 +24,7 @@ class FleetStatus:
     tracker: Address | None
     dashboard: Address | None
     devices: list[DeviceStatus]
+    uses_adb: bool = False
 
     @property
     def is_settled(self) -> bool:
@@ -32,7 +33,9 @@ class FleetStatus:
 
     @property
     def warnings(self) -> list[str]:
-        return exposure_warnings(self.tracker, self.dashboard) if self.tracker else []
+        return (
+            exposure_warnings(self.tracker, self.dashboard, self.uses_adb) if self.tracker else []
+        )
 
     def to_json(self) -> dict[str, object]:
         return {
@@ -113,8 +116,10 @@ def status(config: Path | None = None) -> FleetStatus:
 
 
 def _status(connection: link.Link) -> FleetStatus:
-    return FleetStatus(connection.tracker, connection.dashboard, list_devices(connection))
+    devices, uses_adb = list_devices(connection), connection.settings.uses_adb
+    return FleetStatus(connection.tracker, connection.dashboard, devices, uses_adb)
 
 
 def _fleet_part(settings: Settings) -> object:
-    return settings.tracker, settings.dashboard, settings.devices, settings.ndk
+    access = settings.tracker, settings.dashboard, settings.device_ports, settings.users
+    return access, settings.devices, settings.ndk

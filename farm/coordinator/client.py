@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 
 from farm import waiting
 from farm.coordinator import link
+from farm.devices.adb_server import is_server_unguarded
 from farm.devices.status import DeviceStatus, State
 from farm.errors import FarmError
 from farm.settings import Address, Settings
@@ -42,7 +43,9 @@ def list_devices(connection: link.Link) -> list[DeviceStatus]:
     return _STATUSES.validate_python(connection.ask("devices"))
 
 
-def exposure_warnings(tracker: Address, dashboard: Address | None) -> list[str]:
+def exposure_warnings(
+    tracker: Address, dashboard: Address | None, uses_adb: bool = False
+) -> list[str]:
     warnings = []
     if not tracker.is_loopback:
         warnings.append(
@@ -53,6 +56,11 @@ def exposure_warnings(tracker: Address, dashboard: Address | None) -> list[str]:
         warnings.append(
             f"The dashboard ({dashboard}) is open to the network. Anyone who reaches it can read "
             "the names of devices and models, results and error messages."
+        )
+    if uses_adb and is_server_unguarded():
+        warnings.append(
+            "adb's server was not started by farm, and lets every user of this machine reach the "
+            "phones and the farm. To close it, run `farm down`, `adb kill-server` and `farm up`."
         )
     return warnings
 
@@ -124,7 +132,8 @@ class Farm:
             with link.sole_starter():
                 found = link.find()
                 reached = found or link.start(self.settings, is_up=False)
-        for warning in [] if found else exposure_warnings(reached.tracker, None):
+        uses_adb = reached.settings.uses_adb
+        for warning in [] if found else exposure_warnings(reached.tracker, None, uses_adb):
             _log.warning("%s", warning)
         with contextlib.suppress(ConnectionError):  # The next request notices.
             reached.ask(

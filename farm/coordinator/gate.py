@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from farm.rpc import wire
+from farm.rpc.access import Listener
 from farm.rpc.tracker import TrackerCode, TrackerConnection, receive_exactly
 from farm.settings import Address
 from farm.settings.values import MAX_CPUS
@@ -26,6 +27,7 @@ _HANDSHAKE_SECONDS = 5
 _START_SECONDS = 30
 _MISMATCH = wire.MAGIC + 2
 _RAW_STRING = 8
+_NO_CLIENT = (TimeoutError, ConnectionAbortedError)
 
 
 @dataclass(frozen=True)
@@ -47,12 +49,6 @@ def parse_greeting(text: str) -> Greeting:
     return Greeting(key.removeprefix("client:"), timeout if timeout > 0 else math.inf, threads)
 
 
-def listen(address: Address) -> socket.socket:
-    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-    # With TVM's backlog of 1, most of a burst of connections fails.
-    return socket.create_server(address, family=family, backlog=1024)
-
-
 class Gate:
     """A port that looks like a stock RPC server, and relays to a device's own.
 
@@ -62,6 +58,7 @@ class Gate:
     def __init__(
         self,
         key: str,
+        listener: Listener,
         tracker: Address,
         upstream: Path,
         layout: Callable[[int | None], tuple[int, Sequence[int]]],
@@ -71,8 +68,7 @@ class Gate:
         self.has_served = False
         self._key, self._tracker, self._upstream = key, tracker, upstream
         self._layout, self._on_failure = layout, on_failure
-        self._listener = listen(Address(tracker.host, 0))
-        self.address = Address(*self._listener.getsockname()[:2])
+        self._listener, self.address = listener, listener.address
         self._session: list[socket.socket] = []
         self._closed = threading.Event()
 
@@ -105,7 +101,7 @@ class Gate:
         self._listener.settimeout(2)
         last_on_offer = time.monotonic()
         while time.monotonic() - last_on_offer < _GRANT_SECONDS:
-            with contextlib.suppress(TimeoutError), self._listener.accept()[0] as client:
+            with contextlib.suppress(*_NO_CLIENT), self._listener.accept()[0] as client:
                 if greeting := self._admit(client, matchkey):
                     return self._serve(client, greeting)
             if matchkey in tracker.call(TrackerCode.GET_PENDING_MATCHKEYS):

@@ -162,10 +162,9 @@ class ManagedSupervisor:
             may_roam = shares_host_cores or probe.device_class.emulated
             return threads, probe.cpus_for(max(threads, len(probe.cpus)) if may_roam else threads)
 
-        device = self._device
-        gate = Gate(
-            device.settings.key, self._context.tracker, self._place.socket, layout, device.wake.set
-        )
+        device, context = self._device, self._context
+        ends = context.open_port(), context.tracker, self._place.socket
+        gate = Gate(device.settings.key, *ends, layout, device.wake.set)
         device.update(server=gate.address)
         gate.open()
         try:

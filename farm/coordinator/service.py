@@ -2,24 +2,27 @@
 
 import asyncio
 import contextlib
+import errno
 import logging
 import os
 import signal
 import socket
 import threading
-from pathlib import Path
+from collections.abc import Set
+from functools import partial
 
 import psutil
 
 from farm.coordinator import saving, state
 from farm.coordinator.control import LINE_LIMIT, Control
-from farm.coordinator.gate import listen
 from farm.coordinator.registry import DeviceRegistry
 from farm.coordinator.supervision import SupervisorContext
 from farm.devices.local import shared_cpus
 from farm.errors import FarmError
+from farm.rpc.access import Listener, user_ids
 from farm.rpc.tracker_server import Tracker
 from farm.settings import Address, Settings
+from farm.settings.values import Ports
 from farm.version import __version__
 
 _log = logging.getLogger(__name__)
@@ -28,9 +31,13 @@ _log = logging.getLogger(__name__)
 async def serve(settings: Settings, is_up: bool, starter: socket.socket) -> None:
     """`is_up` marks the coordinator of `farm up`. `starter` is its first client's connection."""
     os.sched_setaffinity(0, shared_cpus(settings))
-    tracker_socket = _listen(settings.tracker, "tracker") if is_up else _any_tracker(settings)
-    web_socket = _listen(settings.dashboard, "dashboard") if is_up and settings.dashboard else None
-    address = _address_of(tracker_socket)
+    users = user_ids(settings.users)
+    if is_up:
+        tracker_socket = _listen(settings.tracker, users, "tracker")
+        web_socket = _listen(settings.dashboard, users, "dashboard") if settings.dashboard else None
+    else:
+        tracker_socket, web_socket = _any_tracker(settings, users), None
+    address = tracker_socket.address
     sockets = state.make_socket_folder()
     born = state.seconds_after_boot(psutil.Process())
     published = state.Published(os.getpid(), born, str(address), str(sockets))
@@ -38,7 +45,8 @@ async def serve(settings: Settings, is_up: bool, starter: socket.socket) -> None
 
     loop = asyncio.get_running_loop()
     on_class = saving.class_saver() if is_up else lambda *_: None
-    context = SupervisorContext(settings, address, Path(sockets), threading.Event(), on_class)
+    open_port = partial(_device_port, address.host, settings.device_ports if is_up else None, users)
+    context = SupervisorContext(settings, address, sockets, threading.Event(), on_class, open_port)
 
     def reschedule() -> None:
         with contextlib.suppress(RuntimeError):  # The loop has closed.
@@ -50,7 +58,7 @@ async def serve(settings: Settings, is_up: bool, starter: socket.socket) -> None
         "version": __version__,
         "is_up": is_up,
         "tracker": str(address),
-        "dashboard": str(_address_of(web_socket)) if web_socket else None,
+        "dashboard": str(web_socket.address) if web_socket else None,
         "settings": settings.model_dump(mode="json", exclude_unset=True),
     }
     control = Control(registry, description)
@@ -73,9 +81,9 @@ async def serve(settings: Settings, is_up: bool, starter: socket.socket) -> None
     _log.info("stopped")
 
 
-def _listen(address: Address, setting: str) -> socket.socket:
+def _listen(address: Address, users: Set[int], setting: str) -> Listener:
     try:
-        return listen(address)
+        return Listener(address, users)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         raise FarmError(
@@ -84,16 +92,23 @@ def _listen(address: Address, setting: str) -> socket.socket:
         ) from None
 
 
-def _any_tracker(settings: Settings) -> socket.socket:
+def _any_tracker(settings: Settings, users: Set[int]) -> Listener:
     """A free port, unless there are external servers, which know only the configured one."""
     if any(device.via == "external" for device in settings.devices):
         with contextlib.suppress(OSError):
-            return listen(settings.tracker)
-    return listen(Address("127.0.0.1", 0))
+            return Listener(settings.tracker, users)
+    return Listener(Address("127.0.0.1", 0), users)
 
 
-def _address_of(listener: socket.socket) -> Address:
-    return Address(*listener.getsockname()[:2])
+def _device_port(host: str, ports: Ports | None, users: Set[int]) -> Listener:
+    """The first of `ports` that is free, or without them any."""
+    for port in range(ports.first, ports.last + 1) if ports else [0]:
+        try:
+            return Listener(Address(host, port), users)
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                raise FarmError(f"It can't have port {port} of {host}: {error.strerror}") from None
+    raise FarmError(f"No port in {ports} is free. Widen `device_ports:` in the settings.")
 
 
 def _serve_dashboard(listener: socket.socket, host: str, control: Control) -> None:

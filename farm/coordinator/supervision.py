@@ -10,6 +10,7 @@ from farm.coordinator.device import Device
 from farm.devices.health import check_health
 from farm.errors import FarmError
 from farm.rpc import session
+from farm.rpc.access import Listener
 from farm.rpc.tracker import request_device
 from farm.rpc.tracker_server import Presence
 from farm.settings import Address, Settings
@@ -20,13 +21,14 @@ _CHECK_SECONDS = 30
 
 @dataclass(frozen=True)
 class SupervisorContext:
-    """The coordinator, as a supervisor sees it."""
+    """The coordinator, as a supervisor sees it. `open_port` gives a gate its port."""
 
     settings: Settings
     tracker: Address
     sockets: Path
     stopping: threading.Event
     on_class: Callable[[DeviceClass, str], None]
+    open_port: Callable[[], Listener]
 
 
 def run_check(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from farm.agent.runtime import Progress, build_agent
 from farm.devices import readings, scripts, waking
-from farm.devices.adb_server import adb_program, attached_phones, explain
+from farm.devices.adb_server import adb_command, attached_phones, explain
 from farm.devices.gpu import probe_program
 from farm.devices.probe import Probe, probe
 from farm.devices.transport import (
@@ -36,8 +36,8 @@ _RESTORE = (
 )
 # Runs on the host, and outlives a killed coordinator for long enough to remove the tunnel.
 _TUNNEL = (
-    'adb=$1 serial=$2; "$adb" -s "$serial" forward "$3" "$4" </dev/null || exit; '
-    '"$adb" -s "$serial" shell "$5"; "$adb" -s "$serial" forward --remove "$3" >/dev/null 2>&1'
+    'here=$1 there=$2 script=$3; shift 3; "$@" forward "$here" "$there" </dev/null || exit; '
+    '"$@" shell "$script"; "$@" forward --remove "$here" >/dev/null 2>&1'
 )
 
 
@@ -53,7 +53,7 @@ class AdbTransport:
     def probe(self) -> Probe:
         state = attached_phones().get(self._serial)
         if state in (None, "offline") and re.fullmatch(r".+:\d+", self._serial):
-            answer = run_command([adb_program(), "connect", self._serial])
+            answer = run_command([*adb_command(), "connect", self._serial])
             self._made_connection |= answer.stdout.startswith("connected to")
             state = attached_phones().get(self._serial)
             if state is None:
@@ -83,7 +83,8 @@ class AdbTransport:
             _restore_if_owner(launch),
         )
         ends = (self._tunnel, f"localabstract:{socket}")
-        return ["sh", "-c", _TUNNEL, "sh", adb_program(), self._serial, *ends, "; ".join(steps)]
+        adb = (*adb_command(), "-s", self._serial)
+        return ["sh", "-c", _TUNNEL, "sh", *ends, "; ".join(steps), *adb]
 
     def describe_gpu(self, toolchain: Toolchain) -> str:
         return scripts.run_once(probe_program(toolchain), self._place.name, self._run, self._put)
@@ -93,13 +94,13 @@ class AdbTransport:
 
     def clean_up(self) -> None:
         name = self._place.name
-        run_command([adb_program(), "-s", self._serial, "forward", "--remove", self._tunnel], 5)
+        run_command([*adb_command(), "-s", self._serial, "forward", "--remove", self._tunnel], 5)
         self._run(f"{scripts.sweep(name)}; {_restore_if_owner(name)}; true", seconds=5)
 
     def close(self) -> None:
         if self._made_connection:
             self._made_connection = False
-            run_command([adb_program(), "disconnect", self._serial], seconds=5)
+            run_command([*adb_command(), "disconnect", self._serial], seconds=5)
 
     def _put(self, file: Path, name: str) -> None:
         self._adb(["push", str(file), f"{_FOLDER}/{name}"], UPLOAD_SECONDS)
@@ -108,7 +109,7 @@ class AdbTransport:
         return self._adb(["shell", f"root={_FOLDER}; {script}"], seconds)
 
     def _adb(self, arguments: list[str], seconds: float) -> str:
-        done = run_command([adb_program(), "-s", self._serial, *arguments], seconds)
+        done = run_command([*adb_command(), "-s", self._serial, *arguments], seconds)
         if done.returncode:
             raise FarmError(f"adb {arguments[0]} failed: {last_line(done.stderr or done.stdout)}")
         return done.stdout

@@ -1,11 +1,15 @@
-"""The host's adb: where it is, and which phones it sees."""
+"""The host's adb: where it is, its server, and which phones it sees."""
 
+import contextlib
 import os
 import re
 import shutil
 import threading
 from pathlib import Path
 
+import psutil
+
+from farm.devices.adb_guard import GuardedServer
 from farm.devices.transport import last_line, run_command
 from farm.errors import FarmError
 
@@ -22,8 +26,10 @@ _STATES = "|".join(
     (*_ADVICE, "device", "host", "recovery", "rescue", "sideload", "bootloader", "detached")
 )
 
-_server_lock = threading.Lock()
-_started_server = threading.Event()
+_ELSEWHERE = ("ADB_SERVER_SOCKET", "ANDROID_ADB_SERVER_ADDRESS")
+
+_server_lock = threading.RLock()
+_own_servers: list[GuardedServer] = []  # at most one
 
 
 def adb_program() -> str:
@@ -36,13 +42,40 @@ def adb_program() -> str:
     return str(found)
 
 
+def adb_command() -> list[str]:
+    """adb with the options that reach its server: one that runs already, or else farm's own."""
+    program = adb_program()
+    with _server_lock:
+        if not _own_servers and (port := _server_port()):
+            with contextlib.suppress(OSError):
+                _own_servers.append(GuardedServer(program, port))
+        return [program, *(option for server in _own_servers for option in server.options)]
+
+
+def _server_port() -> int | None:
+    """None if the user has chosen a server elsewhere, or a port that adb will refuse."""
+    text = os.environ.get("ANDROID_ADB_SERVER_PORT") or "5037"
+    is_here = not any(map(os.environ.get, _ELSEWHERE))
+    return int(text) if is_here and text.isdecimal() and int(text) < 65536 else None
+
+
+def is_server_unguarded() -> bool:
+    """Whether its port is held by adb itself, or by another user."""
+    port = _server_port()
+    with contextlib.suppress(psutil.Error):
+        return any(
+            each.pid is None or psutil.Process(each.pid).name() == "adb"
+            for each in psutil.net_connections("tcp")
+            if each.status == psutil.CONN_LISTEN and each.laddr[1:] == (port,)
+        )
+    return False
+
+
 def attached_phones() -> dict[str, str]:
     """adb's state of each phone, by serial."""
     # Two clients that both start a server make one of them fail.
     with _server_lock:
-        done = run_command([adb_program(), "devices", "-l"])
-    if "daemon started successfully" in done.stderr + done.stdout:
-        _started_server.set()
+        done = run_command([*adb_command(), "devices", "-l"])
     if done.returncode:
         raise FarmError(f"`adb devices` failed: {last_line(done.stderr)}")
     return parse_devices(done.stdout)
@@ -51,9 +84,8 @@ def attached_phones() -> dict[str, str]:
 def stop_own_server() -> None:
     """Stops adb's server if this process was the one to start it."""
     with _server_lock:
-        if _started_server.is_set():
-            _started_server.clear()
-            run_command([adb_program(), "kill-server"], seconds=5)
+        if _own_servers:
+            _own_servers.pop().stop()
 
 
 def parse_devices(listing: str) -> dict[str, str]:

@@ -14,6 +14,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PlainSerializer,
     PositiveInt,
     TypeAdapter,
     ValidationInfo,
@@ -76,6 +77,10 @@ def _cpus(value: object) -> object:
     return values.parse_cpus(value) if isinstance(value, str) else value
 
 
+def _names(value: object) -> object:
+    return value.replace(",", " ").split() if isinstance(value, str) else value or ()
+
+
 _ANY_CASE = _from_text(str.lower)
 # Stock clients split keys at ":" and at spaces.
 Key = Annotated[str, _matching(r"\w[\w.+-]{0,63}", "use up to 64 letters, digits and _ . + -")]
@@ -86,11 +91,17 @@ Host = Annotated[
 Serial = Annotated[
     str, _matching(r"[\w\[][\w.:%\[\]()+ -]*", "copy the first column of `adb devices`")
 ]
+User = Annotated[str, _matching(r"[^\s:,\x00]{1,256}", "write a login name or its number")]
 LlvmName = Annotated[str, _ANY_CASE, _matching(r"\w[\w.-]*", "write LLVM's name, like cortex-a76")]
 Feature = Annotated[str, _matching(r"[+-][\w.-]+", "write +feature or -feature")]
 Command = Annotated[tuple[str, ...], _from_text(shlex.split), Field(min_length=1)]
 SettingsPath = Annotated[Path, AfterValidator(_beside_settings)]
 SocketAddress = Annotated[Address, _from_text(values.parse_address)]
+PortRange = Annotated[
+    values.Ports,
+    BeforeValidator(lambda value: values.parse_ports(str(value))),
+    PlainSerializer(str),
+]
 Numbers = Annotated[tuple[float, ...], BeforeValidator(_listed)]
 Threads = Annotated[int, Field(ge=1, le=values.MAX_CPUS)]
 
@@ -245,6 +256,8 @@ class Settings(_Section):
 
     tracker: SocketAddress = Address("127.0.0.1", 9190)
     dashboard: SocketAddress | None = Address("127.0.0.1", 9180)
+    device_ports: PortRange | None = None
+    users: Annotated[tuple[User, ...], BeforeValidator(_names)] = ()
     devices: Annotated[tuple[DeviceSettings, ...], Field(min_length=1)] = (
         DeviceSettings(name="here", key="local", via="local"),
     )
@@ -257,6 +270,10 @@ class Settings(_Section):
     def reserved_cpus(self) -> set[int]:
         """The host's cores that local devices have for their own."""
         return {cpu for entry in self.devices if entry.via == "local" for cpu in entry.cpus or ()}
+
+    @property
+    def uses_adb(self) -> bool:
+        return any(device.via == "adb" for device in self.devices)
 
     @property
     def keys(self) -> list[str]:

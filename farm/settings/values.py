@@ -1,4 +1,4 @@
-"""Durations, addresses, core lists and shapes, as people write them."""
+"""Durations, addresses, ports, core lists and shapes, as people write them."""
 
 import ipaddress
 import re
@@ -33,6 +33,16 @@ class Address(NamedTuple):
         return Address({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host), self.port)
 
 
+class Ports(NamedTuple):
+    """A range of ports, with both of its ends."""
+
+    first: int
+    last: int
+
+    def __str__(self) -> str:
+        return f"{self.first}-{self.last}"
+
+
 def parse_duration(text: str) -> float:
     """Seconds in "90s", "10m" or "1h30m". A bare number is seconds."""
     compact = "".join(text.lower().split())
@@ -48,6 +58,13 @@ def parse_address(text: str) -> Address:
     if not match or int(match[3]) > 65535:
         raise ValueError(f"{text!r} is not an address. Write HOST:PORT, like 127.0.0.1:9190")
     return Address(match[1] or match[2], int(match[3]))
+
+
+def parse_ports(text: str) -> Ports:
+    match = re.fullmatch(r"\s*(\d{1,5})(?:\s*-\s*(\d{1,5}))?\s*", text)
+    if not match or not 0 < int(match[1]) <= int(match[2] or match[1]) < 65536:
+        raise ValueError(f"{text!r} is not a range of ports. Write one like 9200-9209")
+    return Ports(int(match[1]), int(match[2] or match[1]))
 
 
 def parse_cpus(text: str) -> tuple[int, ...]:

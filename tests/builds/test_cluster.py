@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from farm.api.tuning import tune
@@ -92,6 +93,9 @@ def test_blame_versions_and_a_cluster_that_goes_away(monkeypatch):
                 ClusterPool(address, local)
         with ClusterPool(address, local) as pool:
             assert pool.call(os.getpid, timeout=60) == worker.pid
+            assert psutil.CONN_LISTEN not in {
+                each.status for each in psutil.Process().net_connections()
+            }
             with pytest.raises(WorkFailed, match="invalid literal"):
                 pool.call(int, "x", timeout=60)
             with pytest.raises(WorkFailed, match="crashed"):

@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from pathlib import Path
 
 import pytest
 
@@ -14,7 +15,9 @@ from tests.support import ndk
 from tests.support.farms import (
     COLD_BUILD_SECONDS,
     HERE,
+    as_stranger,
     assert_nothing_left,
+    farm_processes,
     open_session,
     processes_running,
     wait_for,
@@ -97,9 +100,19 @@ def test_settings_are_restored_after_a_reboot_and_a_killed_coordinator(lab, tmp_
         phone.boot()
         wait_for_state(farm, "phones", "ready")
         assert phone.serial in lab.adb("forward", "--list")
+        assert phone.serial in as_stranger(*lab.outside, "devices", user=os.geteuid())
+        assert phone.serial not in as_stranger(*lab.outside, "devices")
+        (folder,) = {
+            Path(word.partition(":")[2]).parent
+            for process in farm_processes()
+            for word in process.cmdline()
+            if word.endswith("/adb") and word.startswith("localfilesystem:")
+        }
+        assert folder.stat().st_mode & 0o077 == 0
         state.read().process().kill()
     assert_as_found(phone)
-    wait_for(lambda: not lab.adb("forward", "--list").strip())
+    assert_nothing_left()
+    assert not list(folder.parent.glob(f"{folder.name}*"))
 
 
 def test_without_an_ndk_phones_are_offline_and_the_rest_works(cli, lab):

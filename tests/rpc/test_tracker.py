@@ -8,9 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from farm.rpc.access import Listener
 from farm.rpc.tracker import TrackerCode, TrackerConnection, request_device
 from farm.rpc.tracker_queue import Listing, Request, Selector, in_turn, parse_selector
 from farm.rpc.tracker_server import Presence, Tracker
+from farm.settings import Address
 from tests.support.farms import wait_for
 
 
@@ -20,7 +22,7 @@ class Bench:
     def __init__(self):
         self.listings = {1: Listing("a", "big", False), 2: Listing("b", "small", False)}
         self.presence = {}
-        self.listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
+        self.listener = Listener(Address("127.0.0.1", 0))
         self.address = self.listener.getsockname()
         self.connections = contextlib.ExitStack()
 

@@ -123,6 +123,9 @@ def test_a_mistake_names_the_file_the_device_and_the_field(fields, message):
         ("tracker:\xa0a:1\ndevices: []", "no-break spaces"),
         ("device: []", "Did you mean 'devices'?"),
         ("tracker: 9190", "HOST:PORT"),
+        ("device_ports: 9209-9200", "like 9200-9209"),
+        ("device_ports: [9200, 9300]", "like 9200-9209"),
+        ("users: [two words]", "a login name"),
         ("- a", "expected fields"),
         ("a: !!python/object/apply:os.getpid []", "line 1"),
         ("[" * 2000, "not YAML"),
@@ -154,6 +157,14 @@ def test_a_target_overrides_the_probe():
     assert over("{mattr: -a}") == Target("x86_64-linux", "x86-64-v4", ("+b", "-a"))
     assert over("{mcpu: znver3}") == Target("x86_64-linux", "znver3")
     assert over("{mtriple: aarch64-linux}") == Target("aarch64-linux")
+
+
+@pytest.mark.parametrize("users", ["[Lab, 1001]", "Lab, 1001", "\n  - Lab\n  - 1001"])
+def test_users_and_ports(users):
+    settings = load(f"users: {users}\ndevice_ports: 9200 - 9209")
+    assert (settings.users, settings.device_ports) == (("Lab", "1001"), (9200, 9209))
+    assert Settings.model_validate(settings.model_dump(mode="json", exclude_unset=True)) == settings
+    assert load("users:\ndevice_ports:").users == ()
 
 
 def test_durations():

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import time
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from tests.support.tools import require
 
 # The first use of a target builds its agent.
 COLD_BUILD_SECONDS = 850
+
+STRANGER = 65534  # nobody
 
 HERE = {"name": "here", "key": "local", "via": "local"}
 # Call require("qemu-aarch64") before using it, or take it from emulated_board().
@@ -91,6 +94,12 @@ def processes_running(text, among):
 def wait_for_log(text):
     """A state that lasts only a second could be missed by polling, but the log keeps it."""
     wait_for(lambda: text in log_file().read_text(), explain=log_file().read_text)
+
+
+def as_stranger(*command, user=STRANGER):
+    """What it prints when another user of this machine runs it. Only root can do that."""
+    options = {"user": user, "cwd": "/", "env": {"HOME": "/tmp"}, "timeout": 60}
+    return subprocess.run(command, capture_output=True, text=True, **options).stdout
 
 
 def allow_ctrl_c():

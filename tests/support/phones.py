@@ -9,12 +9,15 @@ import os
 import platform
 import re
 import shlex
+import socket
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import psutil
 
+from farm.devices.adb_server import stop_own_server
 from tests.support.farms import wait_for
 from tests.support.tools import require, unavailable
 
@@ -129,7 +132,10 @@ class Phone:
 
 
 class Lab:
-    """The namespace. `bin` holds an `adb` that runs inside it and sees no USB device."""
+    """The namespace. `bin` holds an `adb` that runs inside it and sees no USB device.
+
+    `port` stands in for adb's usual one, outside the namespace.
+    """
 
     def __init__(self, folder):
         adb, ip, nsenter, unshare, cc = map(require, ("adb", "ip", "nsenter", "unshare", "cc"))
@@ -160,6 +166,12 @@ class Lab:
         environment = ["env", "-u", "ADB_SERVER_SOCKET", f"HOME={folder}", f"TMPDIR={folder}"]
         command = shlex.join([*self.enter, *environment, *private, adb])
         _write_script(self.bin / "adb", f'exec {command} "$@"')
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self.port = free.getsockname()[1]
+        self._environment = mock.patch.dict(os.environ, ANDROID_ADB_SERVER_PORT=str(self.port))
+        self._environment.start()
+        # Given a host, adb starts no server.
+        self.outside = [adb, "-H", "127.0.0.1", "-P", str(self.port)]
 
     def add_phone(self):
         self.phones.append(phone := Phone(self, 6001 + len(self.phones)))
@@ -167,11 +179,16 @@ class Lab:
         return phone
 
     def adb(self, *arguments):
-        command = [self.bin / "adb", *arguments]
+        """As a user would call it: through a farm's port, or else with a server of its own."""
+        with socket.socket() as attempt:
+            is_farm_up = attempt.connect_ex(("127.0.0.1", self.port)) == 0
+        command = [*(self.outside if is_farm_up else [self.bin / "adb"]), *arguments]
         return subprocess.run(command, capture_output=True, text=True, timeout=60).stdout
 
     def close(self):
         self.adb("kill-server")
+        stop_own_server()
+        self._environment.stop()
         for phone in self.phones:
             phone.power_off()
         self._holder.communicate()
