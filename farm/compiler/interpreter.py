@@ -4,6 +4,7 @@ import collections
 import math
 import time
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -54,7 +55,6 @@ def run_program(program: Program, inputs: Sequence[Array]) -> list[Array]:
         for number, step in enumerate(program.steps)
         if isinstance(step, Control) and step.action == "label"
     }
-    compiled: dict[str, Any] = {}
     now, deadline = 0, time.monotonic() + LONGEST_SECONDS
     while now < len(program.steps):
         for buffer in buffers.keys() & dead[now]:
@@ -63,7 +63,7 @@ def run_program(program: Program, inputs: Sequence[Array]) -> list[Array]:
         places = shifted(step)
         if isinstance(step, Call):
             with faults.blaming_farm(step.nodes):
-                _call(program, step, seen, compiled)
+                _call(program, step, seen)
         elif step.source:
             size = step.source.distinct_bytes
             slot = seen(*places[1], "int64", 1).item() if len(step.inputs) > 1 else 0
@@ -85,7 +85,7 @@ def _output(port: Port, seen: Memory) -> Array:
     return seen(port.buffer, 0, port.view.dtype, math.prod(shape)).reshape(shape)
 
 
-def _call(program: Program, call: Call, seen: Memory, compiled: dict[str, Any]) -> None:
+def _call(program: Program, call: Call, seen: Memory) -> None:
     task, places = call.task, shifted(call)
     if source := program.kernels[task.id].source:
         function = ImportedFunction.from_bytes(source)
@@ -93,7 +93,7 @@ def _call(program: Program, call: Call, seen: Memory, compiled: dict[str, Any]) 
             seen(*place, dtype, math.prod(shape)).reshape(shape)
             for place, (shape, dtype) in zip(places, function.parameters, strict=True)
         ]
-        _run_imported(call, function, arrays, compiled)
+        _run_imported(call, function, arrays)
         return
     operands = (*task.inputs, *task.tail.operands, *task.outputs)
     arrays = [seen(*place, o.dtype, o.size) for place, o in zip(places, operands, strict=True)]
@@ -102,16 +102,18 @@ def _call(program: Program, call: Call, seen: Memory, compiled: dict[str, Any]) 
         strides.window(array, output, writeable=True)[...] = result.reshape(output.shape)
 
 
-def _run_imported(
-    call: Call, source: ImportedFunction, arrays: Sequence[Array], compiled: dict[str, Any]
-) -> None:
+def _run_imported(call: Call, source: ImportedFunction, arrays: Sequence[Array]) -> None:
     import tvm
 
-    if call.task.id not in compiled:
-        function = tvm.ir.load_json(source.function).with_attr("global_symbol", "node")
-        with quietly():
-            compiled[call.task.id] = tvm.tirx.build(function, "llvm")
     tensors = list(map(tvm.runtime.tensor, arrays))
-    compiled[call.task.id]["node"](*tensors)
+    _compiled(source.function)["node"](*tensors)
     for array, tensor in list(zip(arrays, tensors, strict=True))[len(call.inputs) :]:
         array[...] = tensor.numpy()
+
+
+@lru_cache(maxsize=256)  # A model runs once for each sample.
+def _compiled(function: str) -> Any:
+    import tvm
+
+    with quietly():
+        return tvm.tirx.build(tvm.ir.load_json(function).with_attr("global_symbol", "node"), "llvm")
