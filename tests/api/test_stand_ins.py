@@ -93,8 +93,8 @@ def test_a_wrong_baseline_stops_an_aar(model, monkeypatch, tmp_path):
 def test_a_device_that_is_up_runs_the_bundle(model):
     farms.write_settings(farms.emulated_board())
     assert not farm.build(model, "out").checked
-    with up():
-        pass
+    with up() as fleet:
+        fleet.detach()
     try:
         with connect(load_settings(None)) as running:
             farms.wait_for_state(running, "emulated", "ready", farms.COLD_BUILD_SECONDS)
