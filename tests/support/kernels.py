@@ -16,6 +16,7 @@ from farm.devices.local import local_class
 from farm.ir.program import Kernel
 from farm.ir.strides import window
 from farm.ir.task import Tail, Task, in_kernels
+from farm.measure import host_model
 from farm.operators import COMPUTATIONS
 from farm.operators.evaluation import evaluate, seeded_buffers
 from farm.settings import Settings
@@ -88,9 +89,14 @@ def load_library(program, path, threads=1, configs=None, target=None):
     return run
 
 
-def compiled(model, program=None, threads=1, configs=None):
-    """The model as a function of arrays, whose `agreement()` is farm's check of it."""
+def compiled(model, program=None, threads=1, configs=None, target=None):
+    """The model as a function of arrays. Its `agreement()` is farm's check, on stale memory."""
     path = Path(tempfile.mkdtemp(dir="."), "model.so").absolute()
-    run = load_library(program or lower(model), path, threads, configs)
-    run.agreement = lambda: check_model(model, lambda inputs: run(*inputs))
+    run = load_library(program or lower(model), path, threads, configs, target)
+
+    def agreement():
+        with host_model.running(path, threads, timeout=300) as run_apart:
+            return check_model(model, run_apart)
+
+    run.agreement = agreement
     return run

@@ -2,22 +2,20 @@
 
 import contextlib
 import random
-import tempfile
-from pathlib import Path
 from unittest import mock
 
 import pytest
 
 from farm.backends import machine_for, space
 from farm.backends.cpu import Cpu, finisher
-from farm.compiler.accuracy import check_model, check_sample, model_limit
+from farm.compiler.accuracy import check_sample, model_limit
 from farm.compiler.interpreter import run_program
 from farm.compiler.lowering import lower
 from farm.devices.local import local_class
 from farm.models.loading import load_model
 from farm.passes import assembly, attention, concats, integers, strips
 from tests.support import graphs, quantised
-from tests.support.kernels import load_library
+from tests.support.kernels import compiled
 from tests.support.networks import save
 
 WAYS = ("interpreted", "compiled", "opencl")
@@ -90,8 +88,6 @@ def check_graph(seed, form, way="compiled"):
             for task_id, kernel in program.kernels.items()
             if draw.random() < 0.5
         }
-        path = Path(tempfile.mkdtemp(dir="."), "model.so").absolute()
-        run = load_library(program, path, machine.threads, configs, target)
-    problem = check_model(model, lambda inputs: run(*inputs)).problem
+        problem = compiled(model, program, machine.threads, configs, target).agreement().problem
     assert problem is None, f"{way}, it {problem}: {text}, {program.choices}, {configs}"
     return program
