@@ -25,7 +25,8 @@ def choose_mix(
     mix, model = judged_mix(study, study.recipe(forms), tolerance, is_lent)
     if forms:
         return mix, model
-    return replace(mix, remark=_why_float32(study, times, tolerance, excess)), model
+    why = _why_float32(study, times, tolerance, excess)
+    return replace(mix, remark=f"{why} {mix.remark}".strip()), model
 
 
 def choose_blind(

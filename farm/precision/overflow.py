@@ -15,7 +15,7 @@ from farm.precision.samples import Feed
 from farm.precision.simulation import Stage
 
 # The RMS of inputs that any model may meet: from quiet sound to pixels of 0 to 255.
-_LEVELS = (1 / 256, 16, 256)
+_LEVELS = (1 / 256, 16, 128)
 # Nearly every layer of a ReLU network overflows at this RMS, which its inputs never have. But a
 # model that takes a logarithm, as of a power spectrum, expects values of any size before it.
 _LEVEL_BEFORE_A_LOGARITHM = 2**20

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from onnx import TensorProto, helper, numpy_helper, version_converter
 
 from farm.models.model import Array, Model, TensorSpec
 from farm.models.network import Network, copy_of, reads
+from farm.models.shapes import infer_dtypes
 from farm.precision.layers import (
     BLOCK,
     Layer,
@@ -190,12 +192,18 @@ class Rewrite:
         return name
 
     def _typed(self, name: str) -> onnx.ValueInfoProto:
-        if name not in self._weights and name not in self.tensors:  # The data decides its shape.
-            declared = (value for value in self._model.graph.graph.output if value.name == name)
-            return next(declared, helper.make_empty_tensor_value_info(name))
-        dtype = self._weights[name].dtype if name in self._weights else self.tensors[name].dtype
-        element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-        return helper.make_tensor_value_info(name, element, shape_of(name, self._model))
+        if name in self._weights or name in self.tensors:
+            known = self._weights[name] if name in self._weights else self.tensors[name]
+            dtype, shape = np.dtype(known.dtype), known.shape
+        elif name in self._dtypes:  # The data decides its shape.
+            dtype, shape = self._dtypes[name], None
+        else:
+            return helper.make_empty_tensor_value_info(name)
+        return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), shape)
+
+    @cached_property
+    def _dtypes(self) -> dict[str, np.dtype]:
+        return infer_dtypes(Network(self._model.graph, self._model.weights))
 
 
 def _with_blocks(network: Network) -> Network:

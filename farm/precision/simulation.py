@@ -58,7 +58,7 @@ def stages(model: Model, layers: Sequence[Layer]) -> list[Stage]:
     alive, found = frozenset(spec.name for spec in model.outputs), []
     for nodes in filter(None, reversed(groups)):
         made = {name for node in nodes for name in node.output}
-        read = {name for node in nodes for name in reads(node) if name in model.tensors}
+        read = {name for node in nodes for name in reads(node) if name}
         inputs, outputs = sorted(read - made - model.weights.keys()), sorted(made & alive)
         if outputs:
             layer = by_output.get(nodes[0].output[0])

@@ -117,7 +117,8 @@ class Study(BaseStudy):
         feeds = [*samples.calibrating.values(), *(self._judging if precision == "float16" else ())]
         stages = simulation.stages(model, found)
         spreads = calibration.observe(model, stages, feeds)
-        overflowing = set() if samples.digest else overflow.at_any_level(model, stages)
+        is_size_known = samples.digest or model.pixels
+        self._overflowing = set() if is_size_known else overflow.at_any_level(model, stages)
         allowed = {Form.FLOAT16} if precision == "float16" else set(Form)
         if any(Form.WEIGHTS4 in layer.forms for layer in found) and not rewrite.has_blocks(model):
             allowed.discard(Form.WEIGHTS4)
@@ -125,7 +126,7 @@ class Study(BaseStudy):
         for layer in found:
             spread = spreads.get(layer.output)
             safe = calibration.safe_forms(model, layer, spread) if spread else layer.forms
-            kept = allowed - {Form.FLOAT16} if layer.output in overflowing else allowed
+            kept = allowed - {Form.FLOAT16} if layer.output in self._overflowing else allowed
             layers.append(replace(layer, forms=tuple(form for form in safe if form in kept)))
         grids = calibration.make_grids(model, layers, spreads)
         for name, lent in first.grids.items() if first else ():
@@ -149,11 +150,27 @@ class Study(BaseStudy):
         found = Findings(samples.preprocessing, samples.input_ranges)
         # Without samples, float16 is judged on made-up ones and borrows nothing.
         if is_lent and self.precision == "int8" and measured <= tolerance:
-            total = choice.total_harm(recipe.forms, self.harms)
-            found = replace(found, grids=self.grids, harms=self.harms, harm=total, noise=measured)
+            # Estimates are best near a measured noise, and a borrower's will be near the tolerance.
+            is_near = measured > tolerance / 2
+            forms = self.possible(recipe.forms) if is_near else self._most_in_int8(tolerance)
+            total, known = choice.total_harm(forms, self.harms), self.own_noise(forms)
+            if known < np.inf:
+                found = replace(found, grids=self.grids, harms=self.harms, harm=total, noise=known)
         top1, count = top1_agreement(evidence.simulated, self.expected), len(self._judging)
-        mix = Mix(recipe.to_text(), tolerance, measured, top1, samples.digest, count)
+        remark = (
+            f"{len(self._overflowing)} of the layers stay in float32, since louder or quieter "
+            "made-up input overflows float16 there. Real samples may free them."
+        ) * bool(self._overflowing)
+        mix = Mix(recipe.to_text(), tolerance, measured, top1, samples.digest, count, remark)
         return replace(mix, calibration=found.to_text()), evidence
+
+    def _most_in_int8(self, tolerance: float) -> Forms:
+        seconds = {
+            layer.output: {Form.FLOAT32: float(layer.work), Form.INT8: 0.0}
+            for layer in self.layers
+            if Form.INT8 in layer.forms
+        }
+        return choice.fastest_within(Times(seconds), self.harms, tolerance**2)
 
     @functools.cached_property
     def harms(self) -> ByForm:

@@ -8,7 +8,7 @@ import pytest
 from farm.errors import FarmError
 from farm.models.loading import load_model
 from farm.precision import mixed, mixing, simulation
-from farm.precision.recipe import Form
+from farm.precision.recipe import Form, Recipe
 from farm.precision.samples import Samples, made_up
 from farm.precision.study import Study
 from tests.support import networks
@@ -40,6 +40,8 @@ def test_without_samples_what_overflows_on_loud_input_stays_in_float32(body, hal
     model = load(body)
     study = Study(model, "float16", made_up(model))
     assert {layer.output for layer in study.layers if layer.forms} == halved
+    mix, _ = mixing.judged_mix(study, Recipe(), 0.01)
+    assert ("1 of the layers stay in float32" in mix.remark) == ("m" not in halved)
 
 
 AMPLIFIER = "loud = Mul (x, gain)  y = MatMul (loud, w)"

@@ -55,6 +55,21 @@ def test_scores_are_held_to_the_tolerance_beside_boxes_in_pixels():
         assert "noise" in mixed.check_model(checked, with_worse_scores).problem
 
 
+def test_a_model_whose_number_of_detections_varies_can_be_judged():
+    text = """m (float[64,16] x) => (float[1,?,8] y) {
+        scores = MatMul (x, w1)  best = Greater (scores, zero)  kept = Squeeze (best, one)
+        rows = NonZero (kept)  count = Size (rows)
+        many = Cast <to = 1> (count)  scaled = Div (x, many)
+        raw = MatMul (scaled, w2)  both = Concat <axis = 1> (raw, scores)
+        y = Gather (both, rows) }"""
+    weights = {"w1": (16, 1), "w2": (16, 7), **CONSTANTS}
+    model = load_model(str(networks.save("m.onnx", text, weights)))
+    study = Study(model, "int8", samples_for(model))
+    times = Times({each.output: {Form.FLOAT32: 1, Form.INT8: 0.5} for each in study.layers})
+    assert len({y.shape for (y,) in study.expected}) > 1
+    assert mixing.choose_mix(study, times, 0.05)[1].recipe.forms == {"raw": Form.INT8}
+
+
 @pytest.mark.parametrize(
     ("body", "row"),
     [
