@@ -1,5 +1,4 @@
 import farm.model.Model;
-import farm.model.ModelException;
 import java.io.File;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
@@ -18,9 +17,7 @@ public class OnGpu {
           throw new AssertionError(found[i] + " is not " + expected[i]);
         }
       }
-      System.out.println("Right, with " + model.getTarget());
-    } catch (ModelException error) {
-      System.out.println("Caught: " + error.getMessage());
+      System.out.println("Right on " + model.getBackend());
     }
   }
 

@@ -177,10 +177,11 @@ def test_over_adb_and_then_from_c_and_java(pocl, cli, model, monkeypatch, tmp_pa
 
     with zipfile.ZipFile("out/model.aar") as archive:
         archive.extractall("aar")
-    (first, *_) = ElementTree.parse("aar/AndroidManifest.xml").iterfind(
+    (first, *_, last) = ElementTree.parse("aar/AndroidManifest.xml").iterfind(
         "application/uses-native-library"
     )
     assert list(first.attrib.values()) == ["libOpenCL.so", "false"]
+    assert "libvndksupport.so" in last.attrib.values()
     loaded.reference_outputs[0].tofile("scores.bin")
 
     def java(**environment):
@@ -198,5 +199,5 @@ def test_over_adb_and_then_from_c_and_java(pocl, cli, model, monkeypatch, tmp_pa
         assert done.returncode == 0, done.stderr
         return done.stdout
 
-    assert java().startswith("Right") and len(list(Path("kernels").iterdir())) == 5
-    assert java(FARM_OPENCL_LIBRARY="absent.so").startswith("Caught: No OpenCL driver")
+    assert java() == "Right on opencl\n" and len(list(Path("kernels").iterdir())) == 5
+    assert java(FARM_OPENCL_LIBRARY="absent.so") == "Right on cpu\n"

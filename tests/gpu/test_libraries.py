@@ -2,7 +2,9 @@
 
 import ctypes
 import os
+import signal
 import threading
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -139,13 +141,101 @@ def use_as_an_app(path):
         check(loaded)
 
 
+def open_on_failing_drivers(path):
+    for name, said in [
+        ("GPU_KERNEL_LIMIT", "its limit is 1"),
+        ("GPU_REFUSES_LAUNCHES", "can't launch a kernel"),
+        ("GPU_IS_FULL", "no memory left"),
+    ]:
+        os.environ[name] = "1"
+        with pytest.raises(farm.FarmError, match=said):
+            farm.load("out")
+        assert counter("live") == 0
+        del os.environ[name]
+    with farm.load("out") as loaded:
+        made = counter("live")
+        loaded(*load_model(path).sample_inputs)
+        assert counter("live") == made
+
+
+def fill_the_cache():
+    Path("full").mkdir()
+    old = [Path(f"full/farm-{n:016x}.{'a1B2c3' if n == 0 else 'bin'}") for n in range(5)]
+    others = [Path("full", name) for name in ("model.bin", "farm-12.bin", f"{old[1].name}.copy")]
+    for age, file in enumerate(reversed(others + old), 1):
+        file.touch()
+        os.truncate(file, 20 << 20)
+        os.utime(file, (0, time.time() - 3600 * age))
+    farm.load("out", cache="full").close()
+    assert [file.exists() for file in old] == [False, False, True, True, True]
+    assert all(file.exists() for file in others)
+
+    own = set(Path("full").iterdir()) - {*old, *others}
+    for file in own:
+        os.utime(file, (0, 0))
+    os.truncate(old[-1], 64 << 20)
+    os.utime(old[-1], (0, time.time() - 60))
+    farm.load("out", cache="full").close()
+    assert len(own) == 5 and set(Path("full").iterdir()) == {*own, *others}
+
+
+def fork_during_a_run(path):
+    inputs = load_model(path).sample_inputs
+    with farm.load("out") as busy, farm.load("out") as idle:
+        os.environ["GPU_IS_STUCK"] = "1"
+        (running := threading.Thread(target=busy, args=inputs)).start()
+        time.sleep(0.3)
+        if (child := os.fork()) == 0:
+            signal.alarm(30)
+            with pytest.raises(farm.FarmError, match="forked"):
+                idle(*inputs)
+            idle.close()
+            os._exit(7)
+        status = os.waitpid(child, 0)[1]
+        del os.environ["GPU_IS_STUCK"]
+        running.join()
+    assert os.waitstatus_to_exitcode(status) == 7
+
+
 def test_one_wait_a_pass_nothing_left_and_a_cache_by_driver(pocl, model, tmp_path):
     built = farm.build(model, "out", backend="opencl")
     assert (built.backend, built.checked) == ("opencl", True)
     call_apart(use_as_an_app, model, FARM_OPENCL_LIBRARY=opencl.watched_driver(tmp_path))
 
 
-def time_thousands():
+def meet_trouble(path):
+    open_on_failing_drivers(path)
+    fill_the_cache()
+    fork_during_a_run(path)
+
+
+def test_a_gpu_fails_at_open_the_cache_is_bounded_and_a_fork_is_told(pocl, model, tmp_path):
+    farm.build(model, "out", backend="opencl")
+    call_apart(meet_trouble, model, FARM_OPENCL_LIBRARY=opencl.watched_driver(tmp_path))
+
+
+def print_backends(path):
+    model = load_model(path)
+    for trouble in ("GPU_KERNEL_LIMIT", "GPU_REFUSES_LAUNCHES", "GPU_IS_FULL", "NONE"):
+        os.environ[trouble] = "1"
+        with farm.load("out") as loaded:
+            answer = loaded(*model.sample_inputs)
+            np.testing.assert_allclose(answer, model.reference_outputs[0], atol=1e-5)
+            print(loaded.backend)
+        del os.environ[trouble]
+
+
+def test_a_bundle_falls_back_to_the_baseline_and_then_to_the_cpu(pocl, model, tmp_path):
+    built = farm.build(model, "out", backend="opencl", bundle=True)
+    watched = {"FARM_OPENCL_LIBRARY": opencl.watched_driver(tmp_path)}
+    assert call_apart(print_backends, model, **watched).split() == ["cpu"] * 3 + ["opencl"]
+    assert call_apart(print_backends, model, FARM_OPENCL_LIBRARY="absent.so").split() == ["cpu"] * 4
+    assert "OpenCL on the CPU" in call_apart(print_open, built.library, **watched)
+    assert "with any GPU" in call_apart(print_open, built.library, GPU_KERNEL_LIMIT="32", **watched)
+
+
+def short_kernel():
+    """The launcher, a program's text, and the samples and tensors to call it with."""
     import tvm
 
     from farm.backends.opencl import peak
@@ -153,7 +243,11 @@ def time_thousands():
     module, text = gpu_kernels.launcher(), peak.program(64).text().replace("< 256;", "< 1;")
     text = tvm.runtime.tensor(np.frombuffer(text.encode() + b"\0", "u1"))
     tensors = [tvm.runtime.tensor(np.ones(each.shape, "f")) for each in peak.PARAMETERS]
-    samples = tvm.runtime.tensor(np.zeros(2))
+    return module, text, tvm.runtime.tensor(np.zeros(2)), tensors
+
+
+def time_thousands():
+    module, text, samples, tensors = short_kernel()
     for _ in range(20):
         program = module["farm_compile"](text)
         for _ in range(100):
@@ -165,6 +259,23 @@ def time_thousands():
 
 def test_trials_leave_nothing_in_the_driver(tmp_path):
     call_apart(time_thousands, FARM_OPENCL_LIBRARY=opencl.watched_driver(tmp_path))
+
+
+def print_launches_and_seconds():
+    module, text, samples, tensors = short_kernel()
+    module["farm_call"](module["farm_compile"](text), 1, samples, *tensors)
+    print(counter("launches"), samples.numpy()[-1])
+
+
+def test_a_mali_is_timed_in_bursts_and_a_clock_that_runs_backwards_is_not_believed(tmp_path):
+    def timed(**gpu):
+        driver = opencl.watched_driver(tmp_path)
+        said = call_apart(print_launches_and_seconds, FARM_OPENCL_LIBRARY=driver, **gpu)
+        return tuple(map(float, said.split()))
+
+    assert timed(GPU_NAME="Mali-G78", GPU_TICK="512") == (1 + 2 + 2 * 256, pytest.approx(2e-9))
+    launches, seconds = timed(GPU_NAME="QUALCOMM Adreno(TM)", GPU_TICK="-5")
+    assert launches == 1 + 2 and 0 < seconds < 60
 
 
 def look_up_out_of_range():
@@ -189,7 +300,8 @@ def print_open(library):
 
 def test_the_code_for_this_gpu_is_picked_and_none_is_an_error(model, tmp_path):
     cpu, loaded = local_class().target, load_model(str(model))
-    gpus = Gpu("A", driver="1"), Gpu("B", driver="1"), Gpu("B", driver="2"), Gpu()
+    gpus = Gpu("A", "", "1"), Gpu("B", "", "1"), Gpu("B", "", "2"), Gpu()
+    gpus += tuple(Gpu("Mali", f"OpenCL 3.0 v1.{each}-01eac0", "3.0") for each in ("r32p1", "r44p0"))
     targets = [replace(cpu, gpu=gpu) for gpu in gpus]
     variants = [Variant(lower(loaded, machine_for(t, 1)), {}, t, 1) for t in targets]
     build_library(variants, toolchain_for(cpu, Settings()), tmp_path / "all.so")
@@ -198,7 +310,13 @@ def test_the_code_for_this_gpu_is_picked_and_none_is_an_error(model, tmp_path):
         return call_apart(print_open, "all.so", FARM_OPENCL_LIBRARY=library, **gpu).strip()
 
     driver = opencl.watched_driver(tmp_path)
-    assert opened(driver, GPU_NAME="B", GPU_DRIVER="2").endswith("with B (driver 2)")
+    assert opened(driver, GPU_NAME="B", GPU_VERSION="", GPU_DRIVER="2").endswith(
+        "with B (driver 2)"
+    )
+    for release in ("r32p1", "r44p0"):
+        version = f"OpenCL 3.0 v1.{release}-01eac0"
+        picked = opened(driver, GPU_NAME="Mali", GPU_VERSION=version, GPU_DRIVER="3.0")
+        assert picked.endswith(f"with Mali (driver {release})")
     assert opened(driver, GPU_NAME="B", GPU_DRIVER="3").endswith("with B (driver 1)")
     assert opened(driver, GPU_NAME="C").endswith("with any GPU")
     assert opened("absent.so") == "5 No OpenCL driver was found: absent.so doesn't load."

@@ -16,6 +16,7 @@ public final class Model implements AutoCloseable {
   private final List<Signature> signatures;
   private final int threads;
   private final String target;
+  private final String backend;
   private long handle;
 
   /**
@@ -41,6 +42,7 @@ public final class Model implements AutoCloseable {
     handle = opened[0];
     this.threads = Native.threads(handle);
     target = Native.text(Native.target(handle));
+    backend = Native.text(Native.backend(handle));
   }
 
   /** One for each set of shapes that the model was built with. */
@@ -65,6 +67,11 @@ public final class Model implements AutoCloseable {
   /** Describes the code that was picked for this CPU. */
   public String getTarget() {
     return target;
+  }
+
+  /** It is "opencl" or "cpu". A model that was built for the GPU takes the CPU where none works. */
+  public String getBackend() {
+    return backend;
   }
 
   /** Takes the inputs in the model's order, and returns new tensors with its outputs. */

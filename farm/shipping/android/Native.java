@@ -91,5 +91,7 @@ final class Native {
 
   static native byte[] target(long handle);
 
+  static native byte[] backend(long handle);
+
   static native void close(long handle);
 }

@@ -10,6 +10,7 @@
 #define farm_run NAMED(FARM_PREFIX, run)
 #define farm_threads NAMED(FARM_PREFIX, threads)
 #define farm_target NAMED(FARM_PREFIX, target)
+#define farm_backend NAMED(FARM_PREFIX, backend)
 #define farm_close NAMED(FARM_PREFIX, close)
 #define farm_error NAMED(FARM_PREFIX, error)
 
@@ -153,6 +154,10 @@ static jbyteArray target_method(STATIC_METHOD, jlong handle) {
   return new_bytes(env, farm_target(model_of(handle)));
 }
 
+static jbyteArray backend_method(STATIC_METHOD, jlong handle) {
+  return new_bytes(env, farm_backend(model_of(handle)));
+}
+
 static void close_method(STATIC_METHOD, jlong handle) { farm_close(model_of(handle)); }
 
 JNIEXPORT jint JNI_OnLoad(JavaVM* machine, void* reserved __attribute__((unused))) {
@@ -167,6 +172,7 @@ JNIEXPORT jint JNI_OnLoad(JavaVM* machine, void* reserved __attribute__((unused)
       {"run", "(JI[Ljava/nio/ByteBuffer;[I[[I)I", (void*)run_method},
       {"threads", "(J)I", (void*)threads_method},
       {"target", "(J)[B", (void*)target_method},
+      {"backend", "(J)[B", (void*)backend_method},
       {"close", "(J)V", (void*)close_method},
   };
   JNIEnv* env;

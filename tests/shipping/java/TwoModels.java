@@ -38,6 +38,7 @@ public class TwoModels {
     same("[rows: FLOAT32[3, 2], next: INT64[3]]", lookup.getOutputs());
     same("2", classifier.getThreads());
     check(!classifier.getTarget().isEmpty(), "no target");
+    check(classifier.getBackend().equals("cpu"), "not on the CPU");
   }
 
   static void takesBuffers(Model model) {

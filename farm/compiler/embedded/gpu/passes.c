@@ -2,16 +2,16 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "gpu.h"
-
-#define STEPS_BETWEEN_FLUSHES 16  // Some drivers start nothing until they are flushed.
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int holders;
 static bool is_exiting;
 
-// By their numbers in `code`. A buffer or a binding is made when a pass first needs it.
+// By their numbers in `code`. All are made as the first model opens, so a GPU that can't run the
+// code fails then, while other code can still be tried.
 static const GpuCode* code;
 static Program* programs;
 static Handle* buffers;
@@ -34,9 +34,23 @@ static void forget_code(void) {
   code = NULL, programs = NULL, buffers = NULL, bindings = NULL;
 }
 
+// A driver's threads don't survive a fork, and one of the app's may have been holding the lock.
+static bool is_forked(void) {
+  static _Atomic pid_t first_user;
+  pid_t found = 0;
+  const pid_t own = getpid();
+  return !atomic_compare_exchange_strong(&first_user, &found, own) && found != own;
+}
+
+static bool take_turn(void) {
+  if (!is_forked()) return pthread_mutex_lock(&lock), true;
+  fail(FARM_NO_GPU, "OpenCL doesn't work in a process that was forked after it was first used.");
+  return false;
+}
+
 static bool hold(void) {
   static bool knows_of_exit;
-  pthread_mutex_lock(&lock);
+  if (!take_turn()) return false;
   const bool is_open = open_gpu();
   holders += is_open;
   if (is_open && !knows_of_exit) knows_of_exit = !__cxa_atexit(note_exit, NULL, &is_exiting);
@@ -45,6 +59,7 @@ static bool hold(void) {
 }
 
 static void release(void) {
+  if (is_forked()) return;
   pthread_mutex_lock(&lock);
   if (--holders == 0 && !is_exiting) {
     forget_code();
@@ -54,67 +69,108 @@ static void release(void) {
 }
 
 // Code for this GPU is best, then code for any. Code for another may be past this one's limits.
+// A Mali has its driver's release in its version, and an Adreno its own number.
 static int affinity(const GpuCode* offered) {
   if (!*offered->model) return 1;
   if (strcmp(gpu.name, offered->model) && !strstr(gpu.version, offered->model)) return 0;
-  return strcmp(gpu.driver, offered->driver) ? 2 : 3;
-}
-
-static bool compile_all(const GpuCode* chosen, const char* cache) {
-  pthread_mutex_lock(&lock);
-  bool is_well = true;
-  if (!code) {
-    code = chosen;
-    programs = calloc(code->program_count + 1, sizeof(Program));
-    buffers = calloc(code->buffer_count + 1, sizeof(Handle));
-    bindings = calloc(code->binding_count + 1, sizeof(Binding));
-    is_well = programs && buffers && bindings;
-    if (!is_well) fail(FARM_NO_RESOURCES, "There is no memory left for the model.");
-    for (int i = 0; i < code->program_count && is_well; ++i) {
-      is_well = compile(code->programs[i], cache, &programs[i]);
-    }
-    if (!is_well) forget_code();
-  }
-  pthread_mutex_unlock(&lock);
-  return is_well;
-}
-
-static Handle buffer_at(int number) {
-  const GpuBuffer* wanted = &code->buffers[number];
-  if (buffers[number]) return buffers[number];
-  if (!wanted->is_constant) return buffers[number] = new_buffer(wanted->bytes, NULL);
-  if (!wanted->packer.kernel) {
-    buffers[number] = new_buffer(wanted->bytes, library.weights + wanted->offset);
-  } else {
-    char* packed = map_zeros(wanted->bytes);
-    if (!packed) fail(FARM_NO_RESOURCES, "There is no memory left for the model's weights.");
-    if (packed && !call_kernel(&wanted->packer, &packed, NULL)) {
-      buffers[number] = new_buffer(wanted->bytes, packed);
-    }
-    unmap(packed, wanted->bytes);
-  }
-  drop_pages(0, library.weight_bytes);
-  return buffers[number];
-}
-
-static const Binding* binding_of(const GpuStep* step) {
-  Binding* binding = &bindings[step->binding];
-  if (binding->program) return binding;
-  const Program* program = &programs[step->program];
-  Handle own[program->parameter_count];
-  for (size_t i = 0; i < program->parameter_count; ++i) {
-    if (!(own[i] = buffer_at(step->buffers[i]))) return NULL;
-  }
-  if (bind_program(program, own, binding)) return binding;
-  release_binding(binding);
-  return NULL;
+  return strcmp(gpu.driver, offered->driver) || strcmp(gpu.version, offered->version) ? 2 : 3;
 }
 
 static bool finish(void) { return succeeded(cl.Finish(gpu.queue), "run the model"); }
 
+static bool make_programs(const char* cache) {
+  const time_t start = time(NULL) - 1;  // Files are dated by a coarser clock.
+  bool is_well = true;
+  for (int i = 0; i < code->program_count && is_well; ++i) {
+    is_well = compile(code->programs[i], cache, &programs[i]);
+  }
+  if (cache) trim_cache(cache, start);
+  return is_well;
+}
+
+static Handle new_constant(const GpuBuffer* wanted) {
+  if (!wanted->packer.kernel) return new_buffer(wanted->bytes, library.weights + wanted->offset);
+  char* packed = map_zeros(wanted->bytes);
+  const bool is_packed = packed && !call_kernel(&wanted->packer, &packed, NULL);
+  if (!is_packed) fail(FARM_NO_RESOURCES, "There is no memory left for the model's weights.");
+  Handle buffer = is_packed ? new_buffer(wanted->bytes, packed) : NULL;
+  unmap(packed, wanted->bytes);
+  return buffer;
+}
+
+static bool make_buffers(void) {
+  for (int i = 0; i < code->buffer_count; ++i) {
+    const GpuBuffer* wanted = &code->buffers[i];
+    buffers[i] = wanted->is_constant ? new_constant(wanted) : new_buffer(wanted->bytes, NULL);
+    if (wanted->is_constant) drop_pages(0, library.weight_bytes);
+    if (!buffers[i]) return false;
+  }
+  return true;
+}
+
+static bool make_binding(const GpuStep* step) {
+  const Program* program = &programs[step->program];
+  Handle own[program->parameter_count];
+  for (size_t i = 0; i < program->parameter_count; ++i) own[i] = buffers[step->buffers[i]];
+  return bind_program(program, own, &bindings[step->binding]);
+}
+
+// A driver may leave part of its compiling, and so its refusal, to a kernel's first launch.
+static bool make_and_try_bindings(void) {
+  const Code* whole = library.codes;
+  while (whole->gpu != code) ++whole;
+  bool is_tried[code->program_count + 1];
+  memset(is_tried, 0, sizeof(is_tried));
+  for (int signature = 0; signature < library.info.signature_count; ++signature) {
+    const GpuStep* steps = code->plans[signature].steps;
+    for (int i = 0; i < whole->plans[signature].step_count; ++i) {
+      if (!steps[i].buffers) continue;
+      if (!make_binding(&steps[i])) return false;
+      if (!is_tried[steps[i].program] && !enqueue(&bindings[steps[i].binding])) return false;
+      is_tried[steps[i].program] = true;
+    }
+  }
+  return true;
+}
+
+// A check then notices a read of what was never written. A driver also has to find the memory now.
+static bool fill_with_nan(void) {
+  static const unsigned char ones = 0xff;
+  int error = 0;
+  for (int i = 0; i < code->buffer_count && !error; ++i) {
+    const GpuBuffer* each = &code->buffers[i];
+    if (each->is_constant) continue;
+    error = cl.EnqueueFillBuffer(gpu.queue, buffers[i], &ones, 1, 0, each->bytes, 0, NULL, NULL);
+  }
+  return succeeded(error, "fill a buffer");
+}
+
+static bool make_code(const GpuCode* chosen, const char* cache) {
+  code = chosen;
+  programs = calloc(code->program_count + 1, sizeof(Program));
+  buffers = calloc(code->buffer_count + 1, sizeof(Handle));
+  bindings = calloc(code->binding_count + 1, sizeof(Binding));
+  if (!programs || !buffers || !bindings) {
+    fail(FARM_NO_RESOURCES, "There is no memory left for the model.");
+  } else if (make_programs(cache) && make_buffers() && make_and_try_bindings() && fill_with_nan() &&
+             finish()) {
+    return true;
+  }
+  cl.Finish(gpu.queue);
+  forget_code();
+  return false;
+}
+
+static bool prepare(const GpuCode* chosen, const char* cache) {
+  if (!take_turn()) return false;
+  if (code && code != chosen) fail(FARM_NO_GPU, "Open models are running other code on the GPU.");
+  const bool is_ready = code ? code == chosen : make_code(chosen, cache);
+  pthread_mutex_unlock(&lock);
+  return is_ready;
+}
+
 static bool enqueue_copy(int buffer, size_t bytes, void* memory, bool is_upload) {
-  Handle own = buffer_at(buffer);
-  if (!own) return false;
+  Handle own = buffers[buffer];
   const int error =
       is_upload ? cl.EnqueueWriteBuffer(gpu.queue, own, false, 0, bytes, memory, 0, NULL, NULL)
                 : cl.EnqueueReadBuffer(gpu.queue, own, false, 0, bytes, memory, 0, NULL, NULL);
@@ -142,10 +198,9 @@ static bool take_steps(const Plan* plan, const GpuPlan* own, char* const* ports)
     const GpuStep* step = &own->steps[now];
     double seconds = 0;
     if (step->buffers) {
-      const Binding* binding = binding_of(step);
-      if (!binding) return false;
+      const Binding* binding = &bindings[step->binding];
       if (!(row < 0 ? enqueue(binding) : time_calls(binding, 1, &seconds))) return false;
-      if (++launched % STEPS_BETWEEN_FLUSHES == 0) cl.Flush(gpu.queue);
+      if (++launched % LAUNCHES_BETWEEN_FLUSHES == 0) cl.Flush(gpu.queue);
       ++next;
     } else {
       const int64_t start = nanoseconds();
@@ -160,9 +215,16 @@ static bool take_steps(const Plan* plan, const GpuPlan* own, char* const* ports)
   return true;
 }
 
+// Makes farm_error() the run's failure.
+static int give_up(FarmStatus status) {
+  const char* message = farm_error();
+  note_failure(status, "RuntimeError", &message, 1);
+  return -1;
+}
+
 static int run(int signature, const Plan* plan, char* const* ports) {
   static int32_t zero;
-  pthread_mutex_lock(&lock);
+  if (!take_turn()) return give_up(FARM_NO_GPU);
   const GpuPlan* own = &code->plans[signature];
   int32_t entries = 0;
   bool is_well = (own->flag < 0 || enqueue_copy(own->flag, sizeof(zero), &zero, true)) &&
@@ -173,11 +235,8 @@ static int run(int signature, const Plan* plan, char* const* ports) {
   if (!is_well) cl.Finish(gpu.queue);
   is_well = is_well && finish();
   pthread_mutex_unlock(&lock);
-  if (is_well && entries) fail(FARM_FAILED, "an index is outside its %d entries", (int)entries);
-  if (is_well && !entries) return 0;
-  const char* message = farm_error();
-  note_failure(is_well ? FARM_FAILED : FARM_NO_GPU, "RuntimeError", &message, 1);
-  return -1;
+  if (!is_well) return give_up(FARM_NO_GPU);
+  return entries ? give_up(fail(FARM_FAILED, "an index is outside its %d entries", (int)entries)) : 0;
 }
 
-const GpuRuntime opencl_runtime = {hold, affinity, compile_all, run, release};
+const GpuRuntime opencl_runtime = {hold, affinity, prepare, run, release};
