@@ -6,17 +6,19 @@ import re
 import onnx
 
 from farm import operators
-from farm.frontend import control_flow, importer, open_rules, open_selections, tvm_nodes
+from farm.frontend import control_flow, importer, open_rules, open_selections, sequences, tvm_nodes
 from farm.models import qdq, spellings
 
 TUNED, PLAIN, TAIL, VIEW = "Tuned kernels", "Kernels with no knobs", "Steps of a tail", "Views"
-IMPORTED, CONTROL = "TVM's importer", "Control flow"
+IMPORTED, CONTROL, SEQUENCE = "TVM's importer", "Control flow", "Sequences"
 MEANINGS = {
     TUNED: "Their products or pools have [templates](kernels.md#templates) with knobs.",
     PLAIN: "farm's own code, of which there is one form. Several are made of other operators.",
     TAIL: "They run inside the kernel that computes their input.",
     VIEW: "They only change how memory is read.",
     CONTROL: "See [Branches and loops](models.md#branches-and-loops).",
+    SEQUENCE: "A sequence's length must be known before the model runs, and it can't be an input\n"
+    "or an output. A loop that carries one is unrolled.",
     IMPORTED: "Each is a kernel of its own, tuned in MetaSchedule's space. Some forms are refused.",
 }
 # By the file of farm.operators that has the rule, or else by the operator.
@@ -38,7 +40,7 @@ KINDS = {
     ),
     **dict.fromkeys(("QLinearAdd", "QLinearMul", "QLinearLeakyRelu", "QLinearSigmoid"), TAIL),
     **dict.fromkeys(("ReduceMax", "ReduceMin", "Pad"), PLAIN),
-    **dict.fromkeys(("views", "SpaceToDepth"), VIEW),
+    **dict.fromkeys(("views", "Dropout", "SpaceToDepth"), VIEW),
 }
 FOLDED = ("Constant", "ConstantOfShape", "Shape", "Size", "Upsample")
 
@@ -65,6 +67,7 @@ def page() -> str:
             for name in table
         },
         **dict.fromkeys(control_flow.RULES, CONTROL),
+        **dict.fromkeys(sequences.RULES, SEQUENCE),
     }
     parts = [
         "# Operators",
@@ -74,6 +77,11 @@ def page() -> str:
         "A node whose inputs are all constant is folded, whatever its operator. One that isn't\n"
         "listed is compiled if the standard defines it by listed ones. A form or type that farm's\n"
         "own code lacks, such as arithmetic in float64, goes to TVM's importer.",
+        "A node is refused if it has an input, or an attribute that isn't at its default, which\n"
+        "the code for its operator doesn't read. The message names it.",
+        "An index, length or count that arrives at run time is checked, and the call fails if it\n"
+        "is out of range. TVM's kernels check none, so there they must be constant. An integer\n"
+        "that is divided by 0 stays as it is.",
     ]
     for kind, meaning in MEANINGS.items():
         names = sorted((n for n, k in kinds.items() if k == kind and n not in FOLDED), key=_shown)

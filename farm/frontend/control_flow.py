@@ -6,31 +6,37 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import onnx
 
+from farm.frontend.counters import Carried, count_turns
 from farm.frontend.fixed import MOST_ELEMENTS
-from farm.frontend.lone_node import Invalid, Unsupported
 from farm.frontend.open_node import OpenNode
-from farm.frontend.padded import Padded, Size, Tensor, padded
+from farm.frontend.padded import Padded, Size, padded
+from farm.frontend.sequences import Named, tensor
 from farm.ir.graph import Value
 from farm.ir.program import Control
 from farm.operators import control
 from farm.operators.control import Turn, Variable
+from farm.operators.onnx_node import Invalid, Unsupported
 
 # Imports a node's subgraph on these inputs, and gives its outputs.
-Body = Callable[[onnx.GraphProto, Sequence[Tensor]], Sequence[Tensor]]
+Body = Callable[[onnx.GraphProto, Sequence[Named]], Sequence[Named]]
 
 _MOST_UNROLLED = 256  # turns
 
 
-def _if(node: OpenNode, body: Body) -> Sequence[Tensor]:
+def _whole(node: OpenNode, values: Sequence[Named | None]) -> list[Value]:
+    return [node.padding.whole(tensor(value)) for value in values]
+
+
+def _if(node: OpenNode, body: Body) -> Sequence[Named]:
     op, graph, padding = node.op, node.op.graph, node.padding
-    flag = op("Reshape", node.padding.whole(node.inputs[0]), [])
+    flag = op("Reshape", node.padding.whole(node[0]), [])
     branches = node.get("then_branch"), node.get("else_branch")
     if flag in graph.constants:
         return body(branches[not graph.constants[flag]], [])
     first, origin, taken = len(graph.nodes), graph.origin, []
     for branch, holds in zip(branches, (True, False), strict=True):
         try:
-            results = list(map(padded, body(branch, [])))
+            results = [padded(tensor(result)) for result in body(branch, [])]
         except Invalid as reason:  # as where a model has a branch for each size of input
             del graph.nodes[first:]
             message = f"the branch for this data can't run at these shapes ({reason})"
@@ -73,8 +79,8 @@ def _merged(node: OpenNode, results: Sequence[Padded]) -> Padded:
     return Padded(graph.add(Variable(room, first.value.dtype)), tuple(sizes))
 
 
-def _loop(node: OpenNode, body: Body) -> Sequence[Tensor]:
-    """One whose shapes change from turn to turn can only be unrolled."""
+def _loop(node: OpenNode, body: Body) -> Sequence[Named]:
+    """One that carries a sequence, or a shape that changes, can only be unrolled."""
     graph, first = node.op.graph, len(node.op.graph.nodes)
     turns = node.sizes(0)
     try:
@@ -88,31 +94,46 @@ def _loop(node: OpenNode, body: Body) -> Sequence[Tensor]:
         raise
 
 
-def _run_loop(node: OpenNode, body: Body, turns: Sequence[Size]) -> Sequence[Tensor]:
-    op, subgraph, initial = (
-        node.op,
-        node.get("body"),
-        list(map(node.padding.whole, node.inputs[2:])),
-    )
+def _carried(node: OpenNode) -> list[Named]:
+    given = enumerate(node.inputs_from(2), 2)
+    return [each or node.sequences[at] for at, each in given]
+
+
+def _run_loop(node: OpenNode, body: Body, turns: Sequence[Size]) -> Sequence[Named]:
+    op, graph, subgraph = node.op, node.op.graph, node.get("body")
+    initial = _whole(node, _carried(node))
     true, start = op("Identity", np.array(True)), _starts(node)
     most = min(op.bounds[op("Identity", turns[0])][1].item(), 2**62) if turns else 2**62
-    always = [start in op.graph.constants and bool(op.graph.constants[start])]
+    planned: Size | None = None  # turns, if the data can't end the loop before those
+
+    def is_true(flag: Value) -> bool:
+        return flag in graph.constants and bool(graph.constants[flag].item())
 
     def goes_on(number: Value, carried: Sequence[Value]) -> Value:
         return op("And", op("Less", number, turns[0]), carried[0]) if turns else carried[0]
 
     def turn(number: Value, carried: Sequence[Value]) -> Turn:
+        nonlocal planned, most
         op.bounds.narrow(number, 0, max(most, 1))
-        flag, *results = map(node.padding.whole, body(subgraph, [number, true, *carried[1:]]))
-        always.append(flag in op.graph.constants and bool(op.graph.constants[flag]))
+        first = len(graph.nodes)
+        flag, *results = _whole(node, body(subgraph, [number, true, *carried[1:]]))
         following, stacked = results[: len(initial)], results[len(initial) :]
         _check_carried(initial, following)
+        if is_true(flag):
+            planned = turns[0] if turns else None
+        elif stacked:
+            variables = dict(zip(carried[1:], map(Carried, initial, following), strict=True))
+            if count := count_turns(graph.nodes[first:], graph.constants, number, variables, flag):
+                most = min(most, count.turns)
+                is_exact = count.is_exact and all(isinstance(each, int) for each in turns)
+                planned = int(most) if is_exact else None
         if any(most * math.prod(value.shape) > MOST_ELEMENTS for value in stacked):
             raise Unsupported("it stacks a result of each turn, and their number has no bound")
-        return Turn([op("Reshape", flag, []), *following], stacked)
+        return Turn([op("Reshape", flag, []), *following], stacked, max(int(most), 0))
 
     count, last = control.loop(op.graph, [start, *initial], goes_on, turn, max(int(most), 0))
-    size = node.padding.size("Max", turns[0], 0) if turns and all(always) else count
+    op.bounds.narrow(count, 0, max(most, 1))
+    size = node.padding.size("Max", planned, 0) if planned is not None and is_true(start) else count
     stacks = (node.padding.tensor(s, (size, *s.shape[1:])) for s in last.stacked)
     return [*last.carried[1:], *stacks]
 
@@ -123,29 +144,23 @@ def _starts(node: OpenNode) -> Value:
     )
 
 
-def _unrolled(node: OpenNode, body: Body, turns: int) -> Sequence[Tensor] | None:
+def _unrolled(node: OpenNode, body: Body, turns: int) -> Sequence[Named] | None:
     op, constants, flag = node.op, node.op.graph.constants, _starts(node)
-    carried, stacked = list(filter(None, node.inputs[2:])), []
+    carried, stacked = _carried(node), []
     for number in range(turns):
         if flag not in constants:
             return None
         if not constants[flag].item():
             break
         goes_on, *results = body(node.get("body"), [op("Identity", number), flag, *carried])
-        flag, carried = node.padding.whole(goes_on), results[: len(carried)]
-        stacked.append(
-            [op("Unsqueeze", node.padding.whole(each), [0]) for each in results[len(carried) :]]
-        )
+        (flag,), carried = _whole(node, [goes_on]), results[: len(carried)]
+        stacked.append([op("Unsqueeze", x, [0]) for x in _whole(node, results[len(carried) :])])
     stacks = [op("Concat", *parts, axis=0) for parts in zip(*stacked, strict=True)]
     return [*carried, *stacks] if stacked else None
 
 
-def _scan(node: OpenNode, body: Body) -> Sequence[Tensor]:
-    op, inputs, count = (
-        node.op,
-        list(map(node.padding.whole, node.inputs)),
-        node.get("num_scan_inputs"),
-    )
+def _scan(node: OpenNode, body: Body) -> Sequence[Named]:
+    op, inputs, count = node.op, _whole(node, node.inputs_from(0)), node.get("num_scan_inputs")
     initial = inputs[:-count]
 
     def setting(name: str, number: int) -> int:
@@ -170,7 +185,7 @@ def _scan(node: OpenNode, body: Body) -> Sequence[Tensor]:
 
     def turn(number: Value, carried: Sequence[Value]) -> Turn:
         given = [*carried, *(op("Gather", value, number) for value in scanned)]
-        results = list(map(node.padding.whole, body(node.get("body"), given)))
+        results = _whole(node, body(node.get("body"), given))
         _check_carried(initial, results[: len(initial)])
         return Turn(results[: len(initial)], results[len(initial) :])
 

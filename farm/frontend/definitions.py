@@ -8,6 +8,8 @@ from onnx import helper
 from farm.frontend.lone_node import LoneNode, type_of
 from farm.ir.graph import Value
 from farm.models.network import nested_nodes
+from farm.operators.gather import row_numbers, within
+from farm.operators.onnx_node import Spell
 
 
 def definition(node: LoneNode, inputs: Sequence[Value | None]) -> onnx.GraphProto | None:
@@ -29,6 +31,17 @@ def definition(node: LoneNode, inputs: Sequence[Value | None]) -> onnx.GraphProt
     given = [own for own, name in zip(function.output, node.proto.output, strict=False) if name]
     first, last = ([onnx.ValueInfoProto(name=name) for name in names] for names in (taken, given))
     return helper.make_graph(function.node, node.operator, first, last)
+
+
+def checked_inputs(op: Spell, node: LoneNode, inputs: Sequence[Value | None]) -> list[Value | None]:
+    """A definition takes any length, and counts a negative position from the end."""
+    given = dict(enumerate(inputs))
+    if node.operator == "RotaryEmbedding" and (ids := given.get(3)) and (table := given[1]):
+        given[3] = row_numbers(op, ids, table, "position_ids")
+    if node.operator == "Attention" and (lengths := given.get(6)) and (keys := given[1]):
+        most = keys.shape[-2]
+        given[6] = within(op, lengths, most, f"nonpad_kv_seqlen must be from 0 to {most}")
+    return list(given.values())
 
 
 def _function(

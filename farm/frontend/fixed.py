@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 
 from farm.errors import InputError
 from farm.frontend.bounds import Bounds
-from farm.frontend.lone_node import Argument, LoneNode, Unsupported
+from farm.frontend.lone_node import Argument, LoneNode
 from farm.ir.graph import GraphBuilder, Node, Value
 from farm.ir.strides import Array
 from farm.ir.task import Shape
@@ -21,7 +21,7 @@ from farm.models.model import TensorSpec
 from farm.operators import RULES
 from farm.operators.arithmetic import Pointwise, convert
 from farm.operators.imported import Imported, ImportedNode
-from farm.operators.onnx_node import NotNative, OnnxNode
+from farm.operators.onnx_node import NotNative, OnnxNode, Unsupported
 from farm.operators.steps import STEPS
 from farm.operators.views import View
 
@@ -105,6 +105,7 @@ class FixedImporter:
         if not specs:
             is_known = node.schema is not None
             raise Unsupported(SHAPELESS if is_known else "farm doesn't compute this form of it")
+        self._refuse_unchecked(node, given)
         if node.operator.startswith("Cast") or not any(v and v.dtype == "float16" for v in given):
             return self._imported(node, given, specs)
         # TVM's importer mixes float32 constants in, and would round after every step.
@@ -147,13 +148,13 @@ class FixedImporter:
         ):
             raise NotNative
         dtype = specs[0].dtype if specs else next(filter(None, given)).dtype
-        lowered = RULES[node.operator](
-            OnnxNode(self.graph, given, shapes, dtype, node.attributes, self)
-        )
+        seen = OnnxNode(self.graph, given, shapes, dtype, node.attributes, self)
+        lowered = RULES[node.operator](seen)
         results = [lowered] if isinstance(lowered, Value) else lowered
         results = [result for result, name in zip(results, node.proto.output, strict=False) if name]
         if len(results) < node.count or (specs and [r.shape for r in results] != shapes):
             raise NotNative
+        node.refuse_unread(given, seen.read)
         if not specs:
             return results
         # Float16 is computed in float32, and rounded where it is stored.
@@ -163,6 +164,13 @@ class FixedImporter:
             else convert(self.graph, result, spec.dtype)
             for result, spec in zip(results, specs, strict=True)
         ]
+
+    def _refuse_unchecked(self, node: LoneNode, given: Inputs) -> None:
+        """TVM's kernels check no index, length or axis. Those can be of no other type."""
+        for formal, value in zip(node.schema.inputs if node.schema else (), given, strict=False):
+            is_setting = formal.types <= {"tensor(int32)", "tensor(int64)"}
+            if is_setting and value and value not in self.graph.constants:
+                raise Unsupported(f"in this form, its input {formal.name} must be constant")
 
     def _imported(
         self, node: LoneNode, given: Inputs, specs: Sequence[TensorSpec]

@@ -10,37 +10,36 @@ from onnx import numpy_helper
 
 from farm import faults
 from farm.errors import InputError
-from farm.frontend import control_flow, open_rules
-from farm.frontend.definitions import definition
+from farm.frontend import control_flow, open_rules, sequences
+from farm.frontend.definitions import checked_inputs, definition
 from farm.frontend.fixed import FixedImporter
-from farm.frontend.lone_node import LoneNode, Unsupported
+from farm.frontend.lone_node import LoneNode
 from farm.frontend.open_node import OpenNode
 from farm.frontend.padded import Padded, Padding, Tensor, padded
 from farm.frontend.refusal import refusal
+from farm.frontend.sequences import Named
 from farm.ir.graph import Graph, Value
 from farm.models.model import Model, TensorSpec
 from farm.models.network import Network, reads
 from farm.models.origins import node_label
 from farm.models.reading import MAX_NODES
+from farm.operators.onnx_node import Unsupported
 
 # By their definitions, these become farm's own operators. TVM would make one kernel of each.
 DEFINED = ("Attention", "CenterCropPad", "RotaryEmbedding", "Swish")
 
-Scope = MutableMapping[str, Tensor]
+Scope = MutableMapping[str, Named]
 
 
 class Importer:
-    """A model's nodes as typed operators. Raises InputError, listing all that can't be imported.
-
-    `values` has each tensor that the model computes, by its ONNX name.
-    """
+    """A model's nodes as typed operators. Raises InputError, listing all that can't be imported."""
 
     def __init__(self, model: Model) -> None:
         self._model, self._opset = model, Network(model.graph, {}).opset
         self._op = FixedImporter()
         self._graph, self._padding, self._imported = self._op.graph, Padding(self._op), 0
         self._inputs = {s.name: self._graph.value(s.shape, s.dtype) for s in model.inputs}
-        self.values: dict[str, Tensor] = {
+        self._named: dict[str, Named] = {
             name: value
             if math.prod(value.shape)
             else self._graph.constant(np.zeros(value.shape, value.dtype))
@@ -52,17 +51,23 @@ class Importer:
                 continue  # It follows a node that was refused.
             specs = [model.tensors[name] for name in node.output if name in model.tensors]
             try:
-                self._import(node, self.values, specs)
+                self._import(node, self._named, specs)
             except Unsupported as reason:
                 refused.append((node, str(reason)))
                 # Stand-ins let the import go on, so that one message can list every refusal.
-                self.values.update((s.name, self._graph.value(s.shape, s.dtype)) for s in specs)
+                self._named.update((s.name, self._graph.value(s.shape, s.dtype)) for s in specs)
         if refused:
             raise InputError(refusal(model, refused))
 
+    @property
+    def values(self) -> dict[str, Tensor]:
+        """Each tensor that the model computes, by its ONNX name."""
+        return {name: each for name, each in self._named.items() if not isinstance(each, tuple)}
+
     def graph(self, outputs: Sequence[str]) -> Graph:
         graph, results, shapes = self._graph, [], {}
-        for at, tensor in enumerate(self._read(name, self.values) for name in outputs):
+        for at, name in enumerate(outputs):
+            tensor = sequences.tensor(self._read(name, self._named))
             if isinstance(tensor, Padded):
                 shapes[at] = self._padding.vector(tensor.sizes)
                 flat, room = self._padding.flat(tensor), list(tensor.value.shape)
@@ -71,12 +76,12 @@ class Importer:
         return Graph(tuple(graph.nodes), graph.constants, self._inputs, tuple(results), shapes)
 
     def _is_known(self, name: str) -> bool:
-        return not name or name in self.values or name in self._model.weights
+        return not name or name in self._named or name in self._model.weights
 
-    def _read(self, name: str, scope: Mapping[str, Tensor]) -> Tensor:
+    def _read(self, name: str, scope: Mapping[str, Named]) -> Named:
         if name not in scope:
-            self.values[name] = self._graph.constant(self._model.weights[name])
-        return scope.get(name) or self.values[name]
+            self._named[name] = self._graph.constant(self._model.weights[name])
+        return scope[name] if name in scope else self._named[name]
 
     def _import(
         self, proto: onnx.NodeProto, scope: Scope, specs: Sequence[TensorSpec] = ()
@@ -97,18 +102,32 @@ class Importer:
     def _results(
         self,
         node: LoneNode,
-        inputs: Sequence[Tensor | None],
+        inputs: Sequence[Named | None],
         scope: Scope,
         specs: Sequence[TensorSpec],
-    ) -> list[Tensor]:
-        op, operator, open_node = self._op, node.operator, OpenNode(node, inputs, self._padding)
+    ) -> list[Named]:
+        held = {at: each for at, each in enumerate(inputs) if isinstance(each, tuple)}
+        tensors = [None if isinstance(each, tuple) else each for each in inputs]
+        operator, open_node = node.operator, OpenNode(node, tensors, self._padding, held)
+        results: Sequence[Named]
         if operator in control_flow.RULES:
             results = control_flow.RULES[operator](
                 open_node, lambda g, given: self._body(g, given, scope)
             )
-            return [
-                result for result, name in zip(results, node.proto.output, strict=False) if name
-            ]
+        elif operator in sequences.RULES:
+            results = [sequences.RULES[operator](open_node, held.get(0, ()))]
+        elif held and operator == "Identity":
+            results = [held[0]]
+        elif held:
+            raise Unsupported("farm doesn't compute it on a sequence")
+        else:
+            return [*self._on_tensors(open_node, specs)]
+        node.refuse_unread(tensors, open_node.read)
+        return [result for result, name in zip(results, node.proto.output, strict=False) if name]
+
+    def _on_tensors(self, open_node: OpenNode, specs: Sequence[TensorSpec]) -> list[Tensor]:
+        op, node, inputs = self._op, open_node.node, open_node.inputs
+        operator = node.operator
         fixed = [each for each in inputs if not isinstance(each, Padded)]
         if len(fixed) < len(inputs):
             try:
@@ -135,9 +154,10 @@ class Importer:
         # Between the steps of one operator, nothing is rounded to float16.
         halves = [value for value in fixed if value and value.dtype == "float16"]
         wide = [op.cast(v, "float32") if v and specs and v in halves else v for v in fixed]
+        wide = checked_inputs(op, node, wide)
         if not (body := definition(node, wide)):
             raise Unsupported("farm doesn't compute this form of it")
-        results = list(self._body(body, list(filter(None, wide)), {}))
+        results = list(map(sequences.tensor, self._body(body, list(filter(None, wide)), {})))
         for at, spec in enumerate(specs):
             results[at] = op.cast(self._padding.fixed(padded(results[at]), spec.shape), spec.dtype)
         return results
@@ -149,11 +169,12 @@ class Importer:
         results = [lowered] if isinstance(lowered, Value | Padded) else list(lowered)
         if len(results) != node.node.count:
             raise Unsupported("the size of its input depends on the data")
+        node.node.refuse_unread(node.inputs, node.read)
         return results
 
     def _body(
-        self, graph: onnx.GraphProto, given: Sequence[Tensor], outer: Scope
-    ) -> Sequence[Tensor]:
+        self, graph: onnx.GraphProto, given: Sequence[Named], outer: Scope
+    ) -> Sequence[Named]:
         own = {t.name: self._graph.constant(numpy_helper.to_array(t)) for t in graph.initializer}
         scope: Scope = ChainMap({}, outer)
         scope.update(own)

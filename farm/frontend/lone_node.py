@@ -1,7 +1,7 @@
 """One ONNX node apart from its graph: its results' types, and their values for constants."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,21 +15,15 @@ from farm.models import reference
 from farm.models.model import TensorSpec
 from farm.models.network import network_of
 from farm.models.samples import node_sample
+from farm.models.unread import plain, unread
 from farm.models.writer import operator_name
+from farm.operators.onnx_node import Invalid, Part, Unsupported
 
 Argument = Array | Value | None
 
 _LARGEST_READ = 4096  # elements of a constant whose values shape inference may want
 # Shape inference can be one off for these: see `reference.real_shapes`.
 _MISJUDGED = ("Resize", "MaxPool", "AveragePool", "LpPool")
-
-
-class Unsupported(Exception):
-    """Says why a node can't be compiled."""
-
-
-class Invalid(Unsupported):
-    """The node's inputs don't fit it, so that no runtime could run it."""
 
 
 @dataclass(frozen=True)
@@ -50,12 +44,16 @@ class LoneNode:
 
     @property
     def attributes(self) -> dict[str, Any]:
-        return {a.name: _plain(helper.get_attribute_value(a)) for a in self.proto.attribute}
+        return {a.name: plain(helper.get_attribute_value(a)) for a in self.proto.attribute}
 
     @property
     def schema(self) -> onnx.defs.OpSchema | None:
         is_standard = not self.proto.domain and onnx.defs.has(self.operator, self.opset, "")
         return onnx.defs.get_schema(self.operator, self.opset) if is_standard else None
+
+    def refuse_unread(self, inputs: Sequence[object], read: Collection[Part]) -> None:
+        if reason := unread(self.operator, self.opset, self.attributes, inputs, read):
+            raise Unsupported(reason)
 
     def infer(self, arguments: Sequence[Argument]) -> list[TensorSpec] | None:
         """Its results' types, unless their shapes depend on the data."""
@@ -69,6 +67,9 @@ class LoneNode:
             if isinstance(a, np.ndarray) and a.size <= _LARGEST_READ
         }
         types = {name: type_of(argument) for name, argument in named.items()}
+        if self.operator == "STFT" and len(named["i0"].shape) == 2:
+            # PyTorch has left out a real signal's last axis, and ONNX Runtime allows that.
+            types["i0"].tensor_type.shape.dim.add(dim_value=1)
         try:
             found = onnx.shape_inference.infer_node_outputs(
                 self.schema, node, types, data, opset_imports=self._opsets()
@@ -140,9 +141,3 @@ def _spec(name: str, found: onnx.TypeProto | None) -> TensorSpec | None:
     if min(shape, default=0) < 0:
         raise Invalid("its inputs don't fit it")
     return TensorSpec(name, shape, helper.tensor_dtype_to_np_dtype(tensor.elem_type).name)
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, list):
-        return list(map(_plain, value))
-    return value.decode() if isinstance(value, bytes) else value

@@ -7,11 +7,12 @@ import numpy as np
 from onnx import numpy_helper
 
 from farm.frontend import open_selections
-from farm.frontend.lone_node import Unsupported
 from farm.frontend.open_node import OpenNode, OpenRule
 from farm.frontend.padded import Padded, Size, Tensor, padded
 from farm.ir.graph import Value
 from farm.ir.strides import with_axis
+from farm.operators.gather import from_start
+from farm.operators.onnx_node import Unsupported
 
 OPEN_AXIS = "it works along an axis whose size depends on the data"
 
@@ -59,6 +60,7 @@ def _by_batch(node: OpenNode) -> Tensor:
 def _roi_align(node: OpenNode) -> Tensor:
     if node[0].open_axes:
         raise Unsupported(OPEN_AXIS)
+    node.padding.require("Equal", node[1].sizes[0], node[2].sizes[0], "each box needs one batch")
     boxes, batches = (node.padding.filled(node[at], 0) for at in (1, 2))
     result = node.on(node[0].value, boxes, node.padding.in_room(batches, boxes.shape[:1]))[0]
     return node.padding.tensor(result, (node[1].sizes[0], *result.shape[1:]))
@@ -67,10 +69,13 @@ def _roi_align(node: OpenNode) -> Tensor:
 def _reduce(node: OpenNode) -> Tensor:
     op, x, operator = node.op, node[0], node.node.operator
     rank = len(x.sizes)
+    skips = node.get("noop_with_empty_axes")
     axes = [node.axis(0)] if operator.startswith("Arg") else node.get("axes") or node.numbers(1)
-    if node.get("select_last_index") or (not axes and node.get("noop_with_empty_axes")):
+    if node.get("select_last_index") or (skips and not axes):
         raise Unsupported(OPEN_AXIS)
     axes = [axis % rank for axis in axes or range(rank)]
+    if operator.startswith("Arg"):
+        node.padding.require("Less", 0, x.sizes[axes[0]], "the axis is empty")
     value, keeps = node.padding.filled(x, _NEUTRAL[operator], axes), node.get("keepdims", 1)
     if operator == "ReduceMean":
         count = op("Max", node.padding.product(x.sizes[axis] for axis in axes), 1)
@@ -188,9 +193,15 @@ def _in_range(node: OpenNode, indices: Padded, size: Size) -> Value:
 
 def _gather(node: OpenNode) -> Tensor:
     x, indices, axis = node[0], node[1], node.axis(0)
-    (result,) = node.on(x.value, _in_range(node, indices, x.sizes[axis]))
+    places = _in_range(node, indices, x.sizes[axis])
     if node.node.operator == "GatherElements":
+        for at, (own, size) in enumerate(zip(indices.sizes, x.sizes, strict=True)):
+            if at != axis and own != size:
+                node.padding.require("LessOrEqual", own, size, "the indices don't fit the data")
+                places = node.op.slice(places, at, 0, min(places.shape[at], x.value.shape[at]))
+        result = node.padding.in_room(node.on(x.value, places)[0], indices.value.shape)
         return node.padding.tensor(result, indices.sizes)
+    (result,) = node.on(x.value, places)
     return node.padding.tensor(result, (*x.sizes[:axis], *indices.sizes, *x.sizes[axis + 1 :]))
 
 
@@ -225,8 +236,8 @@ def _scatter_nd(node: OpenNode) -> Tensor:
     updates = padding.in_room(node[2].value, room)
     if not indices.open_axes:
         return padding.tensor(node.on(x.value, rows, updates)[0], x.sizes)
-    first = np.arange(depth) == 0
-    shifted = op("Where", op("Less", rows, 0), rows, op("Add", rows, first.astype(np.int64)))
+    first = op("Add", from_start(op, op.slice(rows, -1, 0, 1), x.value.shape[0]), 1)
+    shifted = op("Concat", first, op.slice(rows, -1, 1, depth), axis=-1)
     rows = padding.filled(Padded(shifted, indices.sizes), 0)
     (result,) = node.on(op("Pad", x.value, [1, 0], None, [0]), rows, updates)
     return padding.tensor(op.slice(result, 0, 1, result.shape[0]), x.sizes)

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from farm.frontend.fixed import SHAPELESS
-from farm.frontend.lone_node import Unsupported
 from farm.frontend.open_node import OpenNode, OpenRule
 from farm.frontend.padded import Padded, Size, Tensor, padded
 from farm.ir.graph import Value
 from farm.ir.strides import with_axis
+from farm.operators.onnx_node import Unsupported
 from farm.operators.selection import Positions, Suppression
 
 _WIDEST_UNIQUE = 64  # elements of one of the slices that Unique compares
@@ -54,10 +54,13 @@ def _compress(node: OpenNode) -> Tensor:
 
 def _suppress(node: OpenNode) -> Tensor:
     op, padding, boxes, scores = node.op, node.padding, node[0], node[1]
-    most = (node.sizes(2) or [0])[0]
     batches, classes, count = scores.value.shape
-    room = padding.most(padding.limited(most, count))
+    most = padding.limited((node.sizes(2) or [0])[0], count)
+    room = padding.most(most)
+    for own, wanted in zip(boxes.sizes, (scores.sizes[0], scores.sizes[2], 4), strict=True):
+        padding.require("Equal", own, wanted, "the boxes don't fit the scores")
     if not room * batches * classes:
+        node.dismiss("center_point_box", 3, 4)
         return op.graph.constant(np.zeros((0, 3), np.int64))
     corners = padding.in_room(boxes.value, (batches, count, 4))
     first, second = (op.slice(corners, 2, at, at + 2) for at in (0, 2))
@@ -70,6 +73,7 @@ def _suppress(node: OpenNode) -> Tensor:
         competes = op("Greater", scores.value, op("Reshape", node[4].value, []))
     competes = padding.filled(Padded(competes, scores.sizes), 0)
     limit = op("Reshape", node[3].value if node.optional(3) else np.zeros(1, np.float32), [1])
+    padding.require("Equal", op("Clip", limit, 0, 1), limit, "iou_threshold must be from 0 to 1")
     given = op("Concat", *ends, axis=2), scores.value, competes, padding.vector([most]), limit
     found = padding.counted(op.graph.add(Suppression(room), *given))
     return Padded(_unravelled(node, found.value, scores.value.shape, 1), (*found.sizes, 3))
@@ -78,6 +82,7 @@ def _suppress(node: OpenNode) -> Tensor:
 def _top_k(node: OpenNode) -> list[Tensor]:
     """The padding ranks last: it has the worst value, and the later places."""
     padding, x, axis, (count,) = node.padding, node[0], node.axis(-1), node.sizes(1)
+    padding.require("Less", -1, count, "k is negative")
     padding.require("LessOrEqual", count, x.sizes[axis], "k is more than the axis has")
     count = padding.limited(count, x.value.shape[axis])
     value = padding.filled(x, -math.inf if node.get("largest", 1) else math.inf, [axis])

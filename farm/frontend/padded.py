@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from farm.frontend.fixed import MOST_ELEMENTS, SHAPELESS, FixedImporter
-from farm.frontend.lone_node import Unsupported
 from farm.ir.graph import Value
 from farm.ir.strides import with_axis
 from farm.ir.task import Shape
 from farm.operators.control import require
+from farm.operators.onnx_node import Unsupported
 
 Size = int | Value  # an int64 scalar, if it is known only at run time
 
@@ -91,9 +91,8 @@ class Padding:
         )
 
     def require(self, op_type: str, first: Size, second: Size, message: str) -> None:
-        flag = self.op(op_type, first, second)
-        if self.plain(flag) != 1:
-            require(self.op.graph, flag, message)
+        if first != second or op_type != "Equal":
+            require(self.op.graph, self.op(op_type, first, second), message)
 
     def tensor(self, value: Value, sizes: Sequence[Size]) -> Tensor:
         """In no more room than it can need."""

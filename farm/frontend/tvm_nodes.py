@@ -1,6 +1,7 @@
 """Nodes that no rule covers: TVM's importer lowers each, alone, to one TIR function."""
 
 import math
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -9,15 +10,16 @@ import onnx
 import tvm
 from onnx import TensorProto as Proto
 from tvm import relax, s_tir, tirx
-from tvm.relax.frontend.onnx import from_onnx, onnx_frontend
+from tvm.relax.frontend.onnx import onnx_frontend
 
 from farm.faults import HOST_ERRORS, last_line
-from farm.frontend.lone_node import Unsupported
 from farm.ir.source import ImportedFunction
 from farm.ir.strides import Array
 from farm.models import spellings
 from farm.models.network import Network, copy_of, network_of
+from farm.models.unread import NotingReads, unread
 from farm.models.writer import respell
+from farm.operators.onnx_node import Part, Unsupported
 from farm.quiet import quietly
 
 UNKNOWN = "TVM doesn't implement this operator"
@@ -66,8 +68,42 @@ def _source_of(model: onnx.ModelProto, alone: bytes) -> ImportedFunction:
     )
 
 
+class _Inputs(onnx_frontend.onnx_input):  # type: ignore[misc]
+    """The positions that are asked for go in `read`."""
+
+    def __init__(self, inputs: list[Any], read: set[Part]) -> None:
+        super().__init__(inputs)
+        self._given, self._read = inputs, read
+
+    def __getitem__(self, at: int | slice) -> Any:
+        positions = range(len(self))
+        self._read.update(positions[at] if isinstance(at, slice) else positions[at:][:1])
+        return self._given[at]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[at] for at in range(len(self)))
+
+
+class _Importer(onnx_frontend.ONNXGraphImporter):  # type: ignore[misc]
+    """TVM's own ignores what it doesn't know of a node."""
+
+    def _convert_operator(
+        self, op_name: str, inputs: list[Any], attrs: dict[str, Any], opset: int
+    ) -> Any:
+        read: set[Part] = {"tvm_custom"}
+        noted = _Inputs(inputs, read), NotingReads(attrs, read)
+        result = super()._convert_operator(op_name, *noted, opset)
+        if (wanted := attrs.get("output_shape")) and not any(attrs.get("pads", ())):
+            # It says nothing if a ConvTranspose has that shape anyway.
+            read.update(["output_shape"] if _spec(result.ty)[0][2:] == wanted else [])
+        if reason := unread(op_name, opset, attrs, inputs, read):
+            raise Unsupported(reason)
+        return result
+
+
 def _import(network: Network) -> tuple[Any, list[Array]]:
-    module = relax.transform.DecomposeOpsForInference()(from_onnx(network.whole()))
+    module = _Importer({}, "float32").from_onnx(network.whole().graph, network.opset)
+    module = relax.transform.DecomposeOpsForInference()(module)
     return _fuse(relax.transform.LegalizeOps()(module))
 
 

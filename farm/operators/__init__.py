@@ -30,6 +30,7 @@ FILES = (
     "rearranging",
     "recurrent",
     "reduce",
+    "regions",
     "resize",
     "sampling",
     "scatter",

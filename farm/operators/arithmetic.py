@@ -157,7 +157,9 @@ RULES: dict[str, Rule] = {
     "Sqrt": lambda n: apply(n.graph, "sqrt", n[0]),
     "Floor": lambda n: apply(n.graph, "floor", n[0]),
     "Ceil": lambda n: n.op("Neg", n.op("Floor", n.op("Neg", n[0]))),
-    "Mean": lambda n: n.op("Div", n.op("Sum", *n.inputs), len(n.inputs)),
+    "Mean": lambda n: n.op(
+        "Div", n.op("Sum", *map(n.optional, range(len(n.inputs)))), len(n.inputs)
+    ),
     "Neg": lambda n: apply(n.graph, "mul", n[0], -1.0),
     "Abs": lambda n: apply(n.graph, "prelu", n[0], -1.0),
     "Reciprocal": lambda n: apply(n.graph, "div", 1.0, n[0]),

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from farm.ir.graph import Value
 from farm.lazy import np
 from farm.operators.control import require
+from farm.operators.gather import row_numbers, within
 from farm.operators.onnx_node import NotNative, OnnxNode, Rule, Spell, on_any_type
 
 _MASKED = -10000.0  # what is added to a masked score, unless the node says otherwise
@@ -42,19 +43,21 @@ def _attend_masked(node: OnnxNode, q: Value, k: Value, v: Value, mask_at: int) -
     """For Attention and MultiHeadAttention, which both have their bias as the sixth input."""
     op, batches, tokens, keys = node.op, q.shape[0], q.shape[2], k.shape[2]
     biases, places = list(filter(None, [node.optional(5)])), np.arange(keys, dtype=np.int32)
+    penalty = np.array(node.get("mask_filter_value", _MASKED), q.dtype)
     if mask := node.optional(mask_at):
         if len(mask.shape) in (2, 3):
             kept = op("Greater", op("Reshape", mask, [batches, 1, -1, keys]), 0)
         elif mask.shape in ((batches,), (2 * batches,)):  # each one's end, and perhaps its start
             limits = op("Reshape", mask, [-1, batches, 1, 1, 1])
-            kept = op("Less", places, op("Gather", limits, np.array(0)))
+            ends = op("Min", op("Gather", limits, np.array(0)), keys)
+            ends = within(op, ends, keys, "a length in the mask is negative")
+            kept = op("Less", places, op.cast(ends, "int32"))
             if limits.shape[0] == 2:
                 kept = op(
                     "And", kept, op("GreaterOrEqual", places, op("Gather", limits, np.array(1)))
                 )
         else:
             raise NotNative
-        penalty = np.array(node.get("mask_filter_value", _MASKED), q.dtype)
         biases.append(op("Where", kept, np.zeros_like(penalty), penalty))
     is_causal = node.get("unidirectional") and tokens > 1
     seen = node.graph.constant(np.tri(tokens, keys, keys - tokens, bool)) if is_causal else None
@@ -64,6 +67,7 @@ def _attend_masked(node: OnnxNode, q: Value, k: Value, v: Value, mask_at: int) -
 def _attention(node: OnnxNode) -> Sequence[Value]:
     if node.get("do_rotary") or node.get("past_present_share_buffer"):
         raise NotNative
+    node.dismiss("rotary_embedding_dim", 6)  # Only those two forms use them.
     op, ends = node.op, np.cumsum([0, *node.get("qkv_hidden_sizes", [node[1].shape[1] // 3] * 3)])
     parts = []
     for start, end in zip(ends.tolist(), ends[1:].tolist(), strict=False):
@@ -83,7 +87,7 @@ def _attention(node: OnnxNode) -> Sequence[Value]:
 
 
 def _multi_head_attention(node: OnnxNode) -> Sequence[Value]:
-    if not node.optional(2) or len(node[1].shape) > 4 or any(node.inputs[8:]):
+    if not node.optional(2) or len(node[1].shape) > 4:
         raise NotNative
     op, parts, start = node.op, [], 0
     for x in (node[0], node[1], node[2]):
@@ -119,22 +123,46 @@ def _rotated(
 
 
 def _rotary_embedding(node: OnnxNode) -> Value:
-    op, x, positions = node.op, node[0], node[1]
+    if node.get("scale", 1) != 1 or node.get("is_packed_batching"):
+        raise NotNative
+    op, x, positions, heads = node.op, node[0], node[1], node.get("num_heads")
     is_flat = len(x.shape) == 3
     if is_flat:
-        x = _heads(op, x, node.get("num_heads") or x.shape[2] // (2 * node[2].shape[1]))
+        x = _heads(op, x, heads or x.shape[2] // (2 * node[2].shape[1]))
     if math.prod(positions.shape) == 1:
         positions = op("Add", op("Reshape", positions, [1, 1]), np.arange(x.shape[2]))
     half = node.get("rotary_embedding_dim", 0) // 2 or node[2].shape[1]
     tables = [op.slice(node[at], 1, 0, half) for at in (2, 3)]
+    positions = row_numbers(op, positions, node[2], "position_ids")
     y = _rotated(op, x, positions, tables, node.get("interleaved", 0))
     return _merged(op, y) if is_flat else y
 
 
+def _cache_lengths(node: OnnxNode, is_prompt: Value, tokens: int, room: int) -> tuple[Value, Value]:
+    """How many tokens each batch has after this step, and before it. A prompt may be padded."""
+    op, last = node.op, node.op("Reshape", node[5], [-1, 1])
+    message = f"seqlens_k must be below the cache's {room} tokens, and count the new ones"
+    if tokens > 1:
+        last = op("Where", op("Or", is_prompt, op("GreaterOrEqual", last, tokens - 1)), last, -1)
+    lengths = op("Add", within(op, last, room - 1, message), 1)
+    return lengths, op("Where", is_prompt, 0, op("Sub", lengths, tokens))
+
+
+def _given_positions(node: OnnxNode, is_prompt: Value, tokens: int) -> Value:
+    """All the batches of a prompt count on from the first of its position_ids."""
+    op, ids = node.op, node[9]
+    counted = op("Add", op.slice(op("Reshape", ids, [1, -1]), 1, 0, 1), np.arange(tokens))
+    chosen = op("Where", is_prompt, counted, op.slice(ids, 1, 0, tokens))
+    return row_numbers(op, chosen, node[7], "position_ids")
+
+
 def _group_query_attention(node: OnnxNode) -> Sequence[Value]:
     """A cache that has room for the total length keeps its size. Otherwise that is its new size."""
-    if node.get("smooth_softmax", 0) > 0 or any(node.inputs[11:]):
+    if node.get("smooth_softmax", 0) > 0 or (node.optional(3) or node[0]).dtype != node.dtype:
         raise NotNative
+    # These only go with norms, a quantised cache and a fourth output, which are refused.
+    node.dismiss("q_norm_epsilon", "k_norm_epsilon", "qk_norm_epsilon")
+    node.dismiss("kv_cache_bit_width", "qk_output")
     op, heads, shared = node.op, node.get("num_heads"), node.get("kv_num_heads")
     if node.optional(1):
         q, k, v = (_heads(op, node[at], n) for at, n in enumerate((heads, shared, shared)))
@@ -147,13 +175,18 @@ def _group_query_attention(node: OnnxNode) -> Sequence[Value]:
     if total in node.graph.constants:
         room = max(room, node.numbers(6)[0])
     else:
-        require(node.graph, op("LessOrEqual", total, room), f"the cache holds {room} tokens")
-    lengths = op("Add", op.cast(op("Reshape", node[5], [batches, 1]), "int64"), 1)
-    past = op("Where", op("Equal", total, tokens), 0, op("Sub", lengths, tokens))
+        fits = op("And", op("LessOrEqual", tokens, total), op("LessOrEqual", total, room))
+        message = f"total_sequence_length must be from {tokens} to the cache's {room} tokens"
+        require(node.graph, fits, message)
+    is_prompt = op("Equal", total, tokens)
+    lengths, past = _cache_lengths(node, is_prompt, tokens, room)
     positions = op("Add", past, np.arange(tokens))
     if node.get("do_rotary"):
-        turns, interleaved = node.optional(9) or positions, node.get("rotary_interleaved", 0)
+        turns = _given_positions(node, is_prompt, tokens) if node.optional(9) else positions
+        interleaved = node.get("rotary_interleaved", 0)
         q, k = (_rotated(op, x, turns, [node[7], node[8]], interleaved) for x in (q, k))
+    else:
+        node.dismiss("rotary_interleaved", 7, 8, 9)
 
     ahead = op("Sub", np.arange(room)[:, None], op("Reshape", past, [batches, 1, 1, 1]))
 
@@ -171,11 +204,9 @@ def _group_query_attention(node: OnnxNode) -> Sequence[Value]:
 
     k, v, keys = present(3, k), present(4, v), np.arange(room)
     behind = op("Sub", op("Reshape", positions, [batches, 1, tokens, 1]), keys)
-    seen = op(
-        "And",
-        op("Greater", behind, -1),
-        op("Less", keys, op("Reshape", lengths, [batches, 1, 1, 1])),
-    )
+    earlier = op("Greater", behind, -1) if node.get("causal", 1) else None
+    seen = op("Less", keys, op("Reshape", lengths, [batches, 1, 1, 1]))
+    seen = op("And", earlier, seen) if earlier else seen
     if (window := node.get("local_window_size", -1)) >= 0:
         seen = op("And", seen, op("Less", behind, window))
     biases = [op("Pad", b, [0, room - b.shape[3]], None, [3]) for b in [node.optional(10)] if b]

@@ -96,7 +96,8 @@ def steer(graph: GraphBuilder, control: Control, *flag: Value) -> None:
 
 def require(graph: GraphBuilder, flag: Value, message: str) -> None:
     """A run fails unless the flag is true."""
-    steer(graph, Control("require", message=f"{graph.origin}: {message}"), flag)
+    if not (flag in graph.constants and graph.constants[flag].item()):
+        steer(graph, Control("require", message=f"{graph.origin}: {message}"), flag)
 
 
 def assign(graph: GraphBuilder, variables: Sequence[Value], values: Sequence[Value]) -> None:
@@ -109,6 +110,7 @@ class Turn:
 
     carried: Sequence[Value]
     stacked: Sequence[Value]
+    most_turns: int | None = None  # where the body itself shows that they are fewer
 
 
 def loop(
@@ -130,6 +132,7 @@ def loop(
     steer(graph, Control("label", label=start))
     steer(graph, Control("goto", label=end), goes_on(number, carried))
     turn = body(number, carried)
+    most_turns = most_turns if turn.most_turns is None else turn.most_turns
     following = apply(graph, "integer_add", number, one, dtype="int64")
     stacks = [graph.add(Variable((most_turns, *v.shape), v.dtype)) for v in turn.stacked]
     for stack, value in zip(stacks, turn.stacked, strict=True):

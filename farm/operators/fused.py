@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from farm.ir.graph import Value
 from farm.lazy import np
+from farm.operators.gather import row_numbers
 from farm.operators.onnx_node import OnnxNode, Rule, on_any_type
 
 _EPSILON = 1e-12
@@ -30,11 +31,16 @@ def _skip_rms_norm(node: OnnxNode) -> Sequence[Value]:
 
 def _embed_layer_norm(node: OnnxNode) -> Sequence[Value]:
     op, (batches, length) = node.op, node[0].shape
-    positions = node.optional(8) or np.arange(length)
-    total = op("Add", op("Gather", node[2], node[0]), op("Gather", node[3], positions))
+    positions = node.optional(8) or node.graph.constant(np.arange(length))
+
+    def rows(table: Value, ids: Value, name: str) -> Value:
+        return op("Gather", table, row_numbers(op, ids, table, name))
+
+    total = op("Add", rows(node[2], node[0], "input_ids"), rows(node[3], positions, "position_ids"))
     if node.optional(1):
-        total = op("Add", total, op("Gather", node[4], node[1]))
+        total = op("Add", total, rows(node[4], node[1], "segment_ids"))
     y = op("LayerNormalization", total, node[5], node[6], epsilon=node.get("epsilon", _EPSILON))
+    node.dismiss("mask_index_type")  # It says whether the counts are wanted.
     mask = node.optional(7) or np.zeros((batches, length), np.int32)
     counts = op(
         "ReduceSum", op.cast(op("Equal", op("Identity", mask), 1), "float32"), [1], keepdims=0
@@ -57,8 +63,8 @@ def _fused_matmul(node: OnnxNode) -> Value:
 
 def _with_activation(op_type: str) -> Rule:
     def lower(node: OnnxNode) -> Value:
-        own = {k: v for k, v in node.attributes.items() if not k.startswith("activation")}
-        result = _plus(node, node.op(op_type, *node.inputs[:3], **own), 3)
+        own = {k: node.get(k) for k in node.attributes if not k.startswith("activation")}
+        result = _plus(node, node.op(op_type, *map(node.optional, range(3)), **own), 3)
         activation, given = node.get("activation"), node.get("activation_params", ())
         if activation == "Clip":
             return node.op("Clip", result, *given)

@@ -13,7 +13,7 @@ from farm.ir.operator import elementwise_flops
 from farm.ir.strides import Array, with_axis
 from farm.ir.task import Attribute, Shape, Task
 from farm.lazy import np
-from farm.operators.onnx_node import OnnxNode, Rule, on_any_type
+from farm.operators.onnx_node import Invalid, OnnxNode, Rule, Spell, on_any_type
 from farm.operators.plain import PlainComputation
 from farm.operators.views import Slice, reshape
 
@@ -72,20 +72,24 @@ class Gather(PlainComputation):
 
 @dataclass(frozen=True)
 class InRange(PlainComputation):
-    """A vector of indices into `size` entries, counted from the start. Others are an error."""
+    """A vector of indices into `size` entries, counted from the start. Others are an error.
+
+    `message` is that error's, for values that a user doesn't know as indices.
+    """
 
     name = "in_range"
     only_moves = True
     size: int
+    message: str = ""
 
     def attributes(self) -> dict[str, Attribute]:
-        return {"size": self.size}
+        return {"size": self.size, **({"message": self.message} if self.message else {})}
 
     def result_shape(self, shapes: Sequence[Shape]) -> Shape:
         return shapes[0]
 
     def meaning(self, *inputs: Array) -> Array:
-        _check_range(inputs[0], self.size)
+        _check_range(inputs[0], self.size, self.message)
         return np.asarray(inputs[0] % self.size)
 
     def flops(self, task: Task) -> int:
@@ -98,22 +102,52 @@ class InRange(PlainComputation):
         for number in e.loop(task.shape[0]):
             index = e.let((inputs[0] + number * task.inputs[0].strides[0]).load())
             for in_range in (index >= -self.size, index < self.size):
-                e.require(in_range, f"an index is outside its {self.size} entries")
+                e.require(in_range, self.message or _outside(self.size))
             finish(0, number, e.select(index < 0, index + self.size, index), 1)
 
 
-def _check_range(indices: Array, size: int) -> None:
-    if indices.min() < -size or indices.max() >= size:
-        raise InputError(f"An index is outside its {size} entries. Give other data with --input.")
+def _outside(size: int) -> str:
+    return f"an index is outside its {size} entries"
 
 
-def from_start(node: OnnxNode, indices: Value, size: int) -> Value:
-    graph = node.graph
+def _fit(indices: Array, size: int) -> bool:
+    return bool(((indices >= -size) & (indices < size)).all())
+
+
+def _check_range(indices: Array, size: int, message: str = "") -> None:
+    if not _fit(indices, size):
+        reason = message or _outside(size)
+        raise InputError(f"The model can't run: {reason}. Give other data with --input.")
+
+
+def from_start(op: Spell, indices: Value, size: int, message: str = "") -> Value:
+    """As int64. A run fails if one is out of range."""
+    graph = op.graph
     if indices in graph.constants:
-        _check_range(graph.constants[indices], size)
-        return graph.constant(graph.constants[indices].astype(np.int64) % size)
-    flat = reshape(graph, node.op.cast(indices, "int64"), (math.prod(indices.shape),))
-    return reshape(graph, graph.add(InRange(size), flat), indices.shape)
+        if not _fit(array := graph.constants[indices].astype(np.int64), size):
+            raise Invalid(message or _outside(size))
+        return graph.constant(np.asarray(array % size))
+    flat = reshape(graph, op.cast(indices, "int64"), (math.prod(indices.shape),))
+    return reshape(graph, graph.add(InRange(size, message), flat), indices.shape)
+
+
+def within(op: Spell, values: Value, most: int, message: str) -> Value:
+    """Lengths, or indices that can't count from the end, as int64.
+
+    A run that uses the result fails unless all are from 0 to `most`. Unlike `control.require`, the
+    check doesn't make a GPU wait.
+    """
+    values = op.cast(values, "int64")
+    return from_start(op, op("Where", op("Less", values, 0), most + 1, values), most + 1, message)
+
+
+def sequence_lengths(op: Spell, lengths: Value, steps: int) -> Value:
+    return within(op, lengths, steps, f"sequence_lens must be from 0 to {steps}")
+
+
+def row_numbers(op: Spell, ids: Value, table: Value, name: str) -> Value:
+    last = table.shape[0] - 1
+    return within(op, ids, last, f"{name} must be from 0 to {last}")
 
 
 def places_of_elements(node: OnnxNode) -> Value:
@@ -122,7 +156,8 @@ def places_of_elements(node: OnnxNode) -> Value:
     steps = [math.prod(shape[each + 1 :]) for each in range(len(shape))]
     others = np.indices(with_axis(indices.shape, axis, 1), np.int64, sparse=True)
     base = np.asarray(sum(index * step for index, step in zip(others, steps, strict=True)))
-    return node.op("Add", node.op("Mul", from_start(node, indices, shape[axis]), steps[axis]), base)
+    along = from_start(node.op, indices, shape[axis])
+    return node.op("Add", node.op("Mul", along, steps[axis]), base)
 
 
 def places_of_rows(node: OnnxNode, batch_axes: int = 0) -> tuple[Value, Value]:
@@ -134,7 +169,7 @@ def places_of_rows(node: OnnxNode, batch_axes: int = 0) -> tuple[Value, Value]:
         np.arange(math.prod(batches)).reshape(*batches, *[1] * (len(outer) - batch_axes), 1)
     )
     for axis, size in enumerate(shape[batch_axes:][:depth]):
-        index = from_start(node, op.slice(indices, -1, axis, axis + 1), size)
+        index = from_start(op, op.slice(indices, -1, axis, axis + 1), size)
         rows = op("Add", op("Mul", rows, size), index)
     table = op("Reshape", node[0], [-1, math.prod(shape[batch_axes + depth :])])
     return table, op("Reshape", rows, [-1])
@@ -154,7 +189,8 @@ def _gather(node: OnnxNode) -> Value:
     assert indices
     count = math.prod(indices.shape)
     if indices in graph.constants and count == 1:
-        picked = graph.add(Slice(axis, node.numbers(1)[0] % shape[axis], 1), node[0])
+        index = graph.constants[from_start(node.op, indices, shape[axis])].item()
+        picked = graph.add(Slice(axis, index, 1), node[0])
     else:
         outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
         table = reshape(graph, node[0], (outer, shape[axis], inner))

@@ -19,12 +19,12 @@ def _step(node: OnnxNode, step: str, *arguments: Value | float, dtype: str = "")
 
 def _where(node: OnnxNode) -> Value:
     """Exporters guard against rows that are wholly masked, even where a constant mask has none."""
-    flags = node.graph.constants.get(node[0])
+    flags, first, second = node.graph.constants.get(node[0]), node[1], node[2]
     if flags is not None and flags.all() == flags.any():
-        chosen = node[1] if flags.any() else node[2]
+        chosen = first if flags.any() else second
         if chosen.shape == node.shape:
             return chosen
-    return _step(node, "where", node[0], node[1], node[2])
+    return _step(node, "where", node[0], first, second)
 
 
 def _folded(step: str) -> Rule:
@@ -83,7 +83,8 @@ def _over_flags(op_type: str) -> Rule:
         if node.dtype != "bool" or not math.prod(node[0].shape):
             raise NotNative
         op, numbers = node.op, node.op.cast(node[0], "float32")
-        return op.cast(op(op_type, numbers, node.optional(1), **node.attributes), "bool")
+        attributes = {name: node.get(name) for name in node.attributes}
+        return op.cast(op(op_type, numbers, node.optional(1), **attributes), "bool")
 
     return lower
 

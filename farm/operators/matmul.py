@@ -74,7 +74,7 @@ def _gemm(node: OnnxNode) -> Value:
         factor = node.get(attribute, 1.0)
         return value if factor == 1 else apply(graph, "mul", value, factor)
 
-    addend = scaled(node[2], "beta") if node.optional(2) and node.get("beta", 1) else None
+    addend = scaled(node[2], "beta") if all((node.optional(2), node.get("beta", 1))) else None
     result = scaled(graph.add(Matmul(), left, right), "alpha")
     return apply(graph, "add", result, addend) if addend else result
 

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from farm.ir.graph import GraphBuilder, Value
@@ -11,9 +11,19 @@ from farm.ir.task import ALL_TYPES, BYTES, Shape
 
 FLOATS = ("float32", "float16")
 
+Part = str | int  # of a node: an attribute by its name, or an input by its position
+
 
 class NotNative(Exception):
     """No operator of farm's covers this node, so it goes to TVM's importer."""
+
+
+class Unsupported(Exception):
+    """Says why a node can't be compiled."""
+
+
+class Invalid(Unsupported):
+    """The node's inputs don't fit it, so that no runtime could run it."""
 
 
 class Spell(Protocol):
@@ -21,6 +31,8 @@ class Spell(Protocol):
 
     An input is a value, an array, None, a list of sizes, or a number of the last value's type.
     """
+
+    graph: GraphBuilder
 
     def __call__(self, op_type: str, *inputs: Any, **attributes: Any) -> Value: ...
 
@@ -39,6 +51,8 @@ class OnnxNode:
 
     The rule `accepts` inputs of these types, and may build its results of other nodes with `op`.
     An operator outside the standard has no `shapes`, and its first input's `dtype`.
+
+    The methods note what is `read`, and a node with anything else is refused: see `models.unread`.
     """
 
     graph: GraphBuilder
@@ -48,6 +62,7 @@ class OnnxNode:
     attributes: Mapping[str, Any]
     op: Spell
     accepts: tuple[str, ...] = FLOATS
+    read: set[Part] = field(default_factory=set)
 
     def __getitem__(self, position: int) -> Value:
         """An input that templates can compute with."""
@@ -57,13 +72,19 @@ class OnnxNode:
         return value
 
     def optional(self, position: int) -> Value | None:
+        self.read.add(position)
         return self.inputs[position] if position < len(self.inputs) else None
+
+    def dismiss(self, *parts: Part) -> None:
+        """Says that these have no bearing on the result, in this form of the node."""
+        self.read.update(parts)
 
     @property
     def shape(self) -> Shape:
         return self.shapes[0]
 
     def get(self, attribute: str, default: Any = None) -> Any:
+        self.read.add(attribute)
         return self.attributes.get(attribute, default)
 
     def axis(self, default: int) -> int:
@@ -95,6 +116,7 @@ def on_any_type(rule: Rule) -> Rule:
 def first_that_applies(*rules: Rule) -> Rule:
     def lower(node: OnnxNode) -> Value | Sequence[Value]:
         for rule in rules:
+            node.read.clear()
             with contextlib.suppress(NotNative):
                 return rule(node)
         raise NotNative

@@ -73,12 +73,31 @@ class AveragePool(Pool):
 
 
 def _pool(node: OnnxNode, kind: Callable[..., Pool], *more: int) -> Value:
+    node.dismiss("storage_order")  # of the indices, which only TVM's importer gives
     window = two(node.get("kernel_shape"))
     pool = kind(*steps_of(node), *window_pads(node, window), window, *more)
     return result_of(node, node.graph.add(pool, image_of(node)))
 
 
+def _lp_pool(node: OnnxNode) -> Value:
+    """With zeros wherever a window reaches, every mean has the same divisor."""
+    op, window, power = node.op, node.get("kernel_shape"), node.get("p", 2)
+    strides, dilations = (node.get(name, [1] * len(window)) for name in ("strides", "dilations"))
+    reach = (np.array(node.shape[2:]) - 1) * strides + (np.array(window) - 1) * dilations + 1
+    missing = reach - node[0].shape[2:]
+    before = np.array(node.get("pads", [0] * len(window))[: len(window)])
+    if (auto := node.get("auto_pad", "")).startswith("SAME"):
+        before = (missing.clip(0) + (auto == "SAME_LOWER")) // 2
+    x = op("Abs", op.cast(node[0], "float32"))
+    x = x if power == 1 else op("Pow", x, power)
+    padded = op("Pad", x, [0, 0, *before, 0, 0, *(missing - before).clip(0)])
+    mean = op("AveragePool", padded, kernel_shape=window, strides=strides, dilations=dilations)
+    total = op("Mul", mean, math.prod(window))
+    return total if power == 1 else op("Pow", total, 1 / power)
+
+
 RULES: dict[str, Rule] = {
     "MaxPool": also_on_bytes(lambda n: _pool(n, MaxPool)),
     "AveragePool": lambda n: _pool(n, AveragePool, n.get("count_include_pad", 0)),
+    "LpPool": _lp_pool,
 }

@@ -18,7 +18,7 @@ from farm.loops.sums import fold
 from farm.operators.arithmetic import apply, convert
 from farm.operators.conv import Depthwise, convolution
 from farm.operators.matmul import Matmul, aligned
-from farm.operators.onnx_node import FLOATS, NotNative, OnnxNode, Rule, also_on_bytes
+from farm.operators.onnx_node import FLOATS, NotNative, OnnxNode, Rule, Unsupported, also_on_bytes
 from farm.operators.plain import PlainComputation
 from farm.operators.product import SMALL_PAIR, SMALL_SUM, Product
 from farm.operators.sliding import result_of
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from farm.passes.layout import Layout, Placed
 
 _CODE_TYPES = (*BYTES, "uint16", "int16")
+_FLOAT32 = 1  # as ONNX numbers its types
 
 
 @dataclass(frozen=True)
@@ -124,6 +125,8 @@ def _parameters(node: OnnxNode) -> tuple[Value, Value | float]:
 def _quantize(node: OnnxNode) -> Value:
     if node.dtype not in _CODE_TYPES:
         raise NotNative
+    if node.get("precision", 0) not in (0, _FLOAT32):
+        raise Unsupported("farm only divides by its scale in float32")
     limits = np.iinfo(node.dtype)
     bounds = float(limits.min), float(limits.max)
     return apply(node.graph, "quantize", node[0], *_parameters(node), *bounds, dtype=node.dtype)

@@ -97,6 +97,7 @@ def _ranks(node: OnnxNode, x: Value, axis: int, count: int, largest: int) -> Val
 
 
 def _top_k(node: OnnxNode) -> list[Value]:
+    node.dismiss("sorted")  # Unsorted results may have any order.
     axis = node.axis(-1)
     places = _ranks(node, node[0], axis, node.shape[axis], node.get("largest", 1))
     return [node.op("GatherElements", node[0], places, axis=axis), places]

@@ -4,6 +4,8 @@ import math
 
 from farm.ir.graph import Value
 from farm.lazy import np
+from farm.operators.control import require
+from farm.operators.gather import sequence_lengths
 from farm.operators.onnx_node import NotNative, OnnxNode, Rule, on_any_type
 from farm.operators.views import reshape
 
@@ -13,6 +15,18 @@ def _tile(node: OnnxNode) -> Value:
     split = node.op("Reshape", node[0], [n for size in sizes for n in (1, size)])
     spread = [n for pair in zip(times, sizes, strict=True) for n in pair]
     return reshape(node.graph, node.op("Expand", split, spread), node.shape)
+
+
+def _expand(node: OnnxNode) -> Value:
+    """Where the input has every size of the result, the sizes that are asked for may come late."""
+    op, wanted = node.op, node[1]
+    if wanted in node.graph.constants:
+        raise NotNative
+    sizes = list(node.shape[-wanted.shape[0] :])
+    fits = op.cast(op("Or", op("Equal", wanted, 1), op("Equal", wanted, sizes)), "float32")
+    all_fit = op.cast(op("ReduceMin", fits, keepdims=0), "bool")
+    require(node.graph, all_fit, "the sizes of its inputs don't broadcast")
+    return op("Expand", node[0], list(node.shape))
 
 
 def _pad(node: OnnxNode) -> Value:
@@ -30,6 +44,7 @@ def _pad(node: OnnxNode) -> Value:
         raise NotNative
     if mode == "constant":
         return op("Pad", value, [max(pad, 0) for pad in pads], node.optional(2), axes)
+    node.dismiss(2)  # the constant
     return value
 
 
@@ -59,13 +74,24 @@ def _one_hot(node: OnnxNode) -> Value:
 
 
 def _reverse_sequence(node: OnnxNode) -> Value:
+    node.dismiss("batch_axis")  # the other of the first two
     op, time = node.op, node.get("time_axis", 0)
     steps = np.arange(node.shape[time]).reshape((1, -1) if time else (-1, 1))
-    lengths = op("Reshape", node[1], [-1, 1] if time else [1, -1])
+    lengths = op("Reshape", sequence_lengths(op, node[1], steps.size), [-1, 1] if time else [1, -1])
     sources = op("Where", op("Less", steps, lengths), op("Sub", lengths, steps + 1), steps)
     lines = op("Reshape", node[0], [*node.shape[:2], math.prod(node.shape[2:])])
     places = op("Expand", op("Unsqueeze", sources, [2]), list(lines.shape))
     return reshape(node.graph, op("GatherElements", lines, places, axis=time), node.shape)
+
+
+def _dropout(node: OnnxNode) -> list[Value]:
+    """Outside training it keeps everything, and its mask says so."""
+    op, graph, ratio = node.op, node.graph, node.optional(1)
+    if is_training := node.optional(2):
+        keeps = op("Not", is_training)
+        keeps = op("Or", keeps, op("Equal", ratio, 0)) if ratio else keeps
+        require(graph, keeps, "farm doesn't drop values at random, as training_mode asks")
+    return [node[0], *(graph.constant(np.ones(shape, bool)) for shape in node.shapes[1:])]
 
 
 def _eye_like(node: OnnxNode) -> Value:
@@ -75,11 +101,13 @@ def _eye_like(node: OnnxNode) -> Value:
 
 _RULES: dict[str, Rule] = {
     "Tile": _tile,
+    "Expand": _expand,
     "Pad": _pad,
     "SpaceToDepth": _space_to_depth,
     "Trilu": _trilu,
     "OneHot": _one_hot,
     "ReverseSequence": _reverse_sequence,
+    "Dropout": _dropout,
     "EyeLike": _eye_like,
 }
 RULES = {op_type: on_any_type(rule) for op_type, rule in _RULES.items()}

@@ -6,9 +6,12 @@ from dataclasses import dataclass
 from farm.ir.graph import Value
 from farm.lazy import np
 from farm.operators.control import Turn, repeat
+from farm.operators.gather import sequence_lengths
 from farm.operators.onnx_node import NotNative, OnnxNode, Rule
 
 Activation = Callable[[Value], Value]
+# Given a node, the position of its weights and a direction, it multiplies a value by them.
+Multiplier = Callable[[OnnxNode, int, int], Callable[[Value], Value]]
 
 # ONNX's operator, and the parameters that it takes from the node's lists, with their defaults.
 _ACTIVATIONS: dict[str, tuple[str, dict[str, float]]] = {
@@ -32,6 +35,7 @@ class _Direction:
     node: OnnxNode
     number: int
     activations: Sequence[Activation]
+    multiplier: Multiplier
 
     @property
     def size(self) -> int:
@@ -39,6 +43,9 @@ class _Direction:
 
     def own(self, position: int) -> Value:
         return self.node.op("Gather", self.node[position], np.array(self.number))
+
+    def times(self, position: int) -> Callable[[Value], Value]:
+        return self.multiplier(self.node, position, self.number)
 
     def part(self, gates: Value, first: int, count: int = 1) -> Value:
         return self.node.op.slice(gates, -1, first * self.size, (first + count) * self.size)
@@ -60,12 +67,16 @@ Step = Callable[[Value, Sequence[Value]], Sequence[Value]]
 Cell = Callable[[_Direction], tuple[Value, Step]]
 
 
+def _in_floats(node: OnnxNode, position: int, direction: int) -> Callable[[Value], Value]:
+    weights = node.op("Transpose", node.op("Gather", node[position], np.array(direction)))
+    return lambda x: node.op("MatMul", x, weights)
+
+
 def _rnn(way: _Direction) -> tuple[Value, Step]:
-    op = way.node.op
-    weights = op("Transpose", way.own(2))
+    op, recall = way.node.op, way.times(2)
 
     def step(given: Value, states: Sequence[Value]) -> Sequence[Value]:
-        return [way.activate(0, op("Add", op("MatMul", states[0], weights), given))]
+        return [way.activate(0, op("Add", recall(states[0]), given))]
 
     return op("Add", way.bias(False), way.bias(True)), step
 
@@ -94,12 +105,11 @@ def _gru(way: _Direction) -> tuple[Value, Step]:
 
 
 def _lstm(way: _Direction) -> tuple[Value, Step]:
-    node, op, part = way.node, way.node.op, way.part
-    weights = op("Transpose", way.own(2))
+    node, op, part, recall = way.node, way.node.op, way.part, way.times(2)
 
     def step(given: Value, states: Sequence[Value]) -> Sequence[Value]:
         state, cell = states
-        sums = op("Add", op("MatMul", state, weights), given)
+        sums = op("Add", recall(state), given)
 
         def gate(number: int, seen: Value) -> Value:
             if not node.optional(7):
@@ -140,11 +150,11 @@ def _run(
     """All the outputs in time's order, then the last states."""
     node, op, length = way.node, way.node.op, x.shape[0]
     bias, step = cell(way)
-    given = op("Add", op("MatMul", x, op("Transpose", way.own(1))), bias)
+    given = op("Add", way.times(1)(x), bias)
     lengths = node.optional(4)
-    if lengths and lengths in node.graph.constants and min(node.numbers(4)) >= length:
+    if lengths and lengths in node.graph.constants and set(node.numbers(4)) == {length}:
         lengths = None
-    lengths = lengths and op("Reshape", op.cast(lengths, "int64"), [-1, 1])
+    lengths = lengths and op("Reshape", sequence_lengths(op, lengths, length), [-1, 1])
 
     def in_order(value: Value) -> Value:
         return op("Slice", value, [-1], [-length - 1], [0], [-1]) if is_reverse else value
@@ -168,7 +178,7 @@ def _run(
     return [op("Unsqueeze", outputs, [1]), *(op("Unsqueeze", state, [0]) for state in states)]
 
 
-def _rule(cell: Cell, defaults: Sequence[str], states: int) -> Rule:
+def _rule(cell: Cell, defaults: Sequence[str], states: int, times: Multiplier = _in_floats) -> Rule:
     def lower(node: OnnxNode) -> list[Value]:
         op, count, is_batch_first = node.op, node[1].shape[0], node.get("layout", 0)
 
@@ -180,7 +190,7 @@ def _rule(cell: Cell, defaults: Sequence[str], states: int) -> Rule:
         initial = [swapped(node[at]) if node.optional(at) else zeros for at in range(5, 5 + states)]
         activations = _activations(node, node.get("activations") or [*defaults] * count)
         for number in range(count):
-            way = _Direction(node, number, activations[number * len(defaults) :])
+            way = _Direction(node, number, activations[number * len(defaults) :], times)
             own = [op("Gather", state, np.array(number)) for state in initial]
             ways.append(_run(way, cell, x, own, number == 1 or node.get("direction") == "reverse"))
         outputs, *last = zip(*ways, strict=True)
@@ -193,8 +203,12 @@ def _rule(cell: Cell, defaults: Sequence[str], states: int) -> Rule:
     return lower
 
 
+def lstm_rule(times: Multiplier = _in_floats) -> Rule:
+    return _rule(_lstm, ["Sigmoid", "Tanh", "Tanh"], 2, times)
+
+
 RULES: dict[str, Rule] = {
     "RNN": _rule(_rnn, ["Tanh"], 1),
     "GRU": _rule(_gru, ["Sigmoid", "Tanh"], 1),
-    "LSTM": _rule(_lstm, ["Sigmoid", "Tanh", "Tanh"], 2),
+    "LSTM": lstm_rule(),
 }

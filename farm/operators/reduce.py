@@ -132,8 +132,8 @@ def _reduce(graph: GraphBuilder, kind: str, value: Value, axes: Iterable[int]) -
 
 def _over_axes(kind: str) -> Rule:
     def lower(node: OnnxNode) -> Value:
-        axes = node.get("axes") or node.numbers(1)
-        if not axes and not node.get("noop_with_empty_axes"):
+        axes, skips = node.get("axes") or node.numbers(1), node.get("noop_with_empty_axes")
+        if not axes and not skips:
             axes = range(len(node[0].shape))
         return reshape(node.graph, _reduce(node.graph, kind, node[0], axes), node.shape)
 

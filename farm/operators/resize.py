@@ -18,7 +18,7 @@ from farm.ir.task import Shape, Task
 from farm.lazy import np
 from farm.loops.addressing import pixel
 from farm.loops.sums import Runs
-from farm.operators.onnx_node import NotNative, OnnxNode, Rule
+from farm.operators.onnx_node import NotNative, OnnxNode, Rule, Unsupported
 from farm.operators.plain import PlainComputation
 from farm.operators.views import reshape, transpose
 
@@ -97,6 +97,12 @@ def _resize(node: OnnxNode) -> Value:
         for axis in wanted:
             scales[axis] = min(ratios) if policy == "not_larger" else max(ratios)
 
+    if node.get("coordinate_transformation_mode") == "tf_crop_and_resize":
+        _refuse_idle_crop(node, scales)
+    # The tables read those of these that the mode has, for each axis that changes.
+    node.dismiss("mode", "nearest_mode", "antialias", "exclude_outside", "cubic_coeff_a")
+    node.dismiss("extrapolation_value", 1)  # for a crop, which is left to TVM's importer
+
     # Two axes at a time, with the untouched ones around them as batch and channels.
     changed = [axis for axis in range(rank) if scales[axis] != 1]
     while changed:
@@ -113,6 +119,22 @@ def _resize(node: OnnxNode) -> Value:
         restored = tuple(node.shape[axis] if axis in pair else x.shape[axis] for axis in order)
         x = transpose(graph, reshape(graph, resized, restored), np.argsort(order).tolist())
     return x
+
+
+def _refuse_idle_crop(node: OnnxNode, scales: Sequence[np.float32]) -> None:
+    """ONNX Runtime doesn't crop an axis that keeps its size, so no answer could be checked."""
+    axes = node.get("axes") or range(len(scales))
+    if node.optional(1) in node.graph.constants:
+        region = node.numbers(1)
+        spans = zip(axes, region, region[len(axes) :], strict=False)
+        is_idle = any(scales[axis] == 1 and (start, end) != (0, 1) for axis, start, end in spans)
+    else:
+        is_idle = all(scale == 1 for scale in scales)
+    if is_idle:
+        raise Unsupported(
+            "its tf_crop_and_resize crops an axis that keeps its size, "
+            "on which ONNX Runtime and the standard disagree"
+        )
 
 
 def _tables(node: OnnxNode, old: int, new: int, scale: np.float32) -> tuple[Array, Array]:

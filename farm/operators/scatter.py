@@ -12,7 +12,7 @@ from farm.ir.operator import elementwise_flops
 from farm.ir.strides import Array, with_axis
 from farm.ir.task import Attribute, Shape, Task
 from farm.lazy import np
-from farm.operators.gather import from_start, places_of_elements, places_of_rows
+from farm.operators.gather import places_of_elements, places_of_rows, within
 from farm.operators.onnx_node import OnnxNode, Rule, on_any_type
 from farm.operators.plain import PlainComputation
 from farm.operators.views import reshape
@@ -99,15 +99,20 @@ def _scattered(node: OnnxNode, table: Value, places: Value) -> Value:
     return reshape(graph, graph.add(Scatter(reduction), table, places, updates), node.shape)
 
 
+def _unchanged(node: OnnxNode) -> Value:
+    node.dismiss("axis", "reduction", 1)
+    return node[0]
+
+
 def _scatter_elements(node: OnnxNode) -> Value:
     if not math.prod(node[2].shape):
-        return node[0]
+        return _unchanged(node)
     places = node.op("Reshape", places_of_elements(node), [-1])
     return _scattered(node, node.op("Reshape", node[0], [-1, 1]), places)
 
 
 def _scatter_nd(node: OnnxNode) -> Value:
-    return _scattered(node, *places_of_rows(node)) if math.prod(node[2].shape) else node[0]
+    return _scattered(node, *places_of_rows(node)) if math.prod(node[2].shape) else _unchanged(node)
 
 
 def _tensor_scatter(node: OnnxNode) -> Value:
@@ -115,11 +120,15 @@ def _tensor_scatter(node: OnnxNode) -> Value:
     op, shape, axis = node.op, node.shape, node.axis(-2)
     count, outer = node[1].shape[axis], math.prod(shape[:axis])
     starts = node.optional(2) or node.graph.constant(np.zeros(shape[0], np.int64))
+    is_circular = node.get("mode", "linear") == "circular"
+    if is_circular:  # A negative start stays so.
+        starts = op("Min", op("Mod", starts, shape[axis]), starts)
+    last = shape[axis] - (1 if is_circular else count)
+    starts = within(op, starts, last, "write_indices are outside the cache")
     positions = op("Add", op("Reshape", starts, [-1, 1, 1]), np.arange(count))
-    if node.get("mode", "linear") == "circular":
-        positions = op("Mod", positions, shape[axis])
+    positions = op("Mod", positions, shape[axis]) if is_circular else positions
     firsts = shape[axis] * np.arange(outer).reshape(shape[0], -1, 1)
-    places = op("Reshape", op("Add", from_start(node, positions, shape[axis]), firsts), [-1, 1])
+    places = op("Reshape", op("Add", positions, firsts), [-1, 1])
     width = math.prod(shape[axis + 1 :])
     table, updates = (op("Reshape", node[position], [-1, width]) for position in range(2))
     return reshape(node.graph, op("ScatterND", table, places, updates), shape)
@@ -129,6 +138,7 @@ def _max_unpool(node: OnnxNode) -> Value:
     op, shape = node.op, node.shape
     zeros = np.zeros(math.prod(shape), node.dtype)
     places, values = (op("Reshape", node[position], [-1]) for position in (1, 0))
+    places = within(op, places, zeros.size - 1, f"an index must be from 0 to {zeros.size - 1}")
     return reshape(node.graph, op("ScatterElements", zeros, places, values), shape)
 
 

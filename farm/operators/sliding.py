@@ -94,6 +94,7 @@ def pads_of(node: OnnxNode, totals: Sequence[int]) -> tuple[Pair, Pair]:
     if not (node.get("auto_pad", "").startswith("SAME") or node.get("output_shape")):
         pads = node.get("pads", ())
         return two(pads[: len(pads) // 2], 0), two(pads[len(pads) // 2 :], 0)
+    node.dismiss("pads")
     small, large = (two([(max(total, 0) + up) // 2 for total in totals]) for up in (0, 1))
     return (small, large) if node.get("auto_pad") == "SAME_UPPER" else (large, small)
 

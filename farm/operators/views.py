@@ -109,11 +109,6 @@ def _reshape(node: OnnxNode) -> Value:
     return reshape(node.graph, value, node.shape)
 
 
-def _dropout(node: OnnxNode) -> list[Value]:
-    """Outside training it keeps everything, and its mask says so."""
-    return [_reshape(node), *(node.graph.constant(np.ones(s, bool)) for s in node.shapes[1:])]
-
-
 def _slice(node: OnnxNode) -> Value:
     value, starts = node[0], node.numbers(1)
     axes = node.numbers(3) or range(len(starts))
@@ -149,7 +144,6 @@ def _depth_to_space(node: OnnxNode) -> Value:
 
 _RULES: dict[str, Rule] = {
     **dict.fromkeys(("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity"), _reshape),
-    "Dropout": _dropout,
     "Transpose": lambda n: transpose(n.graph, n[0], n.get("perm") or range(len(n.shape))[::-1]),
     "Expand": lambda n: n.graph.add(Broadcast(n.shape), n[0]),
     "Slice": _slice,

@@ -74,6 +74,77 @@ def test_a_loop_that_ends_early_stacks_only_its_turns():
     assert [len(stack) for _, stack in answers] == [12, 6, 3, 1]
 
 
+WHILE = """g (float[5,3] x, float[3] h, float end) => (float[] y)
+<int64 most = {%d}, bool go = {1}, int32 start = {0}, int32 one = {1}, int32 steps = {5},
+ int64 third = {2}, float[3,3] w = {1, 2, 3, 4, 5, 6, 7, 8, 9}> {
+  n, last, all = Loop (most, go, start, h) <body = l (int64 i, bool c, int32 t, float[3] p)
+      => (bool d, int32 u, float[3] q, float[3] r) {
+    row = Gather (x, t) q = Add (p, row) r = Neg (q) u = Add (t, one) %s }>
+  y = %s
+}"""
+
+
+@pytest.mark.parametrize(
+    ("most", "condition", "turns"),
+    [
+        (2**63 - 1, "d = Less (u, steps)", 5),
+        (2**63 - 1, "k = Less (i, third) d = And (c, k)", 3),
+        (4, "d = Less (u, steps)", 4),
+    ],
+)
+def test_a_while_over_a_constant_count_has_a_fixed_size(most, condition, turns):
+    proto = parsed(WHILE % (most, condition, "LpNormalization (all)"))  # which takes no open size
+    assert assert_agrees(proto, [noise(proto, 1)])[0][0].shape == (turns, 3)
+
+
+def test_a_count_also_bounds_a_while_that_the_data_may_end():
+    condition = (
+        "k = Less (u, steps) s = ReduceMax <keepdims = 0> (q) m = Less (s, end) d = And (k, m)"
+    )
+    proto = parsed(WHILE % (2**63 - 1, condition, "Identity (all)"))
+    ones = {"x": np.ones((5, 3)), "h": np.zeros(3)}
+    answers = assert_agrees(proto, [noise(proto, 1, end=end, **ones) for end in (0, 2.5, 99)])
+    assert [len(y) for (y,) in answers] == [1, 3, 5]
+
+
+def test_a_while_that_only_the_data_ends_cannot_stack():
+    with pytest.raises(farm.InputError, match="their number has no bound"):
+        lower(load_model(parsed(DOUBLING % (2**63 - 1))))
+
+
+SEQUENCE = """g (float[3,8] x, int64 at) => (float[] y)
+<int64 zero = {0}, int64 back = {-1}, int64 three = {3}, int64[2] sizes = {2, 6}> { %s }"""
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "s = SplitToSequence <axis = -1> (x, three) a = SequenceAt (s, back) "
+        "b = SequenceAt (s, zero) y = Concat <axis = 1> (a, b)",
+        "s = SplitToSequence <axis = 1> (x, sizes) t = SequenceErase (s, zero) "
+        "u = SequenceInsert (t, x, back) y = ConcatFromSequence <axis = 1> (u)",
+        "s = SplitToSequence <keepdims = 0> (x) y = SequenceAt (s, at)",
+        "n = Neg (x) s = SequenceConstruct (x, n) t = SequenceErase (s) k = SequenceLength (t) "
+        "y = SequenceAt (s, k)",
+        """e = SequenceEmpty () s = Loop (three, , e) <body = l (int64 i, bool c, seq(float[8]) p)
+               => (bool d, seq(float[8]) q) {
+             d = Identity (c) r = Gather (x, i) t = Tanh (r) q = SequenceInsert (p, t) }>
+           y = ConcatFromSequence <axis = -1, new_axis = 1> (s)""",
+    ],
+)
+def test_a_sequence_whose_length_is_known_is_compiled(body):
+    proto = parsed(SEQUENCE % body)
+    assert_agrees(proto, [noise(proto, 1, at=at) for at in (2, -3)], {"at": np.array(0)})
+
+
+def test_a_sequence_whose_length_the_data_gives_is_refused():
+    body = """e = SequenceConstruct (x) s = Loop (at, , e) <body = l (int64 i, bool c,
+        seq(float[3,8]) p) => (bool d, seq(float[3,8]) q) {
+      d = Identity (c) q = SequenceInsert (p, x) }> y = ConcatFromSequence <axis = 0> (s)"""
+    with pytest.raises(farm.InputError, match="a sequence whose length isn't known"):
+        lower(load_model(parsed(SEQUENCE % body)))
+
+
 def test_loops_nest():
     text = """g (float[4,5,3] x, float[3] s) => (float[] t, float[] y) {
       t, y = Scan (s, x) <num_scan_inputs = 1, scan_input_axes = [1], scan_output_axes = [2],

@@ -70,6 +70,7 @@ NATIVE = [
     'y = AveragePool <kernel_shape = [2,3], auto_pad = "SAME_LOWER"> (x)',
     "y = AveragePool <kernel_shape = [3,3], strides = [3,2], pads = [1,1,1,1], ceil_mode = 1, "
     "count_include_pad = 1> (x)",
+    'y = LpPool <kernel_shape = [2,3], strides = [2,2], p = 1, auto_pad = "SAME_LOWER"> (x)',
     "y = GlobalAveragePool (x)",
     "y = GlobalMaxPool (x)",
     "y = ReduceMean <axes = [1, -1], keepdims = 0> (x)",
@@ -146,6 +147,9 @@ def test_agrees_with_onnx_runtime(body):
     [
         "y = Gelu (x)",
         "y = AveragePool <kernel_shape = [3,2], dilations = [2,2], pads = [1,1,1,1]> (x)",
+        "y = LpPool <kernel_shape = [3,3], strides = [2,2], pads = [1,1,1,1], ceil_mode = 1> (x)",
+        "y = LpPool <kernel_shape = [2,3], strides = [3,2], dilations = [2,1], p = 3, "
+        "ceil_mode = 1> (x)",
         'y = Gelu <approximate = "tanh"> (x)',
         'y = Resize <mode = "linear", antialias = 1> (x, , scales)',
         'y = Resize <mode = "cubic", antialias = 1> (x, , , sizes)',

@@ -63,6 +63,14 @@ FORMS = {
         f"z = {MS}RotaryEmbedding <interleaved = 1> (x, p, c, s) }}",
         {"p": [[0, 1, 2], [8, 4, 5]]},
     ),
+    "signal with no last axis": (
+        "(float[2,40] x, float[16] w) => (y) <int64 hop = {8}> "
+        "{ s = STFT (x, hop, w) y = ReduceSumSquare <axes = [3], keepdims = 0> (s) }"
+    ),
+    "pool in three dimensions": (
+        "(float[1,2,4,5,6] x) => (y) "
+        "{ y = LpPool <kernel_shape = [2,2,3], strides = [1,2,2], pads = [0,1,1,1,0,1]> (x) }"
+    ),
     "integers": (
         "(int64[9] a, int64[9] b) => (q, m, y) <int64 big = {9007199254740993}> { s = Add (a, big) "
         "q = Div (s, b) m = Mod (a, b) c = Greater (m, a) y = Where (c, s, q) }",
@@ -86,6 +94,8 @@ def test_it_agrees(name):
         (1, 7, [7, 7], "local_window_size = 3, softcap = 2.0"),
         (8, 0, [7, 7], "do_rotary = 1, rotary_interleaved = 1"),
         (3, 5, [7], "scale = 0.1"),
+        (3, 5, [7], "causal = 0"),
+        (8, 0, [5, 7], "causal = 0"),
     ],
 )
 def test_group_query_attention_keeps_its_cache(tokens, room, lengths, attributes):
@@ -99,6 +109,60 @@ def test_group_query_attention_keeps_its_cache(tokens, room, lengths, attributes
     )
     feed = noise(proto, 1, n=lengths)
     assert_agrees(proto, [feed], {"n": feed["n"]})
+
+
+def test_a_prompt_counts_on_from_its_first_position():
+    proto = parsed(
+        "g (float[1,3,32] q, float[1,3,16] k, float[1,1,6,16] p, int32[1] n, int32 total, "
+        "float[9,8] c, float[9,8] s, int64[1,3] ids) => (y, nk, nv) { y, nk, nv = "
+        f"{MS}GroupQueryAttention <num_heads = 2, kv_num_heads = 1, do_rotary = 1> "
+        "(q, k, k, p, p, n, total, c, s, ids) }"
+    )
+    feeds = [noise(proto, 1, n=[total - 1], total=total, ids=[[4, 0, 8]]) for total in (3, 6)]
+    assert_agrees(proto, feeds, feeds[1])
+
+
+# Inside, of no area, past the edges, far outside, inside out, far too large, and with halves.
+BOXES = [
+    *([1.3, 2.1, 9.7, 8.2], [4, 4, 4, 4], [3, 2, 3, 9], [-5, -3, 30, 7], [90, 90, 99, 99]),
+    *([9, 8, 2, 1], [-700, -400, 900, 800], [-3, -1, 5, 7]),
+]
+
+
+@pytest.mark.parametrize("mode", ["avg", "max"])
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        "spatial_scale = 0.5",
+        "sampling_ratio = 2",
+        'coordinate_transformation_mode = "output_half_pixel"',
+    ],
+)
+def test_roi_align_writes_every_box_anew(mode, attributes):
+    proto = parsed(
+        "g (float[2,11,7,9] x, float[8,4] boxes, int64[8] n) => (y) { y = RoiAlign "
+        f'<mode = "{mode}", output_height = 2, output_width = 3, {attributes}> (x, boxes, n) }}'
+    )
+    feeds = [noise(proto, at, boxes=np.roll(BOXES, at, 0), n=[0, 1] * 4) for at in range(2)]
+    assert_agrees(proto, feeds, feeds[0])
+
+
+def test_max_roi_pool_rounds_halves_away_from_zero():
+    proto = parsed(
+        "g (float[2,11,7,9] x, float[8,5] boxes) => (y) "
+        "{ y = MaxRoiPool <pooled_shape = [2, 3], spatial_scale = 0.5> (x, boxes) }"
+    )
+    feed = noise(proto, 0, boxes=np.column_stack([[0, 1] * 4, BOXES]))
+    assert_agrees(proto, [feed], feed)
+
+
+def test_a_box_of_any_size_takes_little_time():
+    text = (
+        "g (float[1,1,4,4] x, float[2,4] b) => (y) <int64[2] n = {0, 0}> { y = RoiAlign (x, b, n) }"
+    )
+    boxes = np.float32([[-1e9, -1e9, 1e9, 1e9], [0, 0, 3e38, 3e38]])
+    (y,) = built(parsed(text), {"b": np.ones((2, 4))})(np.ones((1, 1, 4, 4), np.float32), boxes)
+    np.testing.assert_allclose(y, 0, atol=1e-12)
 
 
 @pytest.mark.parametrize("op", ["GatherElements (x, i)", "ScatterElements (x, i, x)"])

@@ -212,6 +212,19 @@ def suppression(draw):
     return task_of("suppression", inputs, (batches * classes * most + 1,), most=most)
 
 
+def regions(draw, op, **attributes):
+    (count, channels), (height, width) = pair(draw, *CHANNELS), pair(draw, 1, 2, 7)
+    image = view(draw, (2, *pair(draw, 1, 5, 30), channels), rows_contiguous=True)
+    inputs = [image, Operand.dense((count, 4)), Operand.dense((count,), "int64")]
+    shape = count, height, width, channels
+    return task(draw, op, inputs, shape, height=height, width=width, **attributes)
+
+
+def roi_align(draw):
+    takes_max, widens = pair(draw, 0, 1)
+    return regions(draw, "roi_align", samples=draw.randrange(3), takes_max=takes_max, widens=widens)
+
+
 def attention(draw):
     heads, (queries, keys), (depth, width) = (
         draw.choice([(), (2, 3)]),
@@ -259,6 +272,8 @@ TASKS = {
     "ranks": ranks,
     "positions": positions,
     "suppression": suppression,
+    "roi_align": roi_align,
+    "roi_pool": lambda draw: regions(draw, "roi_pool"),
 }
 
 
