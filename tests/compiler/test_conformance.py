@@ -9,11 +9,11 @@ IN_ONE_LIBRARY = 50
 
 @pytest.mark.slow
 @pytest.mark.timeout(1800)
-def test_nearly_all_are_right_and_the_rest_are_refused(tmp_path):
+def test_all_are_right_but_those_known_to_be_refused(tmp_path):
     cases, verdicts = conformance.cases(), {}
     for first in range(0, len(cases), IN_ONE_LIBRARY):
         verdicts |= conformance.verdicts(cases[first : first + IN_ONE_LIBRARY], tmp_path)
     refused = {name: verdict for name, verdict in verdicts.items() if verdict != "right"}
     assert len(verdicts) > 1000
     assert [name for name, verdict in verdicts.items() if verdict == "wrong"] == []
-    assert len(refused) <= 0.05 * len(verdicts), refused
+    assert refused.keys() == conformance.REFUSED, refused

@@ -36,6 +36,35 @@ SETTINGS = {
     "Slice": (1, 2, 3, 4),
 }
 
+# The cases that farm refuses. Every other one must be right.
+REFUSED = {
+    f"test_{name}"
+    for names in (
+        # Operators that farm lacks.
+        "bitcast_2d_float32_to_int32 bitcast_float32_to_int32 bitcast_float64_to_int64",
+        "bitcast_int32_to_float32 bitcast_int64_to_float64 bitcast_int8_to_uint8",
+        "bitcast_scalar_float32_to_int32 bitcast_uint16_to_int16 bitcast_uint32_to_int32",
+        "det_2d det_nd",
+        "tfidfvectorizer_tf_batch_onlybigrams_skip0 tfidfvectorizer_tf_batch_onlybigrams_skip5",
+        "tfidfvectorizer_tf_batch_uniandbigrams_skip5 tfidfvectorizer_tf_only_bigrams_skip0",
+        "tfidfvectorizer_tf_onlybigrams_levelempty tfidfvectorizer_tf_onlybigrams_skip5",
+        "tfidfvectorizer_tf_uniandbigrams_skip5",
+        # Forms that it lacks.
+        "constant_pad_negative_pads convinteger_without_padding convtranspose_output_shape",
+        "maxpool_with_argmax_2d_precomputed_pads maxpool_with_argmax_2d_precomputed_strides",
+        "resize_tf_crop_and_resize_axes_2_3 resize_tf_crop_and_resize_axes_3_2",
+        # Sizes that have no bound.
+        "loop11 maxunpool_export_with_output_shape",
+        # Opsets before 7.
+        "not_2d not_3d not_4d",
+        # ONNX Runtime fails on them as farm has prepared them.
+        "affine_grid_2d_align_corners_expanded affine_grid_2d_expanded",
+        "affine_grid_3d_align_corners_expanded affine_grid_3d_expanded",
+        "linear_attention_fp16 negative_pad_axes scan_sum",
+    )
+    for name in names.split()
+}
+
 
 @dataclass
 class Case:
