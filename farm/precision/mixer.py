@@ -97,20 +97,19 @@ class Mixer:
 
     def study(self, checkpoint: Callable[[], None] = lambda: None) -> BaseStudy:
         if self._study is None:
-            first = self._shapes[0]._new_study(checkpoint, None)
-            others = [each._new_study(checkpoint, first) for each in self._shapes[1:]]
+            first, *others = (each._new_study(checkpoint) for each in self._shapes)
             first.serve(others)
             for mixer, study in zip(self._shapes, (first, *others), strict=True):
                 mixer._study = study
         assert self._study
         return self._study
 
-    def _new_study(self, checkpoint: Callable[[], None], first: BaseStudy | None) -> BaseStudy:
+    def _new_study(self, checkpoint: Callable[[], None]) -> BaseStudy:
         precision = self._request.precision
         if self._given is None and precision == "int8":
             return BorrowedStudy(self.model, reuse.lender(self._stored) or self._stored[0])
         found = self._given or samples.made_up(self.model)
-        return Study(self.model, precision, found, checkpoint, first)
+        return Study(self.model, precision, found, checkpoint)
 
     def _selected(self, store: Store, scope: Scope) -> Mix | None:
         selection = store.selection_to_build(self.model.identity, scope)

@@ -89,11 +89,7 @@ class BaseStudy(ABC):
 
 
 class Study(BaseStudy):
-    """It measures noise on samples. Long work calls `checkpoint` often, which may raise to stop it.
-
-    The grids of `first`, a study at another shape, are kept, so that both round their weights alike
-    and can share them.
-    """
+    """It measures noise on samples. Long work calls `checkpoint`, which may raise to stop it."""
 
     def __init__(
         self,
@@ -101,7 +97,6 @@ class Study(BaseStudy):
         precision: str,
         samples: Samples,
         checkpoint: Callable[[], None] = lambda: None,
-        first: BaseStudy | None = None,
     ) -> None:
         self.samples = samples
         self._judging, self._checkpoint = list(samples.judging.values()), checkpoint
@@ -116,7 +111,7 @@ class Study(BaseStudy):
         # Whether a value overflows is no matter of fitting, so every sample has a say in it.
         feeds = [*samples.calibrating.values(), *(self._judging if precision == "float16" else ())]
         stages = simulation.stages(model, found)
-        spreads = calibration.observe(model, stages, feeds)
+        self._spreads = spreads = calibration.observe(model, stages, feeds)
         is_size_known = samples.digest or model.pixels
         self._overflowing = set() if is_size_known else overflow.at_any_level(model, stages)
         allowed = {Form.FLOAT16} if precision == "float16" else set(Form)
@@ -128,11 +123,20 @@ class Study(BaseStudy):
             safe = calibration.safe_forms(model, layer, spread) if spread else layer.forms
             kept = allowed - {Form.FLOAT16} if layer.output in self._overflowing else allowed
             layers.append(replace(layer, forms=tuple(form for form in safe if form in kept)))
-        grids = calibration.make_grids(model, layers, spreads)
-        for name, lent in first.grids.items() if first else ():
-            if name in grids and lent.scales.shape == grids[name].scales.shape:
-                grids[name] = lent
-        super().__init__(model, precision, layers, grids)
+        super().__init__(model, precision, layers, calibration.make_grids(model, layers, spreads))
+
+    def serve(self, other_shapes: Sequence[BaseStudy]) -> None:
+        """One calibration covers the samples of all, so that they round their weights alike."""
+        super().serve(other_shapes)
+        others = [each for each in other_shapes if isinstance(each, Study)]
+        for other in others:
+            for name, spread in other._spreads.items():
+                if name in self._spreads and self._spreads[name].low.shape == spread.low.shape:
+                    self._spreads[name] |= spread
+        common = calibration.make_grids(self.model, self.layers, self._spreads) if others else {}
+        for study in (self, *others):
+            fitting = (e.source for e in study.layers if has_grid(study.model, e, common))
+            study.grids = {**study.grids, **{name: common[name] for name in fitting}}
 
     def answers(self, recipe: Recipe) -> Answers:
         key = recipe.to_text()

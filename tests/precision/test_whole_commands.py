@@ -12,7 +12,7 @@ from farm.api import specs
 from farm.api.options import DEFAULTS
 from farm.cli.precision_view import precision_lines
 from farm.devices.local import local_class
-from farm.precision import makeup
+from farm.precision import makeup, mixed, mixing
 from farm.precision.choice import Times
 from farm.precision.recipe import Form
 from farm.precision.survey import Survey
@@ -66,21 +66,24 @@ def test_shapes_take_one_mix_that_is_within_the_tolerance_at_each(rows, monkeypa
             }
         )
 
-    def chosen():
-        options = {**DEFAULTS, **INT8, "shapes": BOTH}
+    def chosen(tolerance=0.05):
+        options = {**DEFAULTS, **INT8, "shapes": BOTH, "tolerance": tolerance}
         with open_store() as store:
             (shapes,) = specs.make_specs(store, "rows.onnx", options, "local", [local_class()], 1)
         assert shapes[0].mix.recipe == shapes[1].mix.recipe
-        assert all(spec.mix.noise <= 0.05 for spec in shapes)
+        assert all(spec.mix.noise <= tolerance for spec in shapes)
         assert makeup.NOT_SHARED not in shapes[1].notices
         return json.loads(shapes[0].mix.recipe)["forms"]
 
     monkeypatch.setattr(Survey, "times", times)
+    for file in Path("samples/4").iterdir():
+        np.save(file, np.load(file) / 1.5)  # Its own calibration would clip the other's samples.
     # Alone, the first shape would take 8-bit weights, which are only for a few rows.
     assert chosen() == {"a": "int8", "y": "int8"}
     for file in Path("samples/48").iterdir():
-        np.save(file, 3 * np.load(file))  # outside of the first shape's calibration
+        np.save(file, np.load(file) / 20)  # so that the same steps are coarse at this shape only
     assert chosen() == {}
+    assert chosen(tolerance=0.6) == {"a": "int8", "y": "int8"}
 
 
 @pytest.mark.slow
@@ -133,3 +136,20 @@ def test_a_model_of_power_spectra_answers_loud_ones_in_float16():
     loud = np.float32(1e7 * random.uniform(size=(64, 256)))
     with farm.load("out") as model:
         np.testing.assert_allclose(model(loud), np.log(loud @ bands) @ (w - 0.5), atol=0.5)
+
+
+@pytest.mark.slow
+def test_faint_samples_give_a_library_that_refuses_only_the_users_loud_input(monkeypatch):
+    text = """amplifier (float[8,64] x) => (float[8,64] y) {
+        a = Add (x, gain)  b = Mul (a, x)  y = MatMul (b, w) }"""
+    networks.save("m.onnx", text, {"gain": np.float32([1e6]), "w": (64, 64)})
+    for file in save_samples(Path("samples"), (8, 64)).iterdir():
+        np.save(file, np.load(file) / 1e6)
+    halves = Times({"y": {Form.FLOAT32: 1, Form.FLOAT16: 0.5}})
+    monkeypatch.setattr(Survey, "times", lambda *given: halves)
+    # With no evidence, as when the mix comes from the database.
+    monkeypatch.setattr(mixing, "mixed_model", lambda *given: mixed.mixed_model(*given[:2]))
+    options = {"precision": "float16", "calibrate": "samples", "threads": 1}
+    assert farm.run("m.onnx", **options).precision == "float16"
+    with pytest.raises(farm.FarmError, match=r"overflowed float16 on the given input.*--calibrate"):
+        farm.run("m.onnx", inputs={"x": np.ones((8, 64), np.float32)}, **options)
