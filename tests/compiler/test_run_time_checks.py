@@ -130,9 +130,12 @@ CASES = {
         *([[[-3], [2]], [[-9], [0]]], [[[-4], [0]], [[3], [0]]], "outside its 3 entries"),
     ),
 }
+QUICK = ("RoiAlign", "LSTM", "one token", "TopK")
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=() if name in QUICK else pytest.mark.slow) for name in CASES]
+)
 def test_an_invalid_value_fails_the_call_and_the_next_call_is_right(name):
     text, valid, invalid, message = CASES[name]
     proto, options = (
