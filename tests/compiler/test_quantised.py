@@ -201,3 +201,9 @@ def test_a_symmetric_range_has_ties_at_both_ends():
     assert problem(sample, np.uint8([1, 153, 204, 255])) is None
     assert problem(sample, np.uint8([0, 153, 204, 254])) is None
     assert problem(sample, np.uint8([2, 153, 204, 255]))
+
+
+def test_an_lstm_that_does_not_round_its_state_is_wrong():
+    model = load_model(FORMS["dynamic LSTM"]())
+    unrounded = load_model("float.onnx", inputs=model.sample.feed).reference_outputs
+    assert accuracy.check_sample(model.sample, unrounded, accuracy.MODEL_LIMIT).problem

@@ -2,10 +2,11 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 from farm.errors import InputError
-from farm.models import functions, opsets, packed, qdq
+from farm.models import functions, opsets, packed, qdq, reference
 from farm.models.loading import load_model
 from tests.support import networks
 from tests.support.quantised import FORMS, n_bits
@@ -137,3 +138,13 @@ def test_a_file_that_onnx_runtime_cannot_run_gets_a_notice():
     model = load_model(path, inputs={"x": X})
     assert "checked only against farm's conversion" in model.notices[0]
     np.testing.assert_allclose(model.reference_outputs[0], [0.158655, 3.909, 0.000507], atol=1e-4)
+
+
+def test_an_lstms_reference_does_not_saturate():
+    path = FORMS["dynamic LSTM"](reduce_range=False)
+    ours = load_model(path).sample
+    assert {a.dtype for n, a in ours.network.large_weights().items()} == {np.dtype("B")}
+    path = FORMS["dynamic LSTM"]()
+    sample = load_model(path).sample
+    theirs = onnxruntime.InferenceSession(path, reference.plain_options()).run(None, sample.feed)
+    np.testing.assert_array_equal(sample.outputs[1], theirs[1])

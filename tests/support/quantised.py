@@ -149,6 +149,21 @@ def scaled_gemm():
     return microsoft(text, {**weights, "s": np.float32([0.02]), "z": np.uint8([120])})
 
 
+def recurrent(attributes="", operands="", batch=1, steps=9, opset=17, **options):
+    """An LSTM before a product, as in a recogniser of text."""
+    ways = 2 if "bidirectional" in attributes else 1
+    text = f"""m (float[{steps},{batch},20] x) => (float[{steps},{ways},{batch},10] y,
+        float[{ways},{batch},24] cell) {{
+        [lstm] all, , cell = LSTM <hidden_size = 24 {attributes}> (x, w, r, b {operands})
+        [scores] y = MatMul (all, out) }}"""
+    weights = {"w": 9 * scales(ways, 96, 20) - 0.18, "r": 19 * scales(ways, 96, 24) - 0.38}
+    weights |= {"b": (ways, 192), "out": (24, 10), "state": (ways, batch, 24), "peep": (ways, 72)}
+    weights["lengths"] = np.full(batch, steps - 3, "i")
+    source = networks.save("float.onnx", text, weights, opset)
+    quantization.quantize_dynamic(source, "m.onnx", **{"reduce_range": True, **options})
+    return Path("m.onnx")
+
+
 INT4 = helper.tensor_dtype_to_np_dtype(TensorProto.INT4)
 _cnn, _attention = partial(static, CNN, CNN_WEIGHTS), partial(static, ATTENTION, ATTENTION_WEIGHTS)
 _OPERATORS = {"quant_format": QuantFormat.QOperator}
@@ -178,6 +193,14 @@ FORMS = {
     "scaled QGemm": scaled_gemm,
     "dynamic": partial(dynamic, CNN, CNN_WEIGHTS, weight_type=QuantType.QUInt8),
     "dynamic attention": partial(dynamic, ATTENTION, ATTENTION_WEIGHTS, per_channel=True),
+    "dynamic LSTM": recurrent,
+    "dynamic LSTM, both ways": partial(
+        recurrent,
+        ', direction = "bidirectional"',
+        ", lengths, state, state, peep",
+        per_channel=True,
+    ),
+    "dynamic LSTM, batched": partial(recurrent, batch=3, opset=11, weight_type=QuantType.QUInt8),
     "DynamicQuantizeMatMul": partial(fused_product, "DynamicQuantizeMatMul (x, w, s, z, b)"),
     "MatMulIntegerToFloat": partial(fused_product, "MatMulIntegerToFloat (q, w, xs, s, xz, z, b)"),
     "MatMulNBits": partial(n_bits, rows=1),
