@@ -13,7 +13,12 @@ from farm.models import shapes
 from farm.models.model import Array, TensorSpec
 from farm.models.network import Network, nested_nodes
 
-_LOOKUPS = ("Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND")
+# With the position of the input that indexes their first.
+_LOOKUPS = {
+    **dict.fromkeys(("Gather", "GatherElements", "GatherND"), 1),
+    **dict.fromkeys(("Scatter", "ScatterElements", "ScatterND"), 1),
+    "RoiAlign": 2,
+}
 # A cache's position and a sequence's length.
 _COUNTS = (("TensorScatter", 2), ("ReverseSequence", 1), ("LSTM", 4), ("GRU", 4), ("RNN", 4))
 _KEEP_VALUES = (
@@ -171,7 +176,7 @@ def _index_limits(network: Network, names: Sequence[str]) -> dict[str, int]:
         while pending:
             value, unchanged = pending.pop()
             for node, position in readers[value]:
-                if node.op_type in _LOOKUPS and position == 1:
+                if _LOOKUPS.get(node.op_type) == position:
                     size = _lookup_size(node, tensors.get(node.input[0]))
                     # After arithmetic, such as an offset, only small values are safe.
                     bounds.append(size if unchanged else min(size, 2))

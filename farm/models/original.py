@@ -95,9 +95,6 @@ def _differing_node(inlined: Network, sample: Sample) -> str | None:
         graph.input.append(helper.make_tensor_value_info(name, kind, ours[name].shape))
         node.output[0] = f"{name} (own kernel)"
         graph.output.add(name=node.output[0])
-        for attribute in node.attribute:
-            if attribute.name == "accuracy_level":  # It permits rounding, which farm doesn't do.
-                attribute.i = 0
     graph.output.extend(ValueInfoProto(name=name) for name in outputs)
     feed = {**sample.feed, **{name: ours[name] for name in results}}
     session = reference.Session(Network(proto, network.weights), reference.plain_options())

@@ -34,6 +34,7 @@ def widen_codes(network: Network) -> Network:
 
 def matmul(write: Writer) -> None:
     """MatMulNBits. Its `accuracy_level` permits rounding the other operand, and isn't taken up."""
+    write.read.add("accuracy_level")
     a, *stored, bias = write.inputs(6)
     if any(name and name not in write.weights for name in stored) or write.get("weight_prepacked"):
         return
@@ -70,8 +71,8 @@ def gather(write: Writer) -> None:
     if any(name and name not in write.weights for name in (table, *rest)):
         return
     codes, scales, zeros = write.weights[table], write.weights[rest[0]], write.weights.get(rest[1])
+    bits = write.get("bits", 4)
     if codes.dtype == np.uint8:
-        bits = write.get("bits", 4)
         codes = _unpacked(codes, bits)
         if zeros is None:
             codes = _centred(codes, bits)

@@ -18,6 +18,8 @@ from farm.models.opsets import refuse_unknown_operators
 
 LOOP_SECONDS = 60.0  # for a run of a model that has a Loop
 
+onnxruntime.set_default_logger_severity(4)  # Some kernels warn there, whatever a session says.
+
 
 class Session:
     """A network loaded in ONNX Runtime. Failures are InputErrors.

@@ -9,19 +9,23 @@ from onnx import helper, numpy_helper
 
 from farm.models import shapes
 from farm.models.network import Array, Network, copy_of
+from farm.models.unread import NotingReads, unread
+from farm.operators.onnx_node import Part
 
 
 class Writer:
     """Writes the nodes that take one node's place. `x` is its first input, of type `dtype`.
 
-    The last nodes give its outputs. If none is written, it stays.
+    The last nodes give its outputs. If none is written, or a part isn't `read`, it stays.
     """
 
     def __init__(
         self, node: onnx.NodeProto, dtypes: Mapping[str, np.dtype], network: Network
     ) -> None:
         self.node, self.x, self.dtypes, self.opset = node, node.input[0], dtypes, network.opset
-        self.attributes = {a.name: helper.get_attribute_value(a) for a in node.attribute}
+        self.read: set[Part] = set(range(len(node.input)))
+        self.given = {a.name: helper.get_attribute_value(a) for a in node.attribute}
+        self.attributes = NotingReads(self.given, self.read)
         self.get = self.attributes.get
         self.weights = network.weights
         self.nodes: list[onnx.NodeProto] = []
@@ -48,7 +52,8 @@ class Writer:
         return self(op or self.node.op_type, *self.node.input, **self.attributes)
 
     def inputs(self, count: int) -> list[str]:
-        """With "" for optional ones that are left out."""
+        """With "" for optional ones that are left out. Any further ones count as unread."""
+        self.read -= set(range(count, len(self.node.input)))
         return [*self.node.input, *[""] * count][:count]
 
     def _constant(self, value: float | list[int] | Array) -> str:
@@ -98,4 +103,6 @@ def _written(spell: Callable[[Writer], None], write: Writer) -> Writer | None:
         spell(write)
     except UnknownType:
         return None
-    return write if write.nodes else None
+    inputs = [name or None for name in write.node.input]
+    skipped = unread(operator_name(write.node), write.opset, write.given, inputs, write.read)
+    return write if write.nodes and not skipped else None
