@@ -26,6 +26,7 @@ FILES = (
     "matmul",
     "pool",
     "quantize",
+    "quantized_lstm",
     "ranking",
     "rearranging",
     "recurrent",

@@ -28,6 +28,7 @@ def _in_bytes(node: OnnxNode, position: int, direction: int) -> Callable[[Value]
 
 def _lower(node: OnnxNode) -> Value | Sequence[Value]:
     op, x = node.op, node[0]
+    node.dismiss("hidden_size")  # The weights' shapes tell it.
     if lengths := node.optional(4):
         # ONNX Runtime's scale for the states then depends on which of the outputs are asked for.
         if x.shape[1] > 1:

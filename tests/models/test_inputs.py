@@ -171,5 +171,5 @@ def test_bad_array_files_are_refused_and_never_unpickled():
 
 def test_a_regions_batch_index_stays_within_the_batch():
     text = """g (float[2,1,8,8] x, float[9,4] boxes, int64[9] images) => (y) {
-        y = RoiAlign (x, boxes, images) }"""
+        y = RoiAlign <sampling_ratio = 2> (x, boxes, images) }"""
     assert set(load(text).sample.feed["images"]) == {0, 1}
