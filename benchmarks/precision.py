@@ -62,11 +62,14 @@ class Case:
 
     subject: Subject
     folders: list[Path]
-    centred: bool
+    pixels: str = "imagenet"
 
     def flags(self, precision: str) -> list[str]:
-        pixels = ["--mean=0.5", "--std=0.5"] if self.centred else []
-        return [f"--precision={precision}", f"--calibrate={self.folders[0]}", *pixels]
+        return [
+            f"--precision={precision}",
+            f"--calibrate={self.folders[0]}",
+            f"--pixels={self.pixels}",
+        ]
 
 
 def make_case(name: str, size: int, work: Path) -> Case:
@@ -79,13 +82,13 @@ def make_case(name: str, size: int, work: Path) -> Case:
             precision_samples.save_passages(data / f"text-{size}-{seed}", size, SAMPLES, seed)
             for seed in range(2)
         ]
-        return Case(replace(subject, shapes={"input_ids": (1, size)}), folders, centred=False)
+        return Case(replace(subject, shapes={"input_ids": (1, size)}), folders)
     folders = [
         precision_samples.save_crops(data / f"photos-{seed}", photos, SAMPLES, seed)
         for seed, photos in enumerate((PHOTOS, PHOTOS, OTHER_PHOTOS))
     ]
     shapes = {"data": (1, 3, size, size)} if is_built_in else {}
-    return Case(replace(subject, shapes=shapes), folders, centred=name == "vit")
+    return Case(replace(subject, shapes=shapes), folders, "-1..1" if name == "vit" else "imagenet")
 
 
 def empty_home(folder: Path) -> Home:
@@ -97,7 +100,7 @@ def empty_home(folder: Path) -> Home:
 def unseen_noise(case: Case, library: Path, threads: int) -> list[str]:
     """For each folder that tuning didn't see, with the agreement in top-1 of a classifier."""
     model, cells = case.subject.load(), []
-    how = Preprocessing(mean=[0.5], std=[0.5]) if case.centred else Preprocessing()
+    how = Preprocessing(pixels=case.pixels)
     with host_model.running(library, threads, 600) as run:
         for folder in case.folders[1:]:
             samples = read_samples(folder, model, (), how)

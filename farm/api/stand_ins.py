@@ -65,7 +65,7 @@ def check(library: Library, number: int, fingerprint: str) -> str | None:
     digest = hashlib.sha256(repr((fingerprint, [each.name for each in stand_ins])).encode())
     for spec in code.shapes:
         digest.update(repr((spec.model.identity, spec.mix)).encode())
-        for array in spec.model.sample_inputs:
+        for array in spec.model.sample.inputs:
             digest.update(array.tobytes())
     with contextlib.suppress(NowhereToRun):
         return cache.cached_file(paths.cache() / "checks" / digest.hexdigest(), run).read_text()
