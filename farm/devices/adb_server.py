@@ -44,12 +44,17 @@ def adb_program() -> str:
 
 def adb_command() -> list[str]:
     """adb with the options that reach its server: one that runs already, or else farm's own."""
-    program = adb_program()
+    program, port = adb_program(), _server_port()
+    if not port:
+        return [program]
     with _server_lock:
-        if not _own_servers and (port := _server_port()):
-            with contextlib.suppress(OSError):
+        if not _own_servers:
+            try:
                 _own_servers.append(GuardedServer(program, port))
-        return [program, *(option for server in _own_servers for option in server.options)]
+            except OSError:
+                # Given a host, adb starts no server of its own if that one ends.
+                return [program, "-H", "127.0.0.1", "-P", str(port)]
+        return [program, *_own_servers[0].options]
 
 
 def _server_port() -> int | None:

@@ -9,6 +9,7 @@ import pytest
 
 from farm.coordinator import state
 from farm.coordinator.client import connect
+from farm.devices.adb_server import attached_phones
 from farm.rpc.tracker import request_device
 from farm.settings import load_settings
 from tests.support import ndk
@@ -100,6 +101,7 @@ def test_settings_are_restored_after_a_reboot_and_a_killed_coordinator(lab, tmp_
         phone.boot()
         wait_for_state(farm, "phones", "ready")
         assert phone.serial in lab.adb("forward", "--list")
+        assert phone.serial in attached_phones()  # as another farm command would ask
         assert phone.serial in as_stranger(*lab.outside, "devices", user=os.geteuid())
         assert phone.serial not in as_stranger(*lab.outside, "devices")
         (folder,) = {

@@ -165,13 +165,16 @@ class Lab:
         private = ["ADB_MDNS=0", "ADB_EMU=0", "ADB_USB=0", "ANDROID_ADB_SERVER_PORT=15037"]
         environment = ["env", "-u", "ADB_SERVER_SOCKET", f"HOME={folder}", f"TMPDIR={folder}"]
         command = shlex.join([*self.enter, *environment, *private, adb])
-        _write_script(self.bin / "adb", f'exec {command} "$@"')
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
         self._environment = mock.patch.dict(os.environ, ANDROID_ADB_SERVER_PORT=str(self.port))
         self._environment.start()
         # Given a host, adb starts no server.
         self.outside = [adb, "-H", "127.0.0.1", "-P", str(self.port)]
+        # As on a real host, it goes through a farm's port while that is open.
+        is_open = f"{require('ss')} -Hltn sport = :{self.port} | grep -q ."
+        through = f'if [ "$1" != -L ] && {is_open}; then exec {shlex.join(self.outside)} "$@"; fi'
+        _write_script(self.bin / "adb", f'{through}; exec {command} "$@"')
 
     def add_phone(self):
         self.phones.append(phone := Phone(self, 6001 + len(self.phones)))
@@ -179,10 +182,7 @@ class Lab:
         return phone
 
     def adb(self, *arguments):
-        """As a user would call it: through a farm's port, or else with a server of its own."""
-        with socket.socket() as attempt:
-            is_farm_up = attempt.connect_ex(("127.0.0.1", self.port)) == 0
-        command = [*(self.outside if is_farm_up else [self.bin / "adb"]), *arguments]
+        command = [self.bin / "adb", *arguments]
         return subprocess.run(command, capture_output=True, text=True, timeout=60).stdout
 
     def close(self):
