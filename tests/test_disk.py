@@ -93,7 +93,7 @@ def test_a_cache_that_fills_while_the_agent_is_built(tmp_path, kilobytes):
         from farm.agent import runtime
         from farm.target import Target
         from farm.toolchains.zig import zig_toolchain
-        runtime._SOURCE, runtime._AGENT_UNITS = Path.cwd(), ["main.cc"]
+        runtime._SOURCE, runtime._UNITS = Path.cwd(), ["main.cc"]
         try:
             runtime.build_agent(zig_toolchain(Target("{os.uname().machine}-unknown-linux-gnu")))
         except Exception as error:

@@ -1,4 +1,4 @@
-"""Cross-compiles TVM's runtime from the sources in its wheel, so that versions always match."""
+"""Cross-compiles the agent with the sources in TVM's wheel, so that versions always match."""
 
 import hashlib
 import importlib.metadata
@@ -18,10 +18,8 @@ Progress = Callable[[str], None]
 
 _SOURCE = Path(__file__).with_name("source")
 _SUPPORT = _SOURCE / "support"
-_EXPORTS = _SOURCE / "runtime.map"
 # The slowest to compile come first, so that the cores finish together.
-_RUNTIME_UNITS = ("runtime.cc", "ffi.cc", "kernels.cc")
-_AGENT_UNITS = ("rpc.cc", *_RUNTIME_UNITS, "session.cc", "main.cc")
+_UNITS = ("rpc.cc", "runtime.cc", "ffi.cc", "kernels.cc", "session.cc", "main.cc")
 # Only these run inside a timing, or handle data in bulk.
 _OPTIMISED = ("kernels.cc", "rpc.cc")
 _STEP_SECONDS = 3600
@@ -32,41 +30,22 @@ _FLAGS = (
     *("-c", "-g0", "-w", "-fPIC", "-DNDEBUG", "-fno-sanitize=undefined"),
     *("-ffunction-sections", "-fdata-sections"),
 )
+# Kernels resolve the runtime and libm from the program that loads them.
+_LINK_FLAGS = ("-s", "-Wl,--gc-sections", "-rdynamic", "-Wl,--no-as-needed", "-lm", "-ldl")
 _TVM_FLAGS = (
     *("-std=c++20", "-DTVM_FFI_CMAKE_LITTLE_ENDIAN=1"),
     *("-DTVM_FFI_USE_LIBBACKTRACE=0", "-DTVM_FFI_BACKTRACE_ON_SEGFAULT=0"),
 )
 
 
-def include_dirs() -> list[Path]:
+def _include_dirs() -> list[Path]:
     """Where the runtime's public headers are."""
     ffi = _package("tvm_ffi")
     return [_package("tvm") / "include", ffi / "include", ffi / "3rdparty/dlpack/include", _SUPPORT]
 
 
-def build_runtime(toolchain: Toolchain, progress: Progress | None = None) -> Path:
-    """The cached libtvm_runtime.so: the FFI and the Relax VM for a CPU, with no RPC."""
-    flags = ["-shared", "-Wl,-soname,libtvm_runtime.so", f"-Wl,--version-script={_EXPORTS}"]
-    if toolchain.target.is_android:
-        # Android resolves a model's imports only from libraries that are marked global.
-        flags.append("-Wl,-z,global")
-    return _build("libtvm_runtime.so", _RUNTIME_UNITS, flags, toolchain, progress)
-
-
 def build_agent(toolchain: Toolchain, progress: Progress | None = None) -> Path:
     """The cached agent. Its folder's name changes whenever the agent does."""
-    # Kernels resolve the runtime and libm from the program that loads them.
-    flags = ["-rdynamic", "-Wl,--no-as-needed", "-lm"]
-    return _build("agent", _AGENT_UNITS, flags, toolchain, progress)
-
-
-def _build(
-    name: str,
-    sources: Sequence[str],
-    link_flags: Sequence[str],
-    toolchain: Toolchain,
-    progress: Progress | None,
-) -> Path:
     folder = paths.cache() / "runtime" / toolchain.target.mtriple
     common = _digest(
         toolchain.name,
@@ -75,21 +54,16 @@ def _build(
         *map(importlib.metadata.version, ("apache-tvm", "apache-tvm-ffi")),
         *(header.read_text() for header in sorted(_SOURCE.rglob("*.h"))),
     )
-    units = [*map(_tvm_unit, sources), *toolchain.cxx_library_units()]
+    units = [*map(_tvm_unit, _UNITS), *toolchain.cxx_library_units()]
     objects = {unit: folder / f"{_digest(common, *_recipe(unit))}.o" for unit in units}
-    flags = ["-s", "-Wl,--gc-sections", *link_flags, "-ldl", *toolchain.program_flags]
-    output = (
-        folder
-        / _digest(*(path.name for path in objects.values()), *flags, _EXPORTS.read_text())
-        / name
-    )
+    flags = [*_LINK_FLAGS, *toolchain.program_flags]
+    output = folder / _digest(*(path.name for path in objects.values()), *flags) / "agent"
     if cache.is_intact(output):
         return output
 
     def report(step: str) -> None:
         if progress:
-            what = "the agent" if name == "agent" else "TVM's runtime"
-            progress(f"building {what} for {toolchain.target.mtriple}, once: {step}")
+            progress(f"building the agent for {toolchain.target.mtriple}, once: {step}")
 
     report("starting")
     with cache.locked(folder):
@@ -107,7 +81,7 @@ def _build(
 
 def _tvm_unit(source: str) -> Unit:
     # The last two make the sources' relative includes land in our support headers.
-    folders = [*include_dirs(), _package("tvm") / "src", _package("tvm_ffi") / "src"]
+    folders = [*_include_dirs(), _package("tvm") / "src", _package("tvm_ffi") / "src"]
     folders += [_SUPPORT / "src/runtime", _SUPPORT / "src/runtime/rpc"]
     flags = (*_TVM_FLAGS, *(f"-I{folder}" for folder in folders))
     return Unit(_SOURCE / source, flags, source in _OPTIMISED)
