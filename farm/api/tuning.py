@@ -35,6 +35,7 @@ def tune(
     config: Path | None = None,
     build_cluster: str | None = None,
     skip_converged: bool = False,
+    only_shape: int | None = None,
     on_progress: Callable[[Progress], None] | None = None,
     **options: Unpack[ModelOptions],
 ) -> list[TuneResult]:
@@ -44,6 +45,7 @@ def tune(
     with `skip_converged`, the search ends when gains dry up. `trials=0` only checks and times the
     best configs again. `wait` is how many seconds to wait when no device is left. Several
     shapes share the budget, and are tuned one after another; their joint library is checked last.
+    `only_shape` tunes just one of them, counted from 0, with the whole budget.
 
     What stops every class raises FarmError. A class that fails has the status "failed" and an
     `error`. `on_progress` is called in the calling thread, about twice a second.
@@ -64,7 +66,9 @@ def tune(
     from farm.store.database import open_store
     from farm.tuning.publishing import Publisher
 
-    each_shape(options)  # for its errors, before any device starts
+    shape_count = len(each_shape(options))  # also for its errors, before any device starts
+    if only_shape is not None and only_shape not in range(shape_count):
+        raise InputError(f"only_shape must be from 0 to {shape_count - 1}, not {only_shape}.")
     keys = [keys] if isinstance(keys, str) else keys
     install.check_install()
     settings = load_settings(config)
@@ -105,9 +109,11 @@ def tune(
         whole, results = Budget(trials, time and started + time, skip_converged), []
         stored = {"trials": trials, "time": time, "seed": seed, "priority": priority}
         for number, (loaded, mixer) in enumerate(shapes):
+            if only_shape not in (None, number):
+                continue
             report([Progress(loaded.identity.name, Phase.PREPARING, notices=loaded.notices)])
             task_count = len(specs.check_import(loaded).kernels)
-            budget = whole.share(number, len(shapes))
+            budget = whole.share(number, len(shapes)) if only_shape is None else whole
             spec = RunSpec(
                 loaded,
                 task_count,
@@ -121,7 +127,7 @@ def tune(
             )
             builders = BuilderFactory(pool, local, farm.settings, Timeouts(device=wait))
             results += RunGroup(spec, keys, farm, store, builders).execute(report)
-        if len(shapes) == 1:
+        if len(shapes) == 1 or only_shape is not None:
             return results
         report([Progress(results[0].model, Phase.CHECKING)])
         return _checked_together(results, model, options, config, priority)
