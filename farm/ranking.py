@@ -12,7 +12,8 @@ class Ranking:
     """The configs of one task in one scope, judged by its trials. Add those oldest first.
 
     `checked` has each config's latest checked trial and `finals` its latest final, unless it has
-    failed since. `failed` has those that are out of the running, and why.
+    failed since. `failed` has those that are out of the running, and why. A disturbed timing
+    or final never takes the place of a quiet one.
     """
 
     def __init__(self) -> None:
@@ -35,8 +36,11 @@ class Ranking:
             self.finals.pop(config, None)
         elif trial.checked:
             self.failed.pop(config, None)
-            self.checked[config] = trial
-            if trial.final:
+            if _may_replace(trial, self.checked.get(config)):
+                self.checked[config] = trial
+            if trial.final and (
+                not trial.disturbed or all(t.disturbed for t in self.finals.values())
+            ):
                 self.finals.pop(config, None)  # So that the latest comes last.
                 self.finals[config] = trial
         elif self.failed.get(config) is not Outcome.WRONG:
@@ -62,3 +66,9 @@ class Ranking:
     def _latest_final(self) -> list[Trial]:
         finals = list(self.finals.values())
         return [t for t in finals if (t.run_id, t.device) == (finals[-1].run_id, finals[-1].device)]
+
+
+def _may_replace(trial: Trial, known: Trial | None) -> bool:
+    if known is None or known.fingerprint != trial.fingerprint:
+        return True
+    return known.disturbed or not trial.disturbed

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from time import monotonic
 from typing import Any, Unpack
 
 import numpy as np
@@ -17,6 +18,7 @@ from farm.coordinator.client import Farm, connect
 from farm.errors import InputError
 from farm.ir.program import Call
 from farm.measure import leases, sampling
+from farm.measure.disturbance import Patience
 from farm.measure.watching import DURATION, ROUNDS, Watch
 from farm.models.model import Model
 from farm.models.sources import ModelSource
@@ -57,17 +59,24 @@ class KernelTime:
 
 @dataclass(frozen=True)
 class PrecisionTime(Summary):
-    """The best library that `--precision` gives when it is `allowed_precision`."""
+    """The best library that `--precision` gives when it is `allowed_precision`.
+
+    `speedup` is over float32, and None where they tie.
+    """
 
     allowed_precision: str
     latency: Latency
     load_ms: float
     peak_memory_bytes: int | None
+    speedup: float | None = None
 
 
 @dataclass(frozen=True)
 class BackendTime(Summary):
-    """The best library of one back end. `processor` describes what it runs on."""
+    """The best library of one back end. `processor` describes what it runs on.
+
+    `speedup` is over the CPU, and None where they tie.
+    """
 
     device_class: str
     processor: str
@@ -76,6 +85,7 @@ class BackendTime(Summary):
     latency: Latency
     load_ms: float
     peak_memory_bytes: int | None
+    speedup: float | None = None
 
 
 @dataclass(frozen=True)
@@ -86,6 +96,7 @@ class BenchResult(Summary):
     `precisions` has float32, the precision that was asked for and any other that is tuned.
     `backends` has the CPU, and the GPU if that was asked for or is tuned.
     `load_ms` and `peak_memory_bytes` are what the best library takes up to its first answer.
+    `disturbed` means that other work on the device slowed the timings.
     """
 
     model: str
@@ -104,6 +115,7 @@ class BenchResult(Summary):
     load_ms: float | None = None
     peak_memory_bytes: int | None = None
     backends: tuple[BackendTime, ...] = ()
+    disturbed: bool = False
 
 
 @takes_model_options
@@ -124,6 +136,7 @@ def bench(
     """
     if runs is not None and not 1 <= runs <= MAX_RUNS:
         raise InputError(f"--runs must be from 1 to {MAX_RUNS:,}, not {runs}.")
+    patience = Patience(monotonic(), is_for_models=True)
     settings = current_settings(config)
     (key,) = leases.choose_keys(settings, [key] if key else [])
     with specs.off_device_cores(settings):
@@ -163,7 +176,10 @@ def bench(
             timers = {name: _timer(remote) for name, remote in remotes.items()}
             if _is_this_machine(device.name, settings):
                 timers["onnxruntime"] = timing.onnxruntime_timer(loaded, threads, device.cpus)
-            latencies = timing.latencies(timers, runs)
+            timed = timing.time_in_turn(
+                timers, runs, held.session, None if chosen.emulated else patience
+            )
+            latencies = timed.latencies
             rounds = sampling.rounds_to_fill(DURATION, 2e-3 * latencies[best].median_ms, *ROUNDS)
             kernel_times = _profile(held.session, remotes[best], spec, rounds) if profile else ()
         was_hot = any(
@@ -173,17 +189,22 @@ def bench(
     cautions = {
         f"{device.name} is emulated, so these times say nothing about speed.": chosen.emulated,
         f"{device.name} throttled while it was timed. Let it cool, then time it again.": was_hot,
+        f"Other work on {device.name} disturbed these timings. Try again later.": timed.disturbed,
     }
+    by_precision = sorted(
+        {best: spec, **others}.items(),
+        key=lambda each: PRECISIONS.index(each[1].model.identity.allowed_precision),
+    )
     side_by_side = [
         PrecisionTime(
             each.model.identity.allowed_precision,
             latencies[name],
             **vars(started[name][1]),
             **vars(each.summary(libraries[name])),
+            speedup=timed.speedup(name, by_precision[0][0]),
         )
-        for name, each in {best: spec, **others}.items()
+        for name, each in by_precision
     ]
-    side_by_side.sort(key=lambda each: PRECISIONS.index(each.allowed_precision))
     return BenchResult(
         **vars(spec.summary(libraries[best])),
         **vars(started[best][1]),
@@ -197,6 +218,7 @@ def bench(
                 latencies[name],
                 **vars(started[name][1]),
                 **vars(each.summary(libraries[name])),
+                speedup=timed.speedup(name, by_backend[0][0]),
             )
             for name, each in by_backend
         ),
@@ -211,9 +233,11 @@ def bench(
         tuned=latencies.get("tuned"),
         onnxruntime=latencies.get("onnxruntime"),
         kernels=kernel_times,
+        disturbed=timed.disturbed,
         notices=(
             *spec.notices,
             *spec.import_notices,
+            *leases.crowding_notices([device], threads),
             *(text for text, applies in cautions.items() if applies),
         ),
     )

@@ -44,6 +44,10 @@ def command(
     print_notices(result.notices)
 
 
+def _speed(speedup: float | None) -> str:
+    return "tie" if speedup is None else f"{speedup:.2f}x"
+
+
 def _show(result: "BenchResult") -> None:
     from farm.report import words
     from farm.report.words import figure, megabytes, plural, share
@@ -68,14 +72,13 @@ def _show(result: "BenchResult") -> None:
     )
     if len(result.backends) > 1:
         print()
-        cpu_ms = result.backends[0].latency.median_ms
         beside = [
             (
                 each.backend,
                 each.processor,
                 f"{each.precision}, {'tuned' if each.tuned else 'untuned'}",
                 figure(each.latency.median_ms),
-                f"{cpu_ms / each.latency.median_ms:.2f}x",
+                _speed(each.speedup),
                 figure(each.load_ms),
             )
             for each in result.backends
@@ -84,12 +87,11 @@ def _show(result: "BenchResult") -> None:
         print_table(titles, beside, text=(0, 1, 2))
     if len(result.precisions) > 1:
         print()
-        float32_ms = result.precisions[0].latency.median_ms
         compared = [
             (
                 each.allowed_precision,
                 figure(each.latency.median_ms),
-                f"{float32_ms / each.latency.median_ms:.2f}x",
+                _speed(each.speedup),
                 f"{each.noise:.2g}",
                 "-" if each.top1_agreement is None else f"{each.top1_agreement:.0%}",
                 f"{sum(part for form, part in each.work_shares.items() if form != 'float32'):.0%}",

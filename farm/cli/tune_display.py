@@ -34,10 +34,11 @@ def progress_display() -> Iterator[Callable[[Progress], None]]:
 
 
 class PlainLines:
-    """A line when the phase changes, and every few seconds."""
+    """A line when the phase changes, and every few seconds. A note comes with its first line."""
 
     def __init__(self) -> None:
         self._said: set[str] = set()
+        self._notes: set[tuple[object, str]] = set()
         self._last: dict[tuple[str | None, str | None], tuple[Phase, float]] = {}
 
     def show(self, progress: Progress) -> None:
@@ -50,6 +51,11 @@ class PlainLines:
         ):
             return
         self._last[place] = progress.phase, now
+        # Its figures drift, but it is the same advice.
+        note = place, re.sub(r"\d+", "", progress.note or "")
+        if note in self._notes:
+            progress = replace(progress, note=None)
+        self._notes.add(note)
         print(plain_line(progress), file=sys.stderr, flush=True)
 
 
@@ -121,18 +127,25 @@ def summary_lines(result: TuneResult) -> list[str]:
         heading += f" ({result.device_class}, {result.threads} thread{'s' * (result.threads != 1)})"
     lines = [f"{heading}: {result.status}"]
     if result.latency_ms and result.default_latency_ms:
+        gain = f"{result.default_latency_ms / result.latency_ms:.2f}x"
         lines += [
             f"  latency  {_milliseconds(result.latency_ms)}, against "
             f"{_milliseconds(result.default_latency_ms)} with default configs "
-            f"({result.default_latency_ms / result.latency_ms:.2f}x)"
-            + ("; emulated, so this says nothing of speed" if result.emulated else ""),
+            f"({'a tie' if 'default' in result.ties else gain})"
+            + ("; emulated, so this says nothing of speed" if result.emulated else "")
+            + (
+                "; disturbed: other work on the device slowed this timing"
+                if result.disturbed
+                else ""
+            ),
             f"  error    {result.max_error:.1e} of the output's range, against ONNX Runtime",
         ]
     if result.latency_ms and result.float32_latency_ms and result.precision != "float32":
+        verdict = f"is {result.float32_latency_ms / result.latency_ms:.2f}x as fast"
         lines.insert(
             2,
-            f"  float32  {_milliseconds(result.float32_latency_ms)}, so {result.precision} is "
-            f"{result.float32_latency_ms / result.latency_ms:.2f}x as fast",
+            f"  float32  {_milliseconds(result.float32_latency_ms)}, so {result.precision} "
+            + ("ties with float32" if "float32" in result.ties else verdict),
         )
     lines += [f"  {heading:8} {text}" for heading, text in precision_lines(result)]
     if result.library_bytes:

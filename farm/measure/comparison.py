@@ -1,28 +1,32 @@
 """The whole model has the last word: selections are checked and timed in turn on one device."""
 
 import functools
+import math
 import statistics
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from farm.builds.builder import Built
 from farm.devices.status import DeviceStatus
 from farm.host.timeouts import Timeouts
-from farm.measure import sampling
+from farm.measure import disturbance, sampling
+from farm.measure.disturbance import Patience, Rounds
 from farm.measure.runner import DeviceRunner
 from farm.models.model import Model
 from farm.precision.mixed import Verdict, check_model
 from farm.rpc import vm
+from farm.rpc.session import RpcSession
 from farm.rpc.vm import RemoteModel
+from farm.search import ties
 
 # Seconds for all rounds together, and for one sample.
-DURATION, SAMPLE = 8.0, 0.01
-ROUNDS = (3, 25)
-# New configs must be faster by this much, or noise alone would replace the old ones.
-MARGIN = 0.005
+DURATION, SAMPLE = 7.0, 0.01
+ROUNDS = (3, 20)
+# The peak kernel shows other work if it takes this many times as long as at the run's start.
+# A phone's clock alone, which falls as it warms up, must not be enough.
+PEAK_SLOWDOWN = 1.5
 TRANSFER_LIMIT = 1800.0  # seconds to send the libraries
-_PEAK = "peak kernel"
 
 
 @dataclass(frozen=True)
@@ -37,18 +41,23 @@ class LibraryResult:
     footprint: vm.Footprint | None = None
 
     @property
+    def quiet_samples_ms(self) -> tuple[float, ...]:
+        return tuple(disturbance.quiet_samples(self.samples_ms))
+
+    @property
     def latency_ms(self) -> float:
-        return statistics.median(self.samples_ms)
+        return statistics.median(self.quiet_samples_ms)
 
     @property
     def is_right(self) -> bool:
         return self.problem is None
 
-    def beats(self, other: "LibraryResult") -> bool:
-        ratios = [
-            ours / theirs for ours, theirs in zip(self.samples_ms, other.samples_ms, strict=True)
-        ]
-        return statistics.median(ratios) < 1 - MARGIN and self.latency_ms < other.latency_ms
+    def over(self, other: "LibraryResult") -> ties.Ratio:
+        return ties.ratio(self.samples_ms, other.samples_ms)
+
+    def latency_beside(self, other: "LibraryResult") -> float:
+        """In the ratio that their rounds show. Each one's own median may be of other rounds."""
+        return other.latency_ms * self.over(other).median
 
 
 @dataclass(frozen=True)
@@ -58,15 +67,42 @@ class Comparison:
     results: Mapping[Path, LibraryResult]
     peak_kernel_ms: float
     device: DeviceStatus
+    disturbed: bool = False
 
 
 def choose_winner(results: Mapping[str, LibraryResult]) -> str | None:
-    """The first that is right, unless a later one is both right and faster."""
+    """The first that is right, unless a later one is right, and faster by more than the noise."""
     best = None
     for name, result in results.items():
-        if result.is_right and (best is None or result.beats(results[best])):
+        if result.is_right and (best is None or result.over(results[best]).wins()):
             best = name
     return best
+
+
+def take_rounds(
+    one_round: Callable[[], list[float]],
+    count: int,
+    first_peak: float,
+    session: RpcSession,
+    patience: Patience | None,
+) -> Rounds[list[float]]:
+    """A round has the seconds of the peak kernel, and then those of each library."""
+    return disturbance.take_rounds(
+        one_round,
+        lambda seconds: seconds,
+        count,
+        session,
+        patience,
+        is_settled=lambda kept: _is_settled([seconds[1:] for seconds in kept]),
+        was_slowed=lambda seconds: seconds[0] > PEAK_SLOWDOWN * first_peak,
+    )
+
+
+def _is_settled(rounds: Sequence[Sequence[float]]) -> bool:
+    """Whether each rival that may be the fastest leads the others clearly, or by little at most."""
+    rivals = list(zip(*rounds, strict=True))
+    unbeaten = (a for a in rivals if not any(ties.ratio(b, a).wins() for b in rivals))
+    return all(ties.ratio(a, b).is_settled for a in unbeaten for b in rivals)
 
 
 def check(library: Path, model: Model, pass_timeout: float, runner: DeviceRunner) -> Verdict:
@@ -83,8 +119,11 @@ def compare(
     peak_kernel: Built,
     timeouts: Timeouts,
     pass_timeout: float,
+    patience: Patience | None,
+    first_peaks: Mapping[str, float],
     runner: DeviceRunner,
 ) -> Comparison:
+    """`first_peaks` has, by device, the peak kernel's seconds at the run's start."""
     session = runner.session
     runner.needs_new_session = True  # Only the session's end frees the weights.
     names = {library: session.upload_library(library) for library in libraries}
@@ -103,26 +142,27 @@ def compare(
             (guesses[library],) = remote[library].time(timeout=2 * pass_timeout)
     peak = runner.load(peak_kernel)
 
-    def time_library(library: Path, repeat: int) -> list[float]:
+    def time_library(library: Path) -> float:
         number = sampling.calls_to_fill(SAMPLE, guesses[library])
-        timeout = timeouts.for_kernel(1 + number * repeat, guesses[library], 0)
+        timeout = timeouts.for_kernel(1 + number, guesses[library], 0)
         with runner.running(library):
-            return remote[library].time(number=number, repeat=repeat, timeout=timeout)
+            return remote[library].time(number=number, timeout=timeout)[0]
 
-    timers: dict[Path | str, sampling.Timer] = {
-        _PEAK: lambda repeat: peak.time(1, repeat, timeouts.answer),
-        **{library: functools.partial(time_library, library) for library in libraries},
-    }
+    def one_round() -> list[float]:
+        return [*peak.time(1, 1, timeouts.answer), *map(time_library, libraries)]
+
     # Each sample follows a pass to warm up, which brings that library's weights back.
     round_seconds = sum(seconds + max(seconds, SAMPLE) for seconds in guesses.values())
-    rounds = sampling.rounds_to_fill(DURATION, round_seconds, *ROUNDS)
-    samples = sampling.time_in_turn(timers, rounds)
+    count = sampling.rounds_to_fill(DURATION, round_seconds, *ROUNDS)
+    first_peak = first_peaks.get(runner.device.name, math.inf)
+    rounds = take_rounds(one_round, count, first_peak, session, patience)
+    peak_seconds, *samples = zip(*rounds.kept, strict=True)
     results = {
         library: LibraryResult(
-            samples_ms=tuple(1e3 * s for s in samples[library]),
+            samples_ms=tuple(1e3 * s for s in own),
             footprint=footprints[library],
-            **vars(verdict),
+            **vars(checks[library]),
         )
-        for library, verdict in checks.items()
+        for library, own in zip(libraries, samples, strict=True)
     }
-    return Comparison(results, 1e3 * min(samples[_PEAK]), runner.device)
+    return Comparison(results, 1e3 * min(peak_seconds), runner.device, rounds.disturbed)

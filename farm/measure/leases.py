@@ -157,6 +157,15 @@ def no_device(
     return FarmError("\n".join([*lines, "Run `farm doctor`, then try again."]))
 
 
+def crowding_notices(devices: Sequence[DeviceStatus], threads: int) -> list[str]:
+    return [
+        f"--threads {threads} is more than the {d.cores} core(s) that {d.name} has for farm. Its "
+        f"threads take turns, so timings are slow and unsteady. Use --threads {d.cores} or less."
+        for d in devices
+        if 0 < d.cores < threads
+    ]
+
+
 def gpu_problems(devices: Sequence[DeviceStatus]) -> list[str]:
     return [f"{d.name} has no usable GPU. {d.gpu}" for d in devices if isinstance(d.gpu, str)]
 

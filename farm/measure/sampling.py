@@ -1,10 +1,8 @@
-"""How many samples to take, in which order, and what to make of them."""
+"""How many samples to take, and what to make of them."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Sequence
 
-K = TypeVar("K")
 # Takes so many samples, and gives the seconds of each.
 Timer = Callable[[int], Sequence[float]]
 
@@ -24,15 +22,6 @@ def calls_to_fill(duration: float, seconds: float | None) -> int:
 
 def rounds_to_fill(duration: float, round_seconds: float, least: int, most: int) -> int:
     return max(least, min(most, int(duration / max(round_seconds, 1e-7))))
-
-
-def time_in_turn(timers: Mapping[K, Timer], count: int, per_turn: int = 1) -> dict[K, list[float]]:
-    """`count` samples from each timer, taken in rounds so that drift treats them all alike."""
-    samples: dict[K, list[float]] = {name: [] for name in timers}
-    for done in range(0, count, per_turn):
-        for name, timer in timers.items():
-            samples[name] += timer(min(per_turn, count - done))
-    return samples
 
 
 def is_clear_leader(seconds: float, best_seconds: float | None) -> bool:

@@ -14,8 +14,9 @@ from farm.devices.status import DeviceStatus
 from farm.ir.config import Config
 from farm.ir.program import Call, Program
 from farm.ir.strides import Array
-from farm.measure import sampling
+from farm.measure import disturbance, sampling
 from farm.measure.comparison import TRANSFER_LIMIT
+from farm.measure.disturbance import Patience
 from farm.measure.runner import DeviceRunner
 from farm.rpc.session import RpcSession
 from farm.rpc.vm import RemoteModel
@@ -57,23 +58,36 @@ class Watch:
         self._remote.library.function("farm_watch")()
 
 
-def time_steps(subjects: Sequence[Subject], runner: DeviceRunner) -> list[Array]:
+def time_steps(
+    subjects: Sequence[Subject], patience: Patience | None, runner: DeviceRunner
+) -> list[Array]:
     """For each library, the seconds of its steps in each round. They take turns."""
     timers, guess = {}, 0.0
     for number, subject in enumerate(subjects):
         remote, seconds = _start(subject, runner)
         watch, guess = Watch(runner.session, remote, len(subject.program.steps)), guess + seconds
         timers[number] = functools.partial(_round, watch, subject, runner)
-    rounds = range(sampling.rounds_to_fill(DURATION, 2 * guess, *ROUNDS))
-    # The first pass of each turn brings that library's weights back.
-    tables = [[timer()[1, :, 0] for timer in timers.values()] for _ in rounds]
-    return [np.array(own) for own in zip(*tables, strict=True)]
+    rounds = disturbance.take_rounds(
+        # The first pass of each turn brings that library's weights back.
+        lambda: [timer()[1, :, 0] for timer in timers.values()],
+        lambda tables: [table.sum() for table in tables],
+        sampling.rounds_to_fill(DURATION, 2 * guess, *ROUNDS),
+        runner.session,
+        patience,
+    )
+    return [np.array(own) for own in zip(*rounds.kept, strict=True)]
 
 
 def time_rivals(
-    subject: Subject, rivals: Mapping[str, Mapping[Config, Built]], runner: DeviceRunner
-) -> tuple[dict[tuple[str, Config], float], DeviceStatus]:
-    """The seconds of one call of each task's configs, unless the model never took that task."""
+    subject: Subject,
+    rivals: Mapping[str, Mapping[Config, Built]],
+    patience: Patience | None,
+    runner: DeviceRunner,
+) -> tuple[dict[tuple[str, Config], float], DeviceStatus, bool]:
+    """The seconds of one call of each task's configs, the device, and whether it was disturbed.
+
+    A task that the model never took has no seconds.
+    """
     remote, guess = _start(subject, runner)
     rows, steps = max([2, *map(len, rivals.values())]), subject.program.steps
     watch, enter = (
@@ -96,13 +110,19 @@ def time_rivals(
         places[task_id, config] = np.ix_(own_rows, calls)
         for row, step in itertools.product(own_rows, calls):
             enter(row, step, function.handle, *weights)
-    rounds = range(sampling.rounds_to_fill(DURATION, 2 * rows * guess, *ROUNDS))
-    tables, found = [_round(watch, subject, runner) for _ in rounds], {}
+    rounds = disturbance.take_rounds(
+        functools.partial(_round, watch, subject, runner),
+        lambda table: [table[..., 0].sum()],
+        sampling.rounds_to_fill(DURATION, 2 * rows * guess, *ROUNDS),
+        runner.session,
+        patience,
+    )
+    tables, found = rounds.kept, {}
     for rival, place in places.items():
         seconds, counts = np.concatenate([table[place].sum(1) for table in tables]).T
         if counts.all():
             found[rival] = sampling.typical((seconds / counts).tolist())
-    return found, runner.device
+    return found, runner.device, rounds.disturbed
 
 
 def _start(subject: Subject, runner: DeviceRunner) -> tuple[RemoteModel, float]:

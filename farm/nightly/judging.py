@@ -40,6 +40,7 @@ def judge(store: Store, job: str, run: Run, more_runs: Iterable[str]) -> Night:
         tonight.regressed,
         regression.changes(expected, tonight) if expected and tonight.regressed else (),
         later_run_ids=tuple(later_runs),
+        disturbed=tonight.disturbed,
     )
     store.add_night(night)
     return night
@@ -48,7 +49,9 @@ def judge(store: Store, job: str, run: Run, more_runs: Iterable[str]) -> Night:
 def _night_reading(store: Store, night: Night) -> Reading:
     readings = [_reading(store, run) for run in (night.run_id, night.second_run_id) if run]
     kept = next((r for r in readings if r.latency_ms == night.latency_ms), readings[0])
-    return replace(kept, latency_ms=night.latency_ms, regressed=night.regressed)
+    return replace(
+        kept, latency_ms=night.latency_ms, regressed=night.regressed, disturbed=night.disturbed
+    )
 
 
 def _reading(store: Store, run_id: str) -> Reading:
@@ -66,4 +69,5 @@ def _reading(store: Store, run_id: str) -> Reading:
         timing.software,
         timing.reference_ms,
         run_id=run_id,
+        disturbed=timing.disturbed,
     )

@@ -24,6 +24,8 @@ CLOCK_WANDER = 0.05
 # A reading this much above the baseline is taken again, with pauses that let a disturbance end.
 # On a shared host those last minutes, but seldom double a latency.
 DOUBTFUL, BEYOND_DOUBT = 0.03, 1.0
+# A disturbed reading is held against quiet nights only if it is this much above them.
+BEYOND_DISTURBANCE = 4.0
 TIMINGS, TIMINGS_BEYOND_DOUBT, SECONDS_BETWEEN_TIMINGS = 12, 3, 20.0
 # The median of |a - b|, for two draws from a normal distribution, in deviations.
 _MEDIAN_STEP = 0.954
@@ -47,6 +49,7 @@ class Reading:
     reference_ms: float | None = None
     regressed: bool = False
     run_id: str = ""
+    disturbed: bool = False
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,8 @@ class Expectation:
         return _steadied(reading, self.reference_ms).latency_ms / self.baseline_ms - 1
 
     def is_slow(self, reading: Reading) -> bool:
-        return self.slowdown(reading) > self.margin
+        is_excused = reading.disturbed and not self.nights[-1].disturbed
+        return self.slowdown(reading) > max(self.margin, BEYOND_DISTURBANCE * is_excused)
 
 
 def expect(earlier: Sequence[Reading], device: str) -> Expectation | None:
@@ -73,8 +77,9 @@ def expect(earlier: Sequence[Reading], device: str) -> Expectation | None:
     if not earlier:
         return None
     own = [night for night in earlier if night.device == device]
-    reference_ms = _usual_peak_ms((own or earlier)[-BASELINE_NIGHTS:])
-    levels = _levels([_steadied(night, reference_ms) for night in own or earlier])
+    reference_ms = _usual_peak_ms(_quiet_if_any(own or earlier)[-BASELINE_NIGHTS:])
+    steadied = [_steadied(night, reference_ms) for night in own or earlier]
+    levels = list(map(_quiet_if_any, _levels(steadied)))
     nights = levels[-1][-BASELINE_NIGHTS:]
     steps = [
         abs(math.log(after.latency_ms / before.latency_ms))
@@ -98,13 +103,14 @@ def confirm(earlier: Sequence[Reading], readings: Iterator[Reading]) -> Reading:
     taken = []
     for reading in readings:
         taken.append(reading)
-        least = min(map(slowdown, taken))
-        enough = TIMINGS_BEYOND_DOUBT if least > BEYOND_DOUBT else TIMINGS
-        if least <= DOUBTFUL or len(taken) >= enough:
+        # What is no slower than a quiet reading has lost nothing to a disturbance.
+        best = replace(min(taken, key=slowdown), disturbed=all(r.disturbed for r in taken))
+        expected = expected_of(best.device)
+        is_slow = bool(expected and expected.is_slow(best))
+        enough = TIMINGS_BEYOND_DOUBT if is_slow and slowdown(best) > BEYOND_DOUBT else TIMINGS
+        if slowdown(best) <= DOUBTFUL or len(taken) >= enough:
             break
-    best = min(taken, key=slowdown)
-    expected = expected_of(best.device)
-    return replace(best, regressed=bool(len(taken) > 1 and expected and expected.is_slow(best)))
+    return replace(best, regressed=is_slow and len(taken) > 1)
 
 
 def changes(expected: Expectation, reading: Reading) -> tuple[str, ...]:
@@ -160,7 +166,11 @@ def _levels(nights: Sequence[Reading]) -> list[list[Reading]]:
 
 
 def _gains(night: Reading, level: Sequence[Reading], fraction: float) -> bool:
-    return night.latency_ms < _latency(level[-BASELINE_NIGHTS:]) * (1 - fraction)
+    return night.latency_ms < _latency(_quiet_if_any(level)[-BASELINE_NIGHTS:]) * (1 - fraction)
+
+
+def _quiet_if_any(nights: Sequence[Reading]) -> Sequence[Reading]:
+    return [night for night in nights if not night.disturbed] or nights
 
 
 def _latency(nights: Sequence[Reading]) -> float:

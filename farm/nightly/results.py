@@ -12,7 +12,8 @@ from farm.report.results import PastRegression, Regression
 class JobResult:
     """One job at one shape on one device class, which is None if it never reached a device.
 
-    `change` is a fraction of the usual latency of earlier nights. `library` is relative to --out.
+    `change` is a fraction of the usual latency of earlier nights, and None if all of tonight's
+    timings were disturbed. `library` is relative to --out.
     """
 
     model: str
@@ -38,12 +39,14 @@ class JobResult:
     shapes: str = ""
     load_ms: float | None = None
     peak_memory_bytes: int | None = None
+    disturbed: bool = False
 
     def describe(self, with_shapes: bool = False) -> str:
         parts = []
         if self.latency_ms:
             default = words.figure(self.default_latency_ms)
             timing = f"{words.figure(self.latency_ms)} ms{', emulated' if self.emulated else ''}"
+            timing += ", disturbed" if self.disturbed else ""
             if self.change is not None and not self.regression:
                 timing += f", {words.change(self.change)} on earlier nights"
             parts.append(f"{timing} (default {default} ms, {words.plural(self.trials, 'trial')}).")

@@ -63,6 +63,8 @@ class Work:
 
     def _tune(self, job: Job, trials: int | None, seconds: float | None) -> list[TuneResult]:
         entry = job.settings
+        # Below float32 the shapes share one mix, so each is tuned with the others in view.
+        is_mixed = entry.precision not in (None, "float32")
         return tune(
             entry.model,
             keys=[self._job.key] if self._job.key else [],
@@ -73,7 +75,8 @@ class Work:
             config=self._spec.config,
             skip_converged=True,
             on_progress=self._log,
-            **job.model_options,
+            only_shape=self._job.by_shape().index(job) if is_mixed else None,
+            **(self._job if is_mixed else job).model_options,
         )
 
     def _judge(self, store: Store, job: Job, tuned: TuneResult) -> tuple[JobResult, Run | None]:
@@ -98,6 +101,7 @@ class Work:
             shapes=tuned.shapes,
             load_ms=tuned.load_ms,
             peak_memory_bytes=tuned.peak_memory_bytes,
+            disturbed=tuned.disturbed,
         )
         run = store.run(tuned.run_id) if tuned.run_id else None
         if run is None or tuned.status != RunStatus.DONE:
@@ -107,7 +111,7 @@ class Work:
             if not tuned.emulated:
                 night = judge(store, job.name, run, self._more_timings(job, tuned))
                 change = night.baseline_ms and night.latency_ms / night.baseline_ms - 1
-                result = replace(result, change=change)
+                result = replace(result, change=None if night.disturbed else change)
                 if night.regressed and night.baseline_ms:
                     found = Regression(night.latency_ms, night.baseline_ms, night.changes)
                     result = replace(result, regression=found)

@@ -3,12 +3,11 @@
 import collections
 from collections.abc import Hashable, Iterator
 
-import numpy as np
-
 from farm.ir.program import WHOLE_MODEL, Call, Program
 from farm.ir.strides import Array
+from farm.search import ties
 
-# A decision is changed only if its own calls gain this much, in three rounds of four.
+# A decision is changed only if its own calls gain this much, and more than their noise.
 GAIN = 0.01
 
 _Step = tuple[int, int]  # which program, and where in it
@@ -24,7 +23,7 @@ def better_flipped(
             table[:, [at for own, at in steps if own == side]].sum(1)
             for side, table in enumerate((seconds, rival_seconds))
         )
-        if np.quantile(after - (1 - GAIN) * before, 0.75) < 0:
+        if ties.ratio(after, before).wins(GAIN):
             yield from (decision for decision in decisions if decision in program.offers)
 
 

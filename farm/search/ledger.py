@@ -17,7 +17,7 @@ KEPT_TIMINGS = 5
 @dataclass(frozen=True, slots=True)
 class _Timings:
     seconds: tuple[float, ...] = ()
-    final: bool = False
+    trust: tuple[bool, bool] = (False, False)  # whether they are quiet, and of a final
     fingerprint: str | None = None
 
 
@@ -57,7 +57,7 @@ class Ledger:
         if trial.seconds:
             if not trial.final:
                 self._note_progress(trial.seconds)
-            self._add_timing(config, trial.seconds, trial.final, trial.fingerprint)
+            self._add_timing(trial, trial.seconds)
         else:
             self._forget(config)
         if (
@@ -82,17 +82,20 @@ class Ledger:
             self._mark = seconds
             self.stale = 0
 
-    def _add_timing(
-        self, config: Config, seconds: float, final: bool, fingerprint: str | None
-    ) -> None:
-        """A finalist's long timings displace the short ones, whose luck made it a finalist."""
+    def _add_timing(self, trial: Trial, seconds: float) -> None:
+        """Quiet timings displace disturbed ones.
+
+        A finalist's long timings displace the short ones, whose luck made it a finalist.
+        """
+        config, fingerprint = trial.config, trial.fingerprint
+        trust = not trial.disturbed, trial.final
         known = self._timings.get(config, _Timings())
         if known.fingerprint != fingerprint:
             known = _Timings()
-        if known.final and not final:
+        if known.trust > trust:
             return
-        earlier = known.seconds[1 - KEPT_TIMINGS :] if known.final == final else ()
-        self._timings[config] = _Timings((*earlier, seconds), final, fingerprint)
+        earlier = known.seconds[1 - KEPT_TIMINGS :] if known.trust == trust else ()
+        self._timings[config] = _Timings((*earlier, seconds), trust, fingerprint)
         self.seconds[config] = statistics.median_low((*earlier, seconds))
 
     def _forget(self, config: Config) -> None:

@@ -1,24 +1,28 @@
 """Times several ways of running a model in turn, so that drift treats them alike."""
 
 import contextlib
+import math
 import os
+import statistics
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import psutil
 
-from farm.measure import sampling
+from farm.measure import disturbance, sampling
+from farm.measure.disturbance import Patience
 from farm.measure.sampling import Timer
 from farm.models import reference
 from farm.models.model import Model
 from farm.models.network import Network
+from farm.rpc.session import RpcSession
+from farm.search import ties
 
 _BUDGET_SECONDS = 10.0
 _FEWEST_RUNS, _MOST_RUNS = 5, 200
-_RUNS_IN_A_TURN, _MOST_TURNS = 5, 10
-_QUIET_SECONDS, _MOST_LOOKS = 0.05, 20
+_RUNS_IN_A_TURN, _FEWEST_TURNS, _MOST_TURNS = 5, 3, 10
+_SPIN_SECONDS = 0.02
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,20 @@ class Latency:
     runs: int
 
 
+@dataclass(frozen=True)
+class Timings:
+    """Each contender's latency, and the median seconds of each of its turns."""
+
+    latencies: Mapping[str, Latency]
+    turns: Mapping[str, Sequence[float]]
+    disturbed: bool
+
+    def speedup(self, name: str, baseline: str) -> float | None:
+        """How many times as fast it is, or None if the difference is within the noise."""
+        found = ties.ratio(self.turns[baseline], self.turns[name])
+        return 1.0 if name == baseline else None if found.is_tie else found.median
+
+
 def summarise(seconds: Sequence[float]) -> Latency:
     milliseconds = 1e3 * np.array(seconds)
     return Latency(
@@ -43,13 +61,29 @@ def summarise(seconds: Sequence[float]) -> Latency:
     )
 
 
-def latencies(timers: Mapping[str, Timer], runs: int | None) -> dict[str, Latency]:
+def time_in_turn(
+    timers: Mapping[str, Timer], runs: int | None, session: RpcSession, patience: Patience | None
+) -> Timings:
     """Each timer warms up before its passes. Without `runs`, they fill about ten seconds."""
     if runs is None:
         one_each = sum(timer(1)[0] for timer in timers.values())
         runs = sampling.rounds_to_fill(_BUDGET_SECONDS, one_each, _FEWEST_RUNS, _MOST_RUNS)
-    samples = sampling.time_in_turn(timers, runs, max(_RUNS_IN_A_TURN, runs // _MOST_TURNS))
-    return {name: summarise(seconds) for name, seconds in samples.items()}
+    passes = max(1, min(_RUNS_IN_A_TURN, runs // _FEWEST_TURNS), math.ceil(runs / _MOST_TURNS))
+    count = math.ceil(runs / passes)
+    rounds = disturbance.take_rounds(
+        lambda: {name: timer(passes) for name, timer in timers.items()},
+        lambda turns: list(map(statistics.median, turns.values())),
+        count,
+        session,
+        patience,
+        is_settled=lambda kept: len(kept) >= count,
+    )
+    used = (rounds.kept[-count:] + rounds.dropped)[:count]
+    return Timings(
+        {name: summarise([s for turns in used for s in turns[name]][:runs]) for name in timers},
+        {name: [statistics.median(turns[name]) for turns in used] for name in timers},
+        rounds.disturbed or len(rounds.kept) < count,
+    )
 
 
 def onnxruntime_timer(model: Model, threads: int, cpus: Collection[int]) -> Timer:
@@ -62,7 +96,7 @@ def onnxruntime_timer(model: Model, threads: int, cpus: Collection[int]) -> Time
     def timer(passes: int) -> list[float]:
         seconds = []
         if threads > 1:
-            _wait_for_quiet(cpus)
+            time.sleep(_SPIN_SECONDS)  # After its turn, the server's threads spin on these cores.
         with _on_cpus(cpus):
             for _ in range(1 + passes):
                 start = time.perf_counter()
@@ -71,14 +105,6 @@ def onnxruntime_timer(model: Model, threads: int, cpus: Collection[int]) -> Time
         return seconds[1:]
 
     return timer
-
-
-def _wait_for_quiet(cpus: Collection[int]) -> None:
-    """After its turn, the device's server spins for a while on the cores that this needs."""
-    for _ in range(_MOST_LOOKS):
-        loads = psutil.cpu_percent(_QUIET_SECONDS, percpu=True)
-        if all(load < 50 for cpu, load in enumerate(loads) if cpu in cpus):
-            return
 
 
 @contextlib.contextmanager

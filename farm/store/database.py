@@ -233,6 +233,10 @@ class Store:
         rows = self.db.rows(f"{reading.SELECTIONS} WHERE s.id = ?", selection_id)
         return reading.selection(self.db, rows[0]) if rows else None
 
+    def has_quiet_timing(self, selection: Selection) -> bool:
+        query = "SELECT 1 FROM model_timings WHERE selection = ? AND NOT disturbed LIMIT 1"
+        return not selection.disturbed or bool(self.db.value(query, selection.id))
+
     def selection_to_build(self, model: ModelIdentity, scope: Scope) -> Selection | None:
         return self.best_selection(model, scope) or self.imported_selection(model, scope)
 

@@ -16,6 +16,7 @@ from farm.ir.program import Program
 from farm.ir.strides import Array
 from farm.measure import watching
 from farm.measure.device_pool import DevicePool
+from farm.measure.disturbance import Patience
 from farm.measure.runner import Fault
 from farm.search import attribution
 from farm.tuning import selecting
@@ -34,6 +35,7 @@ def choose(
     builder: LibraryBuilder,
     device_pool: DevicePool,
     budget: Budget,
+    patience: Patience | None,
 ) -> Lowering:
     """Each kind of decision gets a library in which all of that kind go the other way."""
     program, now = lowering.program, time.monotonic()
@@ -67,7 +69,7 @@ def choose(
     if "" not in subjects or len(subjects) == 1:
         return lowering
     try:
-        job = functools.partial(watching.time_steps, list(subjects.values()))
+        job = functools.partial(watching.time_steps, list(subjects.values()), patience)
         seconds = device_pool.run(job, len(subjects) * subjects[""].limit)
     except Fault:
         return lowering

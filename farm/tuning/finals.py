@@ -1,5 +1,6 @@
 """Finals: the best few configs of a task, timed on one device so that all have the same one."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -12,6 +13,8 @@ from farm.tuning.logbook import TaskNotes
 from farm.tuning.trials import Trials
 
 DEVICE_BESTS = 4
+# So many configs with only disturbed timings join a final, if within this factor of the best.
+DOUBTFUL, DOUBTFUL_FACTOR = 2, 4.0
 
 
 def contenders(
@@ -19,12 +22,16 @@ def contenders(
 ) -> list[Config]:
     """A task's finalists; none if all of them have been in an undisturbed final before.
 
-    The best config may have had the slowest device, so each device's own best is invited.
+    The best config may have had the slowest device, so each device's own best is invited. It may
+    also have lost only because its timing was disturbed.
     """
     device_bests = [config for _, config in sorted(notes.device_bests.values(), key=lambda b: b[0])]
     fastest = sorted(notes.verified, key=notes.verified.__getitem__)[:1]
     invited = [*nominated, *list(dict.fromkeys(device_bests))[:DEVICE_BESTS], *fastest]
     invited += [notes.winner] if notes.winner else []
+    ceiling = DOUBTFUL_FACTOR * (notes.best_seconds or math.inf)
+    doubtful = (c for c, s in notes.doubtful.items() if s < ceiling and c not in notes.failed)
+    invited += sorted(filter(fits, doubtful), key=notes.doubtful.__getitem__)[:DOUBTFUL]
     finalists = [c for c in dict.fromkeys(invited) if c not in notes.failed and fits(c)]
     return [] if notes.met.issuperset(finalists) else finalists
 

@@ -1,6 +1,7 @@
 """Commits a run's trials, and keeps the little that the run needs to know of them."""
 
 import collections
+import math
 import threading
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
@@ -26,6 +27,8 @@ class TaskNotes:
     device_bests: dict[str, tuple[float, Config]] = field(default_factory=dict)
     # The latest timing of each config, by device.
     latest: dict[str, dict[Config, float]] = field(default_factory=dict)
+    # The fastest timing of each config that has only disturbed ones.
+    doubtful: dict[Config, float] = field(default_factory=dict)
 
     def add(self, trial: Trial) -> None:
         config = trial.config
@@ -34,8 +37,12 @@ class TaskNotes:
                 device: best for device, best in self.device_bests.items() if best[1] != config
             }
             return
+        if not trial.disturbed:
+            self.doubtful.pop(config, None)
+        elif config in self.doubtful or not any(config in each for each in self.latest.values()):
+            self.doubtful[config] = min(trial.seconds, self.doubtful.get(config, math.inf))
         on_device = self.latest.setdefault(trial.device, {})
-        disturbed = sampling.is_disturbed(trial.seconds, on_device.get(config))
+        disturbed = trial.disturbed or sampling.is_disturbed(trial.seconds, on_device.get(config))
         on_device[config] = trial.seconds
         if not trial.final:
             known = self.device_bests.get(trial.device)
@@ -93,6 +100,7 @@ class Logbook:
         self.devices: collections.Counter[str] = collections.Counter()
         self.failures: collections.Counter[Outcome] = collections.Counter()
         self.trials = 0
+        self.was_disturbed = False
         self.first_error: str | None = None
         for trial in history:
             notes = self.tasks if fingerprints.is_current(trial) else self.outdated
@@ -111,17 +119,13 @@ class Logbook:
             return notes.winner
         return earlier
 
-    def expected_seconds(self, task_id: str, device: str) -> dict[Config, float]:
-        """What an undisturbed final should give: this device's timings, else the nearest."""
-        notes = self.tasks[task_id]
-        return notes.latest.get(device) or notes.verified or self.outdated[task_id].verified
-
     def record(self, trial: Trial) -> Trial:
         with self._lock:
             with self._store.db.writing():
                 self._store.add_trial(trial)
                 self._fingerprints.note(trial.task_id, trial.config, trial.fingerprint)
             self.tasks[trial.task_id].add(trial)
+            self.was_disturbed |= trial.disturbed
             if not trial.final:
                 self.trials += 1
                 if trial.device:

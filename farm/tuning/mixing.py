@@ -1,11 +1,10 @@
 """A run's first stage below float32, which times the layers in each form and chooses a mix."""
 
-import concurrent.futures
 import contextlib
 import functools
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from farm import backends
@@ -15,21 +14,22 @@ from farm.builds.fingerprints import KernelFingerprints
 from farm.builds.worker import WorkFailed
 from farm.compiler.lowering import lower
 from farm.host import cores
-from farm.host.background import Stopped, spawn
+from farm.host.background import Stopped
 from farm.ir.program import Kernel
 from farm.measure import comparison
 from farm.measure.device_pool import DevicePool
+from farm.measure.disturbance import Patience
 from farm.measure.runner import Fault
 from farm.models.model import Model
-from farm.precision import choice, mixed, mixing
+from farm.precision import choice, makeup, mixed, mixing
 from farm.precision.mixer import Mixer
 from farm.precision.recipe import Form, Recipe
-from farm.precision.study import Study
+from farm.precision.reuse import Decision
+from farm.precision.study import BaseStudy
 from farm.precision.survey import Survey
 from farm.records import Mix, Run, Selection
-from farm.search.planner import Proposal
 from farm.store.database import Store
-from farm.tuning import searching, selecting
+from farm.tuning import searching, selecting, surveying
 from farm.tuning.logbook import Logbook
 from farm.tuning.searching import Budget
 from farm.tuning.selecting import Configs, Lowering
@@ -41,7 +41,10 @@ _LEAST_STEP, _MOST_STEP = 1.15, 4.0  # by which a try that failed tightens the n
 
 
 class MixStage:
-    """`rivals` are what the run's own mix has to beat, each with its configs."""
+    """`rivals` are what the run's own mix has to beat, each with its configs.
+
+    A mix `is_shared` if it is the first shape's, of several.
+    """
 
     def __init__(
         self,
@@ -51,23 +54,27 @@ class MixStage:
         device_pool: DevicePool,
         store: Store,
         is_emulated: bool,
+        patience: Callable[[], Patience | None],
     ) -> None:
+        self._patience = patience
         self._mixer, self._run, self._store = mixer, run, store
         self._builder, self._device_pool, self._is_emulated = builder, device_pool, is_emulated
         self._machine = backends.machine_for(builder.target, builder.threads)
         self.rivals: dict[str, tuple[Lowering, Configs]] = {}
-        self.notices = list(mixer.notices)
+        self.notices, self.is_shared = list(mixer.notices), False
 
     def choose(self, budget: Budget) -> Lowering:
         run, store, model = self._run, self._store, self._mixer.model
         selection = store.selection_to_build(run.model, run.scope)
-        decision = self._mixer.decide(store, selection, is_tuning=budget.trials != 0)
+        decision = self._mixer.decision(store, run.scope, self._machine, budget.trials != 0)
         self.notices += decision.notices
-        if decision.kept:
-            mix, lowered = decision.kept, mixed.mixed_model(model, decision.kept)
+        if ready := self._ready(decision):
+            mix, lowered = ready
         else:
             mix, lowered = self._fresh(decision.tolerance, budget.deadline or math.inf)
             self._defend(store.best_selection(run.model, run.scope), mix)
+        if decision.shared and decision.shared.recipe != mix.recipe:
+            self.notices.append(makeup.NOT_SHARED)
         float32 = replace(run.model, allowed_precision="float32")
         floats = store.selection_to_build(float32, run.scope)
         is_same = selection and selection.mix and selection.mix.recipe == mix.recipe
@@ -78,11 +85,22 @@ class MixStage:
         self.rivals[selecting.FLOAT32] = rival, self._fitting(rival, best.configs)
         return self._lower(lowered, mix, selection if is_same else None)
 
+    def _ready(self, decision: Decision) -> tuple[Mix, Model] | None:
+        with self._mixer.lock, cores.working(self._builder.stop):
+            ready = self._mixer.ready(decision, self._checkpoint)
+        if ready and not decision.kept:
+            self.is_shared = self._noise_on_device(*ready) <= decision.tolerance
+            return ready if self.is_shared else None
+        shared = decision.shared
+        self.is_shared = bool(ready and shared and shared.recipe == ready[0].recipe)
+        return ready
+
     def _fresh(self, tolerance: float, deadline: float) -> tuple[Mix, Model]:
         with self._study() as study:
             survey = Survey(study, self._machine)
         # An emulator's timings say nothing about speed.
-        times = survey.times({} if self._is_emulated else self._time(survey.kernels, deadline))
+        rounds = [{}] if self._is_emulated else self._time(survey.kernels, deadline)
+        times = surveying.combined([survey.times(seconds) for seconds in rounds])
         excess = 1.0
         for _ in range(_DEVICE_TRIES):
             with self._study() as study:
@@ -93,44 +111,33 @@ class MixStage:
             excess = max(excess * _LEAST_STEP, min(found / mix.noise, excess * _MOST_STEP))
         return mix, model
 
-    def _time(self, kernels: Mapping[str, Kernel], deadline: float) -> dict[str, float]:
-        """Each task's best seconds. One that has none yet is timed with its default config."""
-        store, scope, builder, devices = (
-            self._store,
-            self._run.scope,
-            self._builder,
-            self._device_pool,
-        )
+    def _time(
+        self, kernels: Mapping[str, Kernel], deadline: float
+    ) -> Sequence[Mapping[str, float]]:
+        """The tasks' seconds in each round."""
+        store, scope = self._store, self._run.scope
+        builder, devices = self._builder, self._device_pool
         store.save_tasks(kernel.task for kernel in kernels.values())
         with cores.working(builder.stop):
             fingerprints = KernelFingerprints(store, scope, builder.target, kernels)
             logbook = Logbook(store, kernels, store.trials(scope, kernels), fingerprints)
-        trials = Trials(self._run, kernels, builder, devices, logbook)
+        trials = Trials(self._run, kernels, builder, devices, logbook, self._patience)
         until = time.monotonic() + _SURVEY_SHARE * (deadline - time.monotonic())
-
-        def attempt(task_id: str) -> float | None:
-            notes = logbook.tasks[task_id]
-            default = space.default_config(kernels[task_id].task, self._machine)
-            if not notes.verified and default not in notes.failed and time.monotonic() < until:
-                trials.attempt(Proposal(task_id, default), lambda: None)
-            return notes.best_seconds or (math.inf if default in notes.failed else None)
-
         at_once = searching.pipeline_depth(devices.size, builder.pool.width, devices.takes_turns)
-        attempts: dict[str, concurrent.futures.Future[float | None]] = {}
-        for task_id in kernels:
-            if len(under_way := [each for each in attempts.values() if not each.done()]) >= at_once:
-                done, _ = concurrent.futures.wait(under_way, return_when="FIRST_COMPLETED")
-                done.pop().result()  # A lost farm ends the survey at once.
-            attempts[task_id] = spawn(attempt, task_id)
-        found = {task_id: each.result() for task_id, each in attempts.items()}
-        if late := sum(seconds is None for seconds in found.values()):
+        found = surveying.time_kernels(kernels, self._machine, trials, logbook, at_once, until)
+        if late := len(kernels) - len(found.rounds[0]):
             self.notices.append(
-                f"The time was too short to compare {late} of {len(found)} kernels' precisions, so "
-                "estimates stood in for them. Another run with --calibrate times them."
+                f"{late} of {len(kernels)} kernels' precisions could not be compared in the time, "
+                "so estimates stood in for them. Another run with --calibrate times them."
+            )
+        if found.disturbed:
+            self.notices.append(
+                "Other work on the device disturbed the comparison of the layers' precisions. "
+                "Another run with --calibrate repeats it."
             )
         if logbook.first_error:
             self.notices.append(f"A layer's precision was ruled out by {logbook.first_error}")
-        return {task_id: seconds for task_id, seconds in found.items() if seconds}
+        return found.rounds
 
     def _noise_on_device(self, mix: Mix, model: Model) -> float:
         """Only float16 arithmetic is noisier than its simulation, whose sums are in float32."""
@@ -175,12 +182,10 @@ class MixStage:
         }
 
     @contextlib.contextmanager
-    def _study(self) -> Iterator[Study]:
-        stop = self._builder.stop
+    def _study(self) -> Iterator[BaseStudy]:
+        with self._mixer.lock, cores.working(self._builder.stop):
+            yield self._mixer.study(self._checkpoint)
 
-        def checkpoint() -> None:
-            if stop.is_set():
-                raise Stopped
-
-        with self._mixer.lock, cores.working(stop):
-            yield self._mixer.study(checkpoint)
+    def _checkpoint(self) -> None:
+        if self._builder.stop.is_set():
+            raise Stopped

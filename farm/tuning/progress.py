@@ -52,7 +52,9 @@ class TuneResult(Summary):
 
     The class is None if no device of the key ever came up. `trials` and `devices` count this run's
     search. `max_error` is relative to the output's range. `float32_latency_ms` was timed in turn
-    with `latency_ms`.
+    with `latency_ms`, as was `default_latency_ms`. `ties` names those of the two, as "default" and
+    "float32", from which it differs by no more than the noise. `disturbed` means that other work
+    on the device slowed these timings.
     """
 
     model: str
@@ -74,6 +76,8 @@ class TuneResult(Summary):
     shapes: str = ""
     load_ms: float | None = None
     peak_memory_bytes: int | None = None
+    ties: tuple[str, ...] = ()
+    disturbed: bool = False
 
 
 def bottleneck_note(

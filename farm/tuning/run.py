@@ -21,9 +21,11 @@ from farm.host import cores
 from farm.host.background import Stopped, spawn
 from farm.ir.config import Config
 from farm.ir.program import Program
-from farm.measure import leases, watching
+from farm.measure import disturbance, leases, sampling, watching
 from farm.measure.device_pool import DevicePool
+from farm.measure.disturbance import Patience
 from farm.measure.monitor import DeviceMonitor
+from farm.measure.runner import DeviceRunner
 from farm.models.model import Model
 from farm.precision import makeup
 from farm.precision.mixer import Mixer
@@ -79,7 +81,7 @@ class ClassRun:
         builder: LibraryBuilder,
         store: Store,
     ) -> None:
-        self._spec, self._class = spec, device_class
+        self._spec, self._class, self._started = spec, device_class, time.monotonic()
         self._builder, self._store = builder, store
         self._machine = backends.machine_for(device_class.target, builder.threads)
         scope = Scope(
@@ -98,6 +100,7 @@ class ClassRun:
         self._trials: Trials | None = None
         self._selection: SelectionStage | None = None
         self._finishes_at: float | None = None
+        self._first_peaks: dict[str, float] = {}
         self._ending = threading.Lock()
 
     def execute(self, farm: Farm, monitor: DeviceMonitor) -> TuneResult:
@@ -163,10 +166,21 @@ class ClassRun:
         if mixer := self._spec.mixer:
             self._phase = Phase.MIXING
             self._mixing = MixStage(
-                mixer, self.run, self._builder, device_pool, self._store, self._class.emulated
+                mixer,
+                self.run,
+                self._builder,
+                device_pool,
+                self._store,
+                self._class.emulated,
+                self._patience,
             )
             self._take(self._mixing.choose(self._spec.budget))
             self._save_tasks()
+
+    def _patience(self, is_for_models: bool = False) -> Patience | None:
+        """For one stage. An emulator's timings are not worth repeating."""
+        deadline = self._spec.budget.deadline
+        return None if self._class.emulated else Patience(self._started, deadline, is_for_models)
 
     @property
     def _rivals(self) -> Mapping[str, tuple[Lowering, Configs]]:
@@ -183,7 +197,7 @@ class ClassRun:
         )
         planner = self._make_planner(peak)
         self._trials = trials = Trials(
-            run, self._kernels, self._builder, device_pool, self._logbook
+            run, self._kernels, self._builder, device_pool, self._logbook, self._patience
         )
         is_same_mix = previous and _recipe(previous.mix) == _recipe(self._lowering.mix)
         variants = {selecting.PREVIOUS: self._variant(previous)} if is_same_mix else {}
@@ -238,7 +252,9 @@ class ClassRun:
             selection.add_variant(name, its_configs, rival)
         self._phase = Phase.CHECKING
         try:
-            won = selection.record(selection.compare(), previous, only_retime, self._class.emulated)
+            found = selection.compare(self._patience(is_for_models=True), self._first_peaks)
+            keeps_mix = self._class.emulated or bool(self._mixing and self._mixing.is_shared)
+            won = selection.record(found, previous, only_retime, keeps_mix)
         except selecting.ModelWrong as wrong:
             # A build may choose a mixture of configs that wasn't among the variants.
             stored = store.best_configs(run.model, run.scope, self._kernels).configs
@@ -251,7 +267,9 @@ class ClassRun:
             **vars(makeup.summarise(won.model, mix, run.scope.backend, size)),
             latency_ms=won.timing.latency_ms,
             default_latency_ms=won.timing.default_latency_ms,
-            float32_latency_ms=won.float32_latency_ms if mix else None,
+            float32_latency_ms=won.timing.float32_latency_ms,
+            ties=won.timing.ties,
+            disturbed=won.timing.disturbed,
             max_error=won.error,
             load_ms=won.timing.load_ms,
             peak_memory_bytes=won.timing.peak_memory_bytes,
@@ -271,6 +289,7 @@ class ClassRun:
             self._builder,
             device_pool,
             self._spec.budget,
+            self._patience(),
         )
         if chosen is not self._lowering:
             self._take(chosen)
@@ -286,12 +305,17 @@ class ClassRun:
 
     def _measure_peak(self, device_pool: DevicePool, peak_kernel: Built) -> float:
         timeout = 2 * self._builder.timeouts.answer
-        samples = device_pool.run(
-            lambda runner: runner.load(peak_kernel).time(1, 9, timeout), timeout
-        )
-        peak = backends.BACKENDS[self._machine.backend].peak_flops(self._machine) / max(
-            min(samples), 1e-9
-        )
+
+        def measure(runner: DeviceRunner) -> tuple[list[float], bool]:
+            samples = runner.load(peak_kernel).time(1, 9, timeout)
+            self._first_peaks[runner.device.name] = sampling.typical(samples)
+            return samples, disturbance.was_kept_waiting(runner.session)
+
+        samples, is_disturbed = device_pool.run(measure, timeout)
+        flops = backends.BACKENDS[self._machine.backend].peak_flops(self._machine)
+        peak = flops / max(min(samples), 1e-9)
+        if is_disturbed:
+            peak = max(peak, self._store.peak(self.run.scope) or 0.0)
         self._store.save_peak(self.run.scope, peak)
         return peak
 
@@ -437,9 +461,11 @@ class ClassRun:
     def _model_seconds(self) -> float:
         estimate = self._search.estimated_seconds if self._search else None
         variants = 3 + len(self._rivals)
-        return (
-            self._selection.expected_seconds(variants, estimate or 0.0) if self._selection else 0.0
-        )
+        if self._selection is None:
+            return 0.0
+        patience = self._patience(is_for_models=True) if self._logbook.was_disturbed else None
+        repeating = patience.allowance if patience else 0.0
+        return self._selection.expected_seconds(variants, estimate or 0.0) + repeating
 
     def _seconds_left(self) -> float | None:
         if self._phase is Phase.FINISHED:
@@ -464,8 +490,10 @@ class ClassRun:
         return bottleneck_note(pace.build, pace.device, self._builder.pool.width, device_pool.size)
 
     def _notices(self) -> tuple[str, ...]:
+        devices = self._device_pool.devices if self._device_pool else []
         return (
             *self._spec.model.notices,
+            *leases.crowding_notices(devices, self.run.scope.threads),
             *(self._mixing.notices if self._mixing else ()),
             *(self._selection.notices if self._selection else ()),
             *self._store.notices,

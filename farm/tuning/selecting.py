@@ -15,6 +15,7 @@ from farm.ir.program import Program
 from farm.measure import comparison
 from farm.measure.comparison import Comparison, LibraryResult
 from farm.measure.device_pool import DevicePool
+from farm.measure.disturbance import Patience
 from farm.measure.runner import Fault
 from farm.measure.watching import Subject
 from farm.models import origins
@@ -56,7 +57,6 @@ class Winner:
     selection: Selection
     timing: ModelTiming
     error: float
-    float32_latency_ms: float | None
 
 
 def subject(lowering: Lowering, configs: Configs, builder: LibraryBuilder) -> Subject:
@@ -114,7 +114,7 @@ class SelectionStage:
         except WorkFailed as failure:
             self._drop(name, f"does not compile: {failure}")
 
-    def compare(self) -> Comparison:
+    def compare(self, patience: Patience | None, first_peaks: Mapping[str, float]) -> Comparison:
         timeouts = self._builder.timeouts
         timeout = self._builder.pass_timeout(self._program)
         while True:
@@ -122,7 +122,13 @@ class SelectionStage:
                 path: self._lowerings[name].model for name, path in self._libraries.items()
             }
             job = functools.partial(
-                comparison.compare, libraries, self._peak_kernel, timeouts, timeout
+                comparison.compare,
+                libraries,
+                self._peak_kernel,
+                timeouts,
+                timeout,
+                patience,
+                first_peaks,
             )
             try:
                 found = self._device_pool.run(
@@ -147,15 +153,25 @@ class SelectionStage:
                 self._add_check(library, wrong.device, f"with other configs {wrong.problem}")
 
     def record(
-        self, found: Comparison, previous: Selection | None, keep: bool, is_emulated: bool
+        self, found: Comparison, previous: Selection | None, keep: bool, keeps_mix: bool
     ) -> Winner:
-        """`keep` spares an incumbent that is still right."""
+        """`keep` spares an incumbent that is still right.
+
+        One that was timed on a quiet device is also spared if this comparison was disturbed.
+        """
         store, run, device = self._store, self._run, found.device
         results = {name: found.results[path] for name, path in self._libraries.items()}
         for name, result in results.items():
             if not result.is_right:
                 self.notices.append(f"With the {name} configs the model {result.problem}.")
-        winner = _winner(results, keep, is_emulated)
+        winner = _winner(results, keep, keeps_mix)
+        is_guarded = found.disturbed and previous and store.has_quiet_timing(previous)
+        if is_guarded and winner != (kept := _winner(results, True, keeps_mix)):
+            self.notices.append(
+                f"The {winner} configs may be faster, but their timing was disturbed, so the "
+                "previous ones stay. Tune again when the device is quiet."
+            )
+            winner = kept
         if winner is None:
             closest = min(results.values(), key=lambda result: result.error)
             raise ModelWrong(
@@ -165,7 +181,7 @@ class SelectionStage:
                 str(closest.problem),
             )
         best, lowering, library = results[winner], self._lowerings[winner], self._libraries[winner]
-        default_ms, calls = results[DEFAULT].latency_ms, lowering.program.calls
+        default_ms, calls = results[DEFAULT].latency_beside(best), lowering.program.calls
         names = origins.with_folded(lowering.model, [call.nodes for call in calls])
         selection = Selection(
             run.model,
@@ -186,35 +202,35 @@ class SelectionStage:
             },
             mix=lowering.mix and _as_found(lowering.mix, winner, results),
             call_order=tuple(call.task.id for call in calls),
+            disturbed=found.disturbed,
         )
         if previous and _essence(previous) == _essence(selection):
             selection = previous
         else:
             store.save_tasks(kernel.task for kernel in lowering.program.kernels.values())
             store.add_selection(selection)
+        is_mixed = isinstance(lowering.model, mixed.MixedModel)
+        floats = results.get(FLOAT32, None if is_mixed else best) if lowering.mix else None
+        rivals = {DEFAULT: results[DEFAULT], FLOAT32: floats if is_mixed else None}
         timing = ModelTiming(
             run.id,
             selection.id,
             device.name,
-            best.samples_ms,
+            best.quiet_samples_ms,
             best.latency_ms,
             default_ms,
             found.peak_kernel_ms,
             device.software,
             device.temperature,
             **(vars(best.footprint) if best.footprint else {}),
+            float32_latency_ms=floats.latency_beside(best) if floats else None,
+            ties=tuple(
+                name for name, r in rivals.items() if r and (r is best or r.over(best).is_tie)
+            ),
+            disturbed=found.disturbed,
         )
         store.add_model_timing(timing)
-        is_mixed = isinstance(lowering.model, mixed.MixedModel)
-        floats = results.get(FLOAT32, best if not is_mixed else None)
-        return Winner(
-            lowering.model,
-            lowering.program,
-            selection,
-            timing,
-            best.error,
-            floats.latency_ms if floats else None,
-        )
+        return Winner(lowering.model, lowering.program, selection, timing, best.error)
 
     def _add_check(self, library: Path, device: str, problem: str | None) -> None:
         model, scope = self._run.model, self._run.scope
@@ -228,22 +244,26 @@ class SelectionStage:
         self.notices.append(f"With the {name} configs the model {what}.")
 
 
-def _winner(results: Mapping[str, LibraryResult], keep: bool, is_emulated: bool) -> str | None:
+def _winner(results: Mapping[str, LibraryResult], keep: bool, keeps_mix: bool) -> str | None:
     if keep and PREVIOUS in results and results[PREVIOUS].is_right:
         return PREVIOUS
-    # An emulator's timings are no reason to give up a mix.
-    mixes = {name: result for name, result in results.items() if name != FLOAT32}
-    return (is_emulated and comparison.choose_winner(mixes)) or comparison.choose_winner(results)
+    best = comparison.choose_winner({n: r for n, r in results.items() if n != FLOAT32})
+    # An emulator's timings are no reason to give up a mix, nor are those of one shape of several.
+    if best and keeps_mix:
+        return best
+    # A lower precision costs accuracy, so float32 wins a tie.
+    return comparison.choose_winner({n: results[n] for n in (FLOAT32, best) if n and n in results})
 
 
 def _as_found(mix: Mix, winner: str, results: Mapping[str, LibraryResult]) -> Mix:
     """With the device's own figures in place of the simulation's."""
     best = results[winner]
     if winner == FLOAT32:
-        times = [r.latency_ms for name, r in results.items() if name != FLOAT32 and r.is_right]
-        why = (
-            f"took {min(times):.3g} ms, against {best.latency_ms:.3g}" if times else "was not right"
-        )
+        mixes = [r for name, r in results.items() if name != FLOAT32 and r.is_right]
+        why = "was not right"
+        if closest := min(mixes, key=lambda r: r.latency_beside(best), default=None):
+            why = f"took {closest.latency_beside(best):.3g} ms, against {best.latency_ms:.3g}"
+            why += ", which is a tie" if closest.over(best).is_tie else ""
         return replace(mix, remark=f"At a lower precision the model {why}, so it stays in float32.")
     if best.noise is None:
         return mix

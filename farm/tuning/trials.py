@@ -1,6 +1,7 @@
 """From a config to a committed trial: build, time, check."""
 
 import collections
+import contextlib
 import functools
 import threading
 import time
@@ -15,8 +16,9 @@ from farm.devices.status import DeviceStatus
 from farm.host.timeouts import DRIVER_SECONDS, work_of
 from farm.ir.config import Config
 from farm.ir.program import Kernel
-from farm.measure import sampling, watching
+from farm.measure import disturbance, sampling, watching
 from farm.measure.device_pool import DevicePool
+from farm.measure.disturbance import Patience, Rounds
 from farm.measure.runner import DeviceRunner, Fault, LoadedKernel, Refused
 from farm.measure.watching import Subject
 from farm.ranking import NEARLY
@@ -27,6 +29,8 @@ from farm.tuning.logbook import Logbook
 # Seconds that one sample lasts, and that all samples of one config may last.
 QUICK_SAMPLE, SAMPLE, SEARCH_TIMING, FINAL_TIMING = 0.0005, 0.002, 0.5, 1.0
 SEARCH_SAMPLES, FINAL_ROUNDS = 5, 11
+# Of a timing of several tasks in turn: the seconds for all rounds, and how many there may be.
+TASKS_TIMING, TASKS_ROUNDS = 1.0, (3, 8)
 KEPT_BUILDS = 1024
 SMOOTHING = 0.05
 UNSAMPLED = Config.of_trace([[], []])
@@ -50,7 +54,8 @@ class Pace:
 class Trials:
     """A run's maker of trials, for the search and for the finals.
 
-    Each method blocks until its trials are done. Many threads call at once.
+    Each method blocks until its trials are done. Many threads call at once. `patience` gives each
+    stage its time for repeating disturbed timings.
     """
 
     def __init__(
@@ -60,12 +65,14 @@ class Trials:
         builder: LibraryBuilder,
         device_pool: DevicePool,
         logbook: Logbook,
+        patience: Callable[[], Patience | None],
     ) -> None:
         self._run, self._kernels = run, kernels
         self._builder, self._device_pool, self._logbook = builder, device_pool, logbook
         self._kept: collections.OrderedDict[tuple[str, Config], Built] = collections.OrderedDict()
         self._kept_lock = threading.Lock()
         self._work = {task_id: work_of(kernel.task) for task_id, kernel in kernels.items()}
+        self._search_patience, self._finals_patience = patience(), patience()
         self.pace = Pace()
 
     def attempt(self, proposal: Proposal, on_built: Callable[[], None]) -> Trial:
@@ -85,7 +92,7 @@ class Trials:
         try:
             trial = self._device_pool.run(
                 lambda runner: self._measure(runner, task_id, config, built, case),
-                self._limit(task_id, 2 * SEARCH_SAMPLES),
+                self._limit(task_id, 2 * SEARCH_SAMPLES, self._search_patience),
             )
         except (Fault, Refused) as fault:
             trial = self._faulted(task_id, config, fault)
@@ -102,13 +109,34 @@ class Trials:
                 )
             )
         try:
-            job = functools.partial(watching.time_rivals, model, rivals)
-            seconds, device = self._device_pool.run(job, model.limit)
+            job = functools.partial(watching.time_rivals, model, rivals, self._finals_patience)
+            seconds, device, disturbed = self._device_pool.run(job, model.limit)
         except Fault:
             return {}
         return {
-            rival: self._trial(*rival, Outcome.OK, each, device) for rival, each in seconds.items()
+            rival: replace(self._trial(*rival, Outcome.OK, each, device), disturbed=disturbed)
+            for rival, each in seconds.items()
         }
+
+    def time_in_turn(self, configs: Mapping[str, Config]) -> Rounds[dict[str, float]]:
+        """One config of each task, on one device. Each round has the seconds by task.
+
+        Nothing is committed, and there are no rounds if a kernel fails.
+        """
+        with contextlib.suppress(WorkFailed, Fault, Refused):
+            with self._device_pool.preparing():
+                builds = {(t, config): self._build(t, config) for t, config in configs.items()}
+            job = functools.partial(self._take_turns, builds, QUICK_SAMPLE, _task_rounds)
+            limit = sum(self._limit(task_id, 2 * TASKS_ROUNDS[1]) for task_id in configs)
+            rounds, _ = self._device_pool.run(job, limit + disturbance.MOST_SECONDS)
+            by_task = [dict(zip(configs, each, strict=True)) for each in rounds.kept]
+            return Rounds(by_task, [], rounds.disturbed)
+        return Rounds([], [], False)
+
+    def build_ahead(self, task_id: str, config: Config) -> bool:
+        """For a later timing. False if it doesn't compile."""
+        with self._device_pool.preparing():
+            return bool(self._builds(task_id, [config]))
 
     def hold_final(
         self, task_id: str, configs: Sequence[Config], timed: Timed, wanted: Collection[Config]
@@ -123,10 +151,7 @@ class Trials:
         while left := {c: built for c, built in builds.items() if not self._has_failed(task_id, c)}:
             try:
                 if not left.keys() <= trials.keys():
-                    job = functools.partial(self._time_alone, task_id, left)
-                    trials = self._device_pool.run(
-                        job, len(left) * self._limit(task_id, 2 * FINAL_ROUNDS)
-                    )
+                    trials = self._time_alone(task_id, left)
                 fastest = min(trials[config].seconds or 0 for config in left)
                 for config, built in left.items():
                     if config in wanted or (trials[config].seconds or 0) <= NEARLY * fastest:
@@ -178,8 +203,22 @@ class Trials:
         self, runner: DeviceRunner, task_id: str, config: Config, built: Built, case: Case | None
     ) -> Trial:
         start, notes = time.monotonic(), self._logbook.tasks[task_id]
-        fastest, _ = notes.device_bests.get(runner.device.name, (None, None))
         kernel = self._load(runner, task_id, config, built)
+        timing = functools.partial(self._search_seconds, kernel, task_id)
+        rounds = disturbance.take_rounds(
+            timing, lambda seconds: [seconds], 1, runner.session, self._search_patience
+        )
+        seconds = min(rounds.kept)
+        trial = self._trial(task_id, config, Outcome.OK, seconds, runner.device)
+        if sampling.is_clear_leader(seconds, notes.best_seconds):
+            trial = self._checked(kernel, trial, case or self._case(task_id, config))
+        kernel.release()
+        self.pace.note(built.build_seconds, time.monotonic() - start)
+        return replace(trial, disturbed=rounds.disturbed and trial.seconds is not None)
+
+    def _search_seconds(self, kernel: LoadedKernel, task_id: str) -> float:
+        device_bests = self._logbook.tasks[task_id].device_bests
+        fastest, _ = device_bests.get(kernel.runner.device.name, (None, None))
         quick = self._quick_samples(kernel, task_id)
         seconds = sampling.typical(quick)
         if not sampling.is_clear_loser(seconds, fastest) and 2 * seconds < SEARCH_TIMING:
@@ -189,30 +228,46 @@ class Trials:
                 SEARCH_TIMING, seconds, 1, SEARCH_SAMPLES - len(samples)
             )
             seconds = sampling.typical(samples + self._sample(kernel, seconds, repeat))
-        trial = self._trial(task_id, config, Outcome.OK, seconds, runner.device)
-        if sampling.is_clear_leader(seconds, notes.best_seconds):
-            trial = self._checked(kernel, trial, case or self._case(task_id, config))
-        kernel.release()
-        self.pace.note(built.build_seconds, time.monotonic() - start)
-        return trial
+        return seconds
 
-    def _time_alone(
-        self, task_id: str, builds: Mapping[Config, Built], runner: DeviceRunner
-    ) -> dict[Config, Trial]:
-        kernels = {config: self._load(runner, task_id, config, builds[config]) for config in builds}
-        guesses = {
-            c: sampling.typical(self._quick_samples(kernel, task_id))
-            for c, kernel in kernels.items()
-        }
-        timers = {c: functools.partial(self._sample, kernels[c], guesses[c]) for c in kernels}
-        rounds = sampling.rounds_to_fill(FINAL_TIMING, 2 * max(guesses.values()), 1, FINAL_ROUNDS)
-        samples = sampling.time_in_turn(timers, rounds)
-        for kernel in kernels.values():
-            kernel.release()
+    def _time_alone(self, task_id: str, builds: Mapping[Config, Built]) -> dict[Config, Trial]:
+        rivals = {(task_id, config): built for config, built in builds.items()}
+        job = functools.partial(self._take_turns, rivals, SAMPLE, _final_rounds)
+        limit = len(builds) * self._limit(task_id, 2 * FINAL_ROUNDS, self._finals_patience)
+        rounds, device = self._device_pool.run(job, limit)
         return {
-            config: self._trial(task_id, config, Outcome.OK, sampling.typical(own), runner.device)
-            for config, own in samples.items()
+            config: replace(
+                self._trial(task_id, config, Outcome.OK, sampling.typical(own), device),
+                disturbed=rounds.disturbed,
+            )
+            for config, own in zip(builds, zip(*rounds.kept, strict=True), strict=True)
         }
+
+    def _take_turns(
+        self,
+        builds: Mapping[tuple[str, Config], Built],
+        sample_seconds: float,
+        count_rounds: Callable[[Sequence[float]], int],
+        runner: DeviceRunner,
+    ) -> tuple[Rounds[list[float]], DeviceStatus]:
+        kernels = [self._load(runner, *rival, built) for rival, built in builds.items()]
+        guesses = [
+            sampling.typical(self._quick_samples(kernel, task_id))
+            for kernel, (task_id, _) in zip(kernels, builds, strict=True)
+        ]
+        rounds = disturbance.take_rounds(
+            lambda: [
+                self._sample(kernel, guess, 1, sample_seconds)[0]
+                for kernel, guess in zip(kernels, guesses, strict=True)
+            ],
+            lambda seconds: [sum(seconds)],
+            count_rounds(guesses),
+            runner.session,
+            self._finals_patience,
+        )
+        for kernel in kernels:
+            kernel.release()
+        return rounds, runner.device
 
     def _load(
         self, runner: DeviceRunner, task_id: str, config: Config, built: Built
@@ -229,8 +284,10 @@ class Trials:
         timeout = self._timeout(task_id, 1 + number * repeat)
         return kernel.time(number, repeat, timeout)
 
-    def _sample(self, kernel: LoadedKernel, seconds: float, repeat: int) -> list[float]:
-        number = sampling.calls_to_fill(SAMPLE, seconds)
+    def _sample(
+        self, kernel: LoadedKernel, seconds: float, repeat: int, duration: float = SAMPLE
+    ) -> list[float]:
+        number = sampling.calls_to_fill(duration, seconds)
         timeout = self._builder.timeouts.for_kernel(1 + number * repeat, seconds, 0)
         return kernel.time(number, repeat, timeout)
 
@@ -252,9 +309,10 @@ class Trials:
         best = self._logbook.tasks[task_id].best_seconds
         return self._builder.timeouts.for_kernel(calls, best, self._work[task_id])
 
-    def _limit(self, task_id: str, calls: int) -> float:
+    def _limit(self, task_id: str, calls: int, patience: Patience | None = None) -> float:
         compiling = 2 * DRIVER_SECONDS if self._builder.target.gpu else 0
-        return self._builder.timeouts.answer + compiling + self._timeout(task_id, calls)
+        repeating = patience.left if patience else 0
+        return self._builder.timeouts.answer + compiling + repeating + self._timeout(task_id, calls)
 
     def _build(self, task_id: str, config: Config) -> Built:
         built = self._kept.get((task_id, config))
@@ -288,3 +346,12 @@ class Trials:
             return trial
         cpus, temperature = device.cpus, device.temperature
         return replace(trial, device=device.name, cpus=cpus, temperature=temperature)
+
+
+def _final_rounds(guesses: Sequence[float]) -> int:
+    return sampling.rounds_to_fill(FINAL_TIMING, 2 * max(guesses), 1, FINAL_ROUNDS)
+
+
+def _task_rounds(guesses: Sequence[float]) -> int:
+    round_seconds = sum(guess + max(guess, QUICK_SAMPLE) for guess in guesses)
+    return sampling.rounds_to_fill(TASKS_TIMING, round_seconds, *TASKS_ROUNDS)

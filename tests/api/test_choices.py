@@ -55,8 +55,8 @@ def test_timing_and_tuning_go_on_with_the_choices_on_offer(where, monkeypatch):
 def test_tuning_keeps_an_alternative_that_wins_in_the_model(where, monkeypatch):
     honest = watching.time_steps
 
-    def apart_is_faster(subjects, runner):
-        fused, apart = honest(subjects, runner)
+    def apart_is_faster(*arguments):
+        fused, apart = honest(*arguments)
         assert (fused.shape[1], apart.shape[1]) == (1, 2) and apart.min() > 0
         return fused + 1, apart
 

@@ -22,6 +22,26 @@ def test_plain_lines_come_with_each_phase_and_notices_once(capsys):
     ]
 
 
+def test_advice_is_given_once_even_as_its_figures_drift(capsys, monkeypatch):
+    monkeypatch.setattr(tune_display, "LINE_INTERVAL", 0)
+    lines = tune_display.PlainLines()
+    for note in ("could keep 9 cores busy", "could keep 11 cores busy", "pi is offline"):
+        lines.show(replace(SEARCHING, note=note))
+    notes = [line.partition("; ")[2] for line in capsys.readouterr().err.splitlines()]
+    assert notes == ["could keep 9 cores busy", "", "pi is offline"]
+
+
+def test_the_summary_claims_no_gain_for_a_tie_and_marks_a_disturbed_timing():
+    result = TuneResult("net", "pi", "a76", RunStatus.DONE, 3, 9, 50.0, 51.0, 2e-6)
+    result = replace(result, precision="float16", float32_latency_ms=61.5)
+    text = "\n".join(tune_display.summary_lines(result))
+    assert "(1.02x)" in text and "float16 is 1.23x as fast" in text and "disturbed" not in text
+    tied = replace(result, ties=("default", "float32"), disturbed=True)
+    text = "\n".join(tune_display.summary_lines(tied))
+    assert "(a tie); disturbed" in text and "float16 ties with float32" in text
+    assert "1.02" not in text and "1.23" not in text
+
+
 def test_names_and_a_devices_words_stay_text():
     console = Console(file=io.StringIO(), width=80)
     odd = replace(SEARCHING, model="[/red]", key="[bold]pi", note="[/oops]\x1b[2J")

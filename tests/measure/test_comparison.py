@@ -9,7 +9,9 @@ from farm.measure.comparison import LibraryResult
 @pytest.mark.parametrize(
     ("new", "expected"),
     [
-        (LibraryResult(0, (9, 9, 30)), "new"),
+        (LibraryResult(0, (9, 9.1, 8.9)), "new"),
+        (LibraryResult(0, (9, 9, 30)), "old"),
+        (LibraryResult(0, (9.9, 9.8, 7)), "old"),
         (LibraryResult(0, (10, 10, 10)), "old"),
         (LibraryResult(0, (9.99, 9.99, 9.99)), "old"),
         (LibraryResult(0, (1, 11, 11)), "old"),

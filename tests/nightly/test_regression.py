@@ -55,6 +55,28 @@ def test_one_wild_night_hides_nothing():
     assert slow(nights(100, 101, 100, 190, 100, 99, 100), 110)
 
 
+def test_a_disturbed_night_is_no_regression_unless_no_disturbance_explains_it():
+    earlier = nights(100, 101, 100, 99)
+    assert (slow(earlier, 270, disturbed=True), slow(earlier, 900, disturbed=True)) == (False, True)
+    tonight = confirm(earlier, iter(nights(270, 270, 270, disturbed=True) + nights(*[120] * 9)))
+    assert (tonight.latency_ms, tonight.regressed, tonight.disturbed) == (120, True, False)
+
+
+def test_disturbed_nights_are_the_baseline_only_while_there_are_no_others():
+    busy = nights(*[270] * 20, disturbed=True)
+    assert expect(nights(100) + busy, "pi").baseline_ms == 100
+    assert expect(busy + nights(100), "pi").baseline_ms == 100
+    assert (slow(busy, 275, disturbed=True), slow(busy, 400, disturbed=True)) == (False, True)
+
+
+def test_a_disturbed_night_is_stored_as_such_and_leaves_the_baseline(store):
+    judge(store, "net", add_run(store, 10.0), ())
+    for day in (1, 2, 3):
+        first, again = (add_run(store, 27.0, day, disturbed=True) for _ in range(2))
+        night = judge(store, "net", first, [again.id])
+        assert (night.disturbed, night.regressed, night.baseline_ms) == (True, False, 10.0)
+
+
 def test_a_gain_from_tuning_becomes_the_baseline_at_once():
     assert slow(nights(100, 101, 100, 99) + nights(80, selection_id="s2"), 88)
 

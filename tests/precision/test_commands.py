@@ -15,6 +15,7 @@ import farm
 from farm.api.records import check_database, export_records, import_records
 from farm.cli.tune_display import summary_lines
 from farm.measure import comparison
+from farm.measure.disturbance import Rounds
 from farm.models.loading import load_model
 from farm.precision import simulation
 from farm.precision.mixed import MixedModel
@@ -44,11 +45,17 @@ def speeds(monkeypatch):
     factors = {"first": 2.0, "second": 0.5, "model": 0.5}
     make_trial, compare = Trials._trial, comparison.compare
 
-    def made_up_trial(self, task_id, *arguments):
-        task, trial = self._kernels[task_id].task, make_trial(self, task_id, *arguments)
+    def seconds(trials, task_id):
+        task = trials._kernels[task_id].task
         factor = {"float32": 1, "uint8": factors["first" if task.shape[-1] == 32 else "second"]}
-        seconds = factor.get(task.inputs[0].dtype, 3) * (1e-3 if task.op == "conv" else 1e-6)
-        return replace(trial, seconds=trial.seconds and seconds)
+        return factor.get(task.inputs[0].dtype, 3) * (1e-3 if task.op == "conv" else 1e-6)
+
+    def made_up_trial(self, task_id, *arguments):
+        trial = make_trial(self, task_id, *arguments)
+        return replace(trial, seconds=trial.seconds and seconds(self, task_id))
+
+    def made_up_turns(self, configs):
+        return Rounds([{task_id: seconds(self, task_id) for task_id in configs}] * 3, [], False)
 
     def compare_models(libraries, *arguments):
         found = compare(libraries, *arguments)
@@ -58,6 +65,7 @@ def speeds(monkeypatch):
         return found
 
     monkeypatch.setattr(Trials, "_trial", made_up_trial)
+    monkeypatch.setattr(Trials, "time_in_turn", made_up_turns)
     monkeypatch.setattr(comparison, "compare", compare_models)
     monkeypatch.setattr(comparison, "ROUNDS", (1, 1))
     return factors

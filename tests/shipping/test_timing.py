@@ -1,10 +1,9 @@
-import os
-
+import numpy as np
 import pytest
 
-from farm.models.loading import load_model
+from farm.measure.disturbance import Patience
 from farm.shipping import timing
-from tests.support.networks import small_cnn
+from tests.support.noise import NoisyDevice
 
 
 def test_the_statistics():
@@ -20,15 +19,21 @@ def test_contenders_take_turns_for_about_ten_seconds(seconds, runs):
     def timer(name):
         return lambda passes: turns.append(name) or [seconds] * passes
 
-    latencies = timing.latencies({"a": timer("a"), "b": timer("b")}, None)
+    latencies = timing.time_in_turn({"a": timer("a"), "b": timer("b")}, None, None, None).latencies
     assert [latency.runs for latency in latencies.values()] == [runs, runs]
-    assert turns == ["a", "b"] * (1 + min(10, runs // 5))
+    assert turns == ["a", "b"] * (1 + {200: 10, 20: 4, 5: 5}[runs])
 
 
-def test_onnx_runtime_waits_until_its_cores_are_free(monkeypatch, tmp_path):
-    loads = [[0, 100], [100, 0], [0, 0], [100, 100]]
-    monkeypatch.setattr(timing.psutil, "cpu_percent", lambda *_, **__: loads.pop(0) * 256)
-    model = load_model(str(small_cnn(tmp_path / "small.onnx")))
-    monkeypatch.setattr(os, "sched_setaffinity", lambda *_: None)
-    assert len(timing.onnxruntime_timer(model, 2, (0, 1))(3)) == 3
-    assert len(loads) == 1
+def test_a_bench_repeats_disturbed_turns_and_gives_no_ratio_for_a_tie(monkeypatch):
+    slowdowns = np.random.default_rng(0).uniform(1, 1.05, 999)
+    device = NoisyDevice(monkeypatch, slowdowns, lambda now: 1 < now < 2)
+
+    def timer(seconds):
+        return lambda passes: [device.sample(seconds) for _ in range(passes)]
+
+    timers = {"float32": timer(0.01), "float16": timer(0.01), "int8": timer(0.005)}
+    timed = timing.time_in_turn(timers, 50, device, Patience(-60))
+    assert not timed.disturbed
+    assert all(each.runs == 50 and each.p90_ms < 10.6 for each in timed.latencies.values())
+    assert timed.speedup("float16", "float32") is None
+    assert timed.speedup("int8", "float32") == pytest.approx(2, rel=0.03)

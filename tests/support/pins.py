@@ -1,10 +1,13 @@
 """Libraries that do to a server's threads what phones' kernels do."""
 
+import contextlib
+import os
 import subprocess
 
 from tests.support.tools import require
 
 # A kernel that lets its thread roam in its first `losses` calls, and one that counts those calls.
+# A third only takes time.
 LOSING = """
 #define _GNU_SOURCE
 #include <sched.h>
@@ -19,6 +22,10 @@ int __tvm_ffi_lose(void* self, Value* losses, int count, Value* result) {
 }
 int __tvm_ffi_calls(void* self, Value* arguments, int count, Value* result) {
   *result = (Value){1, 0, calls};
+  return 0;
+}
+int __tvm_ffi_spin(void* self, Value* arguments, int count, Value* result) {
+  for (volatile int left = 10000000; left; --left) {}
   return 0;
 }
 """
@@ -52,6 +59,17 @@ def compile_library(source, path):
     command = [require("cc"), "-shared", "-fPIC", "-o", path, "-x", "c", "-"]
     subprocess.run(command, input=source, text=True, check=True)
     return path
+
+
+@contextlib.contextmanager
+def busy_loops(cpus):
+    """Other work, on each of these cores."""
+    with contextlib.ExitStack() as stack:
+        for cpu in cpus:
+            loop = stack.enter_context(subprocess.Popen(["sh", "-c", "while :; do :; done"]))
+            stack.callback(loop.kill)
+            os.sched_setaffinity(loop.pid, [cpu])
+        yield
 
 
 def unpinned_library(folder):

@@ -46,14 +46,14 @@ def finals(ranks, monkeypatch):
     counts, honest = collections.Counter(), watching.time_rivals
 
     def time_rivals(*arguments):
-        seconds, device = honest(*arguments)
+        seconds, device, _ = honest(*arguments)
         assert min(seconds.values()) > 0
         counts["held"] += 1
         scale, step = (
             2e-3 if counts["held"] <= counts["disturbed"] else 1e-3,
             1.02 if counts["unreversed"] else 0.98,
         )
-        return {rival: scale * step ** ranks[rival[1]] for rival in seconds}, device
+        return {rival: scale * step ** ranks[rival[1]] for rival in seconds}, device, False
 
     monkeypatch.setattr(watching, "time_rivals", time_rivals)
     return counts
@@ -90,7 +90,7 @@ def test_the_next_is_checked_when_the_fastest_is_wrong(product, ranks, finals, m
 
 
 def test_finalists_are_timed_alone_if_the_model_crashes_with_them(product, ranks, monkeypatch):
-    def crash(subject, rivals, runner):
+    def crash(subject, rivals, patience, runner):
         with runner.running(subject.library):
             runner.session.function("none such")
 

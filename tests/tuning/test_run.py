@@ -150,17 +150,18 @@ def test_keys_and_budgets_are_checked(cli, model):
 
 @pytest.mark.slow
 def test_the_whole_model_has_the_last_word(model, monkeypatch):
-    """The tuned model seems slower than the default one, then faster but wrong, then faster."""
+    """The tuned model seems slower, then faster but wrong, faster but disturbed, and faster."""
     honest, ranks = comparison.compare, {}
 
     def ever_faster(kernel, number, repeat, timeout):  # So that no default wins its final.
         return [1e-3 * 0.9 ** ranks.setdefault(kernel.subject, len(ranks))] * repeat
 
-    def judged_as(rival):
+    def judged_as(rival, disturbed=False):
         def compare(libraries, *arguments):
             default, tuned = libraries
             results = {default: comparison.LibraryResult(0.0, (2.0, 2.0, 2.0)), tuned: rival}
-            return dataclasses.replace(honest(libraries, *arguments), results=results)
+            found = honest(libraries, *arguments)
+            return dataclasses.replace(found, results=results, disturbed=disturbed)
 
         monkeypatch.setattr(comparison, "compare", compare)
         (result,) = tune(model, trials=8)
@@ -171,8 +172,9 @@ def test_the_whole_model_has_the_last_word(model, monkeypatch):
     with running_farm(HERE):
         slower = judged_as(comparison.LibraryResult(0.0, (3.0, 3.0, 3.0)))
         wrong = judged_as(comparison.LibraryResult(0.1, (1.0, 1.0, 1.0), "is off"))
+        doubtful = judged_as(comparison.LibraryResult(0.0, (1.0, 1.0, 1.0)), disturbed=True)
         faster = judged_as(comparison.LibraryResult(0.0, (1.0, 1.0, 1.0)))
-    assert slower[:2] == (2.0, 2.0) and wrong == slower
+    assert slower[:2] == (2.0, 2.0) and wrong == doubtful == slower
     assert faster[:2] == (1.0, 2.0) and faster[2] != slower[2]
 
 
