@@ -39,18 +39,32 @@ def place(buffers: Mapping[int, Lifetime], warm: bool = False) -> dict[int, int]
 
     If `warm`, they go in the order of their use, each as near as it can to the last that was freed.
     """
+    rivals, freed = _neighbours(buffers)
     offsets: dict[int, int] = {}
     for buffer in sorted(buffers, key=lambda b: buffers[b].first if warm else -buffers[b].bytes):
-        life = buffers[buffer]
-        taken = sorted(
-            (offset, offset + aligned(buffers[other].bytes))
-            for other, offset in offsets.items()
-            if buffers[other].first <= life.last and life.first <= buffers[other].last
-        )
-        freed = [other for other in offsets if warm and buffers[other].last < life.first]
-        wanted = offsets[max(freed, key=lambda other: buffers[other].last)] if freed else 0
-        offsets[buffer] = min(_places(taken, life.bytes, wanted), key=lambda at: abs(at - wanted))
+        placed = (other for other in rivals[buffer] if other in offsets)
+        taken = sorted((offsets[b], offsets[b] + aligned(buffers[b].bytes)) for b in placed)
+        wanted = offsets[freed[buffer]] if warm and buffer in freed else 0
+        places = _places(taken, buffers[buffer].bytes, wanted)
+        offsets[buffer] = min(places, key=lambda at: abs(at - wanted))
     return offsets
+
+
+def _neighbours(buffers: Mapping[int, Lifetime]) -> tuple[dict[int, list[int]], dict[int, int]]:
+    """For each buffer, those in use at the same time, and the last that was freed before it."""
+    rivals: dict[int, list[int]] = {}
+    freed: dict[int, int] = {}
+    in_use: list[int] = []
+    latest = None
+    for buffer in sorted(buffers, key=lambda b: buffers[b].first):
+        ended = {b: buffers[b].last for b in in_use if buffers[b].last < buffers[buffer].first}
+        if (latest := max(ended, key=ended.__getitem__, default=latest)) is not None:
+            freed[buffer] = latest
+        rivals[buffer] = [other for other in in_use if other not in ended]
+        in_use = [*rivals[buffer], buffer]
+        for other in rivals[buffer]:
+            rivals[other].append(buffer)
+    return rivals, freed
 
 
 def _places(taken: Sequence[tuple[int, int]], size: int, wanted: int) -> Iterator[int]:
