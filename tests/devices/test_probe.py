@@ -83,6 +83,11 @@ def test_real_devices(samples, name):
     assert set(features.split()) <= set(target.mattr)
 
 
+def test_a_class_that_was_stored_without_dot_products_keeps_its_id(samples):
+    found = class_of(sample_facts(samples / "devices/huawei-mate-20"))
+    assert found.id == "android-aarch64-4ed6482b"
+
+
 def test_llvm_knows_every_cpu_and_ends_with_the_stated_features():
     import tvm
     from tvm.target import codegen

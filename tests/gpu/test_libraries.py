@@ -89,9 +89,9 @@ def assert_conformance():
         verdicts |= conformance.verdicts(cases[first : first + 50], Path.cwd(), target)
     wrong = [name for name, verdict in verdicts.items() if verdict == "wrong"]
     assert not wrong, wrong
-    right = sum(verdict == "right" for verdict in verdicts.values())
-    assert right > 0.95 * len(verdicts) > 700, (right, len(verdicts))
-    print(right, "of", len(verdicts))
+    refused = {name for name, verdict in verdicts.items() if verdict != "right"}
+    assert len(verdicts) > 700
+    assert refused == conformance.REFUSED & verdicts.keys()
 
 
 @pytest.mark.timeout(1800)
