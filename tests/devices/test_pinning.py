@@ -12,6 +12,7 @@ import pytest
 
 from farm.agent.runtime import build_agent
 from farm.devices.local import local_class
+from farm.measure import disturbance
 from farm.rpc import session as rpc
 from farm.rpc import wire
 from farm.rpc.channel import Channel
@@ -90,3 +91,13 @@ def test_nothing_is_timed_on_another_core(serve, kind, monkeypatch):
     with pytest.raises(rpc.Disturbed, match=f"ran on core 1000, not on core {CPUS[1]}"):
         module.time("lose", [0])
     assert module.function("calls")() == 0
+
+
+@pytest.mark.parametrize("kind", ["python", AGENT])
+def test_a_timing_beside_a_busy_loop_tells_that_it_waited(serve, kind):
+    module, _ = serve(kind, CPUS[:1])
+    assert module.session.waiting_share() == 0
+    with pins.busy_loops(CPUS[:1]):
+        module.time("spin", [], number=10)
+    assert module.session.waiting_share() > disturbance.WAITING_SHARE
+    assert module.session.waiting_share() == 0

@@ -1,5 +1,6 @@
 #include "session.h"
 
+#include <dirent.h>
 #include <runtime/rpc/rpc_endpoint.h>
 #include <runtime/threading_backend.h>
 #include <sched.h>
@@ -15,7 +16,10 @@
 #include <chrono>
 #include <climits>
 #include <cstring>
+#include <ctime>
 #include <fstream>
+#include <memory>
+#include <set>
 #include <string>
 #include <thread>
 #include <vector>
@@ -92,6 +96,12 @@ class Pins {
     return miss;
   }
 
+  // How many of the threads can run at once.
+  unsigned Cores() const {
+    const unsigned distinct = std::set(cpus_.begin(), cpus_.end()).size();
+    return distinct ? std::min(threads_, distinct) : threads_;
+  }
+
  private:
   using Step = std::string (Pins::*)(int) const;
 
@@ -157,13 +167,73 @@ Pins StartThreads(int connection) {
   return pins;
 }
 
+// How long a session's timings waited for their cores.
+// farm/devices/core_waiting.py does the same for the Python server.
+class CoreWaiting {
+ public:
+  explicit CoreWaiting(unsigned cores) : cores_(cores) {}
+
+  template <typename Timing>
+  void Call(Timing timing) {
+    const double queued = QueuedSeconds(), ran_before = Seconds(CLOCK_PROCESS_CPUTIME_ID);
+    const double started = Seconds(CLOCK_MONOTONIC);
+    timing();
+    const double seconds = Seconds(CLOCK_MONOTONIC) - started;
+    const double ran = Seconds(CLOCK_PROCESS_CPUTIME_ID) - ran_before;
+    // Threads that only wait for each other leave no time on the cores to anyone else.
+    const double lost = std::min(QueuedSeconds() - queued, cores_ * seconds - ran);
+    lost_ += std::max(0.0, lost - kWakeSeconds);
+    timed_ += seconds;
+  }
+
+  // The seconds lost to other processes for each second timed, since the last call.
+  double TakeShare() {
+    const double share = timed_ > 0 ? lost_ / timed_ : 0;
+    timed_ = lost_ = 0;
+    return share;
+  }
+
+ private:
+  // Even an idle core takes a while to start a thread.
+  static constexpr double kWakeSeconds = 0.0003;
+
+  static double Seconds(clockid_t clock) {
+    timespec now{};
+    clock_gettime(clock, &now);
+    return now.tv_sec + 1e-9 * now.tv_nsec;
+  }
+
+  // How long all threads have been ready to run with no core, or 0 if the kernel doesn't say.
+  static double QueuedSeconds() {
+    const std::string folder = "/proc/self/task/";
+    DIR* threads = opendir(folder.c_str());
+    if (threads == nullptr) return 0;
+    double seconds = 0;
+    while (const dirent* thread = readdir(threads)) {
+      if (thread->d_name[0] == '.') continue;
+      int64_t running = 0, queued = 0;
+      std::ifstream(folder + thread->d_name + "/schedstat") >> running >> queued;
+      seconds += 1e-9 * queued;
+    }
+    closedir(threads);
+    return seconds;
+  }
+
+  unsigned cores_;
+  double timed_ = 0, lost_ = 0;
+};
+
 // Calls its first argument with the others. Gives the result or, as text, how a pin was missed.
 void RegisterPinnedCall(const Pins& pins) {
+  const auto waiting = std::make_shared<CoreWaiting>(pins.Cores());
+  tvm::ffi::reflection::GlobalDef().def("farm.waiting_share",
+                                        [waiting] { return waiting->TakeShare(); });
   tvm::ffi::reflection::GlobalDef().def_packed(
-      "farm.call_pinned", [pins](tvm::ffi::PackedArgs arguments, tvm::ffi::Any* result) {
+      "farm.call_pinned", [pins, waiting](tvm::ffi::PackedArgs arguments, tvm::ffi::Any* result) {
         std::string miss = pins.Pin();
         if (miss.empty()) {
-          arguments[0].cast<tvm::ffi::Function>().CallPacked(arguments.Slice(1), result);
+          const auto timer = arguments[0].cast<tvm::ffi::Function>();
+          waiting->Call([&] { timer.CallPacked(arguments.Slice(1), result); });
           miss = pins.Check();
         }
         if (!miss.empty()) *result = tvm::ffi::String(miss);
