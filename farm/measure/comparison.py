@@ -3,7 +3,7 @@
 import functools
 import math
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -93,16 +93,9 @@ def take_rounds(
         count,
         session,
         patience,
-        is_settled=lambda kept: _is_settled([seconds[1:] for seconds in kept]),
+        is_settled=lambda kept: ties.is_settled([seconds[1:] for seconds in kept]),
         was_slowed=lambda seconds: seconds[0] > PEAK_SLOWDOWN * first_peak,
     )
-
-
-def _is_settled(rounds: Sequence[Sequence[float]]) -> bool:
-    """Whether each rival that may be the fastest leads the others clearly, or by little at most."""
-    rivals = list(zip(*rounds, strict=True))
-    unbeaten = (a for a in rivals if not any(ties.ratio(b, a).wins() for b in rivals))
-    return all(ties.ratio(a, b).is_settled for a in unbeaten for b in rivals)
 
 
 def check(library: Path, model: Model, pass_timeout: float, runner: DeviceRunner) -> Verdict:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from farm.rpc.session import RpcSession
+from farm.search import ties
 
 T = TypeVar("T")
 
@@ -14,6 +15,8 @@ T = TypeVar("T")
 WAITING_SHARE = 0.1
 # or if a sample took this many times as long as that rival's fast ones.
 SPREAD = 1.25
+# A device is steady if more than this share of its rounds are within that spread.
+STEADY_SHARE = 0.8
 # A stage may add this share to the time that its run has taken.
 PATIENCE_SHARE = 0.1
 # The most seconds for one timing of kernels, and for that of whole models.
@@ -84,19 +87,18 @@ def take_rounds(
         return is_hit
 
     started, enough = time.monotonic(), min(count, max(3, count // 3))
-    for _ in range(count):
-        was_hit = take()
+    hits = [take() for _ in range(count)]
     planned_end = time.monotonic()
     last_start = planned_end + patience.left - (planned_end - started) / count
     while True:
         # A round that is only slow stays: dropping it would favour the rival with a lucky draw.
         is_quiet = _count_quiet([seconds(each) for each in kept]) >= enough
-        pause = PAUSE if was_hit and not is_quiet else 0.0
-        is_over = time.monotonic() + pause > last_start or len(kept + dropped) >= MOST_ROUNDS
+        pause = PAUSE if hits[-2:] == [True, True] and not is_quiet else 0.0
+        is_over = time.monotonic() + pause > last_start or len(hits) >= MOST_ROUNDS
         if is_over or (is_quiet and is_settled(kept)):
             break
         time.sleep(pause)
-        was_hit = take()
+        hits.append(take())
     patience.spent += time.monotonic() - planned_end
     if len(kept) < enough:
         return Rounds(kept + dropped, [], True)
@@ -112,6 +114,16 @@ def quiet_samples(samples: Sequence[float]) -> list[float]:
     """Without those of a slow spell."""
     limit = _quiet_limit(samples)
     return [sample for sample in samples if sample <= limit]
+
+
+def is_final_settled(tasks: Sequence[Sequence[Sequence[float]]]) -> bool:
+    """Each task has its finalists' seconds, by round.
+
+    On a steady device more rounds would only refine the small tasks, whose timings are rough.
+    """
+    totals = [sum(map(sum, each)) for each in zip(*tasks, strict=True)]
+    is_steady = not totals or len(quiet_samples(totals)) > STEADY_SHARE * len(totals)
+    return is_steady or all(map(ties.is_settled, tasks))
 
 
 def _count_quiet(rounds: Sequence[Sequence[float]]) -> int:

@@ -1,6 +1,7 @@
 """How many samples to take, and what to make of them."""
 
 import math
+import statistics
 from collections.abc import Callable, Sequence
 
 # Takes so many samples, and gives the seconds of each.
@@ -34,6 +35,16 @@ def is_clear_loser(seconds: float, fastest: float | None) -> bool:
 
 def is_disturbed(seconds: float, before: float | None) -> bool:
     return before is not None and seconds > DISTURBED_FACTOR * before
+
+
+def typical_of_each(rounds: Sequence[Sequence[float]]) -> list[float]:
+    """Of rivals that took turns. Each is set against its own round, which cancels slow spells."""
+    levels = [max(statistics.median(each), 1e-9) for each in rounds]
+    shares = (
+        statistics.median(seconds / level for seconds, level in zip(own, levels, strict=True))
+        for own in zip(*rounds, strict=True)
+    )
+    return [max(share * typical(levels), 1e-9) for share in shares]
 
 
 def typical(samples: Sequence[float]) -> float:

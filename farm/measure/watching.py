@@ -2,6 +2,8 @@
 
 import functools
 import itertools
+import math
+import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -110,19 +112,38 @@ def time_rivals(
         places[task_id, config] = np.ix_(own_rows, calls)
         for row, step in itertools.product(own_rows, calls):
             enter(row, step, function.handle, *weights)
+
+    def one_round() -> dict[str, list[float]]:
+        table = _round(watch, subject, runner)
+        found = {t: [_call_seconds(table[places[t, c]]) for c in rivals[t]] for t in rivals}
+        return {t: own for t, own in found.items() if own and np.isfinite(own).all()}
+
     rounds = disturbance.take_rounds(
-        functools.partial(_round, watch, subject, runner),
-        lambda table: [table[..., 0].sum()],
+        one_round,
+        lambda tasks: [sum(map(sum, tasks.values()))],
         sampling.rounds_to_fill(DURATION, 2 * rows * guess, *ROUNDS),
         runner.session,
         patience,
+        lambda kept: disturbance.is_final_settled(list(_by_task(kept).values())),
     )
-    tables, found = rounds.kept, {}
-    for rival, place in places.items():
-        seconds, counts = np.concatenate([table[place].sum(1) for table in tables]).T
-        if counts.all():
-            found[rival] = sampling.typical((seconds / counts).tolist())
+    found = {
+        (task_id, config): seconds
+        for task_id, own in _by_task(rounds.kept).items()
+        for config, seconds in zip(rivals[task_id], sampling.typical_of_each(own), strict=True)
+    }
     return found, runner.device, rounds.disturbed
+
+
+def _by_task(rounds: Sequence[Mapping[str, list[float]]]) -> dict[str, list[list[float]]]:
+    """Of the tasks that the model took in every round."""
+    always = (task_id for task_id in rounds[0] if all(task_id in each for each in rounds))
+    return {task_id: [each[task_id] for each in rounds] for task_id in always}
+
+
+def _call_seconds(entries: Array) -> float:
+    """From one finalist's rows and steps of a table. NaN if a pass never took it."""
+    seconds, counts = entries.sum(1).T
+    return statistics.median((seconds / counts).tolist()) if counts.all() else math.nan
 
 
 def _start(subject: Subject, runner: DeviceRunner) -> tuple[RemoteModel, float]:

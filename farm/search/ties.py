@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 # A smaller gain is not worth a change, however certain it is.
@@ -30,6 +30,13 @@ class Ratio:
     def is_settled(self) -> bool:
         """It wins, or it has no gain that would be missed."""
         return self.wins() or self.low > 1 - MISSABLE_GAIN
+
+
+def is_settled(rounds: Sequence[Sequence[float]]) -> bool:
+    """Whether each rival that may be the fastest leads the others clearly, or by little at most."""
+    rivals = list(zip(*rounds, strict=True))
+    unbeaten = (a for a in rivals if not any(ratio(b, a).wins() for b in rivals))
+    return all(ratio(a, b).is_settled for a in unbeaten for b in rivals)
 
 
 def ratio(ours: Iterable[float], theirs: Iterable[float]) -> Ratio:

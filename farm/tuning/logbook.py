@@ -101,6 +101,7 @@ class Logbook:
         self.failures: collections.Counter[Outcome] = collections.Counter()
         self.trials = 0
         self.was_disturbed = False
+        self.disturbed_finals: set[str] = set()
         self.first_error: str | None = None
         for trial in history:
             notes = self.tasks if fingerprints.is_current(trial) else self.outdated
@@ -126,6 +127,8 @@ class Logbook:
                 self._fingerprints.note(trial.task_id, trial.config, trial.fingerprint)
             self.tasks[trial.task_id].add(trial)
             self.was_disturbed |= trial.disturbed
+            if trial.disturbed and trial.final:
+                self.disturbed_finals.add(trial.task_id)
             if not trial.final:
                 self.trials += 1
                 if trial.device:
@@ -134,6 +137,17 @@ class Logbook:
                 self.failures[trial.outcome] += 1
                 self.first_error = self.first_error or f"{trial.task_id}: {trial.error}"
         return trial
+
+    @property
+    def notices(self) -> tuple[str, ...]:
+        """For the run's end."""
+        failures = ", ".join(f"{count} {kind}" for kind, count in self.failures.items())
+        texts = {
+            f"Other work on the device disturbed the finals of {len(self.disturbed_finals)} "
+            "task(s). The next run times their best configs again.": self.disturbed_finals,
+            f"Configs that failed: {failures}.": failures,
+        }
+        return tuple(text for text, applies in texts.items() if applies)
 
     @property
     def tasks_timed(self) -> int:

@@ -500,7 +500,6 @@ class ClassRun:
         )
 
     def _result(self, status: RunStatus) -> TuneResult:
-        failures = ", ".join(f"{n} {kind}" for kind, n in self._logbook.failures.items())
         return TuneResult(
             self.run.model.name,
             self.run.key,
@@ -513,7 +512,7 @@ class ClassRun:
             emulated=self._class.emulated,
             run_id=self.run.id,
             shapes=self.run.model.shapes,
-            notices=self._notices() + ((f"Configs that failed: {failures}.",) if failures else ()),
+            notices=self._notices() + self._logbook.notices,
         )
 
     def _end(self, status: RunStatus, error: str | None = None) -> None:

@@ -237,10 +237,10 @@ class Trials:
         rounds, device = self._device_pool.run(job, limit)
         return {
             config: replace(
-                self._trial(task_id, config, Outcome.OK, sampling.typical(own), device),
+                self._trial(task_id, config, Outcome.OK, seconds, device),
                 disturbed=rounds.disturbed,
             )
-            for config, own in zip(builds, zip(*rounds.kept, strict=True), strict=True)
+            for config, seconds in zip(builds, sampling.typical_of_each(rounds.kept), strict=True)
         }
 
     def _take_turns(
@@ -250,6 +250,7 @@ class Trials:
         count_rounds: Callable[[Sequence[float]], int],
         runner: DeviceRunner,
     ) -> tuple[Rounds[list[float]], DeviceStatus]:
+        is_one_task = len({task_id for task_id, _ in builds}) == 1
         kernels = [self._load(runner, *rival, built) for rival, built in builds.items()]
         guesses = [
             sampling.typical(self._quick_samples(kernel, task_id))
@@ -264,6 +265,7 @@ class Trials:
             count_rounds(guesses),
             runner.session,
             self._finals_patience,
+            lambda kept: not is_one_task or disturbance.is_final_settled([kept]),
         )
         for kernel in kernels:
             kernel.release()

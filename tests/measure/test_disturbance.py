@@ -79,3 +79,17 @@ def test_on_recorded_noise_under_one_choice_in_fifty_is_over_5_percent_slower(
             winner = comparison.choose_winner(device.compare(plans, run_seconds)[0])
             mistakes.append(plans[winner] > 1.05 * min(plans.values()))
     assert fmean(mistakes) < 1 / 50
+
+
+@pytest.mark.parametrize("recording", RECORDINGS, ids=lambda path: path.stem)
+def test_on_recorded_noise_under_one_final_in_fifty_picks_a_config_over_5_percent_slower(
+    monkeypatch, recording
+):
+    latencies = np.loadtxt(recording)[:, 0]
+    mistakes = []
+    for start in range(0, len(latencies), len(latencies) // 40):
+        for factors in ([1, 1.055], [1.055, 1], [1.1, 1], [1.02, 1, 1.04, 1.06, 1.15]):
+            device = NoisyDevice(monkeypatch, np.roll(latencies / latencies.min(), -start).tolist())
+            seconds = device.hold_final([0.002 * factor for factor in factors])
+            mistakes.append(factors[np.argmin(seconds)] > 1.05)
+    assert fmean(mistakes) < 1 / 50

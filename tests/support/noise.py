@@ -2,7 +2,7 @@
 
 import itertools
 
-from farm.measure import comparison, disturbance, sampling
+from farm.measure import comparison, disturbance, sampling, watching
 from farm.measure.comparison import LibraryResult
 from farm.measure.disturbance import Patience
 
@@ -36,6 +36,18 @@ class NoisyDevice:
         seconds *= (slowdown or next(self._slowdowns)) * (2.7 if is_busy else 1)
         self.now += seconds + max(seconds, comparison.SAMPLE)
         return seconds
+
+    def hold_final(self, finalists, run_seconds=60.0):
+        """Each finalist's seconds, as a final would store them."""
+        rounds = disturbance.take_rounds(
+            lambda: list(map(self.sample, finalists)),
+            lambda seconds: [sum(seconds)],
+            watching.ROUNDS[1],
+            self,
+            Patience(self.now - run_seconds),
+            lambda kept: disturbance.is_final_settled([kept]),
+        )
+        return sampling.typical_of_each(rounds.kept)
 
     def compare(self, plans, run_seconds=60.0, deadline=None):
         """The results by name, and whether they are disturbed. `plans` has their true seconds."""
