@@ -63,7 +63,13 @@ def with_folded(model: Model, calls: Sequence[Sequence[str]]) -> list[list[str]]
     for name, host in hosts.items():
         if name not in called:
             guests[host].append(name)
-    return [[*call, *(guest for name in call for guest in guests[name])] for call in calls]
+    # A call that only quantises for the next layer names that layer too, but not first.
+    leads = {name for call in calls for name in call[:1]}
+    own = ([*call[:1], *(name for name in call if name not in leads)] for call in calls)
+    return [
+        [*call, *(guest for name in names for guest in guests[name])]
+        for call, names in zip(calls, own, strict=True)
+    ]
 
 
 def _on_the_data_path(graph: onnx.GraphProto) -> list[onnx.NodeProto]:

@@ -41,7 +41,8 @@ def cells(result: Result) -> tuple[str, ...]:
 
 def remarks(result: Result) -> str:
     """What a reader needs beside the row's figures."""
-    work = ", ".join(f"{part:.1%} in {form}" for form, part in (result.work_shares or {}).items())
+    shares = (result.work_shares or {}).items()
+    work = ", ".join(f"{part:.1%} in {form}" for form, part in shares if round(part, 3))
     said = (
         "Its timing was disturbed." if result.disturbed else "",
         _against_float32(result),
@@ -67,6 +68,6 @@ def _against_float32(result: Result) -> str:
     if not own or result.precision == "float32" or result.allowed_precision == "float32":
         return ""
     if not float32:
-        return "It was not timed in turn with float32."
+        return "No timing in turn with float32 is stored."
     verdict = "Ties with" if "float32" in result.ties else f"{float32 / own:.2f} times as fast as"
     return f"{verdict} float32, which took {words.figure(float32)} ms in turn with it."

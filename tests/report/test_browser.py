@@ -327,7 +327,7 @@ def test_a_year_has_one_time_zone_a_lasting_mark_and_zoom(cli, visit, store, mon
 def test_a_phone_needs_no_sideways_scrolling(browser, visit, store, history, width):
     long = "segformer_b2_cityscapes_1024x1024_fp32_simplified_v12"
     add_run(store, model=replace(NET, name=long, digest="d"), key="android-flagships", device=long)
-    add_run(store, model=replace(NET, allowed_precision="int8"))
+    add_int8_run(store, 4.0, disturbed=True)
     with serving(live_state(long, reason=long)) as port:
         page = visit(f"http://127.0.0.1:{port}/", width, has_touch=True, is_mobile=True)
         can_tap = browser.browser_type.name == "chromium"  # Playwright has no taps for Firefox.
@@ -338,6 +338,9 @@ def test_a_phone_needs_no_sideways_scrolling(browser, visit, store, history, wid
         assert page.evaluate("() => innerWidth") == width and too_wide(page) == []
         (page.touchscreen.tap if can_tap else page.mouse.click)(*point_on_history(page, 3))
         expect(page.locator(".detail:visible .readout").last).to_contain_text("20% slower")
+        page.locator(".cell", has_text="disturbed").click()
+        wait_for_charts(page, 3)
+        assert too_wide(page) == []
         page.close()
 
 

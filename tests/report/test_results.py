@@ -255,7 +255,7 @@ def test_a_models_choices_stand_side_by_side(store):
             "1.36 times as fast as float32, which took 16.3 ms in turn",
         ),
         ({"float32_latency_ms": 12.2, "ties": ("float32",)}, "Ties with float32"),
-        ({}, "It was not timed in turn with float32."),
+        ({}, "No timing in turn with float32 is stored."),
     ],
 )
 def test_a_choice_is_compared_only_with_what_was_timed_in_turn(store, timing, verdict):
