@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import os
 import shutil
+import time
 import zipfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -53,14 +54,8 @@ def check_folder(folder: Path) -> None:
 @contextlib.contextmanager
 def staged(folder: Path) -> Iterator[Path]:
     """A scratch folder whose files move to the same places under `folder` once all are written."""
-    with contextlib.ExitStack() as stack:
-        with disk.writing_to(folder):
-            folder.mkdir(parents=True, exist_ok=True)
-        # Its own lock tells other processes that a scratch folder is in use.
-        with _locked(folder):
-            _remove_abandoned(folder)
-            scratch = stack.enter_context(disk.scratch(folder, _STAGING))
-            stack.enter_context(_locked(scratch))
+    _remove_abandoned(folder)
+    with disk.scratch(folder, _STAGING) as scratch, _locked(scratch):
         yield scratch
         written = [path for path in scratch.rglob("*") if path.is_file()]
         for file in sorted(written, key=Path.is_symlink):
@@ -71,6 +66,7 @@ def staged(folder: Path) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def _locked(folder: Path, mode: int = fcntl.LOCK_EX) -> Iterator[None]:
+    """Tells other processes that a scratch folder is in use."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, mode)
@@ -84,7 +80,9 @@ def _remove_abandoned(folder: Path) -> None:
     shorter = (file.parent for file in folder.glob(".farm-????????/model.so"))
     for scratch in (*folder.glob(f"{_STAGING}*"), *shorter):
         with contextlib.suppress(OSError), _locked(scratch, fcntl.LOCK_EX | fcntl.LOCK_NB):
-            shutil.rmtree(scratch)
+            # An empty one may be about to be locked.
+            if any(scratch.iterdir()) or time.time() - scratch.stat().st_mtime > 60:
+                shutil.rmtree(scratch)
 
 
 def save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:

@@ -142,6 +142,7 @@ int __tvm_ffi_farm_time(void* self, const TVMFFIAny* arguments, int32_t count, T
     }
     seconds[i] = 1e-9 * (nanoseconds() - start) / number;
   }
+  if (model->pool) wait_for_other_threads();  // The next timing needs this pool's cores.
   __typeof__(&TVMFFIBytesFromByteArray) as_bytes = dlsym(RTLD_DEFAULT, "TVMFFIBytesFromByteArray");
   const TVMFFIByteArray content = {(const char*)seconds, repeat * sizeof(double)};
   if (!status) status = as_bytes(&content, result);
