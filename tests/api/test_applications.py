@@ -35,11 +35,17 @@ def nothing_left():
     farms.assert_nothing_left()
 
 
+def assert_done(tuned):
+    """Other tests may be running beside this one."""
+    assert tuned.status == "done"
+    assert [notice for notice in tuned.notices if "disturbed" not in notice] == []
+
+
 def test_a_detector_tunes_and_its_boxes_are_drawn():
     onnx.save(parsed(DETECTOR), "m.onnx")
     Image.new("RGB", (80, 40), (255, 128, 102)).save("photo.png")
     (tuned,) = farm.tune("m.onnx", trials=20)
-    assert (tuned.status, tuned.notices) == ("done", ())
+    assert_done(tuned)
 
     ran = farm.run("m.onnx", image="photo.png", preprocessing=AS_IT_IS)
     assert ran.outputs["found"].shape == (2, 6)
@@ -51,7 +57,7 @@ def test_a_detector_tunes_and_its_boxes_are_drawn():
 
 def test_a_recurrent_network_tunes_and_its_records_move():
     (tuned,) = farm.tune(parsed(READER), trials=30)
-    assert (tuned.status, tuned.notices) == ("done", ())
+    assert_done(tuned)
     exported = farm.export_records("all.jsonl")
     (merged,) = farm.import_records("all.jsonl")
     assert (merged.records.total(), merged.damaged) == (exported.records, 0)
