@@ -1,12 +1,16 @@
 """The options for precision, as every function that takes a model reads them."""
 
 import math
-from collections.abc import Collection, Iterable
+import statistics
+from collections import defaultdict
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from farm.api.options import ModelOptions
+from farm.backends import space
 from farm.errors import InputError
 from farm.host import cores
+from farm.ir.program import Kernel
 from farm.loops.machine import Machine
 from farm.models.model import Model
 from farm.precision import makeup, mixing
@@ -70,7 +74,7 @@ def mix_for(
             mix, model = ready
         else:
             survey = Survey(mixer.study(), machine)
-            known = {} if is_emulated else _best_seconds(store, scope, survey.kernels)
+            known = {} if is_emulated else _stored_seconds(store, scope, survey.kernels, machine)
             mix, model = mixing.choose_blind(
                 mixer.study(), survey.times(known), decision.tolerance, machine
             )
@@ -85,9 +89,14 @@ def mix_for(
     return mix, model, [*notices, *makeup.notices_of(mix)]
 
 
-def _best_seconds(store: Store, scope: Scope, task_ids: Iterable[str]) -> dict[str, float]:
-    found: dict[str, float] = {}
-    for trial in store.trials(scope, task_ids):
-        if trial.checked and trial.seconds:
-            found[trial.task_id] = min(trial.seconds, found.get(trial.task_id, math.inf))
-    return found
+def _stored_seconds(
+    store: Store, scope: Scope, kernels: Mapping[str, Kernel], machine: Machine
+) -> dict[str, float]:
+    """Of quiet timings of default configs, since only some precisions have been searched."""
+    found = defaultdict(list)
+    defaults = {task_id: space.default_config(k.task, machine) for task_id, k in kernels.items()}
+    for trial in store.trials(scope, kernels):
+        is_fair = trial.config == defaults[trial.task_id] and not (trial.disturbed or trial.final)
+        if is_fair and trial.checked and trial.seconds:
+            found[trial.task_id].append(trial.seconds)
+    return {task_id: statistics.median(seconds) for task_id, seconds in found.items()}

@@ -105,6 +105,7 @@ def run(
     if saved:
         files.save_arrays(saved, outputs)
     notices = job.notices if job else _sampled(loaded, given)
+    notices += leases.crowding_notices([held.device], threads)
     return RunResult(
         model=loaded.identity.name,
         key=key,

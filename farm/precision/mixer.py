@@ -15,7 +15,7 @@ from farm.precision.recipe import Recipe
 from farm.precision.reuse import Decision, Request
 from farm.precision.samples import Samples
 from farm.precision.study import BaseStudy, Study
-from farm.records import Mix, Scope, Selection
+from farm.records import Mix, Scope
 from farm.store.database import Store
 
 
@@ -53,11 +53,6 @@ class Mixer:
     def stored_preprocessing(self) -> Mapping[str, Any] | None:
         """How the photos of the latest calibration were prepared."""
         return findings_of(self._stored[0]).preprocessing if self._stored else None
-
-    def decide(self, store: Store, selection: Selection | None, is_tuning: bool) -> Decision:
-        self._stored = stored = store.mixes(self.model.identity)
-        own = selection.mix if selection else None
-        return reuse.decide(self._request, own, stored, stored, is_tuning)
 
     def decision(self, store: Store, scope: Scope, machine: Machine, is_tuning: bool) -> Decision:
         """Raises InputError if samples are needed, and none were given."""

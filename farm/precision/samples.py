@@ -64,6 +64,8 @@ def made_up(model: Model, first: Feed | None = None) -> Samples:
             is_free = array.dtype.kind == "f" or sample.kind != GIVEN
             if is_free and "mask" not in name.lower():
                 feeds[-1][name] = random.permutation(array.ravel()).reshape(array.shape)
+    if digest_of(feeds[:1]) == digest_of(feeds[2:3]):  # A check needs two that differ.
+        feeds[2] = model.samples[-1].feed
     named = [(f"made-up sample {number}", feed) for number, feed in enumerate(feeds)]
     return Samples(dict(named[1::2]), dict(named[::2]), None)
 

@@ -4,10 +4,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from farm.models.loading import load_model
 from farm.precision import mixed, mixing, simulation
 from farm.precision.choice import Times
 from farm.precision.noise import noise
 from farm.precision.recipe import Form, Recipe
+from farm.precision.samples import made_up
+from tests.support import networks
 from tests.support.precision import feeds
 
 
@@ -64,3 +67,10 @@ def test_a_slow_device_runs_fewer_samples(study, monkeypatch):
     runs = []
     verdict = mixed.check_model(model, simulating(model, lambda a: runs.append(a) or a))
     assert (len(runs), verdict.noise) == (2, pytest.approx(mix.noise))
+
+
+def test_given_integers_are_not_the_only_made_up_input():
+    text = "m (int64[4] ids) => (float[4,8] y) { e = Gather (table, ids)  y = MatMul (e, w) }"
+    path = networks.save("m.onnx", text, {"table": (16, 8), "w": (8, 8)})
+    judging = made_up(load_model(str(path), inputs={"ids": np.arange(4)})).judging
+    assert len({feed["ids"].tobytes() for feed in judging.values()}) == 2
