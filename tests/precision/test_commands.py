@@ -21,6 +21,7 @@ from farm.precision import simulation
 from farm.precision.mixed import MixedModel
 from farm.precision.noise import noise
 from farm.precision.recipe import Recipe
+from farm.store.database import Store
 from farm.tuning.trials import Trials
 from tests.support import farms, networks
 from tests.support.precision import feeds, save_samples
@@ -64,6 +65,10 @@ def speeds(monkeypatch):
             found.results[library] = replace(found.results[library], samples_ms=(latency,) * 3)
         return found
 
+    def quiet_trials(*arguments, stored=Store.trials):
+        return [replace(trial, disturbed=False) for trial in stored(*arguments)]
+
+    monkeypatch.setattr(Store, "trials", quiet_trials)
     monkeypatch.setattr(Trials, "_trial", made_up_trial)
     monkeypatch.setattr(Trials, "time_in_turn", made_up_turns)
     monkeypatch.setattr(comparison, "compare", compare_models)
