@@ -17,8 +17,8 @@ import farm
 from benchmarks import exporting, homes, int8_models, subjects
 from benchmarks.markdown import print_table
 from benchmarks.turns import Ratio, time_in_turn
-from farm.compiler.accuracy import MODEL_LIMIT, relative_error
-from farm.models.model import Array
+from farm.networks.network import Array
+from farm.verify.accuracy import MODEL_LIMIT, relative_error
 
 Run = Callable[..., Sequence[Array]]
 Job = Callable[[Run], list[Array]]

@@ -13,8 +13,9 @@ from benchmarks import homes, peers, subjects
 from benchmarks.markdown import print_table
 from benchmarks.peers import Contest
 from benchmarks.subjects import Subject
-from farm.compiler import library, lowering
-from farm.compiler.variant import Variant
+from farm.frontend import lowering
+from farm.link import library
+from farm.link.variant import Variant
 from farm.settings import Settings
 from farm.toolchains import toolchain_for
 

@@ -18,6 +18,7 @@ from statistics import median
 
 from farm.backends import space
 from farm.ir.config import Config
+from farm.ir.target import DeviceClass, Target
 from farm.ir.task import Operand, Task
 from farm.operators.matmul import Matmul
 from farm.records import (
@@ -32,7 +33,6 @@ from farm.records import (
     Trial,
 )
 from farm.store.database import Store, open_store
-from farm.target import DeviceClass, Target
 
 DAY = 86_400.0
 TASKS_PER_MODEL = 30

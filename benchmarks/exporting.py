@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from farm.models.model import Array
+from farm.networks.network import Array
 
 _PACKAGES = (
     ["torch==2.14.1", "torchvision==0.29.1", "onnx", "onnxscript", "transformers", "timm"],

@@ -34,7 +34,7 @@ def stock_tvm(threads: int) -> Answer:
 def c_interface(threads: int) -> Answer:
     import ctypes
 
-    from farm.shipping.c_interface import Tensor, check, open_library
+    from farm.runtime.c_interface import Tensor, check, open_library
 
     def answer(path: Path, inputs: dict[str, Any]) -> Sequence[Any]:
         library, model = open_library(path), ctypes.c_void_p()

@@ -17,12 +17,12 @@ import psutil
 
 from benchmarks.subjects import Subject
 from farm.ir.config import Config
+from farm.ir.target import DeviceClass
 from farm.ir.task import Task
 from farm.records import Run, Selection, Trial
 from farm.search.ledger import Ledger
 from farm.store import history, reading
 from farm.store.database import open_store
-from farm.target import DeviceClass
 
 WATCH_SECONDS = 0.5
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from farm.backends import BACKENDS, machine_for, space
 from farm.ir.config import Config
 from farm.ir.program import Kernel
+from farm.ir.target import Target
 from farm.ir.task import Operand, Step, Tail, Task
 from farm.operators.conv import Conv
-from farm.target import Target
 
 CPUS = (
     Target("aarch64-unknown-linux-android", "cortex-a55"),

@@ -12,8 +12,8 @@ from onnxruntime import quantization
 from PIL import Image
 
 from benchmarks import exporting
-from farm.models import loading
-from farm.models.model import Array
+from farm.frontend import loading
+from farm.networks.network import Array
 
 MINILM = "hf://Xenova/all-MiniLM-L6-v2/onnx/model_quantized.onnx"
 PHOTOS = ("astronaut.png", "chelsea.png", "coffee.png", "rocket.jpg", "motorcycle_left.png")

@@ -15,11 +15,12 @@ import numpy as np
 
 from farm.backends import machine_for, space
 from farm.backends.signature import Parameter
-from farm.compiler import candidate, embedded
 from farm.ir.config import Config
 from farm.ir.program import Kernel
+from farm.ir.target import Target
+from farm.link import candidate
+from farm.runtime import embedded
 from farm.settings import Settings
-from farm.target import Target
 from farm.toolchains import toolchain_for
 
 # A turn's timing is the fastest of a few short samples, since disturbances only add time.

@@ -17,7 +17,7 @@ RESNET50_DEPTHS = (3, 4, 6, 3)
 
 def write_resnet(path: Path, times: int) -> int:
     """With random weights and `times` as many blocks in each stage. Returns the node count."""
-    from farm.models.builtin import builder, resnet
+    from farm.sources.builtin import builder, resnet
 
     model = resnet.resnet50(builder.GraphWriter(), [times * depth for depth in RESNET50_DEPTHS])
     path.write_bytes(model.SerializeToString())
@@ -27,8 +27,8 @@ def write_resnet(path: Path, times: int) -> int:
 def measure(path: Path) -> list[float]:
     """Seconds and peak GB after loading and lowering, imports included; then after the check."""
     start = time.perf_counter()
-    from farm.compiler import interpret, lowering
-    from farm.models.loading import load_model
+    from farm.frontend import import_check, lowering
+    from farm.frontend.loading import load_model
 
     def so_far() -> list[float]:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
@@ -37,7 +37,7 @@ def measure(path: Path) -> list[float]:
     model = load_model(str(path))
     lowered = lowering.lower(model)
     prepared = so_far()
-    interpret.check_import(model, lowered)
+    import_check.check_import(model, lowered)
     return prepared + so_far()
 
 

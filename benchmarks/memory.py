@@ -19,7 +19,7 @@ import psutil
 from benchmarks import scaling, searches, simulated
 from benchmarks.markdown import print_table
 from farm.builds.builder import LibraryBuilder
-from farm.models.loading import load_model
+from farm.frontend.loading import load_model
 from farm.tuning.progress import Progress
 
 LAYERS = 40

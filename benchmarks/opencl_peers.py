@@ -10,8 +10,8 @@ import numpy as np
 
 from benchmarks.runtimes import Call
 from benchmarks.subjects import Subject
-from farm.models.model import Array
-from farm.target import Gpu
+from farm.ir.target import Gpu
+from farm.networks.network import Array
 
 _ANY_DEVICE, _READ_WRITE = 0xFFFFFFFF, 1
 _ROW_MAJOR, _AS_IS, _TRANSPOSED = 101, 111, 112

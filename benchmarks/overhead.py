@@ -18,11 +18,11 @@ from benchmarks.markdown import print_table
 from farm import backends
 from farm.backends import space
 from farm.builds.builder import Built, LibraryBuilder
-from farm.compiler.cases import Case
+from farm.frontend.loading import load_model
 from farm.ir.config import Config
 from farm.ir.program import Kernel
 from farm.measure.runner import LoadedKernel
-from farm.models.loading import load_model
+from farm.verify.cases import Case
 
 WARM_UP_TRIALS = 40
 

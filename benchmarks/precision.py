@@ -22,10 +22,10 @@ from benchmarks.precision_samples import OTHER_PHOTOS, PHOTOS
 from benchmarks.subjects import Subject
 from farm.measure import host_model
 from farm.precision import simulation
+from farm.precision.folders import read_samples
 from farm.precision.noise import noise, top1_agreement
 from farm.precision.recipe import Recipe
-from farm.shipping.calibration import read_samples
-from farm.shipping.images import Preprocessing
+from farm.vision.images import Preprocessing
 
 PARTS = ("int8", "float16", "digits")
 # Pixels or tokens: at full size, and under emulation.

@@ -8,8 +8,8 @@ import onnx
 from onnx import TensorProto, helper
 from safetensors.numpy import load_file
 
-from farm.models import downloads
-from farm.models.builtin.builder import GraphWriter
+from farm.sources import downloads
+from farm.sources.builtin.builder import GraphWriter
 
 MOBILENET = "hf://timm/mobilenetv2_100.ra_in1k/model.safetensors"
 VIT = "hf://google/vit-base-patch16-224/model.safetensors"

@@ -9,7 +9,7 @@ from pydoc_data.topics import topics
 import numpy as np
 from PIL import Image
 
-from farm.models import downloads
+from farm.sources import downloads
 
 PHOTOS = (
     *("skimage/data/astronaut.png", "skimage/data/chelsea.png", "skimage/data/coffee.png"),

@@ -12,10 +12,11 @@ from benchmarks.markdown import print_table
 from benchmarks.recordings import RecordedTask, Recording
 from farm import backends
 from farm.backends import space
-from farm.compiler import install, lowering
 from farm.devices.local import local_class
+from farm.frontend import lowering
+from farm.host import install
 from farm.ir.config import Config
-from farm.target import BACKEND_NAMES
+from farm.ir.target import BACKEND_NAMES
 
 
 def sample(configs: Sequence[Config], size: int) -> list[Config]:

@@ -11,11 +11,11 @@ from pathlib import Path
 
 from farm.backends import space
 from farm.ir.config import Config
+from farm.ir.machine import Machine
+from farm.ir.target import Gpu
 from farm.ir.task import Task
-from farm.loops.machine import Machine
 from farm.operators import task_from_json
 from farm.search.spaces import Spaces
-from farm.target import Gpu
 
 RECORDING = Path(__file__).with_name("recording.jsonl")
 

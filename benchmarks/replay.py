@@ -18,7 +18,7 @@ from benchmarks import recordings
 from benchmarks.markdown import print_table
 from benchmarks.recordings import RecordedTask, Recording
 from farm.ir.config import Config
-from farm.loops.machine import AVX512, NEON
+from farm.ir.machine import AVX512, NEON
 from farm.records import Outcome, Scope, Trial
 from farm.search.cost_model import CostModel, TaskTimings
 from farm.search.ledger import Ledger

@@ -15,8 +15,8 @@ from collections.abc import Iterator, Sequence
 from benchmarks import searches, simulated
 from benchmarks.markdown import print_table
 from farm.coordinator.client import Farm
-from farm.models.loading import load_model
-from farm.models.model import Model
+from farm.frontend.loading import load_model
+from farm.frontend.model import Model
 from farm.tuning.progress import Progress
 
 

@@ -15,17 +15,18 @@ import onnx
 
 from farm.builds.builder import BuilderFactory, LibraryBuilder
 from farm.builds.pool import COMPILER_MODULES, LocalPool
+from farm.builds.timeouts import Timeouts
 from farm.builds.worker import WorkFailed
-from farm.compiler import install, lowering
 from farm.coordinator.client import Farm, connect
-from farm.host.timeouts import Timeouts
+from farm.frontend import lowering
+from farm.frontend.model import Model
+from farm.host import install
 from farm.ir.config import Config
 from farm.ir.program import Program
-from farm.models.model import Model
+from farm.ir.target import Target
 from farm.records import ModelIdentity, Scope, Trial
 from farm.settings import load_settings
 from farm.store.database import open_store
-from farm.target import Target
 from farm.tuning.progress import Progress
 from farm.tuning.run import RunSpec
 from farm.tuning.run_group import RunGroup

@@ -21,7 +21,6 @@ from farm import backends
 from farm.backends import space
 from farm.backends.signature import Parameter, with_cold_weights
 from farm.builds.builder import Built
-from farm.compiler import accuracy, cases
 from farm.devices import health
 from farm.ir.config import Config
 from farm.ir.program import Kernel
@@ -29,6 +28,7 @@ from farm.rpc import tracker, wire
 from farm.rpc.session import CALL_PINNED
 from farm.rpc.tracker import receive_exactly
 from farm.rpc.wire import Code, Handle, Kind
+from farm.verify import accuracy, cases
 
 CANDIDATE = b"simulated candidate "
 LIBRARY_BYTES = 16_000

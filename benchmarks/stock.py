@@ -23,9 +23,9 @@ from benchmarks import searches
 from benchmarks.markdown import print_table
 from farm.builds.builder import Built
 from farm.coordinator.client import Farm
+from farm.frontend.loading import load_model
+from farm.frontend.model import Model
 from farm.host import cores
-from farm.models.loading import load_model
-from farm.models.model import Model
 from farm.tuning.trials import Pace
 
 DEFAULT_BATCH = 64

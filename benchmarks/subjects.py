@@ -9,8 +9,9 @@ import numpy as np
 import onnx
 
 from benchmarks import exporting, int8_models
-from farm.models import loading
-from farm.models.model import Array, Model
+from farm.frontend import loading
+from farm.frontend.model import Model
+from farm.networks.network import Array
 
 FIVE = ("resnet50", "resnet50v2", "resnet18", "mobilenetv2", "minilm")
 EXPORTED = ("yolo11n", "efficientnet_b0", "mobilenetv3", "vit_tiny", "whisper_encoder", "lraspp")

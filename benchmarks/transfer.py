@@ -21,7 +21,7 @@ from benchmarks.markdown import print_table
 from benchmarks.subjects import Subject
 from farm import backends
 from farm.backends import space
-from farm.compiler import lowering
+from farm.frontend import lowering
 from farm.ir.config import Config
 from farm.records import Trial
 from farm.search.ledger import Ledger

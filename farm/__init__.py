@@ -1,6 +1,7 @@
 """A tuning farm for Apache TVM. These names are its Python API; all else may change."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING
 
 from farm.errors import FarmError, InputError
@@ -15,10 +16,13 @@ if TYPE_CHECKING:
     from farm.api.tasks import TaskList, tasks
     from farm.api.tuning import tune
     from farm.report.results import Report
-    from farm.shipping.images import Preprocessing
-    from farm.shipping.loaded import LoadedModel, load
+    from farm.runtime.loaded import LoadedModel, load
     from farm.store.importing import FileResult
     from farm.tuning.progress import Progress, TuneResult
+    from farm.vision.images import Preprocessing
+
+# ONNX Runtime reads this when it is imported. Otherwise it reports the models that it loads.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = [
     "BenchResult",
@@ -53,8 +57,8 @@ _MODULES = {
     "BuildResult": "farm.api.building",
     "ExportResult": "farm.api.records",
     "FileResult": "farm.store.importing",
-    "LoadedModel": "farm.shipping.loaded",
-    "Preprocessing": "farm.shipping.images",
+    "LoadedModel": "farm.runtime.loaded",
+    "Preprocessing": "farm.vision.images",
     "Progress": "farm.tuning.progress",
     "Report": "farm.report.results",
     "RunResult": "farm.api.running",
@@ -65,7 +69,7 @@ _MODULES = {
     "build": "farm.api.building",
     "export_records": "farm.api.records",
     "import_records": "farm.api.records",
-    "load": "farm.shipping.loaded",
+    "load": "farm.runtime.loaded",
     "results": "farm.api.results",
     "run": "farm.api.running",
     "tasks": "farm.api.tasks",

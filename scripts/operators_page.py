@@ -7,7 +7,7 @@ import onnx
 
 from farm import operators
 from farm.frontend import control_flow, importer, open_rules, open_selections, sequences, tvm_nodes
-from farm.models import qdq, spellings
+from farm.networks import qdq, spellings
 
 TUNED, PLAIN, TAIL, VIEW = "Tuned kernels", "Kernels with no knobs", "Steps of a tail", "Views"
 IMPORTED, CONTROL, SEQUENCE = "TVM's importer", "Control flow", "Sequences"

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from farm import paths
+from farm.host import paths
 
 settings.register_profile(
     "seeded",

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
-from farm import cache, disk, paths
 from farm.errors import FarmError
+from farm.host import cache, disk, paths
 from farm.toolchains import Toolchain
 from farm.toolchains.elf import check_machine
 from farm.toolchains.toolchain import Unit

@@ -16,12 +16,12 @@ from farm.api.precisions import mixer_for
 from farm.api.specs import BuildSpec
 from farm.coordinator.client import Farm, connect
 from farm.errors import InputError
+from farm.frontend.model import Model
 from farm.ir.program import Call
-from farm.measure import leases, sampling
+from farm.measure import leases, sampling, timing
 from farm.measure.disturbance import Patience
+from farm.measure.timing import Latency
 from farm.measure.watching import DURATION, ROUNDS, Watch
-from farm.models.model import Model
-from farm.models.sources import ModelSource
 from farm.precision import mixed
 from farm.precision.mixer import Mixer
 from farm.precision.summary import Summary
@@ -30,8 +30,7 @@ from farm.rpc import vm
 from farm.rpc.session import RpcSession
 from farm.rpc.vm import RemoteModel
 from farm.settings import Settings
-from farm.shipping import timing
-from farm.shipping.timing import Latency
+from farm.sources.locating import ModelSource
 from farm.store.database import Store, open_store
 
 MAX_RUNS = 100_000

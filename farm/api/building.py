@@ -13,14 +13,13 @@ from farm.api.linking import Linker
 from farm.api.options import ModelOptions, takes_model_options
 from farm.api.specs import BuildSpec, Progress, make_specs, off_device_cores
 from farm.errors import InputError
-from farm.host import cores
-from farm.models.sources import ModelSource
+from farm.host import cores, files
 from farm.precision.summary import Summary
-from farm.shipping import files
 from farm.shipping.aar import write_aar
 from farm.shipping.bundle import write_bundle
 from farm.shipping.manifest import CheckedCode, write_manifest
 from farm.shipping.names import DEFAULT_NAME, check_name
+from farm.sources.locating import ModelSource
 from farm.store.database import open_store
 from farm.toolchains.jdk import find_jdk
 

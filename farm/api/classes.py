@@ -4,18 +4,18 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from farm import waiting
+from farm.builds.timeouts import Timeouts
 from farm.coordinator import state
 from farm.coordinator.client import Farm, connect
 from farm.devices.local import local_class
 from farm.devices.named_targets import named_class
 from farm.devices.status import State
 from farm.errors import FarmError, InputError
-from farm.host.timeouts import Timeouts
+from farm.host import waiting
+from farm.ir.target import DeviceClass
 from farm.measure import leases
 from farm.settings import Settings, load_settings
 from farm.store.database import Store
-from farm.target import DeviceClass
 
 # A device's first start includes compiling its agent.
 _START_SECONDS = 1800.0

@@ -8,14 +8,14 @@ from pathlib import Path
 from farm import backends
 from farm.api.specs import BuildSpec, joint_identity, make_spec
 from farm.builds.builder import LibraryBuilder
-from farm.compiler.lowering import lower
-from farm.compiler.variant import Variant
 from farm.devices import named_targets
 from farm.devices.local import local_class
 from farm.errors import InputError
+from farm.frontend.lowering import lower
 from farm.host import cores
+from farm.ir.target import DeviceClass, Gpu, Target
+from farm.link.variant import Variant
 from farm.store.database import Store
-from farm.target import DeviceClass, Gpu, Target
 from farm.toolchains.elf import cpu_family
 
 _USUAL_THREADS = named_targets.named_class("android-arm64").threads

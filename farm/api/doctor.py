@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from farm.api.fleet import FleetStatus, status
-from farm.compiler.install import check_install
 from farm.devices.adb_server import NO_PHONE, attached_phones, stop_own_server
 from farm.devices.gpu import NOT_PROBED, probe_gpu
 from farm.devices.health import health_library
@@ -16,8 +15,9 @@ from farm.devices.probe import declared_class
 from farm.devices.status import State
 from farm.devices.transports import place_for, transport_for
 from farm.errors import FarmError
+from farm.host.install import check_install
+from farm.ir.target import DeviceClass, Target
 from farm.settings import DeviceSettings, Settings, load_settings
-from farm.target import DeviceClass, Target
 from farm.toolchains.choice import toolchain_of
 
 _USUAL_PHONE = Target("aarch64-unknown-linux-android")

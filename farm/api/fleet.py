@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from farm import waiting
 from farm.coordinator import link
 from farm.coordinator.client import exposure_warnings, list_devices
 from farm.devices.status import DeviceStatus, State
 from farm.errors import FarmError, InputError
+from farm.host import waiting
 from farm.settings import Address, Settings, load_settings
 
 _POLL_SECONDS = 0.25

@@ -7,9 +7,9 @@ from farm.api.classes import known_class
 from farm.api.options import ModelOptions
 from farm.coordinator.client import connect
 from farm.measure import leases
-from farm.models.sources import ModelSource
 from farm.rpc.vm import RemoteModel
 from farm.settings import load_settings
+from farm.sources.locating import ModelSource
 from farm.store.database import open_store
 
 

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ParamSpec, TypedDict, TypeVar
 
 from farm.errors import InputError
-from farm.target import BACKEND_NAMES
+from farm.ir.target import BACKEND_NAMES
 
 if TYPE_CHECKING:
-    from farm.models.model import Array
-    from farm.shipping.images import Preprocessing
+    from farm.networks.network import Array
+    from farm.vision.images import Preprocessing
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -9,17 +9,17 @@ from pathlib import Path
 from farm.api.options import ModelOptions
 from farm.backends import space
 from farm.errors import InputError
+from farm.frontend.model import Model
 from farm.host import cores
+from farm.ir.machine import Machine
 from farm.ir.program import Kernel
-from farm.loops.machine import Machine
-from farm.models.model import Model
 from farm.precision import makeup, mixing
+from farm.precision.folders import read_samples
 from farm.precision.mixer import Mixer
 from farm.precision.survey import Survey
 from farm.records import PRECISIONS, Mix, Scope
-from farm.shipping.calibration import read_samples
-from farm.shipping.images import Preprocessing
 from farm.store.database import Store, read_store
+from farm.vision.images import Preprocessing
 
 
 def check_options(options: ModelOptions, has_image: bool = False) -> None:

@@ -7,8 +7,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Literal
 
-from farm import paths
 from farm.errors import FarmError, InputError
+from farm.host import paths
 from farm.report.words import plural
 from farm.store import autotvm, checking, importing
 from farm.store.database import open_store, read_store

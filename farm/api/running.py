@@ -11,15 +11,16 @@ from farm.api.options import ModelOptions, takes_model_options
 from farm.api.precisions import mixer_for
 from farm.coordinator.client import connect
 from farm.errors import InputError
+from farm.frontend.model import Model
+from farm.host import files
 from farm.measure import leases
-from farm.models.model import Array, Model
-from farm.models.sources import ModelSource
+from farm.networks.network import Array
 from farm.precision.summary import Summary
 from farm.rpc.vm import RemoteModel
-from farm.shipping import files
-from farm.shipping.images import Preprocessing
-from farm.shipping.pictures import ImageJob, ImageResult
+from farm.sources.locating import ModelSource
 from farm.store.database import open_store
+from farm.vision.images import Preprocessing
+from farm.vision.pictures import ImageJob, ImageResult
 
 _LEASE_SECONDS = 24 * 3600
 

@@ -11,25 +11,26 @@ from farm.api import precisions
 from farm.api.options import ModelOptions
 from farm.api.shapes import each_shape, only_shapes, shape_sets
 from farm.backends import space
+from farm.backends.opencl.copies import cpu_notices
 from farm.builds import fingerprints
 from farm.builds.builder import LibraryBuilder
 from farm.builds.pool import LocalPool
+from farm.builds.timeouts import Timeouts
 from farm.builds.worker import WorkFailed
-from farm.compiler import install, interpret
-from farm.compiler.copies import cpu_notices
-from farm.compiler.lowering import lower
-from farm.compiler.variant import Variant
 from farm.errors import FarmError, InputError
-from farm.host import cores
-from farm.host.timeouts import Timeouts
+from farm.frontend import import_check
+from farm.frontend.loading import load_model, model_file
+from farm.frontend.lowering import lower
+from farm.frontend.model import Model, share_weights
+from farm.host import cores, install
 from farm.ir.config import Config
+from farm.ir.machine import Machine
 from farm.ir.program import Program
+from farm.ir.target import DeviceClass
 from farm.ir.task import Task
-from farm.loops.machine import Machine
+from farm.link.variant import Variant
 from farm.measure.runner import Fault
-from farm.models.loading import load_model, model_file
-from farm.models.model import Array, Model, share_weights
-from farm.models.sources import ModelSource
+from farm.networks.network import Array
 from farm.precision import makeup, mixed
 from farm.precision.mixer import Mixer
 from farm.precision.summary import Summary
@@ -38,8 +39,8 @@ from farm.rpc.session import RpcError
 from farm.rpc.vm import RemoteModel
 from farm.search import neighbours
 from farm.settings import Settings
+from farm.sources.locating import ModelSource
 from farm.store.database import Store, open_store
-from farm.target import DeviceClass
 from farm.toolchains import toolchain_for
 
 Progress = Callable[[str], None]
@@ -153,7 +154,7 @@ def check_import(model: Model) -> Program:
     """Compares the program for any CPU with ONNX Runtime on the host, before a device is needed."""
     with cores.working():
         program = lower(model)
-        interpret.check_import(model, program)
+        import_check.check_import(model, program)
     return program
 
 

@@ -6,18 +6,17 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from farm import cache, paths
 from farm.api.codes import Code, Library
 from farm.api.specs import BuildSpec, joint_identity
 from farm.backends import space
+from farm.builds.timeouts import work_of
 from farm.devices.local import local_class
 from farm.errors import FarmError
-from farm.host import cores
-from farm.host.timeouts import work_of
+from farm.host import cache, cores, paths
+from farm.ir.target import Target
 from farm.measure import host_model
 from farm.measure.host_model import Emulator
 from farm.precision import mixed
-from farm.target import Target
 from farm.toolchains.elf import cpu_family
 from farm.toolchains.zig import zig_toolchain
 

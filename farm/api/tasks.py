@@ -10,9 +10,9 @@ from farm.api.precisions import mixer_for
 from farm.api.specs import BuildSpec, load, make_spec, off_device_cores
 from farm.builds.fingerprints import KernelFingerprints
 from farm.ir.program import Kernel
-from farm.models.sources import ModelSource
 from farm.precision.summary import Summary
 from farm.records import Trial
+from farm.sources.locating import ModelSource
 from farm.store.database import read_store
 
 

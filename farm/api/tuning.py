@@ -7,16 +7,16 @@ from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, Unpack
 
-from farm import waiting
 from farm.api.options import ModelOptions, takes_model_options
 from farm.api.shapes import each_shape
+from farm.builds.timeouts import Timeouts
 from farm.errors import FarmError, InputError
-from farm.host.timeouts import Timeouts
+from farm.host import waiting
 from farm.records import RunStatus
 from farm.tuning.progress import Phase, Progress, TuneResult
 
 if TYPE_CHECKING:
-    from farm.models.sources import ModelSource
+    from farm.sources.locating import ModelSource
 
 __all__ = ["Progress", "TuneResult", "tune"]
 
@@ -58,9 +58,8 @@ def tune(
         raise InputError(f"time must be more than 0 seconds, not {time}.")
 
     from farm.builds.pool import BuildPool, LocalPool
-    from farm.compiler import install
     from farm.coordinator.client import connect
-    from farm.host import cores
+    from farm.host import cores, install
     from farm.measure import leases
     from farm.settings import load_settings
     from farm.store.database import open_store

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from farm.backends.backend import Backend
 from farm.backends.cpu import Cpu
 from farm.backends.opencl import OpenCl
-from farm.loops.machine import Machine
-from farm.target import Target
+from farm.ir.machine import Machine
+from farm.ir.target import Target
 
 BACKENDS: Mapping[str, Backend] = {backend.name: backend for backend in (Cpu(), OpenCl())}
 

@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 from farm.backends.signature import Packing, Parameter
 from farm.backends.template import Template
 from farm.ir.config import Config
+from farm.ir.machine import Machine
 from farm.ir.program import Kernel
 from farm.ir.strides import Array
+from farm.ir.target import Target
 from farm.ir.task import Task
-from farm.loops.machine import Machine
-from farm.target import Target
 
 
 class CompileError(Exception):

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 RING_BYTES = 64 * 2**20  # more than the last cache of a phone or a board
 
+ENTRY = "kernel"  # a candidate's function
+
 
 @dataclass(frozen=True)
 class Packing:

@@ -9,10 +9,10 @@ from farm.backends import BACKENDS
 from farm.backends.opencl import gpu_templates
 from farm.backends.opencl.template import GpuTemplate
 from farm.backends.template import Template
+from farm.host.lazy import np
 from farm.ir.config import METASCHEDULE, THREADS, Config
+from farm.ir.machine import Machine
 from farm.ir.task import Task
-from farm.lazy import np
-from farm.loops.machine import Machine
 
 # A template's name is its own among all the back ends.
 TEMPLATES = {

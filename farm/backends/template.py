@@ -7,10 +7,10 @@ from typing import ClassVar
 
 from farm.backends.signature import Packing, Parameter
 from farm.ir.config import Config
+from farm.ir.machine import Machine
 from farm.ir.program import Kernel
 from farm.ir.source import ImportedFunction
 from farm.ir.task import Task, in_kernels
-from farm.loops.machine import Machine
 
 
 class Template:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from farm import backends, disk
+from farm import backends
 from farm.backends import space
 from farm.backends.opencl import peak
 from farm.backends.opencl.source import GpuProgram
@@ -17,21 +17,22 @@ from farm.backends.opencl.template import GpuTemplate
 from farm.backends.signature import Parameter
 from farm.builds import compiling, fingerprints, libraries
 from farm.builds.pool import BuildPool, LocalPool
+from farm.builds.timeouts import Timeouts
 from farm.builds.worker import WorkFailed
-from farm.compiler import cases, embedded
-from farm.compiler.cases import Case
-from farm.compiler.variant import Part, Variant
 from farm.errors import FarmError
-from farm.host import cores
+from farm.host import cores, disk
 from farm.host.background import spawn
-from farm.host.timeouts import Timeouts
 from farm.ir.config import Config
 from farm.ir.program import Kernel, Program
 from farm.ir.strides import Array
+from farm.ir.target import Target
+from farm.link.variant import Part, Variant
 from farm.records import ModelIdentity
+from farm.runtime import embedded
 from farm.settings import Settings
-from farm.target import Target
 from farm.toolchains import Toolchain, toolchain_for
+from farm.verify import cases
+from farm.verify.cases import Case
 
 MODEL_TIMEOUT = 1500.0
 # A model's build takes several times its weights in memory, so they go one at a time.

@@ -7,11 +7,10 @@ import time
 from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
-from farm import disk
 from farm.builds.pool import BuildPool
 from farm.builds.worker import WorkFailed, describe
 from farm.errors import FarmError, InputError
-from farm.host import cores
+from farm.host import cores, disk
 
 T = TypeVar("T")
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from farm.builds import source_digest
 from farm.ir.config import Config
+from farm.ir.target import Target
 from farm.records import Outcome, Scope, Trial
 from farm.store.database import Store
-from farm.target import Target
 
 _DIGITS = 16
 

@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from farm import cache, paths
 from farm.builds import source_digest
-from farm.compiler.variant import Variant
+from farm.host import cache, paths
+from farm.link.variant import Variant
 from farm.records import ModelIdentity
 
 if TYPE_CHECKING:

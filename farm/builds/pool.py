@@ -15,15 +15,14 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, Self, TypeVar
 
-from farm import disk
 from farm.builds.worker import WorkFailed
 from farm.errors import FarmError
-from farm.host import cores
+from farm.host import cores, disk
 from farm.host.background import Stopped
 
 T = TypeVar("T")
 
-COMPILER_MODULES = ("farm.compiler.candidate", "farm.compiler.library", "farm.backends.cpu.packing")
+COMPILER_MODULES = ("farm.link.candidate", "farm.link.library", "farm.backends.cpu.packing")
 START_TIMEOUT = 300.0
 # A worker that dies this often on one call was killed by it.
 ATTEMPTS = 3

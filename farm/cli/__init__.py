@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from farm import disk
 from farm.errors import FarmError
+from farm.host import disk
 from farm.version import __version__
 
 # Each is a module here with a function `command`, or a Typer `app` of subcommands. They import

@@ -65,9 +65,9 @@ def check(
     config: UnusedConfigOption = None,
 ) -> None:
     """Verify the database."""
-    from farm import paths
     from farm.api.records import check_database, check_files
     from farm.errors import FarmError
+    from farm.host import paths
     from farm.store.connection import RESCUE
 
     if files:

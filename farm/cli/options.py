@@ -93,8 +93,8 @@ def _read_model_flags(
         typer.Option(case_sensitive=False, help="Default: crop for a classifier, else stretch."),
     ] = None,
 ) -> ModelOptions:
-    from farm.models import flags
-    from farm.shipping.images import Preprocessing
+    from farm.sources import flags
+    from farm.vision.images import Preprocessing
 
     preprocessing = Preprocessing(
         mean=None if mean is None else flags.parse_numbers("--mean", mean),

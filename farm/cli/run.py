@@ -11,7 +11,7 @@ from farm.errors import InputError
 
 if TYPE_CHECKING:
     from farm.api.running import RunResult
-    from farm.shipping.pictures import ImageResult
+    from farm.vision.pictures import ImageResult
 
 _SHOWN_CLASSES = 10
 

@@ -8,11 +8,11 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from farm import waiting
 from farm.coordinator import link
 from farm.devices.adb_server import is_server_unguarded
 from farm.devices.status import DeviceStatus, State
 from farm.errors import FarmError
+from farm.host import waiting
 from farm.settings import Address, Settings
 
 __all__ = ["DeviceStatus", "Farm", "State", "connect"]

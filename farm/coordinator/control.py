@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from farm import waiting
 from farm.coordinator.registry import DeviceRegistry
+from farm.host import waiting
 
 LINE_LIMIT = 1 << 24
 # Commands publish every second, but loading a large model can hold that up.

@@ -11,11 +11,11 @@ from farm.coordinator.quarantine import FaultHistory, after_fault, after_success
 from farm.devices.probe import Probe
 from farm.devices.readings import Rest
 from farm.devices.status import DeviceStatus, State
+from farm.ir.target import DeviceClass
 from farm.records import Incident, IncidentKind
 from farm.rpc.tracker_queue import Listing
 from farm.rpc.tracker_server import Presence, Server
 from farm.settings import DeviceSettings
-from farm.target import DeviceClass
 
 _log = logging.getLogger(__name__)
 

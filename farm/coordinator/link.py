@@ -14,9 +14,9 @@ from typing import Any
 import psutil
 from filelock import FileLock, Timeout
 
-from farm import paths, waiting
 from farm.coordinator import state
 from farm.errors import FarmError
+from farm.host import paths, waiting
 from farm.settings import Settings
 from farm.settings.values import parse_address
 from farm.version import __version__

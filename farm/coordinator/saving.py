@@ -5,10 +5,10 @@ import math
 import threading
 from collections.abc import Callable
 
-from farm import paths
 from farm.errors import FarmError
+from farm.host import paths
+from farm.ir.target import DeviceClass
 from farm.records import Incident, IncidentKind
-from farm.target import DeviceClass
 
 _log = logging.getLogger(__name__)
 _one_incident_at_a_time = threading.Lock()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from farm import paths
+from farm.host import paths
 
 # A Unix socket's path has at most 107 bytes, and ssh gives : and % a meaning.
 _FIT_FOR_SOCKETS = re.compile(r"[A-Za-z0-9_./-]{1,64}")

@@ -9,12 +9,12 @@ from pathlib import Path
 from farm.coordinator.device import Device
 from farm.devices.health import check_health
 from farm.errors import FarmError
+from farm.ir.target import DeviceClass
 from farm.rpc import session
 from farm.rpc.access import Listener
 from farm.rpc.tracker import request_device
 from farm.rpc.tracker_server import Presence
 from farm.settings import Address, Settings
-from farm.target import DeviceClass
 
 _CHECK_SECONDS = 30
 

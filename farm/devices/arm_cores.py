@@ -91,7 +91,7 @@ CORE_TYPES = {
 
 # Many phones' kernels are older than their cores, and don't report these features. Each core here
 # computes in float16, and has dot products from the given variant on. The facts are those of
-# pytorch/cpuinfo, and compiler/embedded/cpu.c holds them too.
+# pytorch/cpuinfo, and runtime/embedded/cpu.c holds them too.
 NEVER = 16
 FIRST_WITH_DOT_PRODUCTS = {
     (_ARM, 0xD05): 1,

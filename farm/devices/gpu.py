@@ -6,11 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from farm import cache
-from farm.compiler import embedded
 from farm.errors import FarmError
+from farm.host import cache
+from farm.ir.target import DeviceClass, Gpu
+from farm.runtime import embedded
 from farm.settings import DeviceSettings, Settings
-from farm.target import DeviceClass, Gpu
 from farm.toolchains import Toolchain
 from farm.toolchains.choice import toolchain_of
 

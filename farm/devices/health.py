@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from farm import cache, disk, paths
 from farm.devices.transport import last_line, run_command
 from farm.errors import FarmError
+from farm.host import cache, disk, paths
 from farm.rpc.session import RpcSession
 from farm.toolchains import Toolchain
 

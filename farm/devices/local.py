@@ -8,7 +8,6 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from farm import paths
 from farm.agent.runtime import Progress, build_agent
 from farm.devices import scripts
 from farm.devices.facts import SYSFS_FILES, Facts
@@ -17,8 +16,9 @@ from farm.devices.probe import Probe, probe
 from farm.devices.readings import LINUX_FILES, Readings, parse_linux
 from farm.devices.transport import Place, run_command
 from farm.errors import FarmError
+from farm.host import paths
+from farm.ir.target import DeviceClass
 from farm.settings import DeviceSettings, Settings
-from farm.target import DeviceClass
 from farm.toolchains import Toolchain
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from farm.devices.targets import generic_target
 from farm.errors import InputError
-from farm.target import DeviceClass, Gpu, Target
+from farm.ir.target import DeviceClass, Gpu, Target
 from farm.toolchains.elf import cpu_family
 
 # Most phones and boards have four cores or more.

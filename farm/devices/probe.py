@@ -13,8 +13,8 @@ from farm.devices.cores import Core, fast_cores, fastest_first, online_cores
 from farm.devices.facts import Facts
 from farm.devices.targets import target_for
 from farm.errors import FarmError
+from farm.ir.target import DeviceClass, Target
 from farm.settings import DeviceSettings
-from farm.target import DeviceClass, Target
 
 
 @dataclass(frozen=True)

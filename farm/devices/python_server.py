@@ -21,9 +21,9 @@ from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
-from farm import disk
 from farm.devices.core_waiting import CoreWaiting
 from farm.devices.pinning import Pins
+from farm.host import disk
 
 _PR_SET_PDEATHSIG = 1
 # One of TVM's affinity modes.

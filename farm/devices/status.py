@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from farm.target import BACKEND_NAMES, DeviceClass
+from farm.ir.target import BACKEND_NAMES, DeviceClass
 
 
 class State(StrEnum):

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence, Set
 
 from farm.devices.cores import Core
 from farm.devices.facts import Facts
-from farm.target import Target
+from farm.ir.target import Target
 
 _ANDROID_ABIS = {"arm64-v8a": "aarch64", "armeabi-v7a": "armv7", "x86_64": "x86_64", "x86": "i686"}
 _MACHINES = {"arm64": "aarch64", "armv7l": "armv7", "armv8l": "armv7", "i586": "i686"}

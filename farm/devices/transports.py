@@ -5,11 +5,11 @@ import platform
 from collections.abc import Callable
 from pathlib import Path
 
-from farm import paths
 from farm.devices.adb import AdbTransport
 from farm.devices.local import LocalTransport
 from farm.devices.ssh import SshTransport
 from farm.devices.transport import Place, Transport
+from farm.host import paths
 from farm.settings import DeviceSettings, Settings
 
 _TRANSPORTS: dict[str, Callable[[DeviceSettings, Settings, Place], Transport]] = {

@@ -7,7 +7,7 @@ from onnx import helper
 
 from farm.frontend.lone_node import LoneNode, type_of
 from farm.ir.graph import Value
-from farm.models.network import nested_nodes
+from farm.networks.network import nested_nodes
 from farm.operators.gather import row_numbers, within
 from farm.operators.onnx_node import Spell
 

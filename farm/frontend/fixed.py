@@ -16,8 +16,8 @@ from farm.frontend.lone_node import Argument, LoneNode
 from farm.ir.graph import GraphBuilder, Node, Value
 from farm.ir.strides import Array
 from farm.ir.task import Shape
-from farm.models import jumps
-from farm.models.model import TensorSpec
+from farm.networks import jumps
+from farm.networks.network import TensorSpec
 from farm.operators import RULES
 from farm.operators.arithmetic import Pointwise, convert
 from farm.operators.imported import Imported, ImportedNode

@@ -8,22 +8,22 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from farm import faults
 from farm.errors import InputError
 from farm.frontend import control_flow, open_rules, sequences
 from farm.frontend.definitions import checked_inputs, definition
 from farm.frontend.fixed import FixedImporter
 from farm.frontend.lone_node import LoneNode
+from farm.frontend.model import Model
 from farm.frontend.open_node import OpenNode
 from farm.frontend.padded import Padded, Padding, Tensor, padded
 from farm.frontend.refusal import refusal
 from farm.frontend.sequences import Named
+from farm.host import faults
 from farm.ir.graph import Graph, Value
-from farm.models.model import Model, TensorSpec
-from farm.models.network import Network, reads
-from farm.models.origins import node_label
-from farm.models.reading import MAX_NODES
+from farm.networks.network import Network, TensorSpec, reads
+from farm.networks.origins import node_label
 from farm.operators.onnx_node import Unsupported
+from farm.sources.reading import MAX_NODES
 
 # By their definitions, these become farm's own operators. TVM would make one kernel of each.
 DEFINED = ("Attention", "CenterCropPad", "RotaryEmbedding", "Swish")

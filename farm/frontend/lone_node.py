@@ -11,13 +11,12 @@ from onnx import helper, numpy_helper
 
 from farm.ir.graph import Value
 from farm.ir.strides import Array
-from farm.models import reference
-from farm.models.model import TensorSpec
-from farm.models.network import network_of
-from farm.models.samples import node_sample
-from farm.models.unread import plain, unread
-from farm.models.writer import operator_name
+from farm.networks import reference
+from farm.networks.network import TensorSpec, network_of
+from farm.networks.unread import plain, unread
+from farm.networks.writer import operator_name
 from farm.operators.onnx_node import Invalid, Part, Unsupported
+from farm.verify.samples import node_sample
 
 Argument = Array | Value | None
 

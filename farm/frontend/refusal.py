@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import onnx
 
-from farm.models.model import Model
-from farm.models.network import reads
+from farm.frontend.model import Model
+from farm.networks.network import reads
 
 _MOST_LISTED_NODES, _MOST_SUGGESTED = 5, 8
 

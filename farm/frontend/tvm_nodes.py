@@ -12,15 +12,15 @@ from onnx import TensorProto as Proto
 from tvm import relax, s_tir, tirx
 from tvm.relax.frontend.onnx import onnx_frontend
 
-from farm.faults import HOST_ERRORS, last_line
+from farm.host.faults import HOST_ERRORS, last_line
+from farm.host.quiet import quietly
 from farm.ir.source import ImportedFunction
 from farm.ir.strides import Array
-from farm.models import spellings
-from farm.models.network import Network, copy_of, network_of
-from farm.models.unread import NotingReads, unread
-from farm.models.writer import respell
+from farm.networks import spellings
+from farm.networks.network import Network, copy_of, network_of
+from farm.networks.unread import NotingReads, unread
+from farm.networks.writer import respell
 from farm.operators.onnx_node import Part, Unsupported
-from farm.quiet import quietly
 
 UNKNOWN = "TVM doesn't implement this operator"
 # A float32 sum of more terms drifts. Products have the templates' limit: float64 costs them most.

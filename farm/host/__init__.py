@@ -1,1 +1,1 @@
-"""This machine's cores, threads and time limits, which building and measuring share."""
+"""This machine's files, cores and processes, which all other packages share."""

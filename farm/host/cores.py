@@ -16,8 +16,8 @@ from pathlib import Path
 
 import psutil
 
-from farm import waiting
 from farm.errors import FarmError
+from farm.host import waiting
 from farm.host.background import Stopped
 
 # Longer than the largest model takes to compile.

@@ -1,1 +1,1 @@
-"""The compiler's data: graphs, tasks, configs and programs. Nothing here knows a target."""
+"""The compiler's plain data: targets, graphs, tasks, configs and programs."""

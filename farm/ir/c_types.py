@@ -1,7 +1,7 @@
 """The limits and the types of a library's C interface, as farm_api.h has them."""
 
 from farm.errors import InputError
-from farm.lazy import np
+from farm.host.lazy import np
 
 MAX_RANK, MAX_THREADS = 32, 256
 # The high byte of a FarmType, by NumPy's kind.

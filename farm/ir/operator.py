@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+from farm.host.lazy import np
 from farm.ir.strides import Array
 from farm.ir.task import Attribute, Shape, Task
-from farm.lazy import np
 
 if TYPE_CHECKING:
     from farm.passes.layout import Layout, Placed

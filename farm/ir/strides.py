@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from farm.host.lazy import Array as Array
+from farm.host.lazy import np
 from farm.ir.task import Operand, Shape
-from farm.lazy import Array as Array
-from farm.lazy import np
 
 
 def ceil_div(dividend: int, divisor: int) -> int:

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from farm.host.lazy import np
 from farm.ir.tail_names import tail_names
-from farm.lazy import np
 
 if TYPE_CHECKING:
     from farm.ir.operator import Computation

@@ -15,7 +15,7 @@ import numpy as np
 from tvm import tirx
 from tvm.ir import StringImm
 
-from farm.loops.machine import CACHE_LINE, Machine
+from farm.ir.machine import CACHE_LINE, Machine
 
 Expr = Any
 Index = Any  # An int, or an int32 expression that isn't negative where it is divided.

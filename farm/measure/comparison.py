@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from farm.builds.builder import Built
+from farm.builds.timeouts import Timeouts
 from farm.devices.status import DeviceStatus
-from farm.host.timeouts import Timeouts
+from farm.frontend.model import Model
 from farm.measure import disturbance, sampling
 from farm.measure.disturbance import Patience, Rounds
 from farm.measure.runner import DeviceRunner
-from farm.models.model import Model
 from farm.precision.mixed import Verdict, check_model
 from farm.rpc import vm
 from farm.rpc.session import RpcSession

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from farm.builds.builder import Built
+from farm.builds.timeouts import Timeouts
 from farm.coordinator.client import Farm
 from farm.devices.status import DeviceStatus
 from farm.errors import FarmError
 from farm.host import background
-from farm.host.timeouts import Timeouts
 from farm.measure import leases, pool_state
 from farm.measure.jobs import DeviceJob, JobQueue
 from farm.measure.lease_worker import LeaseWorker

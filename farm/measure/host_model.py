@@ -13,12 +13,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from farm.compiler import embedded
 from farm.devices.local import local_class
 from farm.errors import FarmError
 from farm.ir.strides import Array
+from farm.ir.target import Target
 from farm.rpc import packets
-from farm.target import Target
+from farm.runtime import embedded
 from farm.toolchains.zig import zig_toolchain
 
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGABRT)

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from farm.builds.builder import Built
+from farm.builds.timeouts import Timeouts
 from farm.coordinator.client import Farm
 from farm.errors import FarmError, InputError
 from farm.host import cores
-from farm.host.timeouts import Timeouts
 from farm.measure import blame, pool_state
 from farm.measure.blame import Verdict
 from farm.measure.jobs import DeviceJob, JobQueue

@@ -6,13 +6,12 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from farm import disk, waiting
+from farm.builds.timeouts import Timeouts
 from farm.coordinator import link
 from farm.coordinator.client import Farm
 from farm.devices.status import DeviceStatus
 from farm.errors import FarmError, InputError
-from farm.host import background, cores
-from farm.host.timeouts import Timeouts
+from farm.host import background, cores, disk, waiting
 from farm.rpc import session as rpc
 from farm.rpc import tracker
 from farm.settings import Settings

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from farm.backends.signature import Parameter
+from farm.backends.signature import ENTRY, Parameter
 from farm.builds.builder import Built
-from farm.compiler import accuracy
-from farm.compiler.cases import ENTRY, Case
+from farm.builds.timeouts import DRIVER_SECONDS
 from farm.devices.status import DeviceStatus
 from farm.errors import FarmError
-from farm.host.timeouts import DRIVER_SECONDS
 from farm.records import Outcome
 from farm.rpc.session import Module, RemoteError, RpcError, RpcSession, SessionTimeout, Tensor
+from farm.verify import accuracy
+from farm.verify.cases import Case
 
 
 class Fault(Exception):

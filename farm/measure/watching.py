@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
+from farm.backends.signature import ENTRY
 from farm.builds.builder import Built
-from farm.compiler.cases import ENTRY
 from farm.devices.status import DeviceStatus
 from farm.ir.config import Config
 from farm.ir.program import Call, Program

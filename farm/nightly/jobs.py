@@ -42,7 +42,7 @@ class Job:
 
     @property
     def model_options(self) -> ModelOptions:
-        from farm.shipping.images import Preprocessing
+        from farm.vision.images import Preprocessing
 
         entry = self.settings
         given = {name: value for name, value in entry if name in DEFAULTS}

@@ -6,9 +6,9 @@ from pathlib import Path
 from farm.api.building import build
 from farm.api.joint_check import check_shapes_together
 from farm.errors import FarmError
+from farm.host.files import staged
 from farm.nightly.jobs import PRIORITY, Job
 from farm.records import Run
-from farm.shipping.files import staged
 
 
 def publish_library(job: Job, run: Run, out: Path, config: Path | None) -> Path:

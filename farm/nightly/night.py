@@ -13,10 +13,10 @@ from pathlib import Path
 
 import filelock
 
-from farm import paths
 from farm.api.results import results
 from farm.coordinator.client import connect
 from farm.errors import FarmError, InputError
+from farm.host import paths
 from farm.nightly import jobs, webhook
 from farm.nightly.jobs import Job
 from farm.nightly.process import JobSpec, run_job

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from farm.host.lazy import np
 from farm.ir.graph import GraphBuilder, Value
 from farm.ir.operator import Operator
 from farm.ir.task import Shape
-from farm.lazy import np
 from farm.operators.onnx_node import NotNative, OnnxNode, Rule, also_on_bytes
 from farm.operators.steps import STEPS
 from farm.operators.views import per_channel

@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
+from farm.host.lazy import np
 from farm.ir.operator import Computation, shape_text
 from farm.ir.strides import Array
 from farm.ir.task import Attribute, Shape, Step, Task
-from farm.lazy import np
 from farm.operators.softmax import Softmax
 from farm.operators.steps import STEPS
 

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
+from farm.host.lazy import np
 from farm.ir.graph import Value
-from farm.lazy import np
 from farm.operators.control import require
 from farm.operators.gather import row_numbers, within
 from farm.operators.onnx_node import NotNative, OnnxNode, Rule, Spell, on_any_type

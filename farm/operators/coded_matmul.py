@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from farm.host.lazy import np
 from farm.ir.operator import Computation, shape_text
 from farm.ir.strides import Array
 from farm.ir.task import Attribute, Shape, Task
-from farm.lazy import np
 
 if TYPE_CHECKING:
     from farm.passes.layout import Layout, Placed

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from farm.host.lazy import np
 from farm.ir.graph import GraphBuilder, Value
 from farm.ir.operator import elementwise_flops
 from farm.ir.strides import Array, memory_order, with_axis
 from farm.ir.task import Attribute, Operand, Shape, Task
-from farm.lazy import np
 from farm.loops.addressing import offset_of
 from farm.operators.onnx_node import NotNative, OnnxNode, Rule, on_any_type
 from farm.operators.plain import PlainComputation

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from farm.host.lazy import np
 from farm.ir.graph import GraphBuilder, Value
 from farm.ir.operator import Operator
 from farm.ir.program import Control
 from farm.ir.task import Shape
-from farm.lazy import np
 from farm.operators.arithmetic import apply
 
 if TYPE_CHECKING:

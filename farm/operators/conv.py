@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from farm.host.lazy import np
 from farm.ir.graph import Value
 from farm.ir.operator import shape_text
 from farm.ir.strides import Array
 from farm.ir.task import Attribute, Shape, Task
-from farm.lazy import np
 from farm.operators.arithmetic import convert
 from farm.operators.onnx_node import OnnxNode, Rule
 from farm.operators.product import Product, precision_label

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from farm.host.lazy import np
 from farm.ir.strides import Array, window
 from farm.ir.task import Operand, Task
-from farm.lazy import np
 from farm.operators.steps import CODES, STEPS
 from farm.operators.typed_steps import as_type
 

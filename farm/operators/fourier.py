@@ -2,9 +2,9 @@
 
 import math
 
+from farm.host.lazy import np
 from farm.ir.graph import Value
 from farm.ir.strides import Array
-from farm.lazy import np
 from farm.operators.onnx_node import NotNative, OnnxNode, Rule, Spell
 
 _LONGEST_DIRECT, _LONGEST_PRIME = 512, 4096  # The matrix grows with the square of the length.

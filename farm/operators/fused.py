@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from farm.host.lazy import np
 from farm.ir.graph import Value
-from farm.lazy import np
 from farm.operators.gather import row_numbers
 from farm.operators.onnx_node import OnnxNode, Rule, on_any_type
 

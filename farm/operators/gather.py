@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from farm.errors import InputError
+from farm.host.lazy import np
 from farm.ir.graph import Value
 from farm.ir.operator import elementwise_flops
 from farm.ir.strides import Array, with_axis
 from farm.ir.task import Attribute, Shape, Task
-from farm.lazy import np
 from farm.operators.onnx_node import Invalid, OnnxNode, Rule, Spell, on_any_type
 from farm.operators.plain import PlainComputation
 from farm.operators.views import Slice, reshape

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from farm.host.lazy import np
 from farm.ir.operator import Computation, Operator, elementwise_flops, shape_text
 from farm.ir.source import ImportedFunction
 from farm.ir.strides import Array, memory_order
 from farm.ir.task import Attribute, Operand, Shape, Task
-from farm.lazy import np
 
 if TYPE_CHECKING:
     from farm.passes.layout import Layout, Placed

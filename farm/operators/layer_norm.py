@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from farm.host.lazy import np
 from farm.ir.graph import Value
 from farm.ir.operator import elementwise_flops
 from farm.ir.strides import Array
 from farm.ir.task import Attribute, Shape, Task
-from farm.lazy import np
 from farm.loops.addressing import rows
 from farm.loops.sums import fold
 from farm.operators.arithmetic import apply

@@ -3,9 +3,9 @@
 import functools
 import math
 
+from farm.host.lazy import np
 from farm.ir.graph import Value
 from farm.ir.task import ALL_TYPES, INTEGERS
-from farm.lazy import np
 from farm.operators.arithmetic import apply
 from farm.operators.onnx_node import NotNative, OnnxNode, Rule, on_any_type
 

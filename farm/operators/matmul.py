@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from farm.host.lazy import np
 from farm.ir.graph import GraphBuilder, Value
 from farm.ir.operator import shape_text
 from farm.ir.strides import Array
 from farm.ir.task import Shape, Task
-from farm.lazy import np
 from farm.operators.arithmetic import apply
 from farm.operators.onnx_node import OnnxNode, Rule
 from farm.operators.product import Product, precision_label

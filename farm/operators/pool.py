@@ -7,10 +7,10 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from farm.host.lazy import np
 from farm.ir.graph import Value
 from farm.ir.strides import Array
 from farm.ir.task import BYTES, Attribute, Shape, Task
-from farm.lazy import np
 from farm.operators.onnx_node import OnnxNode, Rule, also_on_bytes
 from farm.operators.sliding import (
     Pair,

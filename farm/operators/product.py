@@ -6,10 +6,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from farm.host.lazy import np
 from farm.ir.operator import Computation
 from farm.ir.strides import Array
 from farm.ir.task import Attribute, Task
-from farm.lazy import np
 
 SMALL_PAIR = 128
 SMALL_SUM = 2**25

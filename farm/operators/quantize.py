@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from farm.host.lazy import np
 from farm.ir.graph import GraphBuilder, Value
 from farm.ir.strides import Array, memory_order
 from farm.ir.task import BYTES, Shape, Task
-from farm.lazy import np
 from farm.loops.sums import fold
 from farm.operators.arithmetic import apply, convert
 from farm.operators.conv import Depthwise, convolution

@@ -6,8 +6,8 @@ The whole input is quantised once, and the state anew at each step.
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from farm.host.lazy import np
 from farm.ir.graph import Value
-from farm.lazy import np
 from farm.operators.onnx_node import NotNative, OnnxNode, Rule, also_on_bytes
 from farm.operators.recurrent import lstm_rule
 

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from farm.host.lazy import np
 from farm.ir.graph import Value
 from farm.ir.strides import Array
 from farm.ir.task import Attribute, Shape, Task
-from farm.lazy import np
 from farm.loops.addressing import rows
 from farm.operators.onnx_node import OnnxNode, Rule, on_any_type
 from farm.operators.plain import PlainComputation

@@ -2,8 +2,8 @@
 
 import math
 
+from farm.host.lazy import np
 from farm.ir.graph import Value
-from farm.lazy import np
 from farm.operators.control import require
 from farm.operators.gather import sequence_lengths
 from farm.operators.onnx_node import NotNative, OnnxNode, Rule, on_any_type

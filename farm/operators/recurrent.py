@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from farm.host.lazy import np
 from farm.ir.graph import Value
-from farm.lazy import np
 from farm.operators.control import Turn, repeat
 from farm.operators.gather import sequence_lengths
 from farm.operators.onnx_node import NotNative, OnnxNode, Rule

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
+from farm.host.lazy import np
 from farm.ir.graph import GraphBuilder, Value
 from farm.ir.strides import Array, memory_order
 from farm.ir.task import Shape, Task
-from farm.lazy import np
 from farm.loops.sums import CHAINS, LONGEST_CHAIN, RUN, Runs, fold
 from farm.operators.arithmetic import apply
 from farm.operators.onnx_node import OnnxNode, Rule

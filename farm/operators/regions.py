@@ -13,10 +13,10 @@ from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
 
 from farm.errors import InputError
+from farm.host.lazy import np
 from farm.ir.graph import Value
 from farm.ir.strides import Array
 from farm.ir.task import Attribute, Shape, Task
-from farm.lazy import np
 from farm.loops.addressing import pixel
 from farm.operators.gather import within
 from farm.operators.onnx_node import FLOATS, OnnxNode, Rule, on_any_type

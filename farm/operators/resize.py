@@ -11,11 +11,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from farm.host.lazy import np
 from farm.ir.graph import Value
 from farm.ir.operator import elementwise_flops
 from farm.ir.strides import Array
 from farm.ir.task import Shape, Task
-from farm.lazy import np
 from farm.loops.addressing import pixel
 from farm.loops.sums import Runs
 from farm.operators.onnx_node import NotNative, OnnxNode, Rule, Unsupported

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
+from farm.host.lazy import np
 from farm.ir.graph import Value
-from farm.lazy import np
 from farm.operators.onnx_node import OnnxNode, Rule, Spell
 from farm.operators.views import reshape
 

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from farm.host.lazy import np
 from farm.ir.graph import Value
 from farm.ir.operator import elementwise_flops
 from farm.ir.strides import Array, with_axis
 from farm.ir.task import Attribute, Shape, Task
-from farm.lazy import np
 from farm.operators.gather import places_of_elements, places_of_rows, within
 from farm.operators.onnx_node import OnnxNode, Rule, on_any_type
 from farm.operators.plain import PlainComputation

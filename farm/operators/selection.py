@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from farm.host.lazy import np
 from farm.ir.operator import elementwise_flops
 from farm.ir.strides import Array
 from farm.ir.task import Attribute, Shape, Task
-from farm.lazy import np
 from farm.operators.plain import PlainComputation
 
 if TYPE_CHECKING:

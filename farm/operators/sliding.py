@@ -10,11 +10,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
+from farm.host.lazy import np
 from farm.ir.graph import Value
 from farm.ir.operator import Computation
 from farm.ir.strides import Array
 from farm.ir.task import Attribute, Shape
-from farm.lazy import np
 from farm.operators.arithmetic import apply
 from farm.operators.onnx_node import NotNative, OnnxNode
 from farm.operators.views import per_channel, reshape, transpose

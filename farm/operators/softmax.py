@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from farm.host.lazy import np
 from farm.ir.operator import elementwise_flops
 from farm.ir.strides import Array, memory_order
 from farm.ir.task import Shape, Task
-from farm.lazy import np
 from farm.loops import elementary
 from farm.loops.addressing import rows
 from farm.loops.sums import fold

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from farm.host.lazy import np
 from farm.ir.strides import Array
-from farm.lazy import np
 
 if TYPE_CHECKING:
     from farm.loops.emitter import Expr

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
+from farm.host.lazy import np
 from farm.ir.strides import Array
 from farm.ir.task import Step, Tail
-from farm.lazy import np
 from farm.loops import elementary
 from farm.operators.step_kind import StepKind, nudged_by_size
 from farm.operators.typed_steps import TYPED_STEPS

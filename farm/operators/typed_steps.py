@@ -6,9 +6,9 @@ import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from farm.host.lazy import np
 from farm.ir.strides import Array
 from farm.ir.task import in_kernels
-from farm.lazy import np
 from farm.operators.step_kind import StepKind, nudged_by_size
 
 if TYPE_CHECKING:

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from farm.host.lazy import np
 from farm.ir.graph import GraphBuilder, Value
 from farm.ir.operator import Operator
 from farm.ir.strides import Array, with_axis
 from farm.ir.task import Shape
-from farm.lazy import np
 from farm.operators.onnx_node import OnnxNode, Rule, on_any_type
 
 if TYPE_CHECKING:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 
 from farm.backends import BACKENDS
 from farm.ir.graph import Graph
+from farm.ir.machine import Machine
 from farm.ir.program import Port, Program
-from farm.loops.machine import Machine
 from farm.passes import attention, division, hoisting, integers, resizes
 from farm.passes.assembly import assemble
 from farm.passes.context import Context

@@ -43,7 +43,7 @@ def assemble(layout: Layout, inputs: Mapping[str, Port], outputs: Sequence[Port]
             turns = math.prod(turns for start, end, turns in repeated if start < number < end)
             kernels[task.id] = replace(kernel, count=kernel.count + min(turns, _MOST_COUNTED))
     if sum(kernel.task.traffic() for kernel in kernels.values()) >= _BEYOND_THE_CACHE:
-        context.takes("buffers", WHOLE_MODEL, "warm")  # `compiler/arena.py` places them.
+        context.takes("buffers", WHOLE_MODEL, "warm")  # `ir/arena.py` places them.
     used = {buffer: array for buffer, array in layout.constants.items() if buffer in needed}
     return Program(
         kernels, tuple(steps), used, inputs, tuple(outputs), context.offers, context.choices

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from farm.backends.backend import Backend
-from farm.loops.machine import Machine
+from farm.ir.machine import Machine
 
 
 @dataclass

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from farm import faults
+from farm.host import faults
 from farm.ir.graph import Graph, GraphBuilder, Node, Value
 from farm.ir.strides import Array, compact, with_axis
 from farm.ir.task import BYTES

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from farm import faults
+from farm.host import faults
 from farm.ir import strides
 from farm.ir.graph import Graph, Value
 from farm.ir.operator import Computation

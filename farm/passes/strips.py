@@ -8,10 +8,10 @@ import collections
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
+from farm.ir.machine import CACHE_LINE
 from farm.ir.program import Call, Control
 from farm.ir.strides import is_dense, with_axis
 from farm.ir.task import Operand, Task
-from farm.loops.machine import CACHE_LINE
 from farm.operators.conv import Conv, Depthwise
 from farm.operators.copy import Copy
 from farm.operators.pool import Pool

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from farm.models.model import Model
+from farm.frontend.model import Model
 from farm.precision import choice, mixed
 from farm.precision.choice import ByForm, Times
 from farm.precision.findings import findings_of

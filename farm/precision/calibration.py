@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from farm.models.model import Array, Model
+from farm.frontend.model import Model
+from farm.networks.network import Array
 from farm.precision import simulation
 from farm.precision.layers import Layer, weights_by_channel
 from farm.precision.recipe import Form, Grid

@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from farm.models.model import Array, Model
+from farm.frontend.model import Model
+from farm.networks.network import Array
 from farm.precision import simulation
 from farm.precision.noise import Answers, Parts, noise
 from farm.precision.recipe import Form, Grid, Recipe

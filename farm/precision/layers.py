@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import onnx
 
-from farm.models.model import Array, Model
-from farm.models.network import reads
+from farm.frontend.model import Model
+from farm.networks.network import Array, reads
 from farm.precision.recipe import Form, Forms
 
 # A product with no more rows than this spends its time on fetching weights.

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from farm.models.model import Model
+from farm.frontend.model import Model
 from farm.precision.findings import findings_of
 from farm.precision.layers import find_layers
 from farm.precision.mixed import MixedModel

@@ -9,10 +9,9 @@ from functools import cached_property
 
 import numpy as np
 
-from farm.compiler import accuracy
 from farm.errors import InputError
-from farm.models.model import Array, Model
-from farm.models.samples import GIVEN
+from farm.frontend.model import Model
+from farm.networks.network import Array
 from farm.precision import overflow, samples, simulation
 from farm.precision.findings import findings_of
 from farm.precision.layers import Layer, find_layers, shape_of
@@ -22,6 +21,8 @@ from farm.precision.recipe import Form, Grid, Recipe
 from farm.precision.rewrite import rewritten
 from farm.precision.samples import Feed
 from farm.records import Mix, ModelIdentity
+from farm.verify import accuracy
+from farm.verify.samples import GIVEN
 
 Run = Callable[[Sequence[Array]], Sequence[Array]]
 # A slow device runs only as many samples as fit in this time.

@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from farm import backends
-from farm.loops.machine import Machine
-from farm.models.model import Model
+from farm.frontend.model import Model
+from farm.ir.machine import Machine
 from farm.precision import mixed, mixing, reuse, samples
 from farm.precision.borrowing import BorrowedStudy
 from farm.precision.findings import findings_of

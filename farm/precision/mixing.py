@@ -3,8 +3,8 @@
 import math
 from dataclasses import replace
 
-from farm.loops.machine import Machine
-from farm.models.model import Model
+from farm.frontend.model import Model
+from farm.ir.machine import Machine
 from farm.precision import choice
 from farm.precision.borrowing import FLOAT16_EXCESS
 from farm.precision.choice import Times

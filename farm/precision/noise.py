@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from farm.models.model import Array
+from farm.networks.network import Array
 
 Answers = Sequence[Sequence[Array]]  # each sample's outputs
 # For each sample and output, the number of the part that each value is of. Empty if none has parts.

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from farm.errors import InputError
-from farm.models.model import Array, Model
-from farm.models.network import reads
+from farm.frontend.model import Model
+from farm.networks.network import Array, reads
 from farm.precision import calibration, simulation
 from farm.precision.layers import Layer
 from farm.precision.samples import Feed

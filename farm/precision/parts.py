@@ -6,8 +6,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from farm.models.model import Array, Model
-from farm.models.network import Network, reads
+from farm.frontend.model import Model
+from farm.networks.network import Array, Network, reads
 from farm.precision import simulation
 from farm.precision.noise import Parts
 from farm.precision.samples import Feed

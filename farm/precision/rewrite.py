@@ -9,9 +9,9 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper, version_converter
 
-from farm.models.model import Array, Model, TensorSpec
-from farm.models.network import Network, copy_of, reads
-from farm.models.shapes import infer_dtypes
+from farm.frontend.model import Model
+from farm.networks.network import Array, Network, TensorSpec, copy_of, reads
+from farm.networks.shapes import infer_dtypes
 from farm.precision.layers import (
     BLOCK,
     Layer,

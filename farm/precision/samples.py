@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from farm.models.model import Array, Model
-from farm.models.samples import GIVEN
+from farm.frontend.model import Model
+from farm.networks.network import Array
 from farm.precision.layers import find_layers
+from farm.verify.samples import GIVEN
 
 Feed = Mapping[str, Array]
 FEWEST = 4  # two to calibrate on and two to judge by

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import onnx
 
-from farm.models import opsets, reference
-from farm.models.model import Array, Model
-from farm.models.network import Network, copy_of, reads
+from farm.frontend.model import Model
+from farm.networks import opsets, reference
+from farm.networks.network import Array, Network, copy_of, reads
 from farm.precision.layers import Layer
 from farm.precision.recipe import Recipe
 from farm.precision.rewrite import Rewrite, rewritten

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from farm.errors import InputError
-from farm.models.model import Model
+from farm.frontend.model import Model
 from farm.precision import calibration, choice, harm, overflow, rewrite, simulation
 from farm.precision.choice import ByForm, Times
 from farm.precision.findings import Findings

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from farm.backends import space
-from farm.compiler.lowering import lower
+from farm.frontend.lowering import lower
+from farm.frontend.model import Model
+from farm.ir.machine import Machine
 from farm.ir.program import Kernel
-from farm.loops.machine import Machine
-from farm.models.model import Model
-from farm.models.network import copy_of
+from farm.networks.network import copy_of
 from farm.precision.choice import Link, Times
 from farm.precision.layers import shape_of
 from farm.precision.recipe import Form

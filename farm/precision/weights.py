@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from farm.models.model import Array
+from farm.networks.network import Array
 from farm.precision.layers import BLOCK
 from farm.precision.recipe import Form, Grid
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from farm.errors import FarmError
 from farm.ir.config import Config
+from farm.ir.target import DeviceClass
 from farm.records import IncidentKind, Outcome, RunStatus, Selection
 from farm.report import regressions
 from farm.report.incidents import incident_results
@@ -28,7 +29,6 @@ from farm.store import autotvm, history, reading
 from farm.store.connection import RESCUE
 from farm.store.database import Store
 from farm.store.history import RunRow, TallyRow
-from farm.target import DeviceClass
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from farm import disk
 from farm.errors import FarmError
+from farm.host import disk
 from farm.rpc import wire
 from farm.rpc.channel import CHUNK, Channel, RemoteError, RpcError, SessionLost, SessionTimeout
 from farm.rpc.wire import Code, Handle, Kind, Tensor, Value

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from farm.ir.config import Config
+from farm.ir.machine import Machine
 from farm.ir.task import Task
-from farm.loops.machine import Machine
 from farm.search import transfer
 from farm.search.cost_model import CostModel, TaskTimings, stack
 from farm.search.ledger import Ledger

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from farm.ir.config import Config
-from farm.ranking import Ranking
 from farm.records import Outcome, Trial
+from farm.records.ranking import Ranking
 
 # A smaller step forward is more often noise than progress.
 PROGRESS = 0.02

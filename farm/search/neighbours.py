@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from farm.backends import space
 from farm.ir.config import Config
+from farm.ir.machine import Machine
 from farm.ir.task import Task
-from farm.loops.machine import Machine
 from farm.search.transfer import OTHER_THREADS, distance
 
 # These count pieces of the input, so they depend on its size and on the threads.

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from farm.ir.config import Config
+from farm.ir.machine import Machine
 from farm.ir.task import Task
-from farm.loops.machine import Machine
 from farm.records import Trial
 from farm.search import budget, transfer
 from farm.search.budget import SearchState

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from farm.backends import space
 from farm.ir.config import Config
+from farm.ir.machine import Machine
 from farm.ir.task import Task
-from farm.loops.machine import Machine
 
 Floats = NDArray[np.floating]
 Indices = NDArray[np.intp]

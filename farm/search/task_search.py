@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from farm.ir.config import Config
+from farm.ir.machine import Machine
 from farm.ir.task import Task
-from farm.loops.machine import Machine
 from farm.operators.imported import Imported
 from farm.records import Outcome, Trial
 from farm.search.budget import SearchState

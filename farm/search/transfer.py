@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from farm.ir.config import Config
+from farm.ir.machine import Machine
 from farm.ir.task import Attribute, Task
-from farm.loops.machine import Machine
 from farm.records import Scope, Trial
 from farm.search.cost_model import CostModel, TaskTimings
 from farm.search.ledger import Ledger

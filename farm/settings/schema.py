@@ -23,9 +23,9 @@ from pydantic import (
 )
 
 from farm.errors import InputError
+from farm.ir.target import Target
 from farm.settings import values
 from farm.settings.values import Address
-from farm.target import Target
 
 
 def _matching(pattern: str, rule: str) -> AfterValidator:

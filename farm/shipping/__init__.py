@@ -1,1 +1,1 @@
-"""What leaves farm: libraries with their manifests and bundles, and answers for pictures."""
+"""What an app gets: the manifest, the bundle and the AAR."""

@@ -5,8 +5,8 @@ import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from farm import disk
-from farm.compiler.embedded import HEADER
+from farm.host import disk
+from farm.runtime.embedded import HEADER
 from farm.shipping.bundle import library_folder
 from farm.toolchains import Toolchain
 from farm.toolchains.jdk import Jdk

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from farm.compiler import accuracy
-from farm.models.model import Array, Model
+from farm.frontend.model import Model
+from farm.ir.target import Target
+from farm.networks.network import Array
 from farm.precision.mixed import MixedModel
 from farm.shipping.names import DEFAULT_NAME, write_headers
-from farm.target import Target
 from farm.toolchains.elf import cpu_family
+from farm.verify import accuracy
 
 _EXAMPLE = Path(__file__).with_name("example")
 _ANDROID_ABIS = {"aarch64": "arm64-v8a", "armv7": "armeabi-v7a", "x86_64": "x86_64", "i686": "x86"}

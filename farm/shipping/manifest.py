@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from farm.models.model import Model
+from farm.frontend.model import Model
+from farm.ir.target import DeviceClass
 from farm.precision.summary import Summary
-from farm.target import DeviceClass
 from farm.version import __version__
 
 FORMAT = 1

@@ -5,8 +5,8 @@ import shutil
 from pathlib import Path
 from string import Template
 
-from farm.compiler.embedded import HEADER
 from farm.errors import InputError
+from farm.runtime.embedded import HEADER
 
 DEFAULT_NAME = "model"
 _INCLUDE = Path(__file__).with_name("include")

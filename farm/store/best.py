@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from farm.ranking import Ranking
+from farm.records.ranking import Ranking
 from farm.store import reading
 from farm.store.connection import Connection
 

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from farm import disk, paths
 from farm.errors import FarmError
+from farm.host import disk, paths
 from farm.ir.config import Config
+from farm.ir.target import DeviceClass
 from farm.ir.task import Task
 from farm.records import (
     Check,
@@ -26,7 +27,6 @@ from farm.records import (
 )
 from farm.store import best, copying, experience, history, killed_runs, reading, writing
 from farm.store.connection import Connection
-from farm.target import DeviceClass
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from itertools import islice
 
+from farm.ir.target import DeviceClass
 from farm.ir.task import Task
 from farm.records import Scope, Trial
 from farm.store import reading
 from farm.store.connection import Connection
-from farm.target import DeviceClass
 
 _FEWEST_PER_TASK = 8
 

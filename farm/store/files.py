@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from farm import paths
 from farm.errors import FarmError, InputError
+from farm.host import paths
 
 
 def write_whole(path: Path, pieces: Iterable[str]) -> None:

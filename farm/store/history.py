@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from farm.host.waiting import find_process
 from farm.ir.task import Task
 from farm.records import Incident, ModelIdentity, Night, RunStatus, Scope
 from farm.store import reading
 from farm.store.connection import Connection
 from farm.store.killed_runs import is_alive
-from farm.waiting import find_process
 
 Period = tuple[float, float]  # Unix seconds, from and before
 

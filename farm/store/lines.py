@@ -20,12 +20,12 @@ from pydantic import (
 from farm import records
 from farm.backends import space
 from farm.ir.config import Config
+from farm.ir.target import DeviceClass, Gpu, Target
 from farm.ir.traces import check_trace
 from farm.operators import task_from_json
 from farm.records import IncidentKind, ModelIdentity, Outcome, RunStatus, Scope
 from farm.store import writing
 from farm.store.connection import Connection
-from farm.target import DeviceClass, Gpu, Target
 
 KEY_PATTERN = r"^\w[\w.+-]{0,63}$"
 Id = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.:+-]{0,199}$")]

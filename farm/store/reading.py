@@ -10,6 +10,7 @@ from functools import lru_cache
 from typing import Any, TypeVar
 
 from farm.ir.config import Config
+from farm.ir.target import DeviceClass, Gpu, Target
 from farm.ir.task import Task
 from farm.ir.traces import check_trace
 from farm.records import (
@@ -28,7 +29,6 @@ from farm.records import (
     Trial,
 )
 from farm.store.connection import Connection
-from farm.target import DeviceClass, Gpu, Target
 
 T = TypeVar("T")
 DAMAGE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError)

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from farm.ir.config import Config
+from farm.ir.target import DeviceClass
 from farm.ir.task import Task
 from farm.records import (
     Check,
@@ -24,7 +25,6 @@ from farm.records import (
     Trial,
 )
 from farm.store.connection import Connection
-from farm.target import DeviceClass
 
 MAX_ERROR_LENGTH = 2000
 

@@ -1,7 +1,7 @@
 """Which toolchain builds for a target."""
 
+from farm.ir.target import Target
 from farm.settings import DeviceSettings, Settings
-from farm.target import Target
 from farm.toolchains.custom import custom_toolchain
 from farm.toolchains.ndk import ndk_toolchain
 from farm.toolchains.toolchain import Toolchain

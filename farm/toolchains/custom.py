@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from farm.errors import FarmError
-from farm.target import Target
+from farm.ir.target import Target
 from farm.toolchains.toolchain import ANDROID_PAGES, Toolchain
 
 

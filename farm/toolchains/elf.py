@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from farm.errors import FarmError
-from farm.target import Target
+from farm.ir.target import Target
 
 _ELF_MACHINES = {3: "i686", 40: "armv7", 62: "x86_64", 183: "aarch64"}
 _ALIASES = {"arm64": "aarch64", "amd64": "x86_64", "i386": "i686"}

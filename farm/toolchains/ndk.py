@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from farm.errors import FarmError
-from farm.target import Target
+from farm.ir.target import Target
 from farm.toolchains.elf import cpu_family
 from farm.toolchains.toolchain import ANDROID_PAGES, CLANG_UNOPTIMISED, Toolchain
 

@@ -7,9 +7,9 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
-from farm import disk
 from farm.errors import FarmError
-from farm.target import Target
+from farm.host import disk
+from farm.ir.target import Target
 from farm.toolchains.elf import check_machine
 
 # Phones with 16 KB pages load nothing that is less aligned. Before r28 the NDK must also be told

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from farm import cache, disk, paths
 from farm.errors import FarmError
-from farm.target import Target
+from farm.host import cache, disk, paths
+from farm.ir.target import Target
 from farm.toolchains import libcxx
 from farm.toolchains.elf import cpu_family
 from farm.toolchains.toolchain import CLANG_UNOPTIMISED, Toolchain, Unit

@@ -10,7 +10,7 @@ from dataclasses import replace
 from farm import backends
 from farm.builds.builder import LibraryBuilder
 from farm.builds.worker import WorkFailed
-from farm.compiler.lowering import lower
+from farm.frontend.lowering import lower
 from farm.host import cores
 from farm.ir.program import Program
 from farm.ir.strides import Array

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from farm.builds.fingerprints import KernelFingerprints
 from farm.ir.config import Config
 from farm.measure import sampling
-from farm.ranking import Ranking
 from farm.records import Outcome, Trial
+from farm.records.ranking import Ranking
 from farm.store.database import Store
 
 

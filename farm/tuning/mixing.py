@@ -12,7 +12,8 @@ from farm.backends import space
 from farm.builds.builder import LibraryBuilder
 from farm.builds.fingerprints import KernelFingerprints
 from farm.builds.worker import WorkFailed
-from farm.compiler.lowering import lower
+from farm.frontend.lowering import lower
+from farm.frontend.model import Model
 from farm.host import cores
 from farm.host.background import Stopped
 from farm.ir.program import Kernel
@@ -20,7 +21,6 @@ from farm.measure import comparison
 from farm.measure.device_pool import DevicePool
 from farm.measure.disturbance import Patience
 from farm.measure.runner import Fault
-from farm.models.model import Model
 from farm.precision import choice, makeup, mixed, mixing
 from farm.precision.mixer import Mixer
 from farm.precision.recipe import Form, Recipe

@@ -10,29 +10,29 @@ from dataclasses import dataclass, replace
 
 from farm import backends
 from farm.backends import space
+from farm.backends.opencl.copies import cpu_notices
 from farm.builds.builder import Built, LibraryBuilder
 from farm.builds.fingerprints import KernelFingerprints
 from farm.builds.worker import WorkFailed
-from farm.compiler import install, lowering
-from farm.compiler.copies import cpu_notices
 from farm.coordinator.client import Farm
 from farm.errors import FarmError
-from farm.host import cores
+from farm.frontend import lowering
+from farm.frontend.model import Model
+from farm.host import cores, install
 from farm.host.background import Stopped, spawn
 from farm.ir.config import Config
 from farm.ir.program import Program
+from farm.ir.target import DeviceClass
 from farm.measure import disturbance, leases, sampling, watching
 from farm.measure.device_pool import DevicePool
 from farm.measure.disturbance import Patience
 from farm.measure.monitor import DeviceMonitor
 from farm.measure.runner import DeviceRunner
-from farm.models.model import Model
 from farm.precision import makeup
 from farm.precision.mixer import Mixer
 from farm.records import Mix, Run, RunStatus, Scope, Selection, Trial
 from farm.search.planner import FINALISTS, Planner
 from farm.store.database import Store
-from farm.target import DeviceClass
 from farm.tuning import choosing, finals, searching, selecting
 from farm.tuning.logbook import Logbook
 from farm.tuning.mixing import MixStage

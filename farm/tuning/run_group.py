@@ -12,12 +12,11 @@ from dataclasses import replace
 
 from threadpoolctl import threadpool_limits
 
-from farm import waiting
 from farm.builds.builder import BuilderFactory
 from farm.coordinator.client import Farm
 from farm.devices.status import DeviceStatus
 from farm.errors import FarmError
-from farm.host import background
+from farm.host import background, waiting
 from farm.measure import leases
 from farm.measure.monitor import DeviceMonitor
 from farm.records import Incident, IncidentKind, RunStatus

@@ -10,6 +10,8 @@ from farm.builds import fingerprints
 from farm.builds.builder import Built, LibraryBuilder
 from farm.builds.worker import WorkFailed
 from farm.errors import FarmError
+from farm.frontend.folded_nodes import with_folded
+from farm.frontend.model import Model
 from farm.ir.config import Config
 from farm.ir.program import Program
 from farm.measure import comparison
@@ -18,8 +20,6 @@ from farm.measure.device_pool import DevicePool
 from farm.measure.disturbance import Patience
 from farm.measure.runner import Fault
 from farm.measure.watching import Subject
-from farm.models import origins
-from farm.models.model import Model
 from farm.precision import makeup, mixed
 from farm.records import Check, Mix, ModelTiming, Run, Selection
 from farm.store.database import Store
@@ -182,7 +182,7 @@ class SelectionStage:
             )
         best, lowering, library = results[winner], self._lowerings[winner], self._libraries[winner]
         default_ms, calls = results[DEFAULT].latency_beside(best), lowering.program.calls
-        names = origins.with_folded(lowering.model, [call.nodes for call in calls])
+        names = with_folded(lowering.model, [call.nodes for call in calls])
         selection = Selection(
             run.model,
             run.scope,

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from farm.backends import space
 from farm.host.background import spawn
 from farm.ir.config import Config
+from farm.ir.machine import Machine
 from farm.ir.program import Kernel
-from farm.loops.machine import Machine
 from farm.measure import sampling
 from farm.precision.choice import Times
 from farm.precision.recipe import Form

@@ -10,10 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 from farm.builds.builder import Built, LibraryBuilder
+from farm.builds.timeouts import DRIVER_SECONDS, work_of
 from farm.builds.worker import WorkFailed
-from farm.compiler.cases import Case
 from farm.devices.status import DeviceStatus
-from farm.host.timeouts import DRIVER_SECONDS, work_of
 from farm.ir.config import Config
 from farm.ir.program import Kernel
 from farm.measure import disturbance, sampling, watching
@@ -21,10 +20,11 @@ from farm.measure.device_pool import DevicePool
 from farm.measure.disturbance import Patience, Rounds
 from farm.measure.runner import DeviceRunner, Fault, LoadedKernel, Refused
 from farm.measure.watching import Subject
-from farm.ranking import NEARLY
 from farm.records import Outcome, Run, Trial
+from farm.records.ranking import NEARLY
 from farm.search.planner import Proposal
 from farm.tuning.logbook import Logbook
+from farm.verify.cases import Case
 
 # Seconds that one sample lasts, and that all samples of one config may last.
 QUICK_SAMPLE, SAMPLE, SEARCH_TIMING, FINAL_TIMING = 0.0005, 0.002, 0.5, 1.0

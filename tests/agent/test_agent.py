@@ -12,13 +12,15 @@ import pytest
 from farm import backends
 from farm.agent.runtime import build_agent
 from farm.backends import space
-from farm.compiler import accuracy, candidate, cases, lowering
 from farm.coordinator.client import connect
 from farm.devices.local import local_class
-from farm.models.loading import load_model
+from farm.frontend import lowering
+from farm.frontend.loading import load_model
+from farm.link import candidate
 from farm.rpc import session
 from farm.settings import Settings, load_settings
 from farm.toolchains import toolchain_for
+from farm.verify import accuracy, cases
 from tests.support import networks
 from tests.support.farms import (
     COLD_BUILD_SECONDS,

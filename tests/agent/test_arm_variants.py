@@ -6,12 +6,13 @@ import pytest
 
 from farm import backends
 from farm.builds.builder import Built
-from farm.compiler import candidate, cases
 from farm.coordinator.client import connect
 from farm.ir.program import Kernel
+from farm.link import candidate
 from farm.measure.runner import DeviceRunner
 from farm.settings import Settings, load_settings
 from farm.toolchains import toolchain_for
+from farm.verify import cases
 from tests.support import quantised
 from tests.support.farms import (
     COLD_BUILD_SECONDS,

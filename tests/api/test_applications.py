@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import farm
-from farm.models.loading import load_model
+from farm.frontend.loading import load_model
 from tests.support import farms
 from tests.support.agreeing import parsed
 

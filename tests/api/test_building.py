@@ -12,13 +12,14 @@ import pytest
 import farm
 from farm import backends
 from farm.backends import space
-from farm.compiler import install, lowering
 from farm.devices.local import local_class
+from farm.frontend import lowering
+from farm.frontend.loading import load_model
+from farm.host import install
 from farm.ir.config import Config
-from farm.models.loading import load_model
+from farm.ir.target import DeviceClass, Target
 from farm.records import Outcome, Scope, Selection, Trial
 from farm.store.database import open_store
-from farm.target import DeviceClass, Target
 from tests.support import farms, networks
 
 STOCK_TVM = """

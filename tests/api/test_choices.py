@@ -3,10 +3,10 @@
 import pytest
 
 import farm
-from farm.compiler import install
 from farm.devices.local import local_class
+from farm.frontend.loading import load_model
+from farm.host import install
 from farm.measure import comparison, watching
-from farm.models.loading import load_model
 from farm.records import Scope, Selection
 from farm.store.database import open_store
 from tests.support import farms, networks

@@ -10,9 +10,9 @@ from farm.api.specs import make_spec
 from farm.backends import space
 from farm.devices.gpu import with_gpu
 from farm.devices.named_targets import named_class
-from farm.models.loading import load_model
+from farm.frontend.loading import load_model
+from farm.ir.target import Gpu
 from farm.store.database import open_store
-from farm.target import Gpu
 from tests.support import networks
 from tests.support.shipped import phone_class
 

@@ -4,7 +4,7 @@ import onnx
 import pytest
 
 import farm
-from farm.models.loading import load_model
+from farm.frontend.loading import load_model
 from tests.support import networks
 
 

@@ -11,14 +11,14 @@ from farm.api import joint_check, specs
 from farm.api.options import DEFAULTS
 from farm.api.shapes import each_shape, only_shapes, shape_sets
 from farm.backends import space
-from farm.compiler import install
-from farm.compiler.lowering import lower
 from farm.devices.local import local_class
 from farm.errors import InputError
+from farm.frontend.loading import load_model
+from farm.frontend.lowering import lower
+from farm.host import install
 from farm.ir.config import Config
+from farm.ir.machine import AVX2
 from farm.ir.task import Operand, Task
-from farm.loops.machine import AVX2
-from farm.models.loading import load_model
 from farm.operators.matmul import Matmul
 from farm.precision.recipe import Form
 from farm.records import Scope, Selection

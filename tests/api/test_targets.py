@@ -8,8 +8,8 @@ import pytest
 
 import farm
 from farm.devices.named_targets import NAMES, android_baseline, named_class
+from farm.ir.target import Target
 from farm.store.database import open_store
-from farm.target import Target
 from farm.toolchains.elf import check_machine
 from tests.support import farms, networks
 from tests.support.ndk import make_ndk

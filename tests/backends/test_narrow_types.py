@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from farm.backends import machine_for, space
-from farm.compiler import accuracy
-from farm.compiler.cases import expected_outputs
 from farm.devices.local import local_class
+from farm.ir.target import Target
 from farm.ir.task import Operand, Task
 from farm.operators.conv import Conv
 from farm.operators.evaluation import evaluate, seeded_buffers
-from farm.target import Target
+from farm.verify import accuracy
+from farm.verify.cases import expected_outputs
 from tests.support.kernels import run_kernel
 from tests.support.tasks import any_config, narrow
 

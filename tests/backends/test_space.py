@@ -5,8 +5,8 @@ import pytest
 from benchmarks.inner_loops import layer
 from farm.backends import space
 from farm.ir.config import Config
+from farm.ir.machine import AVX2, AVX512, NEON
 from farm.ir.task import Operand
-from farm.loops.machine import AVX2, AVX512, NEON
 from tests.support.kernels import kernel_error, task_of
 
 

@@ -5,8 +5,8 @@ import pytest
 
 from farm.backends import space
 from farm.ir.config import Config
+from farm.ir.machine import AVX2
 from farm.ir.task import Operand, Task
-from farm.loops.machine import AVX2
 from farm.operators.conv import Conv
 from farm.operators.evaluation import evaluate
 from tests.support.kernels import run_kernel

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from farm.models.loading import load_model
+from farm.frontend.loading import load_model
 from tests.support.kernels import compiled
 from tests.support.networks import save
 

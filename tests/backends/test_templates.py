@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from farm.backends import BACKENDS, space
-from farm.compiler.accuracy import KERNEL_LIMIT
 from farm.ir.config import Config
+from farm.ir.machine import AVX2, AVX512, NARROW, NEON
 from farm.ir.task import Operand, Step, Tail, Task
 from farm.loops.emitter import Emitter
-from farm.loops.machine import AVX2, AVX512, NARROW, NEON
 from farm.operators.conv import Conv
+from farm.verify.accuracy import KERNEL_LIMIT
 from tests.support.kernels import kernel_error, task_of
 from tests.support.tasks import TASKS, any_config, in_windows
 

@@ -7,11 +7,11 @@ from farm.builds import source_digest
     ("changed", "matters"),
     [
         ("backends/cpu/a.py", True),
-        ("target.py", True),
+        ("ir/target.py", True),
         ("new/a.py", True),
         ("cli/a.py", False),
-        ("compiler/embedded/a.c", True),
-        ("compiler/embedded/a.h", True),
+        ("runtime/embedded/a.c", True),
+        ("runtime/embedded/a.h", True),
         ("ir/a.pyc", False),
     ],
 )

@@ -5,10 +5,11 @@ import onnx
 import pytest
 
 import farm
-from farm.compiler.lowering import lower
+from farm.frontend.loading import load_model
+from farm.frontend.lowering import lower
 from farm.ir.program import Control
-from farm.models import reading, reference
-from farm.models.loading import load_model
+from farm.networks import reference
+from farm.sources import reading
 from tests.support.agreeing import assert_agrees, built, noise, parsed
 
 BRANCH = """g (float[4,6] x, bool flag) => (float[] y) <int64[1] two = {2}, int64[1] none = {0}> {

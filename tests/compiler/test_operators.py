@@ -5,9 +5,9 @@ import itertools
 import numpy as np
 import pytest
 
-from farm.compiler.interpret import check_import
-from farm.compiler.lowering import lower
-from farm.models.loading import load_model
+from farm.frontend.import_check import check_import
+from farm.frontend.loading import load_model
+from farm.frontend.lowering import lower
 from tests.support.networks import save
 
 

@@ -5,10 +5,10 @@ import json
 import numpy as np
 import pytest
 
-from farm.compiler.interpret import check_import
-from farm.compiler.lowering import lower
 from farm.errors import InputError
-from farm.models.loading import load_model
+from farm.frontend.import_check import check_import
+from farm.frontend.loading import load_model
+from farm.frontend.lowering import lower
 from farm.operators import RULES, task_from_json
 from tests.support.networks import save, small_cnn
 

@@ -5,15 +5,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from farm.compiler import accuracy
-from farm.compiler.interpret import check_import
-from farm.compiler.lowering import lower
 from farm.errors import InputError
-from farm.models import layers, reference
-from farm.models.loading import load_model
-from farm.models.network import copy_of
+from farm.frontend import layers
+from farm.frontend.import_check import check_import
+from farm.frontend.loading import load_model
+from farm.frontend.lowering import lower
+from farm.networks import reference
+from farm.networks.network import copy_of
 from farm.operators import RULES
 from farm.operators.arithmetic import apply
+from farm.verify import accuracy
 from tests.support.kernels import compiled
 from tests.support.networks import save
 from tests.support.quantised import FORMS, HALVES, static

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy import special
 
-from farm.compiler.accuracy import relative_error
-from farm.compiler.interpret import check_import
-from farm.compiler.lowering import lower
-from farm.models.loading import load_model
+from farm.frontend.import_check import check_import
+from farm.frontend.loading import load_model
+from farm.frontend.lowering import lower
+from farm.verify.accuracy import relative_error
 from tests.support.kernels import compiled
 from tests.support.networks import save
 

@@ -5,8 +5,8 @@ import onnxruntime
 import pytest
 
 import farm
-from farm.compiler.lowering import lower
-from farm.models.loading import load_model
+from farm.frontend.loading import load_model
+from farm.frontend.lowering import lower
 from tests.support.agreeing import built, noise, parsed
 from tests.support.kernels import compiled
 

@@ -5,9 +5,9 @@ from tvm.relax.frontend.onnx import onnx_frontend
 
 import farm
 from farm import operators
-from farm.compiler.lowering import lower
 from farm.frontend import open_rules
-from farm.models.loading import load_model
+from farm.frontend.loading import load_model
+from farm.frontend.lowering import lower
 from tests.support.agreeing import assert_agrees, noise, parsed
 
 

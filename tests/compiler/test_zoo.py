@@ -2,10 +2,10 @@
 
 import pytest
 
-from farm.compiler.accuracy import MODEL_LIMIT, relative_error
-from farm.compiler.interpret import check_import
-from farm.compiler.lowering import lower
-from farm.models.loading import load_model
+from farm.frontend.import_check import check_import
+from farm.frontend.loading import load_model
+from farm.frontend.lowering import lower
+from farm.verify.accuracy import MODEL_LIMIT, relative_error
 from tests.support import zoo
 from tests.support.kernels import load_library
 

@@ -6,11 +6,11 @@ import sys
 
 import pytest
 
-from farm import waiting
 from farm.api import doctor, fleet
 from farm.coordinator import state
 from farm.coordinator.client import connect
 from farm.errors import FarmError
+from farm.host import waiting
 from farm.measure import leases
 from farm.settings import load_settings
 from tests.support.farms import HERE, open_session, write_settings

@@ -4,8 +4,8 @@ from farm.coordinator.client import connect
 from farm.devices import health
 from farm.devices.local import local_class
 from farm.errors import FarmError
+from farm.ir.target import Target
 from farm.settings import Settings
-from farm.target import Target
 from farm.toolchains import toolchain_for
 from tests.support.farms import open_session
 

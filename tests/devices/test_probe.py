@@ -3,16 +3,16 @@ from dataclasses import replace
 
 import pytest
 
-from farm.compiler import embedded
 from farm.devices import facts as raw
 from farm.devices.arm_cores import CORE_TYPES
 from farm.devices.facts import CPU_FOLDER, Facts
 from farm.devices.local import local_class
 from farm.devices.probe import declared_class, probe
 from farm.errors import FarmError
+from farm.ir.target import Target
+from farm.runtime import embedded
 from farm.settings import DeviceSettings
 from farm.settings.values import parse_cpus
-from farm.target import Target
 from farm.toolchains.zig import zig_toolchain
 from tests.support.tools import require
 

@@ -13,12 +13,12 @@ import pytest
 
 import farm
 from benchmarks.ssh_server import SshServer
+from farm.frontend.loading import load_model
+from farm.ir.target import Target
 from farm.measure import runner
-from farm.models.loading import load_model
 from farm.records import Outcome
 from farm.settings import load_settings
 from farm.store.database import open_store
-from farm.target import Target
 from farm.toolchains import toolchain_for
 from tests.support import ndk, networks, opencl, shipped
 from tests.support.farms import COLD_BUILD_SECONDS, HERE, write_settings

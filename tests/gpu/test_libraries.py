@@ -14,14 +14,14 @@ import pytest
 
 import farm
 from farm.backends import machine_for
-from farm.compiler.library import build_library
-from farm.compiler.lowering import lower
-from farm.compiler.variant import Variant
 from farm.devices.local import local_class
-from farm.models.loading import load_model
+from farm.frontend.loading import load_model
+from farm.frontend.lowering import lower
+from farm.ir.target import Gpu
+from farm.link.library import build_library
+from farm.link.variant import Variant
+from farm.runtime import c_interface
 from farm.settings import Settings
-from farm.shipping import c_interface
-from farm.target import Gpu
 from farm.toolchains import toolchain_for
 from tests.support import conformance, gpu_kernels, networks, opencl
 from tests.support.agreeing import noise, parsed

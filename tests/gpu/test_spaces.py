@@ -7,16 +7,16 @@ import numpy as np
 import pytest
 
 from farm.backends import machine_for, space
-from farm.compiler.copies import cpu_notices, crossings
-from farm.compiler.lowering import lower
+from farm.backends.opencl.copies import cpu_notices, crossings
 from farm.devices.gpu import parse_gpu, with_gpu
 from farm.devices.named_targets import named_class
 from farm.errors import FarmError
+from farm.frontend.loading import load_model
+from farm.frontend.lowering import lower
 from farm.ir.config import Config
+from farm.ir.target import Gpu
 from farm.ir.task import Operand
-from farm.models.loading import load_model
 from farm.store.database import open_store
-from farm.target import Gpu
 from tests.support import networks, tasks
 from tests.support.gpu_kernels import TEMPLATES
 from tests.support.kernels import task_of

@@ -10,9 +10,9 @@ import pytest
 from farm.coordinator import link
 from farm.coordinator.client import connect
 from farm.devices.adb_server import adb_program, attached_phones
-from farm.models.loading import load_model
+from farm.frontend.loading import load_model
+from farm.ir.target import Target
 from farm.settings import load_settings
-from farm.target import Target
 from farm.toolchains import toolchain_for
 from farm.toolchains.jdk import find_jdk
 from tests.support import shipped

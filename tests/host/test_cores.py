@@ -7,8 +7,7 @@ import time
 
 import pytest
 
-from farm import waiting
-from farm.host import cores
+from farm.host import cores, waiting
 from farm.host.background import Stopped, spawn
 from tests.support.processes_of_run import until
 

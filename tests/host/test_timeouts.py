@@ -1,6 +1,6 @@
 import pytest
 
-from farm.host.timeouts import Timeouts
+from farm.builds.timeouts import Timeouts
 
 
 def test_time_limits_follow_the_tasks_own_timings():

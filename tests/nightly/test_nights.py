@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from farm import paths
 from farm.api.results import results
+from farm.host import paths
 from farm.nightly import jobs
 from farm.nightly.process import JobSpec, run_job
 from farm.settings import load_settings

@@ -12,9 +12,9 @@ from tests.support.networks import save
 
 ROOT = Path(farm.__file__).parents[1]
 CHECK = """
-from farm.compiler.interpret import check_import
-from farm.compiler.lowering import lower
-from farm.models.loading import load_model
+from farm.frontend.import_check import check_import
+from farm.frontend.lowering import lower
+from farm.frontend.loading import load_model
 from tests.support.kernels import compiled
 
 model = load_model("m.onnx")

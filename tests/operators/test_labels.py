@@ -1,7 +1,7 @@
 import pytest
 
-from farm.compiler.lowering import lower
-from farm.models.loading import load_model
+from farm.frontend.loading import load_model
+from farm.frontend.lowering import lower
 from tests.support import networks
 
 

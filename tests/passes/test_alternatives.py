@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 
-from farm.compiler.accuracy import check_model
-from farm.compiler.interpreter import run_program
-from farm.compiler.lowering import lower
+from farm.frontend.loading import load_model
+from farm.frontend.lowering import lower
 from farm.ir.program import buffer_bytes
-from farm.models.loading import load_model
 from farm.operators import task_from_json
 from farm.passes import assembly, concats, strips
 from farm.precision.recipe import Form
+from farm.verify.accuracy import check_model
+from farm.verify.interpreter import run_program
 from tests.support.kernels import compiled, host_machine
 from tests.support.networks import save
 from tests.support.precision import in_form

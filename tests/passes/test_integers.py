@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from farm.compiler.lowering import lower
-from farm.models.loading import load_model
+from farm.frontend.loading import load_model
+from farm.frontend.lowering import lower
 from tests.support import quantised
 from tests.support.kernels import compiled
 from tests.support.networks import save

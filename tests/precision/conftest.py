@@ -1,6 +1,6 @@
 import pytest
 
-from farm.models.loading import load_model
+from farm.frontend.loading import load_model
 from farm.precision.study import Study
 from tests.support.precision import pooled_cnn, samples_for
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from farm.errors import InputError
-from farm.loops.machine import Machine
+from farm.ir.machine import Machine
 from farm.precision import mixing
 from farm.precision.borrowing import BorrowedStudy
 from farm.precision.choice import Times

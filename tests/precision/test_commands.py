@@ -14,9 +14,9 @@ from tvm import relax
 import farm
 from farm.api.records import check_database, export_records, import_records
 from farm.cli.tune_display import summary_lines
+from farm.frontend.loading import load_model
 from farm.measure import comparison
 from farm.measure.disturbance import Rounds
-from farm.models.loading import load_model
 from farm.precision import simulation
 from farm.precision.mixed import MixedModel
 from farm.precision.noise import noise

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from farm.errors import FarmError
-from farm.models.loading import load_model
+from farm.frontend.loading import load_model
 from farm.precision import mixed, mixing, simulation
 from farm.precision.recipe import Form, Recipe
 from farm.precision.samples import Samples, made_up

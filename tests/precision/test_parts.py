@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from farm.models.loading import load_model
+from farm.frontend.loading import load_model
 from farm.precision import mixed, mixing, simulation
 from farm.precision.choice import Times
 from farm.precision.noise import noise

@@ -6,9 +6,9 @@ import onnx
 import pytest
 
 from farm.errors import InputError
-from farm.models import opsets
-from farm.models.loading import load_model
-from farm.models.network import Network
+from farm.frontend.loading import load_model
+from farm.networks import opsets
+from farm.networks.network import Network
 from farm.precision import makeup, mixed, mixing, simulation
 from farm.precision.layers import find_layers
 from farm.precision.noise import noise

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from farm.loops.machine import AVX2, Machine
+from farm.ir.machine import AVX2, Machine
 from farm.precision import choice
 from farm.precision.recipe import Form
 from farm.precision.study import Study

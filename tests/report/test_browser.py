@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from farm import paths
+from farm.host import paths
 from farm.records import Night
 from farm.store.database import open_store
 from tests.support import farms, firefox, networks

@@ -2,8 +2,8 @@ import numpy as np
 import onnx
 import onnx.parser
 
-from farm.models.loading import load_model
-from farm.models.origins import with_folded
+from farm.frontend.folded_nodes import with_folded
+from farm.frontend.loading import load_model
 
 NETWORK = """
 <ir_version: 8, opset_import: ["" : 17]>

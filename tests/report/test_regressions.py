@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from farm import paths
 from farm.api.records import export_records, import_records
 from farm.api.results import accept_regressions, results
+from farm.host import paths
 from farm.nightly.results import NightResult
 from farm.report import metrics, words
 from tests.support.records import add_night

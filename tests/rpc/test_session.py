@@ -8,8 +8,8 @@ import threading
 import numpy as np
 import pytest
 
-from farm.compiler.lowering import lower
-from farm.models.loading import load_model
+from farm.frontend.loading import load_model
+from farm.frontend.lowering import lower
 from farm.rpc import session as rpc
 from farm.rpc.vm import RemoteModel
 from tests.support import networks

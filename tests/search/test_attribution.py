@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from farm.compiler.lowering import lower
-from farm.models.loading import load_model
+from farm.frontend.loading import load_model
+from farm.frontend.lowering import lower
 from farm.search.attribution import better_flipped
 from tests.support.networks import save
 

@@ -1,6 +1,6 @@
 import numpy as np
 
-from farm.loops.machine import AVX2
+from farm.ir.machine import AVX2
 from farm.search import cost_model
 from farm.search.cost_model import CostModel, TaskTimings
 from tests.support.landscapes import OTHER_FORMS, TILES, bowl, features, task

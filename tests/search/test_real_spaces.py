@@ -1,7 +1,7 @@
 from farm.backends import space
-from farm.compiler import lowering
-from farm.loops.machine import AVX2, NEON
-from farm.models.loading import load_model
+from farm.frontend import lowering
+from farm.frontend.loading import load_model
+from farm.ir.machine import AVX2, NEON
 from farm.search.planner import Planner
 from tests.support.landscapes import play, repeats, tried
 from tests.support.networks import small_cnn

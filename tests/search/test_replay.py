@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks import recordings, replay
-from farm.loops.machine import AVX512
+from farm.ir.machine import AVX512
 from farm.search.cost_model import CostModel, TaskTimings
 
 

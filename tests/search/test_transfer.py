@@ -1,7 +1,7 @@
 from dataclasses import replace
 
+from farm.ir.machine import AVX2, NEON
 from farm.ir.task import Task
-from farm.loops.machine import AVX2, NEON
 from farm.search import transfer
 from tests.support.landscapes import (
     DEFAULT,

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from farm.errors import InputError
+from farm.ir.target import Target
 from farm.settings import Address, Settings, load_settings, parse_duration
-from farm.target import Target
 
 ROOT = Path(__file__).parents[2]
 FULL = """\

@@ -16,12 +16,12 @@ import pytest
 
 import farm
 from farm.builds import fingerprints
-from farm.compiler import install
 from farm.devices.named_targets import named_class
-from farm.models.loading import load_model
+from farm.frontend.loading import load_model
+from farm.host import install
+from farm.ir.target import DeviceClass, Target
 from farm.records import Check, Scope
 from farm.store.database import open_store
-from farm.target import DeviceClass, Target
 from farm.toolchains.jdk import find_jdk
 from farm.toolchains.ndk import ndk_toolchain
 from tests.support import networks, shipped

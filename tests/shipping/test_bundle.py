@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import farm
-from farm.models.loading import load_model
+from farm.frontend.loading import load_model
+from farm.ir.target import Target
 from farm.shipping import bundle
-from farm.target import Target
 from farm.toolchains.zig import zig_toolchain
 from tests.support import farms, networks
 from tests.support.precision import save_samples

@@ -11,8 +11,8 @@ import onnxruntime
 import pytest
 
 import farm
-from farm.models.loading import load_model
-from farm.target import Target
+from farm.frontend.loading import load_model
+from farm.ir.target import Target
 from farm.toolchains.zig import zig_toolchain
 from tests.shipping.test_bundle import STRICT, run
 from tests.support import farms, networks

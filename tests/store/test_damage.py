@@ -12,10 +12,10 @@ from pathlib import Path
 
 import pytest
 
-from farm import paths
 from farm.api.records import check_database, check_files, export_records
 from farm.api.results import results
 from farm.errors import FarmError
+from farm.host import paths
 from farm.records import Run
 from farm.store import migrations
 from farm.store.database import open_store

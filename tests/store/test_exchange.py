@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from farm import paths
 from farm.api.records import check_files, export_records, import_records
 from farm.api.results import results
 from farm.errors import FarmError, InputError
+from farm.host import paths
 from farm.ir.config import Config
 from farm.records import Incident, IncidentKind, Night, Outcome, Run, RunStatus
 from farm.store import exporting, history, importing

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from farm import paths
 from farm.api.records import check_database, export_records, import_records
 from farm.api.results import results
 from farm.errors import FarmError, InputError
+from farm.host import paths
 from farm.store import migrations
 from farm.store.database import open_store
 from farm.store.exporting import EXPORT_FORMAT

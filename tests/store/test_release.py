@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 import farm
-from farm import paths
 from farm.api.records import check_database, export_records, import_records
+from farm.host import paths
 
 RELEASE = Path(__file__).with_name("release-0.1.0")
 

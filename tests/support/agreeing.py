@@ -4,9 +4,9 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from farm.compiler.interpret import check_import
-from farm.compiler.lowering import lower
-from farm.models.loading import load_model
+from farm.frontend.import_check import check_import
+from farm.frontend.loading import load_model
+from farm.frontend.lowering import lower
 from tests.support.kernels import compiled
 
 

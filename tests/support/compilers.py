@@ -22,7 +22,7 @@ OTHER_CODE = "backends/cpu/function.py", _ONE_MORE_STEP.format(op="add", number=
 WRONG_KERNELS = "backends/cpu/function.py", _ONE_MORE_STEP.format(op="add", number=0.5)
 # Only a whole model's weights are packed wrongly, so each kernel passes its own check.
 WRONG_PACKING = (
-    "compiler/weights.py",
+    "link/weights.py",
     """
 def _offset_of(self, array, offset_of=WeightFile.offset_of):
     return offset_of(self, array * 1.1 if array.dtype.kind == "f" else array)

@@ -11,13 +11,13 @@ import onnxruntime
 from onnx import numpy_helper
 
 from farm.backends import machine_for
-from farm.compiler.lowering import lower
 from farm.errors import InputError
+from farm.frontend.loading import load_model
+from farm.frontend.lowering import lower
+from farm.ir.machine import NARROW
 from farm.ir.program import Control, Program
 from farm.ir.task import ALL_TYPES
-from farm.loops.machine import NARROW
-from farm.models.loading import load_model
-from farm.models.network import nested_nodes
+from farm.networks.network import nested_nodes
 from tests.support.kernels import load_library
 
 LEFT_OUT = re.compile("Random.*|Bernoulli|Multinomial|.*Loss")

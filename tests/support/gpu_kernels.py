@@ -10,14 +10,15 @@ import numpy as np
 import tvm
 
 from farm.backends import BACKENDS, machine_for, space
-from farm.compiler import accuracy, cases, embedded
 from farm.devices.local import local_class
 from farm.ir.config import Config
 from farm.ir.strides import window
 from farm.ir.task import Operand, in_kernels
 from farm.operators.evaluation import seeded_buffers
+from farm.runtime import embedded
 from farm.settings import Settings
 from farm.toolchains import toolchain_for
+from farm.verify import accuracy, cases
 from tests.support import tasks
 
 # By the kind of task in `tasks.TASKS`.

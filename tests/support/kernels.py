@@ -8,19 +8,19 @@ import tvm
 import tvm.relax
 
 from farm.backends import BACKENDS, machine_for, space
-from farm.compiler.accuracy import check_model, relative_error
-from farm.compiler.library import build_library
-from farm.compiler.lowering import lower
-from farm.compiler.variant import Variant
 from farm.devices.local import local_class
+from farm.frontend.lowering import lower
 from farm.ir.program import Kernel
 from farm.ir.strides import window
 from farm.ir.task import Tail, Task, in_kernels
+from farm.link.library import build_library
+from farm.link.variant import Variant
 from farm.measure import host_model
 from farm.operators import COMPUTATIONS
 from farm.operators.evaluation import evaluate, seeded_buffers
 from farm.settings import Settings
 from farm.toolchains import toolchain_for
+from farm.verify.accuracy import check_model, relative_error
 
 GUARD = 64
 NO_TAIL = Tail()

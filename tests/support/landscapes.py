@@ -7,8 +7,8 @@ import random
 from collections import Counter, deque
 
 from farm.ir.config import Config
+from farm.ir.machine import AVX2
 from farm.ir.task import Operand, Task
-from farm.loops.machine import AVX2
 from farm.operators.copy import Copy
 from farm.operators.imported import Imported
 from farm.records import Outcome, Scope, Trial

@@ -1,11 +1,11 @@
 """Libraries with default configs, straight from the compiler."""
 
 from farm.backends import machine_for
-from farm.compiler.library import build_library
-from farm.compiler.lowering import lower
-from farm.compiler.variant import Variant
 from farm.devices.local import local_class
-from farm.models.loading import load_model
+from farm.frontend.loading import load_model
+from farm.frontend.lowering import lower
+from farm.link.library import build_library
+from farm.link.variant import Variant
 from farm.settings import Settings
 from farm.toolchains import toolchain_for
 

@@ -4,7 +4,7 @@ import json
 import sys
 from pathlib import Path
 
-from farm.target import Target
+from farm.ir.target import Target
 from farm.toolchains.zig import zig_toolchain
 
 COMPILER = """#!{python} -S

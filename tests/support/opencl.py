@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from farm.compiler import embedded
+from farm.runtime import embedded
 from tests.support.tools import require, unavailable
 
 ROOT = Path(__file__).parents[2]

@@ -8,12 +8,12 @@ import pytest
 
 from farm.backends import machine_for, space
 from farm.backends.cpu import Cpu, finisher
-from farm.compiler.accuracy import check_sample, model_limit
-from farm.compiler.interpreter import run_program
-from farm.compiler.lowering import lower
 from farm.devices.local import local_class
-from farm.models.loading import load_model
+from farm.frontend.loading import load_model
+from farm.frontend.lowering import lower
 from farm.passes import assembly, attention, concats, integers, strips
+from farm.verify.accuracy import check_sample, model_limit
+from farm.verify.interpreter import run_program
 from tests.support import graphs, quantised
 from tests.support.kernels import compiled
 from tests.support.networks import save

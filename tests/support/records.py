@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from farm.backends import space
 from farm.ir.config import Config
+from farm.ir.target import DeviceClass, Target
 from farm.ir.task import Operand, Task
 from farm.operators.matmul import Matmul
 from farm.records import (
@@ -19,7 +20,6 @@ from farm.records import (
     Selection,
     Trial,
 )
-from farm.target import DeviceClass, Target
 
 PI = DeviceClass(
     "pi-1", "Cortex-A76", Target("aarch64-unknown-linux-gnu", "cortex-a76", ("+neon",)), 4

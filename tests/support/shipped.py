@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from farm.compiler.embedded import HEADER
 from farm.devices.adb_server import adb_program
 from farm.devices.targets import generic_target
+from farm.ir.target import DeviceClass, Target
+from farm.runtime.embedded import HEADER
 from farm.shipping.bundle import library_folder
-from farm.target import DeviceClass, Target
 from tests.support.tools import require
 
 ARM64 = "aarch64-unknown-linux-android"

@@ -5,8 +5,8 @@ from dataclasses import replace
 from farm.backends import space
 from farm.ir import strides
 from farm.ir.config import Config
+from farm.ir.machine import AVX2
 from farm.ir.task import Operand, Step, Tail, Task
-from farm.loops.machine import AVX2
 from farm.operators.attend import Attend
 from farm.operators.product import Product
 from tests.support.kernels import task_of

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import psutil
 
-from farm.compiler import install, lowering
 from farm.coordinator.client import connect
-from farm.models.loading import load_model
+from farm.frontend import lowering
+from farm.frontend.loading import load_model
+from farm.host import install
 from farm.records import Outcome, Scope
 from farm.settings import load_settings
 from farm.store.database import open_store

@@ -6,7 +6,7 @@ from pathlib import Path
 import onnx
 from onnx import numpy_helper
 
-from farm.models.builtin.builder import random_array
+from farm.sources.builtin.builder import random_array
 
 NAMES = (
     "bvlc_alexnet",

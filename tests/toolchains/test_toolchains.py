@@ -7,8 +7,8 @@ import subprocess
 import pytest
 
 from farm.errors import FarmError
+from farm.ir.target import Target
 from farm.settings import DeviceSettings, Settings
-from farm.target import Target
 from farm.toolchains import toolchain_for
 from farm.toolchains.custom import custom_toolchain
 from farm.toolchains.elf import check_machine

@@ -17,14 +17,14 @@ import time
 import psutil
 import pytest
 
-from farm import paths, waiting
 from farm.api import tuning as api
 from farm.api.benching import bench
 from farm.api.tuning import tune
 from farm.builds.builder import LibraryBuilder
+from farm.builds.timeouts import Timeouts
 from farm.coordinator import state
 from farm.errors import FarmError
-from farm.host.timeouts import Timeouts
+from farm.host import paths, waiting
 from farm.measure import monitor
 from farm.measure.runner import LoadedKernel
 from farm.rpc.channel import Channel

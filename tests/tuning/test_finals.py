@@ -6,12 +6,12 @@ import pytest
 
 from farm.api.tuning import tune
 from farm.builds.builder import LibraryBuilder
-from farm.compiler.accuracy import Agreement
 from farm.measure import watching
 from farm.measure.runner import LoadedKernel
-from farm.ranking import Ranking
 from farm.records import Outcome
+from farm.records.ranking import Ranking
 from farm.store.database import open_store
+from farm.verify.accuracy import Agreement
 from tests.support import networks
 from tests.support.tuning import HERE, stored_trials, write_settings
 

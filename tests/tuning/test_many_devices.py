@@ -9,9 +9,9 @@ import pytest
 
 from benchmarks import searches
 from benchmarks.simulated import SimulatedBuilder, SimulatedDevice, entry
+from farm.builds.timeouts import Timeouts
+from farm.frontend.loading import load_model
 from farm.host.background import spawn
-from farm.host.timeouts import Timeouts
-from farm.models.loading import load_model
 from farm.records import Outcome
 from farm.rpc import session, tracker
 from farm.tuning.logbook import Logbook

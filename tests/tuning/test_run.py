@@ -14,9 +14,9 @@ from threadpoolctl import ThreadpoolController
 from farm.api import tuning as api
 from farm.api.tuning import tune
 from farm.builds.builder import LibraryBuilder
+from farm.builds.timeouts import Timeouts
 from farm.builds.worker import WorkFailed
 from farm.errors import FarmError, InputError
-from farm.host.timeouts import Timeouts
 from farm.ir.config import METASCHEDULE
 from farm.measure import comparison
 from farm.measure.runner import LoadedKernel
@@ -130,7 +130,7 @@ def test_no_device_time_is_spent_on_a_model_that_imports_wrongly(model, monkeypa
     def check_import(*_):
         raise FarmError("node stem differs")
 
-    monkeypatch.setattr("farm.compiler.interpret.check_import", check_import)
+    monkeypatch.setattr("farm.frontend.import_check.check_import", check_import)
     write_settings(HERE)
     with pytest.raises(FarmError, match="node stem differs"):
         tune(model)

@@ -19,10 +19,10 @@ from farm.backends.cpu.templates import (
 from farm.backends.signature import Packing, Parameter
 from farm.backends.template import Template
 from farm.ir.config import Config
+from farm.ir.machine import Machine
 from farm.ir.program import Kernel
 from farm.ir.strides import Array
-from farm.loops.machine import Machine
-from farm.target import Target
+from farm.ir.target import Target
 
 _TEMPLATES: Sequence[type[Template]] = (
     direct.Direct,

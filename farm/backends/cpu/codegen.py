@@ -8,7 +8,6 @@ from typing import Any
 import tvm
 from tvm import tirx
 
-from farm import faults
 from farm.backends.backend import CompileError
 from farm.backends.cpu.function import kernel_function
 from farm.backends.cpu.machines import machine_for
@@ -16,10 +15,11 @@ from farm.backends.cpu.schedules import scheduled_function
 from farm.backends.cpu.template import CpuTemplate
 from farm.backends.signature import with_cold_weights
 from farm.backends.template import Template
+from farm.host import faults
 from farm.ir.config import Config
 from farm.ir.program import Kernel
 from farm.ir.source import ImportedFunction
-from farm.target import Target
+from farm.ir.target import Target
 
 
 def compile_kernel(

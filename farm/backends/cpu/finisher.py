@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from farm.ir.machine import Machine
 from farm.ir.task import Operand, Step, Task, in_kernels
 from farm.loops.addressing import offset_of
-from farm.loops.machine import Machine
 from farm.operators.steps import STEPS, emit_step, vectors_at_once
 from farm.operators.typed_steps import emit_as_type
 

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from functools import cache
 
-from farm.loops.machine import AVX2, AVX512, NARROW, NEON, Machine
-from farm.quiet import quietly
-from farm.target import Target
+from farm.host.quiet import quietly
+from farm.ir.machine import AVX2, AVX512, NARROW, NEON, Machine
+from farm.ir.target import Target
 
 _FEATURES = {
     NEON: ("dotprod", "i8mm", "fullfp16"),

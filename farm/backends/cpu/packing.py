@@ -11,10 +11,10 @@ import tvm_ffi
 
 from farm.backends.cpu.codegen import compile_templates
 from farm.backends.signature import Packing
+from farm.ir.machine import Machine
 from farm.ir.strides import Array
+from farm.ir.target import Target
 from farm.loops.emitter import Emitter
-from farm.loops.machine import Machine
-from farm.target import Target
 
 
 def packer(packing: Packing, size: int, dtype: str, machine: Machine) -> Hashable:

@@ -8,8 +8,8 @@ must not change.
 from typing import Any
 
 from farm.backends.signature import Parameter
-from farm.loops.machine import Machine
-from farm.target import Target
+from farm.ir.machine import Machine
+from farm.ir.target import Target
 
 STEPS = 250_000
 GROWTH = 1e-7

@@ -8,10 +8,10 @@ import tvm
 from tvm import s_tir, tirx
 
 from farm.ir.config import Config
+from farm.ir.machine import Machine
 from farm.ir.source import ImportedFunction
+from farm.ir.target import Target
 from farm.ir.traces import check_trace
-from farm.loops.machine import Machine
-from farm.target import Target
 
 _SAMPLING_ATTEMPTS = 20
 

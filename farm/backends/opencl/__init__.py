@@ -9,9 +9,9 @@ from farm.backends.opencl import peak
 from farm.backends.opencl.template import GpuTemplate
 from farm.backends.opencl.templates import conv, lines, maps, matmul, window, winograd
 from farm.backends.template import Template
+from farm.ir.machine import Machine
+from farm.ir.target import Target
 from farm.ir.task import Task
-from farm.loops.machine import Machine
-from farm.target import Target
 
 # Of those that are usual for a task, the first gives its default.
 _TEMPLATES: Sequence[type[GpuTemplate]] = (

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from farm.target import Gpu
+from farm.ir.target import Gpu
 
 # The rows and slices of a product's tile, from the smallest.
 _TILES = ((1, 1), (2, 1), (2, 2), (4, 2))

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from farm.host.lazy import np
 from farm.ir.strides import ceil_div, merge_axes
 from farm.ir.task import Shape
-from farm.lazy import np
 
 Index = str | int
 Role = Literal["input", "output", "scratch", "flag"]

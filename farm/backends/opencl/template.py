@@ -12,9 +12,9 @@ from farm.backends.opencl.source import C_TYPES, GpuProgram, Memory
 from farm.backends.opencl.steps import KNOWN_STEPS
 from farm.backends.template import Template
 from farm.ir.config import THREADS, Config
+from farm.ir.machine import Machine
 from farm.ir.program import Kernel
 from farm.ir.task import Operand, Task
-from farm.loops.machine import Machine
 
 Knobs = Mapping[str, int]
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from farm.backends.cpu.product.tiles import KNOBS, Problem, Tiling
+from farm.ir.machine import AVX512, Machine
 from farm.ir.strides import ceil_div
-from farm.loops.machine import AVX512, Machine
 
 # A middling core, in bytes and in bytes per cycle. These only order the first trials and
 # choose the default; timings decide the rest.

@@ -13,8 +13,8 @@ from farm.backends.cpu.product import choices, tiles
 from farm.backends.cpu.product.tiled import TiledTemplate
 from farm.backends.cpu.product.tiles import Problem, Tiling
 from farm.ir.config import Config
+from farm.ir.machine import CACHE_LINE
 from farm.ir.strides import ceil_div
-from farm.loops.machine import CACHE_LINE
 from farm.operators.steps import instructions
 
 if TYPE_CHECKING:

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING
 from farm.backends.cpu.product.accumulators import PairedTile, Tile
 from farm.backends.cpu.product.inner import FLOAT32, InnerProduct
 from farm.ir.config import Config
+from farm.ir.machine import Machine
 from farm.ir.strides import ceil_div
-from farm.loops.machine import Machine
 
 if TYPE_CHECKING:
     from farm.loops.emitter import Emitter, Expr, Index, Pointer

@@ -14,10 +14,10 @@ from farm.backends.cpu.product.computed import pack_matrices
 from farm.backends.cpu.product.tiles import Problem, Tiling
 from farm.backends.cpu.template import CpuTemplate
 from farm.ir.config import Config
+from farm.ir.machine import CACHE_LINE, Machine
 from farm.ir.strides import ceil_div
 from farm.ir.task import Operand, Step, Tail, Task
 from farm.loops import addressing
-from farm.loops.machine import CACHE_LINE, Machine
 from farm.operators.attend import Attend
 from farm.operators.copy import Copy
 from farm.operators.softmax import emit_powers

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, ClassVar
 from farm.backends.cpu.template import CpuTemplate
 from farm.backends.signature import Packing
 from farm.ir.config import Config
+from farm.ir.machine import Machine
 from farm.ir.strides import ceil_div
 from farm.ir.task import Task
-from farm.loops.machine import Machine
 from farm.operators.coded_matmul import CodedMatmul
 
 if TYPE_CHECKING:

@@ -15,9 +15,9 @@ from farm.backends.cpu.product.tiled import TiledTemplate
 from farm.backends.cpu.product.tiles import Problem
 from farm.backends.signature import Packing
 from farm.ir.config import Config
+from farm.ir.machine import Machine
 from farm.ir.task import Operand, Task
 from farm.loops.addressing import offset_of, pixel
-from farm.loops.machine import Machine
 from farm.operators.conv import MOST_STRIDED_CHANNELS, Conv
 
 if TYPE_CHECKING:

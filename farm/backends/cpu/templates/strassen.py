@@ -20,9 +20,9 @@ from farm.backends.cpu.templates.matmul import MatmulTemplate
 from farm.backends.cpu.templates.winograd import Winograd
 from farm.backends.signature import Packing
 from farm.ir.config import Config
+from farm.ir.machine import Machine
 from farm.ir.strides import Array, ceil_div
 from farm.ir.task import Task
-from farm.loops.machine import Machine
 
 if TYPE_CHECKING:
     from farm.backends.cpu.finisher import Finisher

@@ -13,10 +13,10 @@ import numpy as np
 from farm.backends.cpu.template import CpuTemplate
 from farm.backends.signature import Packing
 from farm.ir.config import Config
+from farm.ir.machine import Machine
 from farm.ir.strides import ceil_div
 from farm.ir.task import BYTES, Task
 from farm.loops.addressing import pixel
-from farm.loops.machine import Machine
 from farm.loops.sums import Runs
 from farm.operators import pool
 from farm.operators.sliding import Sliding

@@ -21,10 +21,10 @@ from farm.backends.cpu.product.planes import PlanarTemplate, Planes
 from farm.backends.cpu.product.tiles import Problem
 from farm.backends.signature import Packing
 from farm.ir.config import Config
+from farm.ir.machine import Machine
 from farm.ir.strides import ceil_div
 from farm.ir.task import Task
 from farm.loops.addressing import pixel
-from farm.loops.machine import Machine
 from farm.operators.conv import Conv
 
 if TYPE_CHECKING:

@@ -13,9 +13,9 @@ from farm.backends.opencl.template import Knobs
 from farm.backends.opencl.tiles import Problem
 from farm.backends.signature import Packing
 from farm.ir.config import Config
+from farm.ir.machine import Machine
 from farm.ir.strides import ceil_div
 from farm.ir.task import Operand, Task
-from farm.loops.machine import Machine
 from farm.operators.conv import Grouped
 
 if TYPE_CHECKING:

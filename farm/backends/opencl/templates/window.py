@@ -14,9 +14,9 @@ from farm.backends.opencl.template import FLOATS, GROUP, GpuTemplate, Knobs, vie
 from farm.backends.opencl.templates.conv import pixel
 from farm.backends.signature import Packing
 from farm.ir.config import Config
+from farm.ir.machine import Machine
 from farm.ir.strides import ceil_div
 from farm.ir.task import Task
-from farm.loops.machine import Machine
 from farm.operators.pool import AveragePool, MaxPool, Pool
 from farm.operators.sliding import Sliding
 

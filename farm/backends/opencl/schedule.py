@@ -1,0 +1,142 @@
+"""Gives the GPU's steps their programs and buffers, as embedded/plan.h has them."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+
+from farm.backends.opencl.copies import Crossings
+from farm.backends.opencl.source import GpuProgram
+from farm.ir.placed import Argument, PlacedCall
+from farm.ir.program import Call, Program, buffer_bytes, lifetimes
+
+_FLAG = "flag"
+
+
+@dataclass
+class GpuBuffer:
+    """A constant has a `source`: its bytes in the file, or the call that packs them."""
+
+    bytes: int
+    source: Argument | PlacedCall | None = None
+
+
+@dataclass(frozen=True)
+class Copy:
+    """Between one of the GPU's buffers and its place in the CPU's memory."""
+
+    buffer: int
+    place: Argument
+
+
+@dataclass(frozen=True)
+class GpuStep:
+    """One with no `buffers` is the CPU's."""
+
+    program: int = 0
+    binding: int = 0
+    buffers: Sequence[int] = ()
+    downloads: Sequence[Copy] = ()
+    uploads: Sequence[Copy] = ()
+
+
+@dataclass(frozen=True)
+class GpuSchedule:
+    """`flag` is the buffer in which kernels refuse an index, or -1."""
+
+    inputs: Sequence[Copy]
+    outputs: Sequence[Copy]
+    flag: int
+    steps: Sequence[GpuStep]
+
+
+class GpuCode:
+    """What the variants of one target share. Only one of them runs at a time."""
+
+    def __init__(self) -> None:
+        self.programs: dict[str, int] = {}  # by text
+        self.buffers: list[GpuBuffer] = []
+        self.bindings = 0
+        self.schedules: list[GpuSchedule] = []
+        self._lasting: dict[Hashable, int] = {}
+
+    def add(
+        self,
+        program: Program,
+        crossings: Crossings,
+        kernels: Mapping[str, GpuProgram],
+        constant: Callable[[Call, int], Argument | PlacedCall],
+        place: Callable[[int, int], Argument],
+    ) -> None:
+        """`constant` gives the source of a call's input; `place` a buffer's bytes on the CPU."""
+        sizes = buffer_bytes(program)
+        sizes |= {port.buffer: port.view.distinct_bytes for port in program.inputs.values()}
+        calls = crossings.on_gpu
+        slots = self._share_buffers(program, calls, kernels, sizes, crossings)
+        numbers = {
+            task_id: self.programs.setdefault(kernel.text(), len(self.programs))
+            for task_id, kernel in kernels.items()
+        }
+
+        def copies(buffers: Sequence[int]) -> list[Copy]:
+            return [Copy(slots[buffer], place(buffer, sizes[buffer])) for buffer in buffers]
+
+        steps, flag = [], -1
+        for number in range(len(program.steps)):
+            if not (call := calls.get(number)):
+                downloads, uploads = crossings.downloads[number], crossings.uploads[number]
+                steps.append(GpuStep(downloads=copies(downloads), uploads=copies(uploads)))
+                continue
+            given, buffers = (*call.inputs, *call.outputs), []
+            for at, memory in enumerate(kernels[call.task.id].buffers):
+                if memory.role == _FLAG:
+                    buffers.append(flag := self._lasting_buffer(memory.bytes, None))
+                elif memory.role == "scratch":
+                    buffers.append(slots[number, at])
+                elif given[at] in program.constants:
+                    buffers.append(self._lasting_buffer(memory.bytes, constant(call, at)))
+                else:
+                    buffers.append(slots[given[at]])
+            steps.append(GpuStep(numbers[call.task.id], self.bindings, buffers))
+            self.bindings += 1
+        inputs, outputs = copies(crossings.inputs), copies(crossings.outputs)
+        self.schedules.append(GpuSchedule(inputs, outputs, flag, steps))
+
+    def _lasting_buffer(self, size: int, source: Argument | PlacedCall | None) -> int:
+        if (size, source) not in self._lasting:
+            self._lasting[size, source] = len(self.buffers)
+            self.buffers.append(GpuBuffer(size, source))
+        return self._lasting[size, source]
+
+    def _share_buffers(
+        self,
+        program: Program,
+        calls: Mapping[int, Call],
+        kernels: Mapping[str, GpuProgram],
+        sizes: Mapping[int, int],
+        crossings: Crossings,
+    ) -> dict[Hashable, int]:
+        """By a tensor's buffer, or by the step and position of a kernel's scratch memory.
+
+        An image must start where its buffer does, so tensors take turns in whole buffers.
+        """
+        lives = lifetimes(program.steps, crossings.inputs)
+        lives |= {buffer: (lives[buffer][0], len(program.steps)) for buffer in crossings.outputs}
+        wanted: dict[Hashable, tuple[int, int, int]] = {}
+        for number, call in calls.items():
+            for buffer in {*call.inputs, *call.outputs} - program.constants.keys():
+                wanted[buffer] = sizes[buffer], *lives[buffer]
+            for memory in kernels[call.task.id].buffers:
+                if memory.role == "scratch":
+                    wanted[number, memory.number] = memory.bytes, number, number
+        lasting = set(self._lasting.values())
+        taken: dict[int, list[tuple[int, int]]] = {
+            slot: [] for slot in range(len(self.buffers)) if slot not in lasting
+        }
+        slots = {}
+        for key, (size, first, last) in sorted(wanted.items(), key=lambda each: -each[1][0]):
+            free = (s for s, spans in taken.items() if all(b < first or last < a for a, b in spans))
+            slots[key] = slot = next(free, len(self.buffers))
+            if slot == len(self.buffers):
+                self.buffers.append(GpuBuffer(size))
+            self.buffers[slot].bytes = max(size, self.buffers[slot].bytes)
+            taken.setdefault(slot, []).append((first, last))
+        return slots

@@ -1,0 +1,84 @@
+"""Runs a program on the host, to check the import before any device time is spent."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from farm.errors import InputError
+from farm.frontend import layers
+from farm.frontend.importer import Importer
+from farm.frontend.lowering import lower
+from farm.frontend.model import Model
+from farm.ir.machine import NARROW
+from farm.ir.program import Program
+from farm.networks.reference import run_tensors
+from farm.passes import make_program
+from farm.verify import accuracy
+from farm.verify.interpreter import run_program
+from farm.verify.samples import Sample
+
+_MANY_CODES = 2**21  # in all layers; each sample then takes about a second
+_MOST_NAMED = 8  # nodes of one layer
+
+
+def check_import(model: Model, program: Program) -> float:
+    """The error on the first sample. If any is wrong, names the first node that differs."""
+    if model.sample.is_quantised:
+        return _check_quantised(model, program)
+    sample, agreement = accuracy.deciding_sample(model, partial(run_program, program))
+    if agreement.problem is None:
+        return agreement.error
+    where = next(_differing_nodes(model, sample), "its outputs")
+    raise _refusal(model, f"it {agreement.problem}", where)
+
+
+def _check_quantised(model: Model, program: Program) -> float:
+    """Each layer on the reference's own inputs, since ties blur the whole model's answer."""
+    cut, ends = layers.cut_model(model)
+    cut_program, results = lower(cut), [spec.name for spec in cut.outputs]
+    samples = list(model.samples)
+    if sum(math.prod(spec.shape) for spec in cut.outputs) > _MANY_CODES:
+        # Its first quantiser makes the other kinds much alike. Large values try saturation.
+        samples[1:] = [s for s in samples[1:] if s.kind == "large"] or samples[1:2]
+    for sample in samples:
+        values = {**sample.feed, **run_tensors(sample.network, sample.feed, results)}
+        actual = run_program(cut_program, [*sample.inputs, *(values[name] for name in ends)])
+        given = {name: values[name] for name in (*sample.feed, *ends)}
+        for name, array in zip(results, actual, strict=True):
+            if np.array_equal(array, values[name]):
+                continue
+            layer = layers.layer_sample(sample, name, {**given, name: values[name]})
+            if problem := accuracy.check_sample(layer, [array], accuracy.MODEL_LIMIT).problem:
+                where = f"node {', '.join(layers.node_names(model, layer)[-_MOST_NAMED:])}"
+                raise _refusal(model, f"a layer {problem}, on {sample.kind} input", where)
+    outputs = run_program(program, model.sample.inputs)
+    agreement = accuracy.check_sample(model.sample, outputs, accuracy.MODEL_LIMIT)
+    if agreement.problem:
+        raise _refusal(model, f"it {agreement.problem}", "its outputs")
+    return agreement.error
+
+
+def _refusal(model: Model, problem: str, where: str) -> InputError:
+    return InputError(
+        f"{model.identity.name} is refused: as farm computes it, {problem}. "
+        f"The first difference is in {where}. That is a fault in farm; exporting the model with "
+        "another form of that operator may get around it."
+    )
+
+
+def _differing_nodes(model: Model, sample: Sample) -> Iterator[str]:
+    """Lowers the model again, with each result of the user's own nodes as an output."""
+    importer = Importer(model)
+    original = sample.network.proto.graph.node
+    nodes = {name: node for node in original for name in node.output if name in importer.values}
+    program = make_program(importer.graph(list(nodes)), NARROW, None)
+    actual = dict(zip(nodes, run_program(program, sample.inputs), strict=True))
+    runtime = run_tensors(sample.network, sample.feed, list(nodes))
+    names = {name: node.name for node in model.graph.graph.node for name in node.output}
+    for name, exact in sample.exact_tensors():
+        if name in nodes:
+            expected = accuracy.Expected.around(exact, runtime[name], accuracy.MODEL_LIMIT)
+            if expected.check(actual[name]).problem:
+                yield f"node {names[name]} ({nodes[name].op_type})"

@@ -1,0 +1,29 @@
+"""A model becomes a program."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from farm.frontend.importer import Importer
+from farm.frontend.model import Model
+from farm.ir.machine import NARROW, Machine
+from farm.ir.program import Program
+from farm.networks import halves
+from farm.passes import make_program
+
+
+def lower(
+    model: Model, machine: Machine = NARROW, choices: Mapping[str, str] | None = None
+) -> Program:
+    """Raises InputError, listing every node that can't be compiled.
+
+    With no machine it is the program for any CPU, to check the import before a device is known.
+    """
+    names = tuple(spec.name for spec in model.outputs)
+    program = make_program(Importer(model).graph(list(names)), machine, choices)
+    return replace(program, output_names=names, fails_on_overflow=_is_lowered(model))
+
+
+def _is_lowered(model: Model) -> bool:
+    """Whether farm brought float16 in. A file's own may overflow on purpose, as masks do."""
+    has_half = any(tensor.dtype == "float16" for tensor in model.tensors.values())
+    return has_half and not halves.half_tensors(model.sample.network)

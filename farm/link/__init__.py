@@ -1,0 +1,1 @@
+"""A plan and its kernels become a library."""

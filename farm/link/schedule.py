@@ -1,0 +1,180 @@
+"""Turns the variants for one target into calls on placed buffers, as embedded/plan.h has them."""
+
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass
+from typing import Any
+
+from farm.backends import BACKENDS, machine_for, space
+from farm.backends.opencl.copies import crossings
+from farm.backends.opencl.schedule import GpuCode
+from farm.backends.opencl.template import GpuTemplate
+from farm.backends.signature import Packing
+from farm.ir import arena
+from farm.ir.placed import Argument, Place, PlacedCall, PlacedControl, bytes_of
+from farm.ir.program import (
+    Call,
+    Control,
+    Kernel,
+    Port,
+    Program,
+    shifted,
+)
+from farm.ir.task import Shape
+from farm.link.variant import Part, Variant
+from farm.link.weights import WeightFile
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How to compute one variant. `packings` are by their number among the target's.
+
+    A step that is None is the GPU's. `in_half` has the steps that must not overflow float16.
+    """
+
+    packings: Mapping[int, PlacedCall]
+    steps: Sequence[PlacedCall | PlacedControl | None]
+    results: Sequence[Argument]
+    true_shapes: Sequence[Argument | None]
+    staging: Sequence[int]
+    arena_bytes: int
+    in_half: Set[int]
+
+
+class TargetCode:
+    """The variants of one target. They share kernels and packed weights where those are equal."""
+
+    def __init__(self, variants: Sequence[Variant], number: int, weights: WeightFile) -> None:
+        first = variants[0]
+        self.target, self.threads, self.cores = first.target, first.threads, first.cores
+        self._machine = machine_for(self.target, self.threads)
+        self._backend = BACKENDS[self._machine.backend]
+        self.number, self._weights = number, weights
+        self.parts: dict[str, Part] = {}  # by name
+        self._packers: dict[Any, str] = {}
+        self._packings: dict[tuple[str, int], tuple[int, PlacedCall]] = {}
+        # Room for a flag for each packing, of which there can't be more than inputs.
+        calls = [call for variant in variants for call in variant.program.calls]
+        self.packed_bytes = arena.aligned(sum(len(call.inputs) for call in calls))
+        self.gpu = GpuCode() if self.target.gpu else None
+        self.schedules = [self._schedule(variant) for variant in variants]
+
+    @property
+    def functions(self) -> list[str]:
+        return [*self.parts, *self._packers.values()]
+
+    def compile_packers(self) -> Any:
+        packers = {name: packer for packer, name in self._packers.items()}
+        return self._backend.compile_packers(packers, self.target)
+
+    def _schedule(self, variant: Variant) -> Schedule:
+        program, names, parameters, packers = variant.program, {}, {}, {}
+        on_gpu = {}
+        for task_id, config in variant.all_configs().items():
+            kernel = program.kernels[task_id]
+            template = space.checked_template(kernel.task, config, self._machine)
+            if isinstance(template, GpuTemplate):
+                on_gpu[task_id] = template.program(config)
+            else:
+                part = Part(kernel, config, self.target, self.threads)
+                self.parts[part.name], names[task_id] = part, part.name
+            parameters[task_id] = template.parameters(config, kernel)
+            packers[task_id] = {
+                number: (self._packer_name(packing, kernel, number), packing)
+                for number, packing in template.packings(config).items()
+            }
+        places, staging, arena_bytes = _place_buffers(program)
+
+        def argument(buffer: int, dtype: str, shape: Shape, shift: int = 0) -> Argument:
+            if buffer not in places:
+                places[buffer] = "IN_FILE", self._weights.offset_of(program.constants[buffer])
+            place, offset, port = *places[buffer], 0
+            if place == "IN_PORT":
+                offset, port = 0, offset
+            return Argument(place, offset + shift, dtype, shape, port)
+
+        def weights(call: Call, position: int) -> Argument:
+            array = program.constants[call.inputs[position]]
+            return argument(call.inputs[position], array.dtype.name, (array.size,))
+
+        def gpu_constant(call: Call, position: int) -> Argument | PlacedCall:
+            if position not in packers[call.task.id]:
+                return weights(call, position)
+            packer, packing = packers[call.task.id][position]
+            packed = Argument("IN_PORT", 0, packing.dtype, (packing.size,))
+            return PlacedCall(packer, (weights(call, position), packed))
+
+        if self.gpu:
+            self.gpu.add(
+                program,
+                crossings(program, self._machine),
+                on_gpu,
+                gpu_constant,
+                lambda buffer, size: argument(buffer, "uint8", (size,)),
+            )
+        labels = {
+            step.label: number
+            for number, step in enumerate(program.steps)
+            if isinstance(step, Control) and step.action == "label"
+        }
+        steps: list[PlacedCall | PlacedControl | None] = []
+        packings = {}
+        for call in program.steps:
+            if isinstance(call, Control):
+                size = (call.source.distinct_bytes if call.source else 1,)
+                given = (argument(b, "uint8", size, shift) for b, shift in shifted(call))
+                steps.append(PlacedControl(call, tuple(given), labels.get(call.label, 0)))
+                continue
+            if call.task.id in on_gpu:
+                steps.append(None)
+                continue
+            buffers = zip(shifted(call), parameters[call.task.id], strict=True)
+            arguments = [argument(b, each.dtype, each.shape, shift) for (b, shift), each in buffers]
+            for position, (packer, packing) in packers[call.task.id].items():
+                number, packed = self._packing(packer, packing, weights(call, position))
+                packings[number], arguments[position] = packed, packed.arguments[1]
+            steps.append(PlacedCall(names[call.task.id], tuple(arguments)))
+        results = [argument(p.buffer, p.view.dtype, p.view.shape) for p in program.outputs]
+        shapes = [
+            None if p.true_shape is None else argument(p.true_shape, "int64", (len(p.view.shape),))
+            for p in program.outputs
+        ]
+        return Schedule(packings, steps, results, shapes, staging, arena_bytes, _in_half(program))
+
+    def _packer_name(self, packing: Packing, kernel: Kernel, position: int) -> str:
+        source = kernel.task.inputs[position]
+        packer = self._backend.packer(packing, source.size, source.dtype, self._machine)
+        return self._packers.setdefault(packer, f"code{self.number}_packer{len(self._packers)}")
+
+    def _packing(self, packer: str, packing: Packing, source: Argument) -> tuple[int, PlacedCall]:
+        key = packer, source.offset
+        if key not in self._packings:
+            packed = Argument("IN_PACKED", self.packed_bytes, packing.dtype, (packing.size,))
+            self._packings[key] = len(self._packings), PlacedCall(packer, (source, packed))
+            self.packed_bytes += arena.aligned(packed.bytes)
+        return self._packings[key]
+
+
+def _in_half(program: Program) -> set[int]:
+    """The steps that round to float16, or may sum in it."""
+    return {
+        number
+        for number, step in enumerate(program.steps if program.fails_on_overflow else ())
+        if isinstance(step, Call) and "float16" in (step.task.precision, *step.task.dtypes.values())
+    }
+
+
+def _place_buffers(program: Program) -> tuple[dict[int, tuple[Place, int]], list[int], int]:
+    """Where all but the constants lie, where each port can be staged, and the arena's size."""
+    offsets, end = arena.lay_out(program)
+    places: dict[int, tuple[Place, int]] = {b: ("IN_ARENA", at) for b, at in offsets.items()}
+    ports: list[Port] = [*program.inputs.values(), *program.outputs]
+    written = {buffer for step in program.steps for buffer in step.outputs}
+    for number, port in enumerate(ports):
+        # An output that is also an input, a constant or an earlier output is copied at the end.
+        if number < len(program.inputs) or port.buffer in written:
+            places.setdefault(port.buffer, ("IN_PORT", number))
+    staging = []
+    for port in ports:
+        staging.append(end)
+        end += arena.aligned(bytes_of(port.view.shape, port.view.dtype))
+    return places, staging, end

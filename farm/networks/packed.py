@@ -1,0 +1,143 @@
+"""Codes of fewer than 8 bits get a byte each. Their values still tell how few bits they need."""
+
+import contextlib
+import math
+from collections.abc import Mapping
+
+import numpy as np
+from onnx import NodeProto, helper, numpy_helper
+
+from farm.errors import InputError
+from farm.networks.network import Array, Network, copy_of
+from farm.networks.writer import Writer, respell
+
+_RANGES = {"int4": (-8, 7), "uint4": (0, 15), "int2": (-2, 1), "uint2": (0, 3)}
+
+
+def widen_codes(network: Network) -> Network:
+    """The same network object, if it has no such type."""
+    network = respell(
+        with_constants_as_weights(network),
+        {
+            "QuantizeLinear": _quantise,
+            "com.microsoft.QuantizeLinear": _quantise,
+            "com.microsoft.GatherBlockQuantized": gather,
+        },
+    )
+    wide = {
+        name: array.astype(_byte_type(array.dtype))
+        for name, array in network.weights.items()
+        if array.dtype.name in _RANGES
+    }
+    return Network(copy_of(network.proto), {**network.weights, **wide}) if wide else network
+
+
+def matmul(write: Writer) -> None:
+    """MatMulNBits. Its `accuracy_level` permits rounding the other operand, and isn't taken up."""
+    write.read.add("accuracy_level")
+    a, *stored, bias = write.inputs(6)
+    if any(name and name not in write.weights for name in stored) or write.get("weight_prepacked"):
+        return
+    data, scales, zeros, groups = map(write.weights.get, stored)
+    assert data is not None and scales is not None
+    depth, columns, block = (write.attributes[name] for name in ("K", "N", "block_size"))
+    bits, blocks = write.get("bits", 4), math.ceil(depth / block)
+    try:
+        codes = _unpacked(data.reshape(columns, blocks, -1), bits).reshape(columns, -1)
+        codes, scales = codes[:, :depth].T, scales.reshape(columns, blocks).T
+        if zeros is not None:
+            zeros = zeros.reshape(columns, -1)
+            zeros = (_unpacked(zeros, bits) if zeros.dtype == np.uint8 else zeros)[:, :blocks].T
+    except ValueError:
+        raise InputError(
+            f"The weights of {write.node.name} don't fit its sizes. Quantise the model again."
+        ) from None
+    if zeros is None:
+        codes = _centred(codes, bits)
+    if groups is not None or (zeros is not None and zeros.dtype != np.uint8):
+        # DequantizeLinear has no scattered blocks, and no fractional zero points.
+        rows = np.arange(depth) // block if groups is None else groups[:depth]
+        steps = codes.astype(scales.dtype) - (0 if zeros is None else zeros[rows])
+        y = write("MatMul", a, steps * scales[rows])
+    else:
+        y = write("MatMul", a, _dequantised(write, codes, scales, zeros, 0, block))
+    if bias:
+        write("Add", y, bias)
+
+
+def gather(write: Writer) -> None:
+    """GatherBlockQuantized."""
+    table, indices, *rest = write.inputs(4)
+    if any(name and name not in write.weights for name in (table, *rest)):
+        return
+    codes, scales, zeros = write.weights[table], write.weights[rest[0]], write.weights.get(rest[1])
+    bits = write.get("bits", 4)
+    if codes.dtype == np.uint8:
+        codes = _unpacked(codes, bits)
+        if zeros is None:
+            codes = _centred(codes, bits)
+        else:
+            zeros = _unpacked(zeros, bits)[..., : scales.shape[-1]]
+    axis, block = write.get("quantize_axis", 1), write.get("block_size", 128)
+    floats = _dequantised(write, codes, scales, zeros, axis, block)
+    write("Gather", floats, indices, axis=write.get("gather_axis", 0))
+
+
+def _dequantised(
+    write: Writer, codes: Array, scales: Array, zeros: Array | None, axis: int, block: int
+) -> str:
+    arrays = [np.ascontiguousarray(array) for array in (codes, scales, zeros) if array is not None]
+    return write("DequantizeLinear", *arrays, axis=axis, block_size=block)
+
+
+def _unpacked(data: Array, bits: int) -> Array:
+    """Along the last axis, with each byte's low bits first."""
+    fields = [data >> shift & (1 << bits) - 1 for shift in range(0, 8, bits)]
+    return np.stack(fields, axis=-1).reshape(*data.shape[:-1], -1)
+
+
+def _centred(codes: Array, bits: int) -> Array:
+    """With no zero point given, it is the middle code."""
+    return np.asarray(codes - np.uint8(1 << bits - 1)).view(np.int8)
+
+
+def _quantise(write: Writer) -> None:
+    """A byte doesn't saturate where the narrow type does."""
+    x, scale, zero = write.inputs(3)
+    kind = write.attributes.pop("output_dtype", 0)
+    dtype = helper.tensor_dtype_to_np_dtype(kind) if kind else write.dtypes.get(zero)
+    if dtype is not None and dtype.name in _RANGES:
+        byte = _byte_type(dtype)
+        named = {} if zero else {"output_dtype": helper.np_dtype_to_tensor_dtype(byte)}
+        codes = write("QuantizeLinear", x, scale, zero, **write.attributes, **named)
+        write("Clip", codes, *(np.array(limit, byte) for limit in _RANGES[dtype.name]))
+
+
+def _byte_type(dtype: np.dtype) -> np.dtype:
+    return np.dtype(np.int8 if _RANGES[dtype.name][0] else np.uint8)
+
+
+def with_constants_as_weights(network: Network) -> Network:
+    """In a quantised network, so that codes and scales are all found in one place."""
+    graph = network.proto.graph
+    if not any(word in n.op_type for n in graph.node for word in ("uantize", "QLinear", "NBits")):
+        return network
+    proto, weights = copy_of(network.proto), dict(network.weights)
+    tables = {node.input[0] for node in graph.node if node.op_type == "GatherBlockQuantized"}
+    del proto.graph.node[:]
+    for node in graph.node:
+        if node.op_type == "Constant" and [a.name for a in node.attribute] == ["value"]:
+            weights[node.output[0]] = numpy_helper.to_array(node.attribute[0].t)
+        elif tables.intersection(node.output) and (table := _reshaped(node, weights)) is not None:
+            weights[node.output[0]] = table
+        else:
+            proto.graph.node.append(node)
+    return Network(proto, weights) if len(weights) > len(network.weights) else network
+
+
+def _reshaped(node: NodeProto, weights: Mapping[str, Array]) -> Array | None:
+    """An embedding reads the output layer's weights through a Reshape."""
+    if node.op_type == "Reshape" and all(name in weights for name in node.input):
+        with contextlib.suppress(ValueError):  # A size of 0 means something else to NumPy.
+            return weights[node.input[0]].reshape(weights[node.input[1]])
+    return None

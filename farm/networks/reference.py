@@ -1,0 +1,149 @@
+"""ONNX Runtime, whose answers are the first that farm's are compared with."""
+
+import re
+import shlex
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from farm.errors import InputError
+from farm.networks.network import Array, Network, copy_of, nested_nodes
+from farm.networks.opsets import refuse_unknown_operators
+
+LOOP_SECONDS = 60.0  # for a run of a model that has a Loop
+
+onnxruntime.set_default_logger_severity(4)  # Some kernels warn there, whatever a session says.
+
+
+class Session:
+    """A network loaded in ONNX Runtime. Failures are InputErrors.
+
+    Given the file or the bytes in which the network is `stored`, it loads those, untouched.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        options: Any,
+        skipped_passes: Sequence[str] = (),
+        stored: Path | bytes | None = None,
+    ) -> None:
+        self._network = network
+        large = {} if stored else network.large_weights()
+        # The session reads these for as long as it lives.
+        self._values = [
+            onnxruntime.OrtValue.ortvalue_from_numpy(np.ascontiguousarray(array))
+            for array in large.values()
+        ]
+        options.add_external_initializers(list(large), self._values)
+        try:
+            self._session = onnxruntime.InferenceSession(
+                stored or network.outline().SerializeToString(),
+                options,
+                providers=["CPUExecutionProvider"],
+                disabled_optimizers=list(skipped_passes),
+                enable_fallback=False,
+            )
+        except Exception as error:  # its errors have no common base class
+            refuse_unknown_operators(network.proto)
+            raise InputError(
+                f"ONNX Runtime can't load the model: {_reason(error)}\n"
+                "Check --shape if you gave it; otherwise export the model again."
+            ) from None
+
+    def run(self, inputs: Mapping[str, Array]) -> tuple[Array, ...]:
+        options = onnxruntime.RunOptions()
+        deadline = threading.Timer(LOOP_SECONDS, setattr, (options, "terminate", True))
+        if any(node.op_type == "Loop" for node in nested_nodes(self._network.proto.graph)):
+            deadline.start()
+        try:
+            return tuple(self._session.run(None, dict(inputs), options))
+        except Exception as error:
+            endless = f"a loop didn't end in {LOOP_SECONDS:g} s"
+            reason = endless if options.terminate else _reason(error)
+            raise InputError(
+                f"ONNX Runtime can't run the model: {reason}\n"
+                f"Check --shape, or give real data with {_input_flags(inputs)}."
+            ) from None
+        finally:
+            deadline.cancel()
+
+
+def _input_flags(inputs: Mapping[str, Array]) -> str:
+    """Settings and integers are the inputs for which made-up values are most often invalid."""
+    names = [name for name, array in inputs.items() if array.size <= 2 or array.dtype.kind != "f"]
+    return " ".join(f"--input {shlex.quote(name)}=FILE.npy" for name in names or ["NAME"])
+
+
+def plain_options() -> Any:
+    """No optimisations, which can change answers, and no memory beyond what one run needs."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    options.intra_op_num_threads = 1
+    options.enable_cpu_mem_arena = False
+    options.enable_mem_pattern = False
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    return options
+
+
+def fastest_options(threads: int) -> Any:
+    """As an app would use it, but with threads that rest between runs, so others can be timed."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return options
+
+
+def run_tensors(
+    network: Network, inputs: Mapping[str, Array], names: Sequence[str]
+) -> dict[str, Array]:
+    """The values of the named tensors."""
+    proto = copy_of(network.proto)
+    del proto.graph.output[:]
+    proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    values = Session(Network(proto, network.weights), plain_options()).run(inputs)
+    return dict(zip(names, values, strict=True))
+
+
+def real_shapes(
+    network: Network, inputs: Mapping[str, Array], names: Sequence[str]
+) -> dict[str, tuple[int, ...]]:
+    """The shapes that the named tensors have in a run.
+
+    Shape inference can be one off: it rounds a Resize's size in double precision, and before
+    opset 22 counts a pool's last window even if it starts in the padding.
+    """
+    proto = copy_of(network.proto)
+    del proto.graph.output[:]
+    for name in names:
+        proto.graph.node.add(op_type="Shape", input=[name], output=[f"{name} (shape)"])
+        proto.graph.output.add(name=f"{name} (shape)")
+    options = plain_options()
+    # This order runs each Shape at once, so that no tensor is kept waiting for it.
+    options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
+    shapes = Session(Network(proto, network.weights), options).run(inputs)
+    return {name: tuple(shape.tolist()) for name, shape in zip(names, shapes, strict=True)}
+
+
+def agrees(actual: Array, expected: Array, limit: float) -> bool:
+    """Within `limit` of the range of what is expected."""
+    if actual.shape != expected.shape:
+        return False
+    finite = expected[np.isfinite(expected)]
+    spread = float(finite.max(initial=0)) - float(finite.min(initial=0))
+    return np.allclose(actual, expected, rtol=1e-6, atol=limit * spread, equal_nan=True)
+
+
+def _reason(error: Exception) -> str:
+    """The message without status codes and C++ source locations."""
+    text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", str(error))
+    text = re.sub(r"\S+\.(?:cc|h):\d+ [^()]*\([^()]*\)(?: const)?(?: \[with [^]]*\])? ", "", text)
+    text = text.replace("Non-zero status code returned while running ", "")
+    return " ".join(text.replace(" Status Message:", ":").split())[:500]

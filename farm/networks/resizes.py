@@ -1,0 +1,65 @@
+"""Old forms of Resize that onnx's opset converter refuses or gets wrong."""
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from farm.networks.network import Network, copy_of
+
+
+def before_conversion(network: Network) -> Network:
+    """tf_half_pixel_for_nn left ONNX in opset 13. Its floor is half_pixel's rounding up."""
+    proto = copy_of(network.proto)
+    for node in proto.graph.node:
+        old = _text(node, "coordinate_transformation_mode") == "tf_half_pixel_for_nn"
+        if old and _text(node, "nearest_mode") == "floor":
+            _set_text(node, "coordinate_transformation_mode", "half_pixel")
+            _set_text(node, "nearest_mode", "round_prefer_ceil")
+    return Network(proto, network.weights)
+
+
+def after_conversion_from_opset_10(network: Network) -> Network:
+    """Opset 10's nearest rounds down where it enlarges and up where it shrinks.
+
+    The converter always rounds down, so what may shrink is done by a Resize of its own.
+    """
+    graph = network.proto.graph
+    constants = dict(network.weights)
+    nodes = []
+    for node in graph.node:
+        if node.op_type == "Constant" and node.attribute[0].name == "value":
+            constants[node.output[0]] = numpy_helper.to_array(node.attribute[0].t)
+        if node.op_type == "Resize" and _text(node, "mode") in ("", "nearest"):
+            scales = constants.get(node.input[2])
+            if scales is not None and scales.max() <= 1:
+                _set_text(node, "nearest_mode", "ceil")
+            elif scales is None or scales.min() < 1:
+                nodes += _take_over_shrinking(node)
+        nodes.append(node)
+    del graph.node[:]
+    graph.node.extend(nodes)
+    return network
+
+
+def _take_over_shrinking(resize: onnx.NodeProto) -> list[onnx.NodeProto]:
+    image, region, scales = resize.input
+    one, down, up, shrunk = (f"{resize.output[0]}/{s}" for s in ("one", "down", "up", "shrunk"))
+    resize.input[0], resize.input[2] = shrunk, up
+    shrink = helper.make_node("Resize", [image, region, down], [shrunk], nearest_mode="ceil")
+    _set_text(shrink, "coordinate_transformation_mode", "asymmetric")
+    return [
+        helper.make_node("Constant", [], [one], value=numpy_helper.from_array(np.ones(1, "f"))),
+        helper.make_node("Min", [scales, one], [down]),
+        helper.make_node("Max", [scales, one], [up]),
+        shrink,
+    ]
+
+
+def _text(node: onnx.NodeProto, name: str) -> str:
+    return next((entry.s.decode() for entry in node.attribute if entry.name == name), "")
+
+
+def _set_text(node: onnx.NodeProto, name: str, text: str) -> None:
+    others = [entry for entry in node.attribute if entry.name != name]
+    del node.attribute[:]
+    node.attribute.extend([*others, helper.make_attribute(name, text)])

@@ -1,0 +1,180 @@
+"""Reads the folder of `--calibrate`: photos, or .npy or .npz files, one sample each."""
+
+import os
+import random
+import zipfile
+import zlib
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from farm.errors import InputError
+from farm.frontend.model import Model
+from farm.networks.network import Array, TensorSpec
+from farm.networks.shapes import format_shape
+from farm.precision import samples
+from farm.precision.samples import Feed, Samples
+from farm.verify.inputs import conform
+from farm.vision import images, pictures
+from farm.vision.images import Preprocessing
+
+_ARRAY_SUFFIXES = (".npy", ".npz")
+_MOST_FILES = 512  # that are read, and so checked
+_ENOUGH = 16
+_ENOUGH_PHOTOS = 32  # fewer are filled up with crops of them
+_LEAST_CROP = 0.5  # of a photo's sides
+
+
+class _WrongShape(InputError):
+    shape: tuple[int, ...]
+
+
+def read_samples(
+    folder: Path,
+    model: Model,
+    given: Sequence[str],
+    how: Preprocessing,
+    all_shapes: Collection[tuple[int, ...]] = (),
+) -> Samples:
+    """The inputs named in `given` keep their data wherever a sample has none for them.
+
+    A sample that has another of `all_shapes` is left to the model at that shape.
+    """
+    reader = _Reader(model, given, how)
+    files = _files(folder)
+    random.Random(0).shuffle(files)  # Neighbours by name are often alike.
+    wanted, kept, seen = samples.wanted(model), dict[Path, Feed](), set[str]()
+    for file in files[:_MOST_FILES]:
+        try:
+            feed = reader.feed(file)
+        except _WrongShape as wrong:
+            if wrong.shape in all_shapes or (1, *wrong.shape) in all_shapes:
+                continue
+            raise
+        # A copy would be judged by what the calibration has seen.
+        if len(kept) < wanted and (digest := samples.digest_of([feed])) not in seen:
+            kept[file] = feed
+            seen.add(digest)
+    if len(kept) < samples.FEWEST:
+        raise InputError(
+            f"Too few samples: {folder} has {len(kept)} that differ for {model.identity.shapes}, "
+            f"and --calibrate needs at least {samples.FEWEST}, half to calibrate on and half to "
+            "judge by. Give 32 or more."
+        )
+    few = (
+        f"{folder} has only {len(kept)} samples, so other inputs may get more noise than they do. "
+        "32 or more are better."
+    )
+    halves = []
+    for half in (list(kept)[::2], list(kept)[1::2]):
+        feeds = {str(file): kept[file] for file in half}
+        feeds |= reader.crops(half, min(wanted, _ENOUGH_PHOTOS) // 2 - len(half))
+        halves.append(feeds)
+    digest = samples.digest_of(list(kept.values()))
+    notices = (few,) if len(kept) < _ENOUGH else ()
+    return Samples(halves[0], halves[1], digest, notices, reader.preparation)
+
+
+def _files(folder: Path) -> list[Path]:
+    """In its subfolders too. Links are followed, as ImageFolder does, but each folder once."""
+
+    def refuse(error: OSError) -> None:
+        raise InputError(
+            f"Can't read the folder {error.filename}: {error.strerror}. --calibrate takes a folder "
+            "of photos, or of .npy or .npz files, one sample each."
+        ) from None
+
+    files, seen = [], set()
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        if (place := os.path.realpath(parent)) in seen:
+            folders.clear()
+            continue
+        seen.add(place)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        files += [Path(parent, name) for name in sorted(names) if not name.startswith(".")]
+    return [file for file in files if _is_array(file) or images.is_photo(file)]
+
+
+def _is_array(file: Path) -> bool:
+    return file.suffix.lower() in _ARRAY_SUFFIXES
+
+
+class _Reader:
+    """`preparation` is None until it has read a photo."""
+
+    def __init__(self, model: Model, given: Sequence[str], how: Preprocessing) -> None:
+        self._model, self._how = model, how
+        self.preparation: dict[str, Any] | None = None
+        self._open = [spec for spec in model.inputs if not {spec.name, ""} & set(given)]
+
+    def feed(self, file: Path) -> Feed:
+        if not _is_array(file):
+            return self._photo(images.read_image(file))
+        arrays, specs = _load(file), {spec.name: spec for spec in self._model.inputs}
+        candidates = self._open or self._model.inputs
+        if len(arrays) == len(candidates) == 1 and arrays.keys().isdisjoint(specs):
+            arrays = {candidates[0].name: next(iter(arrays.values()))}
+        missing = [spec.name for spec in self._open if spec.name not in arrays]
+        if missing or arrays.keys().isdisjoint(specs):
+            raise InputError(
+                f"{file} has no data for {', '.join(missing or specs)}. Save each sample as an "
+                f".npz file with an array for each input: {', '.join(specs)}."
+            )
+        found = {name: _fitted(arrays[name], specs[name], file) for name in specs if name in arrays}
+        return self._model.sample.feed | found
+
+    def crops(self, files: Sequence[Path], count: int) -> Iterator[tuple[str, Feed]]:
+        """Parts of the photos, which show the layers more of the values that they will meet."""
+        photos, chance = [file for file in files if not _is_array(file)], random.Random(0)
+        for number in range(count if photos else 0):
+            file = photos[number % len(photos)]
+            image, share = images.read_image(file), chance.uniform(_LEAST_CROP, 1)
+            left, top = (int(side * (1 - share) * chance.random()) for side in image.size)
+            width, height = (max(int(side * share), 1) for side in image.size)
+            part = image.crop((left, top, left + width, top + height))
+            yield f"{file} (crop {number})", self._photo(part)
+
+    def _photo(self, image: Image.Image) -> Feed:
+        target = images.image_input(self._open, "A photo of --calibrate")
+        if images.is_guess(self._how, self._model, target):
+            raise InputError(
+                f"{self._model.identity.name} doesn't say how its pixels are prepared, and a wrong "
+                f"guess would spoil the calibration. Give {images.HOW_TO_SAY}."
+            )
+        self.preparation = pictures.preparation(self._model, target, self._how)
+        image = pictures.framed(image, self._model, target, self._how)
+        return self._model.sample.feed | {
+            target.spec.name: images.to_tensor(image, target, self._how)
+        }
+
+
+def _load(file: Path) -> Mapping[str, Array]:
+    try:
+        with file.open("rb") as opened:
+            loaded = np.load(opened, allow_pickle=False)
+            arrays = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+        return {name: np.asarray(array) for name, array in arrays.items()}
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        reason = getattr(error, "strerror", None) or "it is damaged, or holds no plain arrays"
+        raise InputError(
+            f"Can't read {file}: {reason}. Write it with numpy.save or savez."
+        ) from None
+
+
+def _fitted(array: Array, spec: TensorSpec, file: Path) -> Array:
+    if (1, *array.shape) == spec.shape:  # saved without its batch axis
+        array = array[None]
+    if array.shape != spec.shape:
+        wrong = _WrongShape(
+            f"{file} has the shape {format_shape(array.shape)} for {spec.name!r}, and the model "
+            f"takes {format_shape(spec.shape)}. Save one sample in each file, or check --shape."
+        )
+        wrong.shape = array.shape
+        raise wrong
+    try:
+        return conform(array, spec)
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from None

@@ -1,0 +1,1 @@
+"""The C that runs a library, and the Python that calls it."""

@@ -1,0 +1,84 @@
+"""A library's C interface, farm_api.h, for ctypes."""
+
+import ctypes
+from ctypes import POINTER, c_char_p, c_int, c_int32, c_int64, c_size_t, c_void_p
+from pathlib import Path
+
+from farm.errors import FarmError, InputError
+from farm.host import disk
+from farm.ir.c_types import MAX_RANK, dtype_of, type_code
+from farm.networks.network import Array, TensorSpec
+
+_BAD_ARGUMENT = 1
+
+
+class Tensor(ctypes.Structure):
+    """FarmTensor."""
+
+    _fields_ = (
+        ("name", c_char_p),
+        ("data", c_void_p),
+        ("bytes", c_size_t),
+        ("type", c_int32),
+        ("rank", c_int32),
+        ("shape", c_int64 * MAX_RANK),
+    )
+
+    @classmethod
+    def over(cls, array: Array) -> "Tensor":
+        """It doesn't keep `array` alive, which must be contiguous."""
+        code = type_code(array.dtype.name)
+        return cls(None, array.ctypes.data, array.nbytes, code, array.ndim, array.shape)
+
+    @property
+    def spec(self) -> TensorSpec:
+        name = (self.name or b"").decode(errors="replace")
+        return TensorSpec(name, tuple(self.shape[: self.rank]), dtype_of(self.type))
+
+
+class _Signature(ctypes.Structure):
+    _fields_ = (("inputs", POINTER(Tensor)), ("outputs", POINTER(Tensor)))
+
+
+class _Info(ctypes.Structure):
+    _fields_ = (
+        ("version", c_int32),
+        ("input_count", c_int32),
+        ("output_count", c_int32),
+        ("signature_count", c_int32),
+        ("signatures", POINTER(_Signature)),
+    )
+
+
+# Each function's result, then its arguments.
+_FUNCTIONS: dict[str, tuple[type | None, list[type]]] = {
+    "farm_info": (POINTER(_Info), []),
+    "farm_open": (c_int, [c_int, POINTER(c_void_p)]),
+    "farm_run": (c_int, [c_void_p, POINTER(Tensor), c_int, POINTER(Tensor), c_int]),
+    "farm_threads": (c_int, [c_void_p]),
+    "farm_target": (c_char_p, [c_void_p]),
+    "farm_close": (None, [c_void_p]),
+    "farm_error": (c_char_p, []),
+}
+
+
+def open_library(path: Path) -> ctypes.CDLL:
+    """Raises OSError if it doesn't load, and AttributeError if it has no C interface."""
+    # Under a path that it has seen, the loader would give the old library, not a rebuilt one.
+    with disk.scratch() as scratch:
+        (scratch / path.name).symlink_to(path.absolute())
+        library = ctypes.CDLL(str(scratch / path.name))
+    for name, (result, arguments) in _FUNCTIONS.items():
+        function = getattr(library, name)
+        function.restype, function.argtypes = result, arguments
+    return library
+
+
+def close_library(library: ctypes.CDLL) -> None:
+    ctypes.CDLL(None).dlclose(c_void_p(library._handle))
+
+
+def check(library: ctypes.CDLL, status: int) -> None:
+    if status:
+        kind = InputError if status == _BAD_ARGUMENT else FarmError
+        raise kind(library.farm_error().decode(errors="replace"))

@@ -1,0 +1,176 @@
+"""A built model, called in this process on NumPy arrays."""
+
+import ctypes
+import hashlib
+import json
+import os
+import threading
+import weakref
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from farm.errors import InputError
+from farm.ir.c_types import MAX_RANK, MAX_THREADS
+from farm.networks.network import Array, TensorSpec
+from farm.runtime import c_interface
+from farm.runtime.c_interface import Tensor
+
+
+@dataclass(frozen=True)
+class Signature:
+    """One set of input shapes that a library takes, and the largest outputs that they can give."""
+
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+
+
+class LoadedModel:
+    """A library with its own working memory and threads, until it is closed or collected.
+
+    Any thread may call it; calls take turns. `inputs` and `outputs` are the first signature's.
+    """
+
+    def __init__(self, library: ctypes.CDLL, threads: int) -> None:
+        self._library, self._handle = library, ctypes.c_void_p()
+        self._locks: dict[int, threading.Lock] = {}
+        self._release = weakref.finalize(self, _release, library, self._handle)
+        self._release.atexit = False  # A daemon thread may still be in a call.
+        c_interface.check(library, library.farm_open(threads, ctypes.byref(self._handle)))
+        info = library.farm_info().contents
+        self.signatures = tuple(
+            Signature(
+                tuple(tensor.spec for tensor in each.inputs[: info.input_count]),
+                tuple(tensor.spec for tensor in each.outputs[: info.output_count]),
+            )
+            for each in info.signatures[: info.signature_count]
+        )
+        self.inputs, self.outputs = self.signatures[0].inputs, self.signatures[0].outputs
+        self.threads: int = library.farm_threads(self._handle)
+
+    def __call__(self, /, *inputs: ArrayLike, **named: ArrayLike) -> Any:
+        """Takes the inputs in order or by name. Gives the only output, or a tuple of them."""
+        given = _in_order(self.inputs, inputs, named)
+        arrays = [_converted(value, spec) for value, spec in zip(given, self.inputs, strict=True)]
+        shapes = [array.shape for array in arrays]
+        fitting = (s for s in self.signatures if [spec.shape for spec in s.inputs] == shapes)
+        # Where none fits, any will do: the library then says what is wrong.
+        signature = next(fitting, self.signatures[0])
+        outputs = self._run(arrays, [np.empty(s.shape, s.dtype) for s in signature.outputs])
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    @property
+    def backend(self) -> str:
+        """It is "cpu" or "opencl". A bundle for the GPU takes the CPU where no GPU works."""
+        self._library.farm_backend.restype = ctypes.c_char_p
+        return str(self._library.farm_backend(self._handle).decode())
+
+    def close(self) -> None:
+        with self._lock:
+            self._release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def _lock(self) -> threading.Lock:
+        """One for each process, since a fork may leave the parent's held."""
+        return self._locks.setdefault(os.getpid(), threading.Lock())
+
+    def _run(self, inputs: Sequence[Array], rooms: Sequence[Array]) -> list[Array]:
+        """An output may be smaller than its room."""
+        given = (Tensor * len(inputs))(*map(Tensor.over, inputs))
+        taken = (Tensor * len(rooms))(*map(Tensor.over, rooms))
+        with self._lock:
+            if not self._release.alive:
+                raise InputError("The model is closed. Load it again.")
+            status = self._library.farm_run(self._handle, given, len(given), taken, len(taken))
+            c_interface.check(self._library, status)
+        pairs = zip(taken, rooms, strict=True)
+        return [np.ndarray(tensor.spec.shape, room.dtype, room) for tensor, room in pairs]
+
+
+def load(
+    folder: str | Path, *, threads: int | None = None, cache: str | Path | None = None
+) -> LoadedModel:
+    """The model that `build` wrote into `folder`. It is native code: load only what you trust.
+
+    `threads` is by default the number that it was built for. A GPU's compiled kernels are kept in
+    the folder `cache`.
+    """
+    if threads is not None and not (isinstance(threads, int) and 1 <= threads <= MAX_THREADS):
+        raise InputError(f"threads must be from 1 to {MAX_THREADS}, not {threads!r}.")
+    path, triple = _checked_library(Path(folder).expanduser())
+    try:
+        library = c_interface.open_library(path)
+    except OSError as error:
+        reason = str(error).rpartition(f"{path.name}: ")[2]
+        raise InputError(
+            f"{path} was built for {triple}, and doesn't load on this machine ({reason}). "
+            "Build it for a local device."
+        ) from None
+    except AttributeError:
+        raise InputError(f"{path} is from an older version of farm. Build it again.") from None
+    if cache is not None and hasattr(library, "farm_set_cache"):  # An older one is for a CPU.
+        c_interface.check(library, library.farm_set_cache(os.fsencode(Path(cache).expanduser())))
+    return LoadedModel(library, threads or 0)
+
+
+def _checked_library(folder: Path) -> tuple[Path, str]:
+    """The file and its triple. The loader would crash on one that is cut short."""
+    try:
+        manifest = json.loads((folder / "manifest.json").read_bytes())
+        path, triple = folder / manifest["library"], manifest["target"]["mtriple"]
+        with path.open("rb") as file:
+            is_whole = hashlib.file_digest(file, "sha256").hexdigest() == manifest["library_digest"]
+    except OSError as error:
+        raise InputError(
+            f"Can't read {error.filename}: {error.strerror}. Give the folder that farm build wrote."
+        ) from None
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{folder}/manifest.json is damaged. Build the model again.") from None
+    if not is_whole:
+        raise InputError(f"{path} is damaged, or isn't its manifest's library. Build it again.")
+    return path, triple
+
+
+def _in_order(
+    specs: Sequence[TensorSpec], inputs: Sequence[ArrayLike], named: Mapping[str, ArrayLike]
+) -> list[ArrayLike]:
+    names = [spec.name for spec in specs]
+    rest = names[len(inputs) :]
+    if len(inputs) > len(names) or set(named) != set(rest):
+        raise InputError(
+            f"The model's inputs are {names}, but it was given {len(inputs)} in order and "
+            f"{list(named)} by name. Give each once."
+        )
+    return [*inputs, *(named[name] for name in rest)]
+
+
+def _converted(value: ArrayLike, spec: TensorSpec) -> Array:
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise InputError(f"The input {spec.name!r} is not an array: {error}") from None
+    if array.ndim > MAX_RANK:
+        raise InputError(f"The input {spec.name!r} has {array.ndim} axes, not {len(spec.shape)}.")
+    if array.dtype.kind in "fiub":
+        with np.errstate(invalid="ignore"):
+            cast = array.astype(spec.dtype, order="C", copy=False)
+        if cast is array or cast.dtype.kind == "f" or np.array_equal(cast, array):
+            return cast
+    raise InputError(
+        f"The input {spec.name!r} is {spec.dtype}, which can't hold the {array.dtype} values given."
+    )
+
+
+def _release(library: ctypes.CDLL, handle: ctypes.c_void_p) -> None:
+    library.farm_close(handle)
+    c_interface.close_library(library)

@@ -1,0 +1,1 @@
+"""A name, file or address becomes ONNX."""

@@ -1,0 +1,1 @@
+"""The samples, the reference and the rule for a right answer."""

@@ -1,0 +1,94 @@
+"""Data to check a candidate with."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from farm.backends import BACKENDS, space
+from farm.ir.config import Config
+from farm.ir.machine import Machine
+from farm.ir.program import Kernel
+from farm.ir.source import ImportedFunction
+from farm.ir.strides import Array, window
+from farm.ir.task import Operand, Task
+from farm.operators.evaluation import evaluate_with_ties, seeded_buffers
+from farm.operators.product import Product
+from farm.verify import accuracy
+
+if TYPE_CHECKING:
+    from farm.verify.samples import Sample
+
+
+@dataclass(frozen=True)
+class Case:
+    """For each argument, what to write at its start, and what it must hold after one call.
+
+    An imported node's `sample` lets a doubtful answer be compared with the exact one. For others,
+    `outputs` says how far from each value an answer may be.
+    """
+
+    contents: tuple[Array | None, ...]
+    expected: tuple[Array | None, ...]
+    sample: "Sample | None" = None
+    outputs: Sequence[accuracy.Expected] = ()
+    windows: Sequence[Operand] = ()
+
+    def check(self, outputs: Sequence[Array]) -> accuracy.Agreement:
+        """Takes the whole buffers."""
+        if self.sample:
+            shaped = [a.reshape(e.shape) for a, e in zip(outputs, self.sample.outputs, strict=True)]
+            return accuracy.check_sample(self.sample, shaped, accuracy.KERNEL_LIMIT)
+        seen = [window(*pair).ravel() for pair in zip(outputs, self.windows, strict=True)]
+        return accuracy.check_outputs(seen, self.outputs)
+
+
+def make_case(kernel: Kernel, packed: Mapping[int, Array], has_ring: bool = True) -> Case:
+    """`packed` is what `packed_inputs` gave for the config. A GPU's kernel has no ring."""
+    if kernel.source:
+        return _imported_case(kernel.task, ImportedFunction.from_bytes(kernel.source))
+    inputs, outputs = _template_case(kernel.task)
+    inputs = [packed.get(number, array) for number, array in enumerate(inputs)]
+    cursor = [np.zeros(1, np.int64)] if packed and has_ring else []
+    contents = (*inputs, *[None] * len(outputs), *cursor)
+    expected = (*[None] * len(inputs), *(each.values for each in outputs), *[None] * len(cursor))
+    return Case(contents, expected, outputs=outputs, windows=kernel.task.outputs)
+
+
+def expected_outputs(task: Task, buffers: Sequence[Array]) -> list[accuracy.Expected]:
+    """Where a tail rounds, a value next to a tie may go either way. Other integers are exact."""
+    in_half = isinstance(task.operator, Product) and task.inputs[0].dtype == "float16"
+    limit = accuracy.HALF_LIMIT if in_half else accuracy.KERNEL_LIMIT
+    return [
+        accuracy.Expected(values, accuracy.Expected.near(values, limit).slack + ties)
+        for values, ties in evaluate_with_ties(task, buffers, limit)
+    ]
+
+
+def packed_inputs(task: Task, config: Config, machine: Machine) -> dict[int, Array]:
+    """The case's weights as the config wants them, by position. Packing them loads TVM."""
+    packings = space.template_for(task, config, machine).packings(config)
+    pack = BACKENDS[machine.backend].pack
+    return {at: pack(packing, _inputs(task)[at], machine) for at, packing in packings.items()}
+
+
+_inputs = lru_cache(maxsize=2)(seeded_buffers)
+
+
+@lru_cache(maxsize=2)
+def _template_case(task: Task) -> tuple[list[Array], list[accuracy.Expected]]:
+    return _inputs(task), expected_outputs(task, _inputs(task))
+
+
+def _imported_case(task: Task, source: ImportedFunction) -> Case:
+    from farm.verify.samples import node_sample  # loads onnx, which build workers don't need
+
+    given = list(zip(seeded_buffers(task), task.inputs, strict=True))
+    feed = [flat.reshape(o.shape) for flat, o in given[: len(given) - len(source.constants)]]
+    sample = node_sample(source.onnx_model, feed)
+    inputs = (*feed, *source.constants)
+    shapes = [shape for shape, _ in source.parameters[len(inputs) :]]
+    outputs = [a.reshape(s) for a, s in zip(sample.outputs, shapes, strict=True)]
+    return Case((*inputs, *[None] * len(outputs)), (*[None] * len(inputs), *outputs), sample)

@@ -1,0 +1,118 @@
+"""Runs a program on the host, with no code of farm's own kernels."""
+
+import collections
+import math
+import time
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from farm.errors import InputError
+from farm.host import faults
+from farm.host.quiet import quietly
+from farm.ir import arena, strides
+from farm.ir.program import Call, Control, Port, Program, buffer_bytes, lifetimes, shifted
+from farm.ir.source import ImportedFunction
+from farm.ir.strides import Array
+from farm.operators.evaluation import evaluate
+
+LONGEST_SECONDS = 900.0  # for a program that loops
+_STALE = 0xFF  # Any float of such bytes is NaN.
+
+Memory = Callable[[int, int, str, int], Array]  # from a buffer, its first byte, a type and a count
+
+
+def run_program(program: Program, inputs: Sequence[Array]) -> list[Array]:
+    """Templates run as their NumPy references; imported nodes as TVM compiles them, unscheduled.
+
+    Buffers lie as they do in a library, and hold NaN outside their lifetimes.
+    """
+    given = zip((port.buffer for port in program.inputs.values()), inputs, strict=True)
+    buffers = {b: array.ravel().view(np.uint8) for b, array in (*program.constants.items(), *given)}
+    sizes, lives = buffer_bytes(program), lifetimes(program.steps)
+    offsets, size = arena.lay_out(program)
+    shared = np.full(size, _STALE, np.uint8)
+
+    def seen(buffer: int, shift: int, dtype: str, count: int) -> Array:
+        if buffer not in buffers:
+            buffers[buffer] = (
+                shared[offsets[buffer] :][: sizes[buffer]]
+                if buffer in offsets
+                else np.full(sizes[buffer], _STALE, np.uint8)
+            )
+        return buffers[buffer][shift:][: count * np.dtype(dtype).itemsize].view(dtype)
+
+    # Freed once the step that follows is reached, which a loop's last is only when it has ended.
+    dead = collections.defaultdict(list)
+    kept = {buffer for port in program.outputs for buffer in (port.buffer, port.true_shape)}
+    for buffer in lives.keys() - kept:
+        dead[lives[buffer][1] + 1].append(buffer)
+    labels = {
+        step.label: number
+        for number, step in enumerate(program.steps)
+        if isinstance(step, Control) and step.action == "label"
+    }
+    now, deadline = 0, time.monotonic() + LONGEST_SECONDS
+    while now < len(program.steps):
+        for buffer in buffers.keys() & dead[now]:
+            buffers.pop(buffer).fill(_STALE)
+        step, now = program.steps[now], now + 1
+        places = shifted(step)
+        if isinstance(step, Call):
+            with faults.blaming_farm(step.nodes):
+                _call(program, step, seen)
+        elif step.source:
+            size = step.source.distinct_bytes
+            slot = seen(*places[1], "int64", 1).item() if len(step.inputs) > 1 else 0
+            destination = seen(*places[-1], "uint8", step.slots * size)[slot * size :][:size]
+            destination[:] = seen(*places[0], "uint8", size)
+        elif step.action != "label" and not (places and seen(*places[0], "bool", 1).item()):
+            if step.action == "require":
+                raise InputError(f"{step.message}. Give other data with --input.")
+            if time.monotonic() > deadline:
+                raise InputError(f"A loop didn't end in {LONGEST_SECONDS:.0f} s on the host.")
+            now = labels[step.label]
+    return [_output(port, seen) for port in program.outputs]
+
+
+def _output(port: Port, seen: Memory) -> Array:
+    shape = port.view.shape
+    if port.true_shape is not None:
+        shape = tuple(seen(port.true_shape, 0, "int64", len(shape)).tolist())
+    return seen(port.buffer, 0, port.view.dtype, math.prod(shape)).reshape(shape)
+
+
+def _call(program: Program, call: Call, seen: Memory) -> None:
+    task, places = call.task, shifted(call)
+    if source := program.kernels[task.id].source:
+        function = ImportedFunction.from_bytes(source)
+        arrays = [
+            seen(*place, dtype, math.prod(shape)).reshape(shape)
+            for place, (shape, dtype) in zip(places, function.parameters, strict=True)
+        ]
+        _run_imported(call, function, arrays)
+        return
+    operands = (*task.inputs, *task.tail.operands, *task.outputs)
+    arrays = [seen(*place, o.dtype, o.size) for place, o in zip(places, operands, strict=True)]
+    inputs, outputs = arrays[: len(call.inputs)], arrays[len(call.inputs) :]
+    for array, output, result in zip(outputs, task.outputs, evaluate(task, inputs), strict=True):
+        strides.window(array, output, writeable=True)[...] = result.reshape(output.shape)
+
+
+def _run_imported(call: Call, source: ImportedFunction, arrays: Sequence[Array]) -> None:
+    import tvm
+
+    tensors = list(map(tvm.runtime.tensor, arrays))
+    _compiled(source.function)["node"](*tensors)
+    for array, tensor in list(zip(arrays, tensors, strict=True))[len(call.inputs) :]:
+        array[...] = tensor.numpy()
+
+
+@lru_cache(maxsize=256)  # A model runs once for each sample.
+def _compiled(function: str) -> Any:
+    import tvm
+
+    with quietly():
+        return tvm.tirx.build(tvm.ir.load_json(function).with_attr("global_symbol", "node"), "llvm")

@@ -1,0 +1,1 @@
+"""Photos in; labels, masks and boxes out."""

@@ -1,0 +1,203 @@
+"""Takes image files through a model, to labels, masks or boxes."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from farm.errors import FarmError, InputError
+from farm.frontend.model import Model
+from farm.host import files
+from farm.networks.network import Array
+from farm.vision import boxes, images, labels, masks
+from farm.vision.boxes import Box
+from farm.vision.images import ImageInput, Preprocessing
+from farm.vision.labels import Label
+
+Infer = Callable[[Sequence[Array]], tuple[Array, ...]]
+
+
+@dataclass(frozen=True)
+class ImageResult:
+    """`labels` has a classifier's top five, or the classes in the mask, largest first.
+
+    A detector has `boxes`, which are drawn on the picture `drawn`.
+    `saved` is a file of raw outputs. `error` says why an image of a folder has no result.
+    """
+
+    image: Path
+    labels: tuple[Label, ...] = ()
+    mask: Path | None = None
+    blend: Path | None = None
+    saved: Path | None = None
+    error: str | None = None
+    boxes: tuple[Box, ...] = ()
+    drawn: Path | None = None
+
+
+class ImageJob:
+    """An image or a folder of them for a model. Making one finds mistakes, and needs no device.
+
+    Unless the outputs are detections, the first that is a map or a row of scores decides what the
+    model does. The inputs named in `given` keep their data.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        given: Sequence[str],
+        path: Path,
+        how: Preprocessing,
+        labels_file: str | Path | None,
+        destination: files.Destination,
+    ) -> None:
+        self._model, self._how, self._destination = model, how, destination
+        self.notices: list[str] = []
+        open_inputs = [spec for spec in model.inputs if not {spec.name, ""} & set(given)]
+        self._input = images.image_input(open_inputs)
+        images.normalisation(self._input, how)
+        if images.is_guess(how, model, self._input):
+            self.notices.append(
+                f"The pixels were prepared as by --pixels {images.usual_way(self._input, how)}, "
+                f"which is a guess. Say what the model takes with {images.HOW_TO_SAY}."
+            )
+
+        self._is_folder = path.is_dir()
+        self._stems = output_stems(images.image_files(path))
+        if not self._is_folder:
+            images.read_image(path)
+        elif destination.file:
+            raise InputError("For a folder of images, --output must be a folder too.")
+
+        self._output, self._layout, classes = _find_answer(model, self._input)
+        self._boxes = boxes.box_layout(model)
+        if self._layout or self._boxes:
+            files.check_folder(destination.folder)
+        elif self._output is None and self._is_folder and not destination.is_chosen:
+            raise InputError("The model gives no scores, mask or boxes. Add --output FOLDER.")
+        self._names = self._class_names(labels_file, classes)
+
+    def run(
+        self, infer: Infer, on_image: Callable[[ImageResult], None] | None = None
+    ) -> tuple[tuple[ImageResult, ...], tuple[Array, ...]]:
+        """A result for each image, and the raw outputs of a single image."""
+        results = []
+        outputs: tuple[Array, ...] = ()
+        for path in self._stems:
+            try:
+                result, outputs = self._run_one(path, infer)
+            except InputError as error:
+                if not self._is_folder:
+                    raise
+                result = ImageResult(path, error=str(error))
+            results.append(result)
+            if on_image:
+                on_image(result)
+        return tuple(results), () if self._is_folder else outputs
+
+    def _class_names(self, file: str | Path | None, classes: int | None) -> list[str]:
+        if file is not None:
+            names = labels.read_labels(Path(file))
+            if classes not in (None, len(names)):
+                raise InputError(
+                    f"{file} has {len(names)} names, and the model has {classes} classes. "
+                    "Give one name a line, from class 0."
+                )
+            return names
+        is_imagenet = classes in (labels.IMAGENET_CLASSES, labels.IMAGENET_CLASSES + 1)
+        if not (classes and is_imagenet) or self._model.identity.random_weights:
+            return []
+        try:
+            return labels.imagenet_labels(classes)
+        except FarmError as error:
+            self.notices.append(f"Classes are shown by number; --labels names them. {error}")
+            return []
+
+    def _run_one(self, path: Path, infer: Infer) -> tuple[ImageResult, tuple[Array, ...]]:
+        image = framed(images.read_image(path), self._model, self._input, self._how)
+        feed = list(self._model.sample_inputs)
+        place = self._model.inputs.index(self._input.spec)
+        feed[place] = images.to_tensor(image, self._input, self._how)
+        outputs = infer(feed)
+
+        result = ImageResult(path)
+        if self._boxes:
+            found = boxes.read_boxes(outputs, self._boxes, self._input, image.size, self._names)
+            drawn = self._result_path(path, images.BOXES_SUFFIX)
+            result = ImageResult(path, boxes=found, drawn=drawn)
+            with files.staged(self._destination.folder) as scratch:
+                boxes.draw(image, found).save(scratch / drawn.name, compress_level=1)
+        if self._output is not None:
+            answer = outputs[self._output]
+            if not np.isfinite(answer.max()):
+                raise InputError(f"The model gives NaN for {path}. Check {images.HOW_TO_SAY}.")
+            if self._layout:
+                return self._write_mask(path, image, masks.class_map(answer, self._layout)), outputs
+            result = ImageResult(path, labels.top_labels(answer, self._names))
+        if self._destination.is_chosen and not self._destination.file:
+            saved = self._result_path(path, ".npz")
+            names = [spec.name for spec in self._model.outputs]
+            files.save_arrays(saved, dict(zip(names, outputs, strict=True)))
+            result = replace(result, saved=saved)
+        return result, outputs
+
+    def _write_mask(self, path: Path, image: Image.Image, classes: Array) -> ImageResult:
+        mask = masks.colour_mask(classes, image.size)
+        mask_file = self._result_path(path, images.MASK_SUFFIX)
+        blend_file = self._result_path(path, images.BLEND_SUFFIX)
+        with files.staged(self._destination.folder) as scratch:
+            mask.save(scratch / mask_file.name)
+            masks.blend(image, mask).save(scratch / blend_file.name, compress_level=1)
+        shares = labels.ranked(np.bincount(classes.ravel()) / classes.size, self._names)
+        present = tuple(label for label in shares if label.probability)
+        return ImageResult(path, present, mask_file, blend_file)
+
+    def _result_path(self, image: Path, suffix: str) -> Path:
+        return self._destination.folder / f"{self._stems[image]}{suffix}"
+
+
+def framed(image: Image.Image, model: Model, target: ImageInput, how: Preprocessing) -> Image.Image:
+    """The part of the image that the model sees."""
+    return images.centre_crop(image, target) if _fit(model, target, how) == "crop" else image
+
+
+def preparation(model: Model, target: ImageInput, how: Preprocessing) -> dict[str, Any]:
+    """The fields of `how` as JSON, with the defaults filled in. Numbers leave `pixels` no name."""
+    scale, mean, std = images.normalisation(target, how)
+    is_usual = all(each is None for each in (how.mean, how.std, how.scale))
+    return {
+        "pixels": images.usual_way(target, how) if is_usual else None,
+        "scale": float(scale),
+        "mean": mean.tolist(),
+        "std": std.tolist(),
+        "channel_order": how.channel_order,
+        "fit": _fit(model, target, how),
+    }
+
+
+def _fit(model: Model, target: ImageInput, how: Preprocessing) -> str:
+    output, layout, _ = _find_answer(model, target)
+    is_classifier = output is not None and layout is None
+    return how.fit or ("crop" if is_classifier else "stretch")
+
+
+def _find_answer(
+    model: Model, target: ImageInput
+) -> tuple[int | None, masks.MaskLayout | None, int | None]:
+    """Which output to read, its layout if it is a map, and its number of classes."""
+    for index, spec in enumerate(() if boxes.box_layout(model) else model.outputs):
+        if layout := masks.mask_layout(spec, target):
+            return index, layout, layout.classes
+        if classes := labels.class_count(spec):
+            return index, None, classes
+    return None, None, None
+
+
+def output_stems(paths: Sequence[Path]) -> Mapping[Path, str]:
+    """A name for each image's results. a.jpg and a.png keep their endings, to stay apart."""
+    counts = Counter(name.lower() for path in paths for name in {path.stem, path.name})
+    return {path: path.stem if counts[path.stem.lower()] == 1 else path.name for path in paths}
