@@ -9,7 +9,7 @@ from farm.backends import BACKENDS, machine_for, space
 from farm.ir.config import Config
 from farm.ir.program import Kernel
 from farm.ir.target import Target
-from farm.ir.task import Operand, Step, Tail, Task
+from farm.ir.task import Epilogue, Operand, Step, Task
 from farm.operators.conv import Conv
 
 CPUS = (
@@ -70,9 +70,9 @@ def layer(
     bias = Operand(shape, (0, 0, 0, 1), channels, constant=True)
     if dtype == "uint8":
         steps = Step("affine", ("x", "e0", "e1")), Step("clamp", ("s0", 0.0, 255.0), dtype)
-        return Task(conv, (image, weights), shape, Tail((bias, bias), steps, ("s1",)))
+        return Task(conv, (image, weights), shape, Epilogue((bias, bias), steps, ("s1",)))
     steps = Step("add", ("x", "e0")), Step("max", (0.0, "s0"), dtype)
-    return Task(conv, (image, weights), shape, Tail((bias,), steps, ("s1",)))
+    return Task(conv, (image, weights), shape, Epilogue((bias,), steps, ("s1",)))
 
 
 def inner_loop(task: Task, target: Target) -> InnerLoop:

@@ -9,12 +9,17 @@ from farm import operators
 from farm.frontend import control_flow, importer, open_rules, open_selections, sequences, tvm_nodes
 from farm.networks import qdq, spellings
 
-TUNED, PLAIN, TAIL, VIEW = "Tuned kernels", "Kernels with no knobs", "Steps of a tail", "Views"
+TUNED, PLAIN, EPILOGUE, VIEW = (
+    "Tuned kernels",
+    "Kernels with no knobs",
+    "Steps of an epilogue",
+    "Views",
+)
 IMPORTED, CONTROL, SEQUENCE = "TVM's importer", "Control flow", "Sequences"
 MEANINGS = {
     TUNED: "Their products or pools have [templates](kernels.md#templates) with knobs.",
     PLAIN: "farm's own code, of which there is one form. Several are made of other operators.",
-    TAIL: "They run inside the kernel that computes their input.",
+    EPILOGUE: "They run inside the kernel that computes their input.",
     VIEW: "They only change how memory is read.",
     CONTROL: "See [Branches and loops](models.md#branches-and-loops).",
     SEQUENCE: "A sequence's length must be known before the model runs, and it can't be an input\n"
@@ -34,11 +39,13 @@ KINDS = {
         ("QGemm", "MatMulNBits", "DynamicQuantizeMatMul", "MatMulIntegerToFloat"), TUNED
     ),
     "QLinearAveragePool": TUNED,
-    **dict.fromkeys(("arithmetic", "logic", "Cast", "QuantizeLinear", "DequantizeLinear"), TAIL),
     **dict.fromkeys(
-        ("Gelu", "BiasGelu", "FastGelu", "QuickGelu", "Swish", "Trilu", "OneHot"), TAIL
+        ("arithmetic", "logic", "Cast", "QuantizeLinear", "DequantizeLinear"), EPILOGUE
     ),
-    **dict.fromkeys(("QLinearAdd", "QLinearMul", "QLinearLeakyRelu", "QLinearSigmoid"), TAIL),
+    **dict.fromkeys(
+        ("Gelu", "BiasGelu", "FastGelu", "QuickGelu", "Swish", "Trilu", "OneHot"), EPILOGUE
+    ),
+    **dict.fromkeys(("QLinearAdd", "QLinearMul", "QLinearLeakyRelu", "QLinearSigmoid"), EPILOGUE),
     **dict.fromkeys(("ReduceMax", "ReduceMin", "Pad"), PLAIN),
     **dict.fromkeys(("views", "Dropout", "SpaceToDepth"), VIEW),
 }

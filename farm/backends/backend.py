@@ -26,7 +26,7 @@ class Backend(ABC):
 
     name: ClassVar[str]
     templates: ClassVar[Mapping[str, type[Template]]]
-    longest_tail: ClassVar[int]  # steps
+    longest_epilogue: ClassVar[int]  # steps
 
     @abstractmethod
     def machine_for(self, target: Target, threads: int) -> Machine: ...

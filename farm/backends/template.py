@@ -50,7 +50,7 @@ class Template:
         return {}
 
     def parameters(self, config: Config, kernel: Kernel) -> list[Parameter]:
-        """The inputs, the tail's operands, then the outputs. All are flat, unless imported."""
+        """The inputs, the epilogue's operands, then the outputs. All are flat, unless imported."""
         task = self.task
         if kernel.source:
             types = ImportedFunction.from_bytes(kernel.source).parameters
@@ -58,7 +58,7 @@ class Template:
                 Parameter(shape, dtype, "input" if number < len(task.inputs) else "output")
                 for number, (shape, dtype) in enumerate(types)
             ]
-        operands = (*task.inputs, *task.tail.operands)
+        operands = (*task.inputs, *task.epilogue.operands)
         inputs = [Parameter((each.size,), in_kernels(each.dtype), "input") for each in operands]
         for number, packing in self.packings(config).items():
             inputs[number] = Parameter((packing.size,), packing.dtype, "packed")

@@ -90,8 +90,8 @@ class Computation(Operator):
 
 
 def elementwise_flops(task: Task) -> int:
-    """For an operator whose own work is slight: one for each result and step of the tail."""
-    return math.prod(task.shape) * max(1, len(task.tail.steps))
+    """For an operator whose own work is slight: one for each result and step of the epilogue."""
+    return math.prod(task.shape) * max(1, len(task.epilogue.steps))
 
 
 def shape_text(shape: Shape) -> str:

@@ -26,7 +26,7 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Call:
-    """One call of a task. `inputs` are the buffers of its inputs, then of its tail's operands.
+    """One call of a task. `inputs` are the buffers of its inputs, then of its epilogue's operands.
 
     With `shifts`, each input and then each output starts that many bytes into its buffer.
     """

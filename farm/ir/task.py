@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from farm.host.lazy import np
-from farm.ir.tail_names import tail_names
+from farm.ir.epilogue_names import epilogue_names
 
 if TYPE_CHECKING:
     from farm.ir.operator import Computation
@@ -54,9 +54,9 @@ class Operand:
 
 @dataclass(frozen=True)
 class Step:
-    """One elementwise operation of a tail.
+    """One elementwise operation of an epilogue.
 
-    An argument is a number or a name: "x" for the main operator's result, "e0" for the tail's
+    An argument is a number or a name: "x" for the main operator's result, "e0" for the epilogue's
     first operand, "s0" for the first step's result. Most steps compute in float32, and `dtype` is
     what the result is rounded to if it is stored. Typed steps compute in their arguments' types.
     """
@@ -67,7 +67,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Tail:
+class Epilogue:
     """Elementwise work fused behind an operator. Its operands have the result's shape."""
 
     operands: tuple[Operand, ...] = ()
@@ -77,7 +77,7 @@ class Tail:
 
 @dataclass(frozen=True)
 class Task:
-    """An operator with its shapes and tail; free of weights, names, packing and TVM's version.
+    """An operator with its shapes and epilogue; free of weights, names, packing and TVM's version.
 
     Every output has the shape `shape`. It is dense, unless `windows` places it in a larger buffer.
     """
@@ -85,7 +85,7 @@ class Task:
     operator: Computation
     inputs: tuple[Operand, ...]
     shape: Shape
-    tail: Tail = Tail()
+    epilogue: Epilogue = Epilogue()
     windows: tuple[Operand, ...] = ()
 
     @cached_property
@@ -99,7 +99,7 @@ class Task:
 
     @property
     def dtype(self) -> str:
-        """Of the operator's result, before the tail."""
+        """Of the operator's result, before the epilogue."""
         return self.operator.result_dtype([operand.dtype for operand in self.inputs])
 
     @property
@@ -110,14 +110,14 @@ class Task:
 
     @property
     def dtypes(self) -> dict[str, str]:
-        """Of all that the tail can name."""
-        operands = {f"e{number}": each.dtype for number, each in enumerate(self.tail.operands)}
-        steps = {f"s{number}": step.dtype for number, step in enumerate(self.tail.steps)}
+        """Of all that the epilogue can name."""
+        operands = {f"e{number}": each.dtype for number, each in enumerate(self.epilogue.operands)}
+        steps = {f"s{number}": step.dtype for number, step in enumerate(self.epilogue.steps)}
         return {"x": self.dtype, **operands, **steps}
 
     @property
     def output_dtypes(self) -> list[str]:
-        return list(map(self.dtypes.__getitem__, self.tail.outputs))
+        return list(map(self.dtypes.__getitem__, self.epilogue.outputs))
 
     @property
     def outputs(self) -> tuple[Operand, ...]:
@@ -128,13 +128,13 @@ class Task:
 
     def traffic(self) -> int:
         """The bytes that are read or written at least once."""
-        in_tail = sum(operand.distinct_bytes for operand in self.tail.operands)
+        in_epilogue = sum(operand.distinct_bytes for operand in self.epilogue.operands)
         written = sum(np.dtype(dtype).itemsize for dtype in self.output_dtypes)
-        return self.operator.bytes_read(self) + in_tail + written * math.prod(self.shape)
+        return self.operator.bytes_read(self) + in_epilogue + written * math.prod(self.shape)
 
     def label(self) -> str:
         """A name for people."""
-        return " +".join([self.operator.label(self), *dict.fromkeys(tail_names(self.tail))])
+        return " +".join([self.operator.label(self), *dict.fromkeys(epilogue_names(self.epilogue))])
 
     def to_json(self) -> dict[str, Any]:
         """What is stored, and hashed for the id. `operators.task_from_json` reads it.
@@ -148,9 +148,9 @@ class Task:
             "shape": list(self.shape),
             "attributes": self.operator.attributes(),
             "tail": {
-                "operands": list(map(_operand_json, self.tail.operands)),
-                "steps": list(map(_step_json, self.tail.steps)),
-                "outputs": list(self.tail.outputs),
+                "operands": list(map(_operand_json, self.epilogue.operands)),
+                "steps": list(map(_step_json, self.epilogue.steps)),
+                "outputs": list(self.epilogue.outputs),
             },
             **({"windows": list(map(_operand_json, self.windows))} if self.windows else {}),
         }

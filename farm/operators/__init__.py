@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from farm.ir.operator import Computation
-from farm.ir.task import Operand, Step, Tail, Task
+from farm.ir.task import Epilogue, Operand, Step, Task
 from farm.operators.onnx_node import Rule, first_that_applies
 
 FILES = (
@@ -58,15 +58,15 @@ COMPUTATIONS: dict[str, type[Computation]] = {
 
 def task_from_json(data: Mapping[str, Any]) -> Task:
     """Rebuilds what `Task.to_json` gave. Data from outside needs validating first."""
-    tail, shape = data["tail"], tuple(data["shape"])
+    epilogue, shape = data["tail"], tuple(data["shape"])
     return Task(
         COMPUTATIONS[data["op"]].from_attributes(_with_tuples(data["attributes"]), shape),
         tuple(Operand(**_with_tuples(operand)) for operand in data["inputs"]),
         shape,
-        Tail(
-            tuple(Operand(**_with_tuples(operand)) for operand in tail["operands"]),
-            tuple(Step(**_with_tuples(step)) for step in tail["steps"]),
-            tuple(tail["outputs"]),
+        Epilogue(
+            tuple(Operand(**_with_tuples(operand)) for operand in epilogue["operands"]),
+            tuple(Step(**_with_tuples(step)) for step in epilogue["steps"]),
+            tuple(epilogue["outputs"]),
         ),
         tuple(Operand(**_with_tuples(operand)) for operand in data.get("windows", ())),
     )

@@ -1,4 +1,4 @@
-"""Elementwise operators, which become steps of a tail."""
+"""Elementwise operators, which become steps of an epilogue."""
 
 from __future__ import annotations
 

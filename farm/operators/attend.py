@@ -25,7 +25,8 @@ SCORE_STEPS = ("add", "sub", "mul", "div", "max", "min", "tanh", "where", "conve
 class Attend(Computation):
     """softmax(queries @ keys) @ values, where the keys are transposed already.
 
-    The scores first go through `steps`, as through a tail whose operands are the further inputs.
+    The scores first go through `steps`, as through an epilogue whose operands are the further
+    inputs.
     Those have the scores' rows and columns, in any shape. With `zeroes_nan`, a softmax that is NaN
     counts as zeros.
     """

@@ -1,4 +1,4 @@
-"""A copy into a dense buffer. It also carries the tails that no other kernel can take."""
+"""A copy into a dense buffer. It also carries the epilogues that no other kernel can take."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class Copy(PlainComputation):
         # A transposing copy uses the rest of each cache line that it reads in the next rows.
         band = min(rows, _BAND) if abs(stride) > 1 else 1
         dtype = operand.dtype if stride == 1 else None
-        at_once = vectors_at_once(task.tail) if operand.itemsize == 4 else 1
+        at_once = vectors_at_once(task.epilogue) if operand.itemsize == 4 else 1
         whole, rest = divmod(columns, _PIECE)
         for first, piece in e.grid(ceil_div(rows, band), whole + bool(rest)):
             for is_whole in e.branch(piece < whole if rest else True):

@@ -14,17 +14,17 @@ _ZERO_POINTS = (100, 150)
 
 
 def evaluate(task: Task, buffers: Sequence[Array]) -> list[Array]:
-    """The flat outputs, from the flat buffers of the inputs and then the tail's operands."""
-    return _finish(task, _before_tail(task, buffers), 0)
+    """The flat outputs, from the flat buffers of the inputs and then the epilogue's operands."""
+    return _finish(task, _before_epilogue(task, buffers), 0)
 
 
 def evaluate_with_ties(
     task: Task, buffers: Sequence[Array], share: float
 ) -> list[tuple[Array, Array]]:
     """Each output, and how far it moves if what is rounded is off by this share of its range."""
-    values = _before_tail(task, buffers)
+    values = _before_epilogue(task, buffers)
     outputs = _finish(task, values, 0)
-    if not any(STEPS[step.op].nudged or step.op == "clamp" for step in task.tail.steps):
+    if not any(STEPS[step.op].nudged or step.op == "clamp" for step in task.epilogue.steps):
         return [(output, np.zeros(())) for output in outputs]
     nudged = zip(_finish(task, values, share), _finish(task, values, -share), strict=True)
     with np.errstate(invalid="ignore"):
@@ -35,10 +35,10 @@ def evaluate_with_ties(
 
 
 def seeded_buffers(task: Task) -> list[Array]:
-    """Flat inputs, then operands of the tail, on which a wrong kernel shows."""
+    """Flat inputs, then operands of the epilogue, on which a wrong kernel shows."""
     random, count = np.random.default_rng(0), len(task.inputs)
-    positive = any(STEPS[step.op].needs_positive for step in task.tail.steps)
-    operands = (*task.inputs, *task.tail.operands)
+    positive = any(STEPS[step.op].needs_positive for step in task.epilogue.steps)
+    operands = (*task.inputs, *task.epilogue.operands)
 
     def draw(operand: Operand) -> Array:
         kind = np.dtype(operand.dtype).kind
@@ -53,7 +53,7 @@ def seeded_buffers(task: Task) -> list[Array]:
     noise = list(map(draw, operands))
     noise[:count] = task.operator.test_data(task, noise[:count], random)
     for number, (low, high) in _quantizing_ranges(task).items():
-        if task.tail.operands[number].dtype.startswith("float"):
+        if task.epilogue.operands[number].dtype.startswith("float"):
             drawn = random.uniform(low, high, noise[count + number].size)
             noise[count + number] = drawn.round() if (low, high) == _ZERO_POINTS else drawn
     return [array.astype(o.dtype, copy=False) for array, o in zip(noise, operands, strict=True)]
@@ -62,9 +62,9 @@ def seeded_buffers(task: Task) -> list[Array]:
 def _quantizing_ranges(task: Task) -> dict[int, tuple[float, float]]:
     """For the operands that are scales, zero points or bounds: values that leave codes in range."""
     spreads: dict[str | float, float] = {"x": task.operator.spread(task)}
-    spreads |= {f"e{n}": 128 for n, each in enumerate(task.tail.operands) if each.itemsize == 1}
+    spreads |= {f"e{n}": 128 for n, each in enumerate(task.epilogue.operands) if each.itemsize == 1}
     ranges: dict[str | float, tuple[float, float]] = {}
-    for number, step in enumerate(task.tail.steps):
+    for number, step in enumerate(task.epilogue.steps):
         spread = spreads.get(step.arguments[0], 1)
         roles: dict[str, list[tuple[float, float]]] = {
             "dequantize": [(0.5 / spread, 1 / spread), _ZERO_POINTS],
@@ -75,11 +75,11 @@ def _quantizing_ranges(task: Task) -> dict[int, tuple[float, float]]:
         }
         ranges |= zip(step.arguments[1:], roles.get(step.op, []), strict=False)
         spreads[f"s{number}"] = {"quantize": 50, "round": 50, "convert": spread}.get(step.op, 1)
-    return {n: ranges[f"e{n}"] for n in range(len(task.tail.operands)) if f"e{n}" in ranges}
+    return {n: ranges[f"e{n}"] for n in range(len(task.epilogue.operands)) if f"e{n}" in ranges}
 
 
-def _before_tail(task: Task, buffers: Sequence[Array]) -> dict[str, Array]:
-    operands = (*task.inputs, *task.tail.operands)
+def _before_epilogue(task: Task, buffers: Sequence[Array]) -> dict[str, Array]:
+    operands = (*task.inputs, *task.epilogue.operands)
     arrays = [window(buffer, operand) for buffer, operand in zip(buffers, operands, strict=True)]
     count = len(task.inputs)
     values = {f"e{number}": _widened(array) for number, array in enumerate(arrays[count:])}
@@ -99,7 +99,7 @@ def _finish(task: Task, given: Mapping[str, Array], nudge: float) -> list[Array]
         return np.asarray(value).astype(dtypes[name], order="C")
 
     with np.errstate(all="ignore"):
-        for number, step in enumerate(task.tail.steps):
+        for number, step in enumerate(task.epilogue.steps):
             kind, name = STEPS[step.op], f"s{number}"
             read = own if kind.typed else values.__getitem__
             arguments = [read(a) if isinstance(a, str) else a for a in step.arguments]
@@ -109,7 +109,7 @@ def _finish(task: Task, given: Mapping[str, Array], nudge: float) -> list[Array]
             if kind.typed:
                 values[name] = _widened(as_type(values[name], step.dtype))
                 exact.add(name)
-        return [own(name, nudge).ravel() for name in task.tail.outputs]
+        return [own(name, nudge).ravel() for name in task.epilogue.outputs]
 
 
 def _widened(array: Array) -> Array:

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class LayerNorm(PlainComputation):
-    """Zero mean and unit variance along the last axis. Scale and bias go in the tail."""
+    """Zero mean and unit variance along the last axis. Scale and bias go in the epilogue."""
 
     name = "layer_norm"
     is_inexact = True

@@ -1,4 +1,4 @@
-"""Comparisons, choices, casts and integer arithmetic, which become typed steps of a tail."""
+"""Comparisons, choices, casts and integer arithmetic, which become typed steps of an epilogue."""
 
 import functools
 import math

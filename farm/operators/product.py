@@ -51,7 +51,7 @@ class Product(Computation):
             largest = self._largest_weight(task)
             weights = random.integers(-largest, largest + 1, noise[1].size)
             return [noise[0], weights, *noise[2:]]
-        # Results near 1, as in a network, so that a clipping tail doesn't hide them.
+        # Results near 1, as in a network, so that a clipping epilogue doesn't hide them.
         return [noise[0], noise[1] / math.sqrt(self.depth(task))]
 
     def spread(self, task: Task) -> float:

@@ -1,4 +1,4 @@
-"""What defines a step of a tail."""
+"""What defines a step of an epilogue."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The steps that tails are made of, each with its meaning and its code."""
+"""The steps that epilogues are made of, each with its meaning and its code."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from farm.host.lazy import np
 from farm.ir.strides import Array
-from farm.ir.task import Step, Tail
+from farm.ir.task import Epilogue, Step
 from farm.loops import elementary
 from farm.operators.step_kind import StepKind, nudged_by_size
 from farm.operators.typed_steps import TYPED_STEPS
@@ -96,14 +96,16 @@ STEPS = {
 }
 
 
-def instructions(tail: Tail) -> int:
-    """Roughly how many vector instructions the tail takes for each vector of the result."""
-    steps = sum(20 if STEPS[step.op].fitted else STEPS[step.op].instructions for step in tail.steps)
-    return steps + len(tail.operands) + len(tail.outputs)
+def instructions(epilogue: Epilogue) -> int:
+    """Roughly how many vector instructions the epilogue takes for each vector of the result."""
+    steps = sum(
+        20 if STEPS[step.op].fitted else STEPS[step.op].instructions for step in epilogue.steps
+    )
+    return steps + len(epilogue.operands) + len(epilogue.outputs)
 
 
-def vectors_at_once(tail: Tail) -> int:
-    return elementary.AT_ONCE if any(STEPS[step.op].fitted for step in tail.steps) else 1
+def vectors_at_once(epilogue: Epilogue) -> int:
+    return elementary.AT_ONCE if any(STEPS[step.op].fitted for step in epilogue.steps) else 1
 
 
 def emit_step(e: Emitter, step: Step, values: Mapping[str, Expr], lanes: int) -> Expr:

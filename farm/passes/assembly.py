@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from farm.ir.program import WHOLE_MODEL, Call, Control, Kernel, Port, Program, loops
 from farm.ir.strides import is_dense, merge_axes
-from farm.ir.task import Operand, Tail, Task
+from farm.ir.task import Epilogue, Operand, Task
 from farm.operators.copy import Copy
 from farm.passes import concats, requantizing, strips
 from farm.passes.drafts import Draft, Placed
@@ -52,15 +52,17 @@ def assemble(layout: Layout, inputs: Mapping[str, Port], outputs: Sequence[Port]
 
 def _call(draft: Draft, needed: set[int]) -> Call:
     written = {b: name for b, name in draft.results.items() if b in needed or draft.source}
-    tail, operands = _tail(draft, written.values()) if not draft.source else (Tail(), [])
+    epilogue, operands = (
+        _epilogue(draft, written.values()) if not draft.source else (Epilogue(), [])
+    )
     task = Task(
-        draft.operator, tuple(_plain(each.view) for each in draft.inputs), draft.shape, tail
+        draft.operator, tuple(_plain(each.view) for each in draft.inputs), draft.shape, epilogue
     )
     read = tuple(value.buffer for value in (*draft.inputs, *operands))
     return Call(task, read, tuple(written), tuple(filter(None, draft.nodes)))
 
 
-def _tail(draft: Draft, outputs: Iterable[str]) -> tuple[Tail, list[Placed]]:
+def _epilogue(draft: Draft, outputs: Iterable[str]) -> tuple[Epilogue, list[Placed]]:
     """The steps that lead to the outputs, numbered afresh."""
     outputs = list(outputs)
     live: set[str | float] = set(outputs)
@@ -77,10 +79,10 @@ def _tail(draft: Draft, outputs: Iterable[str]) -> tuple[Tail, list[Placed]]:
         )
         for step in steps.values()
     )
-    tail = Tail(
+    epilogue = Epilogue(
         tuple(each.view for each in operands.values()), renamed, tuple(names[o] for o in outputs)
     )
-    return tail, list(operands.values())
+    return epilogue, list(operands.values())
 
 
 def _plain(view: Operand) -> Operand:
@@ -91,7 +93,7 @@ def _plain(view: Operand) -> Operand:
 
 def _simplified(task: Task) -> Task:
     """A copy's rows are made as long as they can be."""
-    operands = list(map(_plain, (*task.inputs, *task.tail.operands, *task.windows)))
+    operands = list(map(_plain, (*task.inputs, *task.epilogue.operands, *task.windows)))
     if isinstance(task.operator, Copy):
         shape, strides = merge_axes(task.shape, *(operand.strides for operand in operands))
         task = replace(task, shape=shape or (1,))
@@ -100,6 +102,6 @@ def _simplified(task: Task) -> Task:
             for operand, merged in zip(operands, strides, strict=True)
         ]
     first, second = len(task.inputs), len(operands) - len(task.windows)
-    tail = replace(task.tail, operands=tuple(operands[first:second]))
+    epilogue = replace(task.epilogue, operands=tuple(operands[first:second]))
     windows = () if all(map(is_dense, operands[second:])) else tuple(operands[second:])
-    return replace(task, inputs=tuple(operands[:first]), tail=tail, windows=windows)
+    return replace(task, inputs=tuple(operands[:first]), epilogue=epilogue, windows=windows)

@@ -94,7 +94,7 @@ class _Finder:
         return is_negated and not zero.any() and set(test.inputs) == {node.inputs[2]}
 
     def unscaled(self, value: Value) -> tuple[Value, float]:
-        """A slice can't take a factor in its maker's tail, so the scores take it."""
+        """A slice can't take a factor in its maker's epilogue, so the scores take it."""
         node = self.makers.get(value)
         if node and type(node.operator) is Broadcast and node.inputs[0].shape == value.shape:
             return self.unscaled(node.inputs[0])

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from farm.ir.program import Call, Control
 from farm.ir.strides import is_dense, with_axis
-from farm.ir.task import Operand, Tail, Task
+from farm.ir.task import Epilogue, Operand, Task
 from farm.operators.concat import Concat
 from farm.operators.copy import Copy
 from farm.passes.context import Context
@@ -75,7 +75,7 @@ def write_in_place(
 
 def _is_plain_concat(task: Task) -> bool:
     is_large = math.prod(task.shape) >= _LEAST_WORTH_IT
-    return isinstance(task.operator, Concat) and task.tail == Tail() and is_large
+    return isinstance(task.operator, Concat) and task.epilogue == Epilogue() and is_large
 
 
 def _parts(concat: Call) -> Iterator[tuple[int, Operand, _Part]]:
@@ -100,7 +100,7 @@ def _parts(concat: Call) -> Iterator[tuple[int, Operand, _Part]]:
 def _moved(call: Call, buffer: int, whole: int, part: _Part) -> Call | None:
     """The call with the buffer inside the whole, if it can take that."""
     task, buffers = call.task, [*call.inputs, *call.outputs]
-    views = [*task.inputs, *task.tail.operands, *task.outputs]
+    views = [*task.inputs, *task.epilogue.operands, *task.outputs]
     if task.op == "onnx":
         return None
     first, second = len(task.inputs), len(call.inputs)
@@ -109,8 +109,10 @@ def _moved(call: Call, buffer: int, whole: int, part: _Part) -> Call | None:
         if not (is_able and (view := part.moved(views[at]))):
             return None
         buffers[at], views[at] = whole, view
-    tail = replace(task.tail, operands=tuple(views[first:second]))
-    task = replace(task, inputs=tuple(views[:first]), tail=tail, windows=tuple(views[second:]))
+    epilogue = replace(task.epilogue, operands=tuple(views[first:second]))
+    task = replace(
+        task, inputs=tuple(views[:first]), epilogue=epilogue, windows=tuple(views[second:])
+    )
     return Call(task, tuple(buffers[:second]), tuple(buffers[second:]), call.nodes)
 
 

@@ -43,7 +43,7 @@ class Placed:
 
 @dataclass(frozen=True)
 class Deferred(Placed):
-    """A narrow buffer, with the step that widens it. Each tail that reads it takes that step."""
+    """A narrow buffer, and the step with which each epilogue that reads it widens it."""
 
     step: str
     constants: tuple[Placed | float, ...]
@@ -56,7 +56,7 @@ class Deferred(Placed):
 
 @dataclass
 class Draft:
-    """A call whose tail can still grow. `results` names each buffer that it could write."""
+    """A call whose epilogue can still grow. `results` names each buffer that it could write."""
 
     operator: Computation
     inputs: list[Placed]

@@ -1,4 +1,4 @@
-"""Elementwise steps join the tail of the call that makes their input."""
+"""Elementwise steps join the epilogue of the call that makes their input."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def fuse(
     if producer < layout.first_open:
         return None
     draft = layout.drafts[producer]
-    if draft.source or len(draft.steps) >= layout.context.backend.longest_tail:
+    if draft.source or len(draft.steps) >= layout.context.backend.longest_epilogue:
         return None
     given = [_widened(layout, a, lead) if isinstance(a, Deferred) else a for a in arguments]
     order = strides.memory_order(lead.view)
@@ -64,7 +64,7 @@ def fuse(
 
 
 def _widened(layout: Layout, value: Deferred, lead: Placed) -> Placed | None:
-    """Once in each tail."""
+    """Once in each epilogue."""
     known, key = (
         layout.drafts[layout.producers[lead.buffer]].widened,
         (value, lead.shape, strides.memory_order(lead.view)),

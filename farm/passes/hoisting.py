@@ -10,7 +10,7 @@ from farm.passes.context import Context
 
 
 def hoist_scales(graph: Graph, context: Context) -> Graph:
-    """A product's tail can only read what was computed before the product."""
+    """A product's epilogue can only read what was computed before the product."""
     after: dict[Value, int] = {}  # the position of the last grid that a value needs
 
     def position(number: int, node: Node) -> int:

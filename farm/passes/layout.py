@@ -110,7 +110,7 @@ class Layout:
         inputs: Sequence[Placed],
         types: Sequence[tuple[Shape, str]],
     ) -> list[Placed]:
-        """A call of an imported function, which takes no tail."""
+        """A call of an imported function, which takes no epilogue."""
         results = [self.buffer(shape, dtype, len(self.drafts)) for shape, dtype in types]
         written = {result.buffer: "x" for result in results}
         self.drafts.append(
@@ -141,7 +141,7 @@ class Layout:
         return self.reshape(self.dense(value), shape)
 
     def apply(self, step: str, arguments: Sequence[Placed | float], dtype: str) -> Placed:
-        """An elementwise step, in the tail of the latest call that it reads, or else of a copy.
+        """An elementwise step, in the epilogue of the latest call that it reads, or else of a copy.
 
         One that only widens is left to those that read its result.
         """

@@ -1,4 +1,4 @@
-"""Folds the scales, bias, sum and clip before a tail's "quantize" into a few multiply-adds.
+"""Folds the scales, bias, sum and clip before an epilogue's "quantize" into a few multiply-adds.
 
 That rounds differently, so a value next to a tie may get the other code.
 """
@@ -18,7 +18,7 @@ Argument = str | float
 
 @dataclass(frozen=True)
 class _Linear:
-    """A constant, plus named values of the tail times their `factors`."""
+    """A constant, plus named values of the epilogue times their `factors`."""
 
     offset: Array
     factors: Mapping[str, Array] = field(default_factory=dict)
@@ -44,7 +44,7 @@ def fold(layout: Layout, draft: Draft) -> Draft:
 
 
 class _Folding:
-    """Writes the tail anew. The steps that it makes needless are dropped with all unread ones."""
+    """Writes the epilogue anew. Steps that nothing reads any more are dropped later."""
 
     def __init__(self, layout: Layout, draft: Draft) -> None:
         self._layout = layout

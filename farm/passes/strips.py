@@ -55,7 +55,7 @@ def _has_rows(task: Task) -> bool:
     """Whether it is on one image, whose every row starts where a kernel's argument may."""
     if not isinstance(task.operator, Conv | Depthwise | Pool | Copy) or len(task.shape) != 4:
         return False
-    pitches = map(_pitch, (task.inputs[0], *task.tail.operands, *task.outputs))
+    pitches = map(_pitch, (task.inputs[0], *task.epilogue.operands, *task.outputs))
     return task.shape[0] == 1 and all(p >= 0 and p % CACHE_LINE == 0 for p in pitches)
 
 
@@ -109,13 +109,15 @@ def _strips(calls: Sequence[Call], height: int) -> Iterator[Call | Control]:
             operator,
             (_cut(image, len(read)), *task.inputs[1:]),
             with_axis(task.shape, 1, len(rows)),
-            replace(task.tail, operands=tuple(_cut(o, len(rows)) for o in task.tail.operands)),
+            replace(
+                task.epilogue, operands=tuple(_cut(o, len(rows)) for o in task.epilogue.operands)
+            ),
             tuple(_cut(output, len(rows)) for output in task.outputs),
         )
         shifts_in_rows = (
             (0 if number else read.start * _pitch(image)),
             *[0] * (len(task.inputs) - 1),
-            *(rows.start * _pitch(operand) for operand in task.tail.operands),
+            *(rows.start * _pitch(operand) for operand in task.epilogue.operands),
             *((rows.start - held[number].start) * _pitch(output) for output in task.outputs),
         )
         yield replace(call, task=strip, shifts=shifts_in_rows)

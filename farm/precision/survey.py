@@ -31,7 +31,7 @@ _RIVALS = {
 _PROMISING = 0.95
 # Where float16 is asked for and is as fast as float32, its size decides.
 _SMALLER = 0.98
-_CONVERSION_CYCLES = 0.2  # for one value that a tail converts, or stores in a second type
+_CONVERSION_CYCLES = 0.2  # for one value that an epilogue converts, or stores in a second type
 _CYCLE_SECONDS = 4e-10  # with no timings, only ratios matter
 
 

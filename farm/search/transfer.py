@@ -21,7 +21,7 @@ ROWS_PER_TASK = 32
 OTHER_MACHINE_WEIGHT = 0.3
 
 # Distances, in units of the logarithm of one extent.
-OTHER_TAIL = 0.2
+OTHER_EPILOGUE = 0.2
 OTHER_THREADS = 0.5
 OTHER_REGISTERS = 4.0
 OTHER_KIND = 2.0
@@ -68,7 +68,9 @@ def first_guesses(task: Task, machine: Machine, known: Sequence[Precedent]) -> l
 
 def distance(first: Task, second: Task) -> float:
     """How unlike two tasks of one operator are."""
-    total = _difference(first.shape, second.shape) + OTHER_TAIL * (first.tail != second.tail)
+    total = _difference(first.shape, second.shape) + OTHER_EPILOGUE * (
+        first.epilogue != second.epilogue
+    )
     for ours, theirs in zip(first.inputs, second.inputs, strict=False):
         # Weights tell one layer from another; activations also change with the input's size.
         total += _difference(ours.shape, theirs.shape) * (2.0 if ours.constant else 0.5)

@@ -58,7 +58,7 @@ def make_case(kernel: Kernel, packed: Mapping[int, Array], has_ring: bool = True
 
 
 def expected_outputs(task: Task, buffers: Sequence[Array]) -> list[accuracy.Expected]:
-    """Where a tail rounds, a value next to a tie may go either way. Other integers are exact."""
+    """Where an epilogue rounds, a near tie may go either way. Other integers are exact."""
     in_half = isinstance(task.operator, Product) and task.inputs[0].dtype == "float16"
     limit = accuracy.HALF_LIMIT if in_half else accuracy.KERNEL_LIMIT
     return [

@@ -94,7 +94,7 @@ def _call(program: Program, call: Call, seen: Memory) -> None:
         ]
         _run_imported(call, function, arrays)
         return
-    operands = (*task.inputs, *task.tail.operands, *task.outputs)
+    operands = (*task.inputs, *task.epilogue.operands, *task.outputs)
     arrays = [seen(*place, o.dtype, o.size) for place, o in zip(places, operands, strict=True)]
     inputs, outputs = arrays[: len(call.inputs)], arrays[len(call.inputs) :]
     for array, output, result in zip(outputs, task.outputs, evaluate(task, inputs), strict=True):

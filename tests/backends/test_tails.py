@@ -1,4 +1,4 @@
-"""Tails that TVM's analysis of integers would fail on, or take exponential time over."""
+"""Epilogues that TVM's analysis of integers would fail on, or take exponential time over."""
 
 import numpy as np
 import pytest

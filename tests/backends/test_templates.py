@@ -1,4 +1,4 @@
-"""Every template against NumPy, over random shapes, layouts, tails, machines and configs."""
+"""Every template against NumPy, over random shapes, layouts, epilogues, machines and configs."""
 
 import random
 from dataclasses import replace
@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from farm.backends import BACKENDS, space
 from farm.ir.config import Config
 from farm.ir.machine import AVX2, AVX512, NARROW, NEON
-from farm.ir.task import Operand, Step, Tail, Task
+from farm.ir.task import Epilogue, Operand, Step, Task
 from farm.loops.emitter import Emitter
 from farm.operators.conv import Conv
 from farm.verify.accuracy import KERNEL_LIMIT
@@ -59,7 +59,7 @@ def test_prefetches_stay_inside_their_buffers(name, monkeypatch):
 def test_elementary_functions_hold_at_every_scale(op, scale):
     steps = (Step("mul", ("x", scale)), Step(op, ("s0",)))
     curve = task_of(
-        "elementwise", (Operand.dense((4099,)),), (4099,), tail=Tail((), steps, ("s1",))
+        "elementwise", (Operand.dense((4099,)),), (4099,), epilogue=Epilogue((), steps, ("s1",))
     )
     assert kernel_error(curve, space.default_config(curve, AVX2), AVX2) < 5e-7
 

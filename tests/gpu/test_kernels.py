@@ -10,7 +10,7 @@ from farm.backends.opencl import OpenCl
 from farm.backends.opencl.source import GpuProgram
 from farm.backends.opencl.steps import KNOWN_STEPS
 from farm.backends.opencl.template import GpuTemplate
-from farm.ir.task import INTEGERS, Operand, Step, Tail
+from farm.ir.task import INTEGERS, Epilogue, Operand, Step
 from farm.operators.evaluation import evaluate
 from farm.operators.steps import STEPS
 from tests.support import gpu_kernels, opencl
@@ -41,7 +41,7 @@ def test_no_race_and_no_stray_access(kind, tmp_path):
             assert len({word for word in tried.split() if word.startswith(f"{knob}=")}) > 1, knob
 
 
-def test_bytes_and_their_tails(tmp_path):
+def test_bytes_and_their_epilogues(tmp_path):
     log = tmp_path / "log"
     call_apart(assert_random_kernels_are_right, ON_BYTES, "uint8", 6, **opencl.oclgrind(log))
     assert_clean(log)
@@ -121,8 +121,8 @@ def assert_steps_are_exact_at_the_edges():
             Step(op, ("x", "e0"), "bool" if op in ("less", "equal") else operand.dtype)
             for op in ops
         ]
-        tail = Tail((operand,), tuple(steps), tuple(f"s{n}" for n in range(len(ops))))
-        task = replace(task_of("elementwise", [operand], a.shape), tail=tail)
+        epilogue = Epilogue((operand,), tuple(steps), tuple(f"s{n}" for n in range(len(ops))))
+        task = replace(task_of("elementwise", [operand], a.shape), epilogue=epilogue)
         config, expected = space.default_config(task, machine), evaluate(task, [a, b])
         text = space.template_for(task, config, machine).program(config).text()
         found = gpu_kernels.run_program(module, text, [a, b, *map(np.zeros_like, expected)])[2:]

@@ -24,7 +24,7 @@ print(compiled(model).agreement().problem)
 """
 
 
-def test_one_file_and_one_line_give_a_kernel_with_a_tail():
+def test_one_file_and_one_line_give_a_kernel_with_an_epilogue():
     page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
     (example,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     operators = shutil.copytree(ROOT / "farm", Path("farm")) / "operators"

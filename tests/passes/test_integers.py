@@ -24,7 +24,7 @@ def test_a_quantised_network_never_goes_back_to_float_tensors(activations):
     assert [task.op for task in tasks].count("elementwise") == 1
 
 
-def test_a_dynamic_scale_joins_its_products_tail():
+def test_a_dynamic_scale_joins_its_products_epilogue():
     text = "g (float[12,40] x) => (y) { p = MatMul (x, w) y = Add (p, b) }"
     product = tasks_of(quantised.dynamic(text, {"w": (40, 24), "b": (24,)}))[-1]
     assert (product.op, product.dtype, product.output_dtypes) == ("matmul", "int32", ["float32"])

@@ -13,10 +13,11 @@ from dataclasses import replace
 from farm.ir.task import Step
 
 def Finisher(e, task, *rest, finisher=Finisher):
-    tail = task.tail
-    steps = (*tail.steps, Step({op!r}, (tail.outputs[0], {number})))
-    outputs = (f"s{{len(tail.steps)}}", *tail.outputs[1:])
-    return finisher(e, replace(task, tail=replace(tail, steps=steps, outputs=outputs)), *rest)
+    epilogue = task.epilogue
+    steps = (*epilogue.steps, Step({op!r}, (epilogue.outputs[0], {number})))
+    outputs = (f"s{{len(epilogue.steps)}}", *epilogue.outputs[1:])
+    return finisher(e, replace(task, epilogue=replace(epilogue, steps=steps, outputs=outputs)),
+    *rest)
 """
 OTHER_CODE = "backends/cpu/function.py", _ONE_MORE_STEP.format(op="add", number=1e-12)
 WRONG_KERNELS = "backends/cpu/function.py", _ONE_MORE_STEP.format(op="add", number=0.5)

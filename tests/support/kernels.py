@@ -12,7 +12,7 @@ from farm.devices.local import local_class
 from farm.frontend.lowering import lower
 from farm.ir.program import Kernel
 from farm.ir.strides import window
-from farm.ir.task import Tail, Task, in_kernels
+from farm.ir.task import Epilogue, Task, in_kernels
 from farm.link.library import build_library
 from farm.link.variant import Variant
 from farm.measure import host_model
@@ -23,12 +23,12 @@ from farm.toolchains import toolchain_for
 from farm.verify.accuracy import check_model, relative_error
 
 GUARD = 64
-NO_TAIL = Tail()
+NO_EPILOGUE = Epilogue()
 
 
-def task_of(op, inputs, shape, tail=NO_TAIL, **attributes):
+def task_of(op, inputs, shape, epilogue=NO_EPILOGUE, **attributes):
     """From the attributes as they are stored."""
-    return Task(COMPUTATIONS[op].from_attributes(attributes, shape), tuple(inputs), shape, tail)
+    return Task(COMPUTATIONS[op].from_attributes(attributes, shape), tuple(inputs), shape, epilogue)
 
 
 def kernel_error(task, config, machine):

@@ -52,7 +52,7 @@ def low_thresholds(draw):
         patch.setattr(assembly, "_BEYOND_THE_CACHE", 0)
         patch.setattr(attention, "_MANY_SCORES", 0)
         patch.setattr(integers, "_LONGEST_BLOCK", 8)
-        patch.setattr(Cpu, "longest_tail", draw.choice((4, Cpu.longest_tail)))
+        patch.setattr(Cpu, "longest_epilogue", draw.choice((4, Cpu.longest_epilogue)))
         patch.setattr(finisher, "_LEAST_WORTH_PREFETCHING", 0)
         yield
 

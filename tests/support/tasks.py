@@ -6,7 +6,7 @@ from farm.backends import space
 from farm.ir import strides
 from farm.ir.config import Config
 from farm.ir.machine import AVX2
-from farm.ir.task import Operand, Step, Tail, Task
+from farm.ir.task import Epilogue, Operand, Step, Task
 from farm.operators.attend import Attend
 from farm.operators.product import Product
 from tests.support.kernels import task_of
@@ -33,21 +33,25 @@ def in_windows(draw, task):
     return replace(task, windows=tuple(places))
 
 
-def tail(draw, shape):
+def epilogue(draw, shape):
     bias = strides.broadcast(Operand.dense(shape[-1:], constant=True), shape)
     biased = Step("add", ("x", "e0"))
     return draw.choice(
         [
-            Tail(),
-            Tail((bias,), (biased, Step("max", (-1.0, "s0"))), ("s1",)),
-            Tail((view(draw, shape), bias), (biased, Step("prelu", ("s0", "e1"))), ("s0", "s1")),
-            Tail((bias,), (biased, Step("sigmoid", ("s0",)), Step("mul", ("s0", "s1"))), ("s2",)),
+            Epilogue(),
+            Epilogue((bias,), (biased, Step("max", (-1.0, "s0"))), ("s1",)),
+            Epilogue(
+                (view(draw, shape), bias), (biased, Step("prelu", ("s0", "e1"))), ("s0", "s1")
+            ),
+            Epilogue(
+                (bias,), (biased, Step("sigmoid", ("s0",)), Step("mul", ("s0", "s1"))), ("s2",)
+            ),
         ]
     )
 
 
 def task(draw, op, inputs, shape, **attributes):
-    return task_of(op, inputs, shape, tail(draw, shape), **attributes)
+    return task_of(op, inputs, shape, epilogue(draw, shape), **attributes)
 
 
 def pair(draw, *choices):
@@ -242,7 +246,9 @@ def attention(draw):
         ]
     )
     shape = (*heads, queries, width)
-    return Task(Attend(steps, draw.randrange(2)), (*inputs, *operands), shape, tail(draw, shape))
+    return Task(
+        Attend(steps, draw.randrange(2)), (*inputs, *operands), shape, epilogue(draw, shape)
+    )
 
 
 TASKS = {
@@ -288,14 +294,14 @@ def any_config(draw, name, chosen, machine):
     return odd if space.fits(chosen, odd, machine) else offered
 
 
-def narrow_tail(draw, shape, dtype):
+def narrow_epilogue(draw, shape, dtype):
     """As the passes make them for a result of this type."""
     one = strides.broadcast(Operand.dense((1,), constant=True), shape)
     bias = strides.broadcast(Operand.dense(shape[-1:], constant=True), shape)
     if dtype == "float16":
         steps = Step("add", ("x", "e0")), Step("half", ("s0",), dtype), Step("mul", ("s1", "e1"))
         operands = replace(view(draw, shape), dtype=dtype), bias
-        return draw.choice([Tail(), Tail(operands, steps, ("s1", "s2"))])
+        return draw.choice([Epilogue(), Epilogue(operands, steps, ("s1", "s2"))])
     codes = Step("affine", ("x", "e0", "e1")), Step("clamp", ("s0", 0.0, 255.0), "uint8")
     residual = (
         Step("round", ("s1",)),
@@ -305,8 +311,11 @@ def narrow_tail(draw, shape, dtype):
         Step("quantize", ("s5", "e5", 0.0, -128.0, 127.0), "int8"),
     )
     operands = bias, bias, one, one, replace(view(draw, shape), dtype="uint8"), bias
-    tails = Tail((bias, bias), codes, ("s1",)), Tail(operands, codes + residual, ("s1", "s5", "s6"))
-    return draw.choice([Tail(), *tails])
+    epilogues = (
+        Epilogue((bias, bias), codes, ("s1",)),
+        Epilogue(operands, codes + residual, ("s1", "s5", "s6")),
+    )
+    return draw.choice([Epilogue(), *epilogues])
 
 
 def narrow(draw, name, dtype):
@@ -324,4 +333,4 @@ def narrow(draw, name, dtype):
         operator = replace(operator, small_pairs=int(bits == 7), small_sums=int("winograd" in name))
     elif name in ("gather", "resize"):
         inputs = [replace(first, dtype=dtype), *rest]
-    return Task(operator, tuple(inputs), wide.shape, narrow_tail(draw, wide.shape, dtype))
+    return Task(operator, tuple(inputs), wide.shape, narrow_epilogue(draw, wide.shape, dtype))

@@ -43,7 +43,7 @@ _TEMPLATES: Sequence[type[Template]] = (
 class Cpu(Backend):
     name = "cpu"
     templates = {template.name: template for template in _TEMPLATES}  # noqa: RUF012
-    longest_tail = 32
+    longest_epilogue = 32
 
     def machine_for(self, target: Target, threads: int) -> Machine:
         return machines.machine_for(target, threads)

@@ -1,4 +1,4 @@
-"""Applies a task's tail to a result that is still in registers, and stores the outputs."""
+"""Applies a task's epilogue to a result that is still in registers, and stores the outputs."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class Finisher:
     def prefetch(self, row: Index, column: Index, count: int) -> None:
         """Starts fetching these results' places and residuals, if they are too many to be in L2."""
         task, e = self._task, self._e
-        operands = zip(task.tail.operands, self._operands, strict=True)
+        operands = zip(task.epilogue.operands, self._operands, strict=True)
         residuals = [(operand, start) for operand, start in operands if _is_residual(operand)]
         for operand, start in (*residuals, *zip(self._windows, self._outputs, strict=True)):
             if math.prod(task.shape) * start.itemsize >= _LEAST_WORTH_PREFETCHING:
@@ -46,20 +46,22 @@ class Finisher:
     def rows(
         self, rows: Sequence[Index], column: Index, results: Sequence[Expr], lanes: int
     ) -> None:
-        """The same columns of several rows. A long tail takes some of them at once."""
-        at_once = vectors_at_once(self._task.tail) if lanes == self._e.machine.lanes else 1
+        """The same columns of several rows. A long epilogue takes some of them at once."""
+        at_once = vectors_at_once(self._task.epilogue) if lanes == self._e.machine.lanes else 1
         for at in range(0, len(results), at_once):
             self._finish(rows[at : at + at_once], column, results[at : at + at_once], lanes)
 
     def _finish(
         self, rows: Sequence[Index], column: Index, results: Sequence[Expr], width: int
     ) -> None:
-        e, tail, lanes = self._e, self._task.tail, width * len(rows)
+        e, epilogue, lanes = self._e, self._task.epilogue, width * len(rows)
         dtypes = self._task.dtypes
         # Each value as float32 and, where that may not hold it, in its own type.
         exact = {"x": e.cast(value := e.let(e.join(results)), in_kernels(dtypes["x"]))}
-        values = {"x": e.let(e.cast(value, "float32"))} if tail.steps else {}
-        for number, (operand, start) in enumerate(zip(tail.operands, self._operands, strict=True)):
+        values = {"x": e.let(e.cast(value, "float32"))} if epilogue.steps else {}
+        for number, (operand, start) in enumerate(
+            zip(epilogue.operands, self._operands, strict=True)
+        ):
             places = [start + _place(e, operand, row, column) for row in rows]
             loaded = e.join([place.load(width, operand.strides[-1]) for place in places])
             exact[f"e{number}"], values[f"e{number}"] = loaded, e.let(e.cast(loaded, "float32"))
@@ -67,7 +69,7 @@ class Finisher:
         def own(name: str) -> Expr:
             return exact[name] if name in exact else e.narrowed(values[name], dtypes[name])
 
-        for number, step in enumerate(tail.steps):
+        for number, step in enumerate(epilogue.steps):
             kind, name = STEPS[step.op], f"s{number}"
             if kind.typed:
                 result = kind.emit(e, *(e.opaque(own(str(a))) for a in step.arguments), lanes)
@@ -75,8 +77,10 @@ class Finisher:
                 values[name] = e.let(e.cast(exact[name], "float32"))
             else:
                 values[name] = e.let(emit_step(e, step, values, lanes))
-        for name, window, output in zip(tail.outputs, self._windows, self._outputs, strict=True):
-            match tail.steps[int(name[1:])] if name != "x" else None:
+        for name, window, output in zip(
+            epilogue.outputs, self._windows, self._outputs, strict=True
+        ):
+            match epilogue.steps[int(name[1:])] if name != "x" else None:
                 case Step("clamp", (str(wide), 0, 255), "uint8") if _saturates(e.machine, lanes):
                     stored = _saturated(e, values[wide], lanes)
                 case _:
@@ -104,7 +108,7 @@ def _saturates(machine: Machine, lanes: int) -> bool:
 
 
 def _saturated(e: Emitter, value: Expr, lanes: int) -> Expr:
-    """Rounds to bytes. The instructions that narrow also clamp, which saves a third of a tail."""
+    """Rounds to bytes. The instructions that narrow also clamp, which saves a third of the work."""
     if e.machine.by_lane:
         rounded = e.instruction("roundeven", value, value)
         return e.instruction("fptoui.sat", e.constant(0, lanes, "uint8"), rounded)

@@ -14,17 +14,17 @@ from farm.loops.emitter import Emitter, Pointer
 def kernel_function(template: CpuTemplate, config: Config, parameters: Sequence[Parameter]) -> Any:
     e, task = Emitter(template.machine, dict(config.knobs).get(THREADS)), template.task
     pointers = [e.parameter(p.shape[0], p.dtype, f"{p.role}{n}") for n, p in enumerate(parameters)]
-    operands = (*task.inputs, *task.tail.operands)
+    operands = (*task.inputs, *task.epilogue.operands)
     for number, (operand, parameter) in enumerate(zip(operands, parameters, strict=False)):
         if parameter.role == "input":
             pointers[number] += operand.offset
         elif parameter.role == "ring":
             size = template.packings(config)[number].size
             pointers[number] = _turn(e, pointers[number], parameter.shape[0], size, pointers[-1])
-    inputs, in_tail = pointers[: len(task.inputs)], pointers[len(task.inputs) : len(operands)]
+    inputs, in_epilogue = pointers[: len(task.inputs)], pointers[len(task.inputs) : len(operands)]
     written = zip(pointers[len(operands) :], task.outputs, strict=False)
     outputs = [pointer + window.offset for pointer, window in written]
-    template.emit(e, config, inputs, Finisher(e, task, in_tail, outputs))
+    template.emit(e, config, inputs, Finisher(e, task, in_epilogue, outputs))
     return e.function()
 
 

@@ -1,9 +1,9 @@
-"""Applies a task's tail to a quad that is still in registers, and stores the outputs."""
+"""Applies a task's epilogue to a quad that is still in registers, and stores the outputs."""
 
 from collections.abc import Sequence
 
 from farm.backends.opencl.source import C_TYPES, Function, GpuProgram, Index, Memory
-from farm.backends.opencl.steps import HELPERS, emit_tail
+from farm.backends.opencl.steps import HELPERS, emit_epilogue
 from farm.ir.task import Operand, Task
 
 
@@ -32,13 +32,13 @@ class Finisher:
         f, task = Function(), self._task
         quads = {"x": "x"}
         for number, (operand, memory) in enumerate(
-            zip(task.tail.operands, self._operands, strict=True)
+            zip(task.epilogue.operands, self._operands, strict=True)
         ):
             kind = C_TYPES[operand.dtype]
             loaded = f.load_quad(memory, _place(f, operand), operand.strides[-1], count, kind)
             quads[f"e{number}"] = f.let(loaded, f"{kind}4")
         lanes = [
-            emit_tail(f, task, {name: f"{quad}.s{lane}" for name, quad in quads.items()})
+            emit_epilogue(f, task, {name: f"{quad}.s{lane}" for name, quad in quads.items()})
             for lane in range(4)
         ]
         for window, memory, *values in zip(task.outputs, self._outputs, *lanes, strict=True):

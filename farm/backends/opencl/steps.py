@@ -1,4 +1,4 @@
-"""The steps of a tail in OpenCL C, for one value. `operators/steps.py` has their meanings."""
+"""The steps of an epilogue in OpenCL C, for one value. `operators/steps.py` has their meanings."""
 
 from collections.abc import Mapping
 
@@ -69,7 +69,7 @@ _TYPED = {
 KNOWN_STEPS = _ON_FLOATS.keys() | _TYPED.keys()
 
 
-def emit_tail(f: Function, task: Task, given: Mapping[str, str]) -> list[str]:
+def emit_epilogue(f: Function, task: Task, given: Mapping[str, str]) -> list[str]:
     """From "x" and the operands to the outputs, each in its own type."""
     dtypes, exact = task.dtypes, dict(given)
     floats: dict[str, str] = {}
@@ -85,7 +85,7 @@ def emit_tail(f: Function, task: Task, given: Mapping[str, str]) -> list[str]:
             return exact.get(name) or floats[name]
         return f"convert_{kind}_sat_rte({floats[name]})"
 
-    for number, step in enumerate(task.tail.steps):
+    for number, step in enumerate(task.epilogue.steps):
         if step.op in _TYPED:
             names = list(map(str, step.arguments))
             arguments = [
@@ -98,7 +98,7 @@ def emit_tail(f: Function, task: Task, given: Mapping[str, str]) -> list[str]:
             is_abs = step.op == "prelu" and step.arguments[1] == -1  # It must also turn -0.
             form = "fabs({0})" if is_abs else _ON_FLOATS[step.op]
             floats[f"s{number}"] = f.let(form.format(*map(as_float, step.arguments)), "float")
-    return list(map(own, task.tail.outputs))
+    return list(map(own, task.epilogue.outputs))
 
 
 def _typed(step: Step, arguments: list[str], dtype: str) -> str:

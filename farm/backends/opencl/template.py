@@ -67,10 +67,10 @@ class GpuTemplate(Template):
     def computes(self) -> bool:
         """Whether the task's types and sizes are for this GPU."""
         task = self.task
-        operands = (*task.inputs, *task.tail.operands, *task.outputs)
+        operands = (*task.inputs, *task.epilogue.operands, *task.outputs)
         return (
             C_TYPES.keys() >= {*task.dtypes.values(), *(each.dtype for each in operands)}
-            and all(step.op in KNOWN_STEPS for step in task.tail.steps)
+            and all(step.op in KNOWN_STEPS for step in task.epilogue.steps)
             and len(operands) <= _MOST_BUFFERS
             and all(
                 0 not in each.shape and self.holds(each.size, each.itemsize) for each in operands

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 # By the accumulators' type: a reduction of more steps than the first is cut into runs of the
 # second, which are added in the third.
 _RUNS = {"float32": (5120, 256, "float64"), "float16": (0, 64, "float32")}
-_LONGEST_UNROLLED_TAIL = 12  # instructions
+_LONGEST_UNROLLED_EPILOGUE = 12  # instructions
 
 
 class Tile:
@@ -124,8 +124,8 @@ class Tile:
 
     def finish(self, write: Write, batch: Index, first_row: Index, first_column: Index) -> None:
         e, lanes = self.e, self.lanes
-        short_tail = self.tiling.problem.tail_instructions <= _LONGEST_UNROLLED_TAIL
-        if short_tail and self.widths[-1] == lanes:
+        short_epilogue = self.tiling.problem.epilogue_instructions <= _LONGEST_UNROLLED_EPILOGUE
+        if short_epilogue and self.widths[-1] == lanes:
             for row, line in enumerate(self._to_rows(self._values)):
                 for vector, count in self._pieces():
                     value = e.join(line[vector : vector + count // lanes])
@@ -139,9 +139,9 @@ class Tile:
                 write(batch, first_row + row, first_column + vector * lanes, value, used)
 
     def _pieces(self) -> Iterator[tuple[int, int]]:
-        """(first vector, lanes). Long tails, and packing bytes, go faster with several at once."""
+        """(first vector, lanes). Long epilogues and packed bytes gain from several at once."""
         vector, whole, problem = 0, self.widths.count(self.lanes), self.tiling.problem
-        is_long = problem.tail_instructions > _LONGEST_UNROLLED_TAIL
+        is_long = problem.epilogue_instructions > _LONGEST_UNROLLED_EPILOGUE
         counts = (4, 2) if problem.gives_bytes else (4, 3, 2) if is_long else ()
         while vector < len(self.widths):
             count = next((n for n in counts if vector + n <= whole), 1)

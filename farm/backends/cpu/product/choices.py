@@ -107,7 +107,7 @@ def arithmetic_cycles(tiling: Tiling) -> float:
         # Beyond this, row addresses spill from the integer registers.
         step += 0.3 * max(0, height - 8)
         per_tap = problem.depth * step + (8 + 2 * height) * tiling.chunks
-        finish = height * vectors * (problem.tail_instructions + 4 * (tiling.chunks - 1))
+        finish = height * vectors * (problem.epilogue_instructions + 4 * (tiling.chunks - 1))
         cycles += panels * (problem.taps * per_tap + finish)
     return cycles * problem.batches * tiling.tiles / _FMAS_PER_CYCLE
 

@@ -121,6 +121,6 @@ class PlanarTemplate(TiledTemplate):
         else:
             turns = ceil_div(config["passes"], threads)
             estimate = turns * one_pass + cold + (turns - 1) * again
-        finishing = math.prod(self.task.shape) * instructions(self.task.tail)
+        finishing = math.prod(self.task.shape) * instructions(self.task.epilogue)
         estimate += finishing / lanes / threads
         return {**features, "estimate": estimate, "workspace_size": math.log2(workspace)}

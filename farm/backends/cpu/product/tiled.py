@@ -38,7 +38,7 @@ class TiledTemplate(CpuTemplate):
             columns,
             taps,
             ceil_div(depth, inner.depth),
-            instructions(task.tail),
+            instructions(task.epilogue),
             depth_stride,
             inner,
             has_offset(inner, len(task.inputs) - 2),

@@ -53,7 +53,7 @@ class Problem:
     columns: int
     taps: int
     depth: int
-    tail_instructions: int = 1
+    epilogue_instructions: int = 1
     depth_stride: int = 1
     inner: InnerProduct = FLOAT32
     has_offset: bool = False

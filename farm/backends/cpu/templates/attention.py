@@ -16,7 +16,7 @@ from farm.backends.cpu.template import CpuTemplate
 from farm.ir.config import Config
 from farm.ir.machine import CACHE_LINE, Machine
 from farm.ir.strides import ceil_div
-from farm.ir.task import Operand, Step, Tail, Task
+from farm.ir.task import Epilogue, Operand, Step, Task
 from farm.loops import addressing
 from farm.operators.attend import Attend
 from farm.operators.copy import Copy
@@ -55,12 +55,14 @@ class AttentionTemplate(CpuTemplate):
         self.pitch = (ceil_div(4 * self.length, CACHE_LINE) | 1) * CACHE_LINE // 4
         last = f"s{len(self.attend.steps) - 1}" if self.attend.steps else "x"
         steps = (*self.attend.steps, Step("convert", (last,)))
-        self.score_tail = Tail(task.inputs[3:], steps, (f"s{len(steps) - 1}",))
+        self.score_epilogue = Epilogue(task.inputs[3:], steps, (f"s{len(steps) - 1}",))
 
     def problems(self, block: int) -> tuple[Problem, Problem]:
         return (
-            Problem(1, block, self.length, 1, self.depth, instructions(self.score_tail)),
-            Problem(1, block, self.task.shape[-1], 1, self.length, instructions(self.task.tail)),
+            Problem(1, block, self.length, 1, self.depth, instructions(self.score_epilogue)),
+            Problem(
+                1, block, self.task.shape[-1], 1, self.length, instructions(self.task.epilogue)
+            ),
         )
 
     def tilings(self, config: Config) -> list[Tiling]:
@@ -127,7 +129,7 @@ class AttentionTemplate(CpuTemplate):
     ) -> None:
         shape = self.heads * self.queries, self.length
         window = Operand(shape, (self.pitch, 1), 0)
-        scoring = Task(Copy(), (Operand.dense(shape),), shape, self.score_tail, (window,))
+        scoring = Task(Copy(), (Operand.dense(shape),), shape, self.score_epilogue, (window,))
         store = Finisher(e, scoring, operands, [scores + first * -self.pitch])
 
         def left(_: Index, row: Index) -> Callable[[Index], Pointer]:

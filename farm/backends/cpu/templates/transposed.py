@@ -51,7 +51,7 @@ class Transposed(TiledTemplate):
             columns=self.filters,
             taps=math.prod(self.taps),
             depth=self.channels,
-            tail_instructions=instructions(self.task.tail) + 10,
+            epilogue_instructions=instructions(self.task.epilogue) + 10,
         )
 
     def packings(self, config: Config) -> Mapping[int, Packing]:

@@ -70,7 +70,7 @@ class _Window(CpuTemplate):
         pixels = config["pixels"]
         loads = (pixels - 1) * self.strides[1] + 2 * self.window[1]
         row = max(pixels * self.window[1] + loads / 2, 4 * self.window[1]) + 2
-        strip = self.window[0] * row + pixels * instructions(self.task.tail) + 6
+        strip = self.window[0] * row + pixels * instructions(self.task.epilogue) + 6
         strips = batches * height * ceil_div(width, pixels) * ceil_div(channels, self.machine.lanes)
         return {
             "estimate": 1000 + strips * strip / self.machine.threads,

@@ -1,4 +1,4 @@
-"""Copies with their tails, concatenations, resizes and gathers: no quad needs another's work."""
+"""Copies, concatenations, resizes and gathers, in which no quad needs another's work."""
 
 import contextlib
 import itertools

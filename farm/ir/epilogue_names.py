@@ -1,4 +1,4 @@
-"""The steps of a tail, in the words that a model's author would use."""
+"""The steps of an epilogue, in the words that a model's author would use."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from farm.ir.task import Tail
+    from farm.ir.task import Epilogue
 
 _STEPS: Mapping[str, Callable[..., float]] = {
     "add": operator.add,
@@ -39,26 +39,26 @@ _MOST_STEPS = 12  # of one activation
 _CLOSE = 2e-3  # lets GELU's form with tanh pass
 
 
-def tail_names(tail: Tail) -> Iterator[str]:
+def epilogue_names(epilogue: Epilogue) -> Iterator[str]:
     start = 0
-    while start < len(tail.steps):
-        ends = range(min(start + _MOST_STEPS, len(tail.steps)), start, -1)
-        named = ((name, end) for end in ends if (name := _activation(tail, start, end)))
-        name, start = next(named, (_plain_name(tail, start), start + 1))
+    while start < len(epilogue.steps):
+        ends = range(min(start + _MOST_STEPS, len(epilogue.steps)), start, -1)
+        named = ((name, end) for end in ends if (name := _activation(epilogue, start, end)))
+        name, start = next(named, (_plain_name(epilogue, start), start + 1))
         yield name
 
 
-def _plain_name(tail: Tail, number: int) -> str:
-    step = tail.steps[number]
-    constants = {f"e{n}" for n, operand in enumerate(tail.operands) if operand.constant}
+def _plain_name(epilogue: Epilogue, number: int) -> str:
+    step = epilogue.steps[number]
+    constants = {f"e{n}" for n, operand in enumerate(epilogue.operands) if operand.constant}
     if constants.intersection(step.arguments):
         return {"add": "bias", "mul": "scale"}.get(step.op, step.op)
     return step.op
 
 
-def _activation(tail: Tail, start: int, end: int) -> str | None:
+def _activation(epilogue: Epilogue, start: int, end: int) -> str | None:
     """What these steps compute, if it is a known function of one value."""
-    steps = {f"s{number}": tail.steps[number] for number in range(start, end)}
+    steps = {f"s{number}": epilogue.steps[number] for number in range(start, end)}
     read = {a for step in steps.values() for a in step.arguments if isinstance(a, str)}
     if len(sources := read - steps.keys()) != 1 or len(steps.keys() - read) != 1:
         return None
