@@ -1,17 +1,14 @@
 """A model that is ready to compile."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import onnx
 
 from farm.networks.network import Array, TensorSpec
 from farm.records import ModelIdentity
+from farm.verify.samples import Sample
 
-if TYPE_CHECKING:
-    from farm.verify.samples import Sample
+_PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 
 @dataclass(frozen=True)
@@ -40,6 +37,12 @@ class Model:
     def samples(self) -> tuple[Sample, ...]:
         """All that it is checked on."""
         return (self.sample, *self.sample.variations)
+
+    @property
+    def has_float16_products(self) -> bool:
+        products = (node for node in self.graph.graph.node if node.op_type in _PRODUCTS)
+        results = (self.tensors.get(node.output[0]) for node in products)
+        return any(result and result.dtype == "float16" for result in results)
 
     @property
     def sample_inputs(self) -> tuple[Array, ...]:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
 from farm.ir.strides import Array
 
 if TYPE_CHECKING:
-    from farm.frontend.model import Model
     from farm.verify.exact import Exact
     from farm.verify.samples import Sample
 
@@ -23,7 +22,6 @@ _RUNTIME_MARGIN, _NOISE_MARGIN = 2, 4
 # And a quantised one this many times as far from ONNX Runtime's as near ties can take it.
 _TIE_MARGIN = 2
 _MOST_REPLACED = 0.5  # of the rows of an output, by close calls
-_PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _PUSHED_RUNS = (2, 6, 16)  # More are made only while the answer is in doubt.
 # Rounding moves a stable output by a few last places of its type at most. An unstable one's answer
 # is wrong all the same if it is this many times as far off as a disturbed run.
@@ -31,6 +29,16 @@ _LAST_PLACES, _UNSTABLE_REACH = 10, 100
 _MOST_MILDER = 3  # inputs that are tried in place of one on which the model is unstable
 
 Run = Callable[[Sequence[Array]], Sequence[Array]]
+
+
+class Checkable(Protocol):
+    """What the check needs of a model."""
+
+    @property
+    def samples(self) -> Sequence[Sample]: ...
+
+    @property
+    def has_float16_products(self) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -199,15 +207,12 @@ def _expectations(sample: Sample, number: int, limit: float) -> Iterator[Expecte
         yield Expected.around(sample.exact_outputs[number], runtime, limit)
 
 
-def model_limit(model: Model) -> float:
+def model_limit(model: Checkable) -> float:
     """ONNX Runtime sums float16 products in float32, which a device need not."""
-    products = (node for node in model.graph.graph.node if node.op_type in _PRODUCTS)
-    results = (model.tensors.get(node.output[0]) for node in products)
-    in_half = any(result and result.dtype == "float16" for result in results)
-    return HALF_LIMIT if in_half else MODEL_LIMIT
+    return HALF_LIMIT if model.has_float16_products else MODEL_LIMIT
 
 
-def check_model(model: Model, run: Run) -> Agreement:
+def check_model(model: Checkable, run: Run) -> Agreement:
     """Judges what `run` makes of each of the model's samples. A right model's error is its first's.
 
     The others may be inputs on which it is unstable, so that their errors mean little.
@@ -215,7 +220,7 @@ def check_model(model: Model, run: Run) -> Agreement:
     return deciding_sample(model, run)[1]
 
 
-def deciding_sample(model: Model, run: Run) -> tuple[Sample, Agreement]:
+def deciding_sample(model: Checkable, run: Run) -> tuple[Sample, Agreement]:
     """The first sample on which `run` is wrong, or else the model's first."""
     limit, right = model_limit(model), []
     for sample in model.samples:
@@ -226,7 +231,7 @@ def deciding_sample(model: Model, run: Run) -> tuple[Sample, Agreement]:
                 right.append((tried, agreement))
                 break
             is_unstable = _is_instability(tried, outputs, limit)
-            if tried is model.sample or not is_unstable:
+            if tried is model.samples[0] or not is_unstable:
                 advice = ", where it is unstable (--input gives real data)" * is_unstable
                 problem = f"{agreement.problem}, on {tried.kind} input{advice}"
                 return tried, replace(agreement, problem=problem)
