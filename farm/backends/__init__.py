@@ -11,5 +11,9 @@ from farm.ir.target import Target
 BACKENDS: Mapping[str, Backend] = {backend.name: backend for backend in (Cpu(), OpenCl())}
 
 
+def backend_of(processor: Target | Machine) -> Backend:
+    return BACKENDS["opencl" if processor.gpu else "cpu"]
+
+
 def machine_for(target: Target, threads: int) -> Machine:
     return BACKENDS[target.backend].machine_for(target, threads)

@@ -8,7 +8,7 @@ from farm.backends.signature import Packing, Parameter
 from farm.backends.template import Template
 from farm.ir.config import Config
 from farm.ir.machine import Machine
-from farm.ir.program import Kernel
+from farm.ir.program import Kernel, Program
 from farm.ir.strides import Array
 from farm.ir.target import Target
 from farm.ir.task import Task
@@ -27,6 +27,16 @@ class Backend(ABC):
     name: ClassVar[str]
     templates: ClassVar[Mapping[str, type[Template]]]
     longest_epilogue: ClassVar[int]  # steps
+    processor: ClassVar[str] = "CPU"
+    computes_on_integers: ClassVar[bool] = True
+    keeps_caches: ClassVar[bool] = True
+    compiles_on_device: ClassVar[bool] = False
+
+    def sums_in_float16(self, machine: Machine) -> bool:
+        return "fullfp16" in machine.features
+
+    def notices(self, program: Program, machine: Machine) -> tuple[str, ...]:
+        return ()
 
     @abstractmethod
     def machine_for(self, target: Target, threads: int) -> Machine: ...

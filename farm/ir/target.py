@@ -3,9 +3,12 @@
 import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, Literal, get_args
 
-BACKEND_NAMES = ("cpu", "opencl")
+# As stored records, settings and options have them. Every device has the first.
+BackendName = Literal["cpu", "opencl"]
+BACKEND_NAMES: tuple[BackendName, ...] = get_args(BackendName)
+DEFAULT_BACKEND = BACKEND_NAMES[0]
 
 
 @dataclass(frozen=True)

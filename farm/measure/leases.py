@@ -177,5 +177,13 @@ def no_gpu(devices: Sequence[DeviceStatus]) -> FarmError | None:
     return FarmError("\n".join([*problems, advice])) if is_certain else None
 
 
+def backend_problems(devices: Sequence[DeviceStatus], backend: str) -> list[str]:
+    return gpu_problems(devices) if backend != "cpu" else []
+
+
+def no_backend(devices: Sequence[DeviceStatus], backend: str) -> FarmError | None:
+    return no_gpu(devices) if backend != "cpu" else None
+
+
 def state_text(device: DeviceStatus) -> str:
     return f"{device.name} is {device.state}" + (f": {device.reason}" if device.reason else "")

@@ -10,6 +10,7 @@ from farm.backends.opencl.template import GpuTemplate
 from farm.backends.opencl.templates import conv, lines, maps, matmul, window, winograd
 from farm.backends.template import Template
 from farm.ir.machine import Machine
+from farm.ir.program import Program
 from farm.ir.target import Target
 from farm.ir.task import Task
 
@@ -30,6 +31,18 @@ class OpenCl(Cpu):
 
     name = "opencl"
     templates = {**Cpu.templates, **{kind.name: kind for kind in _TEMPLATES}}  # noqa: RUF012
+
+    processor = "GPU"
+    computes_on_integers = keeps_caches = False
+    compiles_on_device = True
+
+    def sums_in_float16(self, machine: Machine) -> bool:
+        return bool(machine.gpu and machine.gpu.half)
+
+    def notices(self, program: Program, machine: Machine) -> tuple[str, ...]:
+        from farm.backends.opencl.copies import cpu_notices
+
+        return cpu_notices(program, machine)
 
     def machine_for(self, target: Target, threads: int) -> Machine:
         return replace(super().machine_for(target, threads), gpu=target.gpu)
