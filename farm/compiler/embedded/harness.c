@@ -18,6 +18,10 @@ __attribute__((destructor)) static void close_model(void) {
   model = NULL;
 }
 
+void use_tvm_threads(bool is_on) {
+  model->tvm_launcher = is_on ? dlsym(RTLD_DEFAULT, "TVMBackendParallelLaunch") : NULL;
+}
+
 static int note_cores(int thread, Group* group, void* closure) {
   (void)group;
   cpu_set_t* cores = closure;
@@ -132,7 +136,8 @@ int __tvm_ffi_farm_pass(void* self, const TVMFFIAny* arguments, int32_t count, T
 int __tvm_ffi_farm_time(void* self, const TVMFFIAny* arguments, int32_t count, TVMFFIAny* result) {
   const int64_t number = arguments[3].v_int64, repeat = arguments[4].v_int64;
   pin_workers();
-  if (model->pool) wait_for_other_threads();
+  const bool uses_pool = model->pool && !model->tvm_launcher;
+  if (uses_pool) wait_for_other_threads();
   double* seconds = calloc(repeat + 1, sizeof(double));
   int status = seconds ? __tvm_ffi_farm_pass(self, arguments, count, NULL) : -1;
   for (int i = 0; i < repeat && !status; ++i) {
@@ -142,7 +147,7 @@ int __tvm_ffi_farm_time(void* self, const TVMFFIAny* arguments, int32_t count, T
     }
     seconds[i] = 1e-9 * (nanoseconds() - start) / number;
   }
-  if (model->pool) wait_for_other_threads();  // The next timing needs this pool's cores.
+  if (uses_pool) wait_for_other_threads();  // The next timing needs this pool's cores.
   __typeof__(&TVMFFIBytesFromByteArray) as_bytes = dlsym(RTLD_DEFAULT, "TVMFFIBytesFromByteArray");
   const TVMFFIByteArray content = {(const char*)seconds, repeat * sizeof(double)};
   if (!status) status = as_bytes(&content, result);

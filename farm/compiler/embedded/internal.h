@@ -58,7 +58,7 @@ struct FarmModel {
   Lock turn;
   int threads;
   Pool* pool;
-  Launcher* tvm_launcher;  // takes the pool's place under Relax
+  Launcher* tvm_launcher;  // takes the pool's place under Relax, and beside rivals
   FarmModel* next_idle;    // under Relax
   bool in_parallel;
   bool in_half;       // whether an overflow fails the current step
@@ -87,6 +87,9 @@ void release_code(void);
 
 // relax.c. It passes farm_error() on to TVM, if that is loaded, and gives -1.
 int raise_in_tvm(const char* kind);
+
+// harness.c
+void use_tvm_threads(bool is_on);
 
 // overflow.c. `call_guarded` goes by the CPU's flag. The others serve where there is none.
 int call_guarded(Task* task, int number, Group* group, void* closure);

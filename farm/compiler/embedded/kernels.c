@@ -110,10 +110,10 @@ int launch(Task* task, void* closure, int task_count) {
   loop.model = model;
   start_sharing(&loop.sharing, task, closure);
   model->in_parallel = true;
-  if (model->pool) {
-    run_in_pool(model->pool, run_task, &loop);
-  } else {
+  if (model->tvm_launcher) {
     model->tvm_launcher(run_task, &loop, 0);
+  } else {
+    run_in_pool(model->pool, run_task, &loop);
   }
   model->in_parallel = false;
   return atomic_load(&model->status) ? -1 : 0;

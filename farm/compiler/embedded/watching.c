@@ -25,6 +25,7 @@ int __tvm_ffi_farm_watch(void* self, const TVMFFIAny* arguments, int32_t count, 
   (void)self, (void)result;
   free(watch.rivals);
   memset(&watch, 0, sizeof(watch));
+  use_tvm_threads(false);
   if (!count) return 0;
   const DLTensor* table = tensor_of(arguments);
   watch.entries = table->data;
@@ -41,6 +42,7 @@ int __tvm_ffi_farm_rival(void* self, const TVMFFIAny* arguments, int32_t count, 
   if (!watch.rivals || row >= watch.rows || step >= watch.steps) return 0;
   Rival* rival = &watch.rivals[row * watch.steps + step];
   rival->function = arguments[2].v_obj;
+  use_tvm_threads(true);  // Rivals run on those, and two pools would compete for the same cores.
   if (count > 3) {
     rival->ring = tensor_of(&arguments[3])->data;
     rival->cursor = tensor_of(&arguments[4])->data;
