@@ -38,6 +38,8 @@ _ROUNDING = (
     "CastElimination",
     "TransposeOptimizer",
 )
+# This can copy a quantiser to before a transpose, where it rounds what other nodes read too.
+_MOVING_QUANTISERS = ("TransposeOptimizer",)
 _TOLERANCE = 3e-5  # of an output's range: leaves most of the model's error limit to the kernels
 _RANDOM_OPERATORS = ("Random", "Bernoulli", "Multinomial")
 
@@ -79,9 +81,10 @@ def _optimised(network: Network, inputs: Mapping[str, Array], expected: Sequence
         path = folder / "clean.onnx"
         actual = reference.Session(network, _options(path), always).run(inputs)
         is_same = all(map(partial(reference.agrees, limit=_TOLERANCE), actual, expected))
-        # Ties hide what a quantised network bears. It is checked later, layer by layer.
-        if not is_same and not ties.quantisers(network):
-            reference.Session(network, _options(path), (*always, *_ROUNDING))
+        if not is_same:
+            # Ties hide what a quantised network bears. It is checked later, layer by layer.
+            suspects = _MOVING_QUANTISERS if ties.quantisers(network) else _ROUNDING
+            reference.Session(network, _options(path), (*always, *suspects))
         return _read_back(path)
 
 

@@ -207,3 +207,14 @@ def test_an_lstm_that_does_not_round_its_state_is_wrong():
     model = load_model(FORMS["dynamic LSTM"]())
     unrounded = load_model("float.onnx", inputs=model.sample.feed).reference_outputs
     assert accuracy.check_sample(model.sample, unrounded, accuracy.MODEL_LIMIT).problem
+
+
+def test_a_float_tensor_that_is_also_transposed_and_quantised_is_not_rounded():
+    text = """g (float[1,3,4,5] x) => (a, y) {
+        a = Expand (x, shape) b = Transpose <perm = [3,0,2,1]> (a)
+        c = Transpose <perm = [0,3,1,2]> (b) q = QuantizeLinear (c, scale, zero)
+        d = DequantizeLinear (q, scale, zero) y = Softmax (d) }"""
+    weights = {"shape": np.array([1, 3, 4, 5]), "scale": np.float32(0.03), "zero": np.int8(0)}
+    model = load_model(save("m.onnx", text, weights))
+    (x,) = model.sample_inputs
+    np.testing.assert_array_equal(compiled(model)(x)[0], x)
