@@ -99,7 +99,8 @@ def _show(result: "BenchResult") -> None:
             )
             for each in result.precisions
         ]
-        headings = ("Precision", "Median ms", "Speed", "Noise", "Same top-1", "Lowered", "Size")
+        error = "Quantisation\nerror"
+        headings = ("Precision", "Median ms", "Speed", error, "Same top-1", "Lowered", "Size")
         print_table(headings, compared, text=(0,))
     if result.kernels:
         print()

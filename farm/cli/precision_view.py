@@ -11,16 +11,16 @@ def precision_lines(summary: Summary) -> list[tuple[str, str]]:
     if summary.tolerance is None:
         return []
     basis = f"on {summary.judged_samples} samples" if summary.judged_samples else "by estimate"
-    noise = f"{summary.noise:.2g} {basis}"
-    noise += f", within the tolerance of {summary.tolerance:g}"
+    quality = f"quantisation error {summary.noise:.2g} {basis}"
+    quality += f", within the tolerance of {summary.tolerance:g}"
     if summary.top1_agreement is not None:
-        noise += f"; the same top-1 as float32 on {summary.top1_agreement:.0%}"
+        quality += f"; the same top-1 as float32 on {summary.top1_agreement:.0%}"
     shares = sorted(summary.work_shares.items(), key=lambda share: -share[1])
     work = "; ".join(f"{share:.1%} in {form}" for form, share in shares)
     floats = "all layers" if summary.precision == "float32" else ", ".join(summary.float_layers)
     ranges = summary.input_ranges.items()
     lines = [
-        ("noise", noise),
+        ("quality", quality),
         (
             "samples",
             "; ".join(f"{name} from {low:.4g} to {high:.4g}" for name, (low, high) in ranges),

@@ -51,7 +51,7 @@ class JobResult:
                 timing += f", {words.change(self.change)} on earlier nights"
             parts.append(f"{timing} (default {default} ms, {words.plural(self.trials, 'trial')}).")
         if self.noise:
-            parts.append(f"Noise {self.noise:.2g}.")
+            parts.append(f"Quantisation error {self.noise:.2g}.")
         if self.regression:
             parts.append(f"REGRESSION: {words.regression(self.regression)}")
         if self.error:

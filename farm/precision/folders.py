@@ -65,8 +65,8 @@ def read_samples(
             "judge by. Give 32 or more."
         )
     few = (
-        f"{folder} has only {len(kept)} samples, so other inputs may get more noise than they do. "
-        "32 or more are better."
+        f"{folder} has only {len(kept)} samples, so the quantisation error may be larger on "
+        "other inputs. 32 or more are better."
     )
     halves = []
     for half in (list(kept)[::2], list(kept)[1::2]):

@@ -59,10 +59,10 @@ def lowest_precision(model: Model) -> str:
 def notices_of(mix: Mix | None) -> tuple[str, ...]:
     if mix is None:
         return ()
-    made_up = "The noise was checked on made-up data. --calibrate gives real inputs."
+    made_up = "The quantisation error was measured on made-up data. --calibrate gives real inputs."
     estimated = (
-        "The layers' precisions were chosen for this CPU from the stored calibration, so the noise "
-        "is an estimate. --calibrate measures it."
+        "The layers' precisions were chosen for this CPU from the stored calibration, so the "
+        "quantisation error is an estimate. --calibrate measures it."
     )
     notices = {
         mix.remark: mix.remark,

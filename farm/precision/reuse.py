@@ -61,8 +61,9 @@ def decide(
             f"weights and shapes. {_GIVE}"
         )
     if not fitting:
+        least = min(mix.noise for mix in candidates)
         raise InputError(
-            f"The stored calibration has a noise of {min(mix.noise for mix in candidates):.2g}, "
+            f"The stored calibration has a quantisation error of {least:.2g}, "
             f"which is over --tolerance {tolerance:g}. {_GIVE}"
         )
     if fitting[0] is own and not is_tuning:

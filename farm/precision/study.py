@@ -163,7 +163,7 @@ class Study(BaseStudy):
         top1, count = top1_agreement(evidence.simulated, self.expected), len(self._judging)
         remark = (
             f"{len(self._overflowing)} of the layers stay in float32, since louder or quieter "
-            "made-up input overflows float16 there. Real samples may free them."
+            "made-up input overflows float16 there. --calibrate tests them on real inputs."
         ) * bool(self._overflowing)
         mix = Mix(recipe.to_text(), tolerance, measured, top1, samples.digest, count, remark)
         return replace(mix, calibration=found.to_text()), evidence

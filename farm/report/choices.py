@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from farm.report import words
 from farm.report.results import Result
 
-HEADINGS = ("Precision", "Back end", "Threads", "ms", "Noise", "Size", "Memory", "Start, ms")
+ERROR = "Quantisation error"
+HEADINGS = ("Precision", "Back end", "Threads", "ms", ERROR, "Size", "Memory", "Start, ms")
 RUNS_DIFFER = (
     "Each row's ms comes from a run of its own, and a device's speed varies between runs, so don't "
     "divide one by another. A speed is compared only where both were timed in turn."
 )
-NOISE = (
-    "Noise is the quantisation error: the RMS difference from the float32 output, over that "
+ERROR_MEANS = (
+    "Quantisation error is the RMS difference from the float32 output, divided by that "
     "output's standard deviation. The tolerance is the most that was allowed."
 )
 # Layers whose sum is within this fraction of the model's latency add up to it.
@@ -31,7 +32,7 @@ def cells(result: Result) -> tuple[str, ...]:
         result.backend,
         str(result.threads),
         words.figure(result.latency_ms),
-        words.noise(result.noise)
+        words.two_digits(result.noise)
         + (f" (tolerance {result.tolerance:g})" if result.tolerance else ""),
         words.megabytes(result.library_bytes),
         words.megabytes(result.peak_memory_bytes),

@@ -139,7 +139,8 @@ def _choices(result: Result, results: tuple[Result, ...]) -> Iterator[Renderable
         yield _text(
             f"The choices for {result.model} on {result.key} ({result.device_class})", "bold"
         )
-        table = _table(choices.HEADINGS[:2], choices.HEADINGS[2:])
+        headings = tuple(each.replace(" error", "\nerror") for each in choices.HEADINGS)
+        table = _table(headings[:2], headings[2:])
         for row in rows:
             cells = map(words.printable, choices.cells(row))
             table.add_row(*(Text(cell.replace(" (", "\n("), overflow="fold") for cell in cells))
@@ -150,7 +151,7 @@ def _choices(result: Result, results: tuple[Result, ...]) -> Iterator[Renderable
                 yield _text(f"{row.allowed_precision}, {row.backend}, {threads}: {remarks}")
         yield Text(choices.RUNS_DIFFER, "dim")
         if any(row.tolerance for row in rows):
-            yield Text(choices.NOISE, "dim")
+            yield Text(choices.ERROR_MEANS, "dim")
 
 
 def _tasks(title: str, result: Result) -> Iterator[RenderableType]:

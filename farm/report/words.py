@@ -68,7 +68,7 @@ def megabytes(size: int | None) -> str:
     return f"{size / 1e6:.1f} MB" if size >= 1e6 else f"{size / 1e3:.0f} kB"
 
 
-def noise(value: float | None) -> str:
+def two_digits(value: float | None) -> str:
     return _MISSING if value is None else f"{value:.2g}"
 
 

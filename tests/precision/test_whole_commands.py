@@ -92,7 +92,7 @@ def test_an_arm_build_chooses_again_from_this_machines_calibration(photos, cli):
     cli("tune", *flags, "--calibrate", "samples", "--pixels", "-1..1", "--trials", "0")
     done = cli("build", *flags, "--target", "linux-aarch64-dotprod", "-o", "out")
     manifest = json.loads(Path("out/manifest.json").read_text())
-    assert "the noise is an estimate" in done.stderr
+    assert "the quantisation error is an estimate" in done.stderr
     assert (manifest["precision"], manifest["judged_samples"]) == ("int8", 0)
     assert Form.INT7 not in manifest["work_shares"]
     assert manifest["input_ranges"] == {"data": [-1, 1]}

@@ -198,7 +198,7 @@ def test_layers_are_named_in_order_and_can_be_found(cli, visit, store):
     )
     for text in "3.0 MB", "0.031 (tolerance 0.05)", "disturbed", "100.0% in float32", "add up to":
         expect(detail.locator(".choices tbody").last).to_contain_text(text)
-    expect(detail).to_contain_text("Noise is the quantisation error")
+    expect(detail).to_contain_text("Quantisation error is the RMS")
     expect(page.locator(".cell").last).to_contain_text("disturbed")
     detail.locator("select").select_option("slowest")
     expect(names).to_have_text(["stem + relu", "block", "head"])

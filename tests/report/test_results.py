@@ -263,7 +263,7 @@ def test_a_choice_is_compared_only_with_what_was_timed_in_turn(store, timing, ve
     add_int8_run(store, 12.0, **timing)  # in a slow spell
     text = " ".join(shown(results("net")).split())
     assert f"int8, cpu, 4 threads: {verdict}" in text and "don't divide" in text
-    assert "0.031 - - - (tolerance 0.05)" in text and "Noise is the quantisation error" in text
+    assert "0.031 - - - (tolerance 0.05)" in text and "Quantisation error is the RMS" in text
 
 
 def test_a_choice_gives_its_shares_of_work_and_says_if_its_layers_miss_the_total(store):
