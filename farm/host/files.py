@@ -77,9 +77,8 @@ def _locked(folder: Path, mode: int = fcntl.LOCK_EX) -> Iterator[None]:
 
 
 def _remove_abandoned(folder: Path) -> None:
-    """What killed processes left. Only what it holds tells a scratch folder of a shorter name."""
-    shorter = (file.parent for file in folder.glob(".farm-????????/model.so"))
-    for scratch in (*folder.glob(f"{_STAGING}*"), *shorter):
+    """Removes the scratch folders that killed processes left. Those in use are locked."""
+    for scratch in list(folder.glob(f"{_STAGING}*")):
         with contextlib.suppress(OSError), _locked(scratch, fcntl.LOCK_EX | fcntl.LOCK_NB):
             # An empty one may be about to be locked.
             if any(scratch.iterdir()) or time.time() - scratch.stat().st_mtime > 60:

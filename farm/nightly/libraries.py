@@ -1,6 +1,5 @@
 """The libraries that a night leaves under --out."""
 
-import shutil
 from pathlib import Path
 
 from farm.api.building import build
@@ -15,9 +14,6 @@ def publish_library(job: Job, run: Run, out: Path, config: Path | None) -> Path:
     """Builds what `run` verified, and gives the library's path within `out`."""
     threads = f"-{job.settings.threads}t" if job.settings.threads else ""
     place = Path(job.folder, run.key, run.scope.device_class + threads)
-    # Only one night runs at a time, so any scratch folder here was left by one that was killed.
-    for leftover in (out / place).glob(".farm-*"):
-        shutil.rmtree(leftover, ignore_errors=True)
     if len(job.by_shape()) > 1:
         scope, model = run.scope, job.settings.model
         check_shapes_together(

@@ -2,7 +2,6 @@
 
 import hashlib
 import http.client
-import json
 import re
 import urllib.error
 import urllib.request
@@ -12,7 +11,6 @@ from urllib.parse import quote, urljoin, urlsplit
 
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
-from safetensors import safe_open
 
 from farm.errors import FarmError, InputError
 from farm.host import cache, disk, paths
@@ -31,44 +29,27 @@ def fetch_model(address: str) -> Path:
         for location in reading.external_locations(proto, _label(address)):
             _download(_beside(address, location), folder / location, reading.MAX_EXTERNAL_BYTES)
 
-    return fetched(_cache_folder(address) / "model.onnx", fill, reading.read_network)
+    return fetched(_cache_folder(address) / "model.onnx", fill)
 
 
 def fetch_file(address: str) -> Path:
-    """The cached copy of a JSON or safetensors file."""
+    """The cached copy of any other file, such as weights or class names."""
 
     def fill(folder: Path) -> None:
         _download(address, folder / "file", reading.MAX_FILE_BYTES)
 
-    def read(path: Path) -> object:
-        is_json = address.endswith(".json")
-        return json.loads(path.read_bytes()) if is_json else safe_open(path, "numpy")
-
-    return fetched(_cache_folder(address) / "file", fill, read)
+    return fetched(_cache_folder(address) / "file", fill)
 
 
-def fetched(path: Path, fill: Callable[[Path], object], read: Callable[[Path], object]) -> Path:
-    """`path`, in a cached folder that `fill` needs the network for.
-
-    Earlier releases kept no checksum. Their copy serves while no other can be had, provided that
-    `read` accepts it.
-    """
+def fetched(path: Path, fill: Callable[[Path], object]) -> Path:
+    """`path`, in a cached folder. `fill` makes the folder if it is missing or damaged."""
     try:
         cache.cached_folder(path.parent, fill)
     except FarmError as error:
         if not path.parent.exists():
             raise
-        if cache.checksum_file(path.parent).exists() or not _is_readable(path, read):
-            raise type(error)(f"The cached copy in {path.parent} is damaged. {error}") from None
+        raise type(error)(f"The cached copy in {path.parent} is damaged. {error}") from None
     return path
-
-
-def _is_readable(path: Path, read: Callable[[Path], object]) -> bool:
-    try:
-        read(path)
-    except Exception:  # each format's reader has errors of its own
-        return False
-    return True
 
 
 def _cache_folder(address: str) -> Path:

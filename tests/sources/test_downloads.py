@@ -117,13 +117,11 @@ def test_a_damaged_download_is_not_used_when_there_is_no_other(server, tmp_path)
         load_model(url)
 
 
-def test_a_download_without_a_checksum_serves_only_until_it_can_be_fetched(server, tmp_path):
+def test_a_download_without_a_checksum_is_fetched_again(server, tmp_path):
     url = f"{server.url}/nets/model.onnx"
     right = load_model(url).identity
     next(tmp_path.glob("cache/downloads/*.sha256")).unlink()
     files, server.files = server.files, {}
-    assert load_model(url).identity == right
-    DAMAGES["truncated"](next(tmp_path.glob("cache/downloads/*/*.data")))
     with pytest.raises(FarmError, match="is damaged"):
         load_model(url)
     server.files = files

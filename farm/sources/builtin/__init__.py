@@ -9,7 +9,7 @@ from safetensors.numpy import load_file
 
 from farm.errors import DiskFull, FarmError
 from farm.host import paths
-from farm.sources import downloads, reading
+from farm.sources import downloads
 from farm.sources.builtin import minilm, mobilenet, resnet
 from farm.sources.builtin.builder import GraphWriter
 
@@ -57,7 +57,7 @@ def built_in_file(name: str, random_weights: bool) -> Path:
         (folder / f"{name}.onnx").write_bytes(model.SerializeToString(deterministic=True))
 
     folder = paths.cache() / "models" / f"{name}-{_REVISION}{'' if pretrained else '-random'}"
-    return downloads.fetched(folder / f"{name}.onnx", fill, reading.read_network)
+    return downloads.fetched(folder / f"{name}.onnx", fill)
 
 
 def _fetch(fetch: Callable[[str], Path], address: str) -> Path:
