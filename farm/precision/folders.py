@@ -6,7 +6,6 @@ import zipfile
 import zlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -18,14 +17,14 @@ from farm.networks.shapes import format_shape
 from farm.precision import samples
 from farm.precision.samples import Feed, Samples
 from farm.verify.inputs import conform
-from farm.vision import images, pictures
+from farm.vision import images
 from farm.vision.images import Preprocessing
+from farm.vision.photos import PhotoInput, open_inputs
 
 _ARRAY_SUFFIXES = (".npy", ".npz")
 _MOST_FILES = 512  # that are read, and so checked
 _ENOUGH = 16
 _ENOUGH_PHOTOS = 32  # fewer are filled up with crops of them
-_LEAST_CROP = 0.5  # of a photo's sides
 
 
 class _WrongShape(InputError):
@@ -75,7 +74,8 @@ def read_samples(
         halves.append(feeds)
     digest = samples.digest_of(list(kept.values()))
     notices = (few,) if len(kept) < _ENOUGH else ()
-    return Samples(halves[0], halves[1], digest, notices, reader.preparation)
+    preprocessing = reader.photos.to_json() if reader.photos else None
+    return Samples(halves[0], halves[1], digest, notices, preprocessing)
 
 
 def _files(folder: Path) -> list[Path]:
@@ -103,12 +103,12 @@ def _is_array(file: Path) -> bool:
 
 
 class _Reader:
-    """`preparation` is None until it has read a photo."""
+    """Turns files into a model's feeds. `photos` is None until one of them is a photo."""
 
     def __init__(self, model: Model, given: Sequence[str], how: Preprocessing) -> None:
-        self._model, self._how = model, how
-        self.preparation: dict[str, Any] | None = None
-        self._open = [spec for spec in model.inputs if not {spec.name, ""} & set(given)]
+        self._model, self._given, self._how = model, given, how
+        self._open = open_inputs(model, given)
+        self.photos: PhotoInput | None = None
 
     def feed(self, file: Path) -> Feed:
         if not _is_array(file):
@@ -131,24 +131,18 @@ class _Reader:
         photos, chance = [file for file in files if not _is_array(file)], random.Random(0)
         for number in range(count if photos else 0):
             file = photos[number % len(photos)]
-            image, share = images.read_image(file), chance.uniform(_LEAST_CROP, 1)
-            left, top = (int(side * (1 - share) * chance.random()) for side in image.size)
-            width, height = (max(int(side * share), 1) for side in image.size)
-            part = image.crop((left, top, left + width, top + height))
+            part = images.random_crop(images.read_image(file), chance)
             yield f"{file} (crop {number})", self._photo(part)
 
     def _photo(self, image: Image.Image) -> Feed:
-        target = images.image_input(self._open, "A photo of --calibrate")
-        if images.is_guess(self._how, self._model, target):
+        if self.photos is None:
+            self.photos = PhotoInput(self._model, self._given, self._how, "A photo of --calibrate")
+        if self.photos.is_guess:
             raise InputError(
                 f"{self._model.identity.name} doesn't say how its pixels are prepared, and a wrong "
                 f"guess would spoil the calibration. Give {images.HOW_TO_SAY}."
             )
-        self.preparation = pictures.preparation(self._model, target, self._how)
-        image = pictures.framed(image, self._model, target, self._how)
-        return self._model.sample.feed | {
-            target.spec.name: images.to_tensor(image, target, self._how)
-        }
+        return self._model.sample.feed | self.photos.feed(image)
 
 
 def _load(file: Path) -> Mapping[str, Array]:

@@ -1,5 +1,6 @@
 """Turns photos into a model's input."""
 
+import random
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +11,6 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from farm.errors import InputError
-from farm.frontend.model import Model
 from farm.networks.network import Array, TensorSpec
 from farm.networks.shapes import format_shape
 
@@ -25,6 +25,7 @@ _USUAL: dict[str, tuple[float, Sequence[float], Sequence[float]]] = {
 }
 HOW_TO_SAY = f"--pixels {'|'.join(_USUAL)}, or --mean, --std and --scale"
 _CROP_SHARE = 0.875  # of the shorter side, as in ImageNet's usual evaluation
+_LEAST_CROP = 0.5  # of a photo's sides, in a random crop
 _SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 # Resampling leaves floats a little outside of black and white: by this share of white.
 _OVERSHOOT = 0.25
@@ -135,6 +136,13 @@ def centre_crop(image: Image.Image, target: ImageInput) -> Image.Image:
     return image.crop((left, top, left + width, top + height))
 
 
+def random_crop(image: Image.Image, chance: random.Random) -> Image.Image:
+    share = chance.uniform(_LEAST_CROP, 1)
+    left, top = (int(side * (1 - share) * chance.random()) for side in image.size)
+    width, height = (max(int(side * share), 1) for side in image.size)
+    return image.crop((left, top, left + width, top + height))
+
+
 def to_tensor(image: Image.Image, target: ImageInput, how: Preprocessing) -> Array:
     """Stretches the image to the input's size. Each place of a batch gets the same image."""
     scale, mean, std = normalisation(target, how)
@@ -149,12 +157,6 @@ def to_tensor(image: Image.Image, target: ImageInput, how: Preprocessing) -> Arr
         values = values.round().clip(limits.min, limits.max)
     values = values if target.channels_last else values.transpose(2, 0, 1)
     return np.broadcast_to(values, target.spec.shape).astype(target.spec.dtype, order="C")
-
-
-def is_guess(how: Preprocessing, model: Model, target: ImageInput) -> bool:
-    """Whether nothing says how to prepare the pixels. An input of bytes takes them as they are."""
-    said = how.pixels, how.mean, how.std, how.scale, model.pixels
-    return all(each is None for each in said) and target.spec.dtype != "uint8"
 
 
 def usual_way(target: ImageInput, how: Preprocessing) -> str:

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -13,9 +12,9 @@ from farm.errors import FarmError, InputError
 from farm.frontend.model import Model
 from farm.host import files
 from farm.networks.network import Array
-from farm.vision import boxes, images, labels, masks
+from farm.vision import boxes, images, labels, masks, photos
 from farm.vision.boxes import Box
-from farm.vision.images import ImageInput, Preprocessing
+from farm.vision.images import Preprocessing
 from farm.vision.labels import Label
 
 Infer = Callable[[Sequence[Array]], tuple[Array, ...]]
@@ -57,10 +56,10 @@ class ImageJob:
     ) -> None:
         self._model, self._how, self._destination = model, how, destination
         self.notices: list[str] = []
-        open_inputs = [spec for spec in model.inputs if not {spec.name, ""} & set(given)]
-        self._input = images.image_input(open_inputs)
+        self._photos = photos.PhotoInput(model, given, how)
+        self._input = self._photos.target
         images.normalisation(self._input, how)
-        if images.is_guess(how, model, self._input):
+        if self._photos.is_guess:
             self.notices.append(
                 f"The pixels were prepared as by --pixels {images.usual_way(self._input, how)}, "
                 f"which is a guess. Say what the model takes with {images.HOW_TO_SAY}."
@@ -73,7 +72,7 @@ class ImageJob:
         elif destination.file:
             raise InputError("For a folder of images, --output must be a folder too.")
 
-        self._output, self._layout, classes = _find_answer(model, self._input)
+        self._output, self._layout, classes = photos.find_answer(model, self._input)
         self._boxes = boxes.box_layout(model)
         if self._layout or self._boxes:
             files.check_folder(destination.folder)
@@ -118,7 +117,7 @@ class ImageJob:
             return []
 
     def _run_one(self, path: Path, infer: Infer) -> tuple[ImageResult, tuple[Array, ...]]:
-        image = framed(images.read_image(path), self._model, self._input, self._how)
+        image = self._photos.framed(images.read_image(path))
         feed = list(self._model.sample_inputs)
         place = self._model.inputs.index(self._input.spec)
         feed[place] = images.to_tensor(image, self._input, self._how)
@@ -158,43 +157,6 @@ class ImageJob:
 
     def _result_path(self, image: Path, suffix: str) -> Path:
         return self._destination.folder / f"{self._stems[image]}{suffix}"
-
-
-def framed(image: Image.Image, model: Model, target: ImageInput, how: Preprocessing) -> Image.Image:
-    """The part of the image that the model sees."""
-    return images.centre_crop(image, target) if _fit(model, target, how) == "crop" else image
-
-
-def preparation(model: Model, target: ImageInput, how: Preprocessing) -> dict[str, Any]:
-    """The fields of `how` as JSON, with the defaults filled in. Numbers leave `pixels` no name."""
-    scale, mean, std = images.normalisation(target, how)
-    is_usual = all(each is None for each in (how.mean, how.std, how.scale))
-    return {
-        "pixels": images.usual_way(target, how) if is_usual else None,
-        "scale": float(scale),
-        "mean": mean.tolist(),
-        "std": std.tolist(),
-        "channel_order": how.channel_order,
-        "fit": _fit(model, target, how),
-    }
-
-
-def _fit(model: Model, target: ImageInput, how: Preprocessing) -> str:
-    output, layout, _ = _find_answer(model, target)
-    is_classifier = output is not None and layout is None
-    return how.fit or ("crop" if is_classifier else "stretch")
-
-
-def _find_answer(
-    model: Model, target: ImageInput
-) -> tuple[int | None, masks.MaskLayout | None, int | None]:
-    """Which output to read, its layout if it is a map, and its number of classes."""
-    for index, spec in enumerate(() if boxes.box_layout(model) else model.outputs):
-        if layout := masks.mask_layout(spec, target):
-            return index, layout, layout.classes
-        if classes := labels.class_count(spec):
-            return index, None, classes
-    return None, None, None
 
 
 def output_stems(paths: Sequence[Path]) -> Mapping[Path, str]:

@@ -1,0 +1,68 @@
+"""Prepares photos for one model, in the same way for --image and for --calibrate."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from PIL import Image
+
+from farm.frontend.model import Model
+from farm.networks.network import Array, TensorSpec
+from farm.vision import boxes, images, labels, masks
+from farm.vision.images import ImageInput, Preprocessing
+
+
+def open_inputs(model: Model, given: Sequence[str]) -> list[TensorSpec]:
+    """The inputs that --input gave no data for. The name "" stands for a model's only input."""
+    return [spec for spec in model.inputs if not {spec.name, ""} & set(given)]
+
+
+class PhotoInput:
+    """A model's image input, and how photos are cropped and scaled for it.
+
+    `is_guess` is true if neither the user nor the model says how to prepare the pixels.
+    """
+
+    def __init__(
+        self, model: Model, given: Sequence[str], how: Preprocessing, source: str = "--image"
+    ) -> None:
+        self._how = how
+        self.target = images.image_input(open_inputs(model, given), source)
+        said = how.pixels, how.mean, how.std, how.scale, model.pixels
+        # An input of bytes takes the pixels as they are.
+        self.is_guess = all(each is None for each in said) and self.target.spec.dtype != "uint8"
+        output, layout, _ = find_answer(model, self.target)
+        is_classifier = output is not None and layout is None
+        self._fit = how.fit or ("crop" if is_classifier else "stretch")
+
+    def framed(self, image: Image.Image) -> Image.Image:
+        """The part of the image that the model sees."""
+        return images.centre_crop(image, self.target) if self._fit == "crop" else image
+
+    def feed(self, image: Image.Image) -> dict[str, Array]:
+        return {self.target.spec.name: images.to_tensor(self.framed(image), self.target, self._how)}
+
+    def to_json(self) -> dict[str, Any]:
+        """The preprocessing with its defaults filled in. `pixels` is None if numbers were given."""
+        how = self._how
+        scale, mean, std = images.normalisation(self.target, how)
+        is_usual = all(each is None for each in (how.mean, how.std, how.scale))
+        return {
+            "pixels": images.usual_way(self.target, how) if is_usual else None,
+            "scale": float(scale),
+            "mean": mean.tolist(),
+            "std": std.tolist(),
+            "channel_order": how.channel_order,
+            "fit": self._fit,
+        }
+
+
+def find_answer(
+    model: Model, target: ImageInput
+) -> tuple[int | None, masks.MaskLayout | None, int | None]:
+    """Which output to read, its layout if it is a mask, and its number of classes."""
+    for index, spec in enumerate(() if boxes.box_layout(model) else model.outputs):
+        if layout := masks.mask_layout(spec, target):
+            return index, layout, layout.classes
+        if classes := labels.class_count(spec):
+            return index, None, classes
+    return None, None, None
