@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from farm.cli.output import printable
 from farm.precision.summary import Summary
 
 
@@ -18,13 +19,10 @@ def precision_lines(summary: Summary) -> list[tuple[str, str]]:
     shares = sorted(summary.work_shares.items(), key=lambda share: -share[1])
     work = "; ".join(f"{share:.1%} in {form}" for form, share in shares)
     floats = "all layers" if summary.precision == "float32" else ", ".join(summary.float_layers)
-    ranges = summary.input_ranges.items()
+    ranges = [f"{name} from {a:.4g} to {b:.4g}" for name, (a, b) in summary.input_ranges.items()]
     lines = [
         ("quality", quality),
-        (
-            "samples",
-            "; ".join(f"{name} from {low:.4g} to {high:.4g}" for name, (low, high) in ranges),
-        ),
+        ("samples", "; ".join(ranges)),
         ("pixels", _pixel_flags(summary.preprocessing or {})),
         ("work", work),
         ("in float", floats or "no layers"),
@@ -49,7 +47,5 @@ def _flag_value(value: object) -> str:
 
 
 def print_precision(summary: Summary) -> None:
-    from farm.cli.output import printable
-
     for heading, text in precision_lines(summary):
         print(printable(f"{heading.capitalize()}: {text}."))

@@ -11,6 +11,7 @@ from farm.errors import InputError
 
 if TYPE_CHECKING:
     from farm.api.running import RunResult
+    from farm.vision.labels import Label
     from farm.vision.pictures import ImageResult
 
 _SHOWN_CLASSES = 10
@@ -75,20 +76,18 @@ def _summaries(result: "RunResult") -> list[dict[str, object]]:
     ]
 
 
+def _show_label(label: "Label", place: str = "") -> None:
+    line = f"  {label.probability:6.1%} {label.index:5}  {place}{label.name or ''}"
+    print(printable(line.rstrip()))
+
+
 def _show_image(result: "ImageResult") -> None:
     print(printable(str(result.image)))
     for label in result.labels[:_SHOWN_CLASSES]:
-        print(printable(f"  {label.probability:6.1%} {label.index:5}  {label.name or ''}".rstrip()))
+        _show_label(label)
     for box in result.boxes:
-        label, place = (
-            box.label,
-            f"({box.left:.0f}, {box.top:.0f}) to ({box.right:.0f}, {box.bottom:.0f})",
-        )
-        print(
-            printable(
-                f"  {label.probability:6.1%} {label.index:5}  {place}  {label.name or ''}".rstrip()
-            )
-        )
+        place = f"({box.left:.0f}, {box.top:.0f}) to ({box.right:.0f}, {box.bottom:.0f})"
+        _show_label(box.label, f"{place}  ")
     paths = result.mask, result.blend, result.drawn, result.saved
     if written := [str(path) for path in paths if path]:
         print(printable(f"  Wrote {' and '.join(written)}"))

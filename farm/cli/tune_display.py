@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from farm.cli.precision_view import precision_lines
-from farm.report.words import megabytes
+from farm.report.words import DISTURBED, megabytes, plural
 from farm.tuning.progress import Phase, Progress, TuneResult
 
 LINE_INTERVAL = 10.0
@@ -34,7 +34,7 @@ def progress_display() -> Iterator[Callable[[Progress], None]]:
 
 
 class PlainLines:
-    """A line when the phase changes, and every few seconds. A note comes with its first line."""
+    """Prints a line when the phase changes, and every few seconds. Each note is printed once."""
 
     def __init__(self) -> None:
         self._said: set[str] = set()
@@ -51,7 +51,7 @@ class PlainLines:
         ):
             return
         self._last[place] = progress.phase, now
-        # Its figures drift, but it is the same advice.
+        # The figures in a note change, but it is still the same advice.
         note = place, re.sub(r"\d+", "", progress.note or "")
         if note in self._notes:
             progress = replace(progress, note=None)
@@ -73,7 +73,7 @@ class LiveTable:
             self._live.console.print(Text(notice))
         now = time.monotonic()
         self._rows[progress.key, progress.device_class] = progress, now
-        # A row for what comes before a class is known goes when it is no longer reported.
+        # A row with no class yet is dropped as soon as it is no longer reported.
         rows = [row for row, at in self._rows.values() if row.device_class or now - at < 0.2]
         self._live.update(progress_table(rows), refresh=True)
 
@@ -124,7 +124,7 @@ def print_summary(results: Sequence[TuneResult]) -> None:
 def summary_lines(result: TuneResult) -> list[str]:
     heading = f"{result.model} on {result.key}"
     if result.device_class:
-        heading += f" ({result.device_class}, {result.threads} thread{'s' * (result.threads != 1)})"
+        heading += f" ({result.device_class}, {plural(result.threads, 'thread')})"
     lines = [f"{heading}: {result.status}"]
     if result.latency_ms and result.default_latency_ms:
         gain = f"{result.default_latency_ms / result.latency_ms:.2f}x"
@@ -133,11 +133,7 @@ def summary_lines(result: TuneResult) -> list[str]:
             f"{_milliseconds(result.default_latency_ms)} with default configs "
             f"({'a tie' if 'default' in result.ties else gain})"
             + ("; emulated, so this says nothing of speed" if result.emulated else "")
-            + (
-                "; disturbed: other work on the device slowed this timing"
-                if result.disturbed
-                else ""
-            ),
+            + (f"; {DISTURBED}" if result.disturbed else ""),
             f"  error    {result.max_error:.1e} of the output's range, against ONNX Runtime",
         ]
     if result.latency_ms and result.float32_latency_ms and result.precision != "float32":

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from farm.host import disk, waiting
 
-# How the name of a folder starts in which a file is being made.
+# The prefix of the scratch folder in which a file is made.
 BUILDING = "building-"
 # Longer than a large download, or an agent's build on a slow machine.
 _LOCK_SECONDS = 2 * 3600
@@ -46,7 +46,7 @@ def cached_folder(folder: Path, fill: Callable[[Path], object]) -> Path:
 
 @contextlib.contextmanager
 def tool_folder(folder: Path) -> Iterator[None]:
-    """Lends a program its own cache, which is emptied unless it is as the last good run left it."""
+    """Locks a tool's own cache folder, and empties it if it changed since the last good run."""
     with locked(folder), disk.writing_to(folder):
         if not is_intact(folder):
             remove(folder)
@@ -78,7 +78,7 @@ def locked(path: Path) -> Iterator[None]:
 
 
 def remove_abandoned(folder: Path, prefix: str) -> None:
-    """What killed processes left. Only for the holder of the lock that they worked under."""
+    """Removes what killed processes left. The caller must hold the lock that they held."""
     for path in list(folder.rglob(f"{prefix}*")):
         remove(path)
 
@@ -100,7 +100,7 @@ def _put_in_place(made: Path, path: Path) -> None:
 
 
 def _checksum(path: Path) -> bytes:
-    """Of each file's name, content and whether it can be run."""
+    """A digest of each file's name, content and whether it is executable."""
     digest = hashlib.sha256()
     files = sorted(each for each in path.rglob("*") if each.is_file()) if path.is_dir() else [path]
     for file in files:

@@ -1,7 +1,7 @@
 """Keeps compiling and searching off the cores of a local device while it is timing.
 
-A device with cores of its own is simply avoided. One without takes turns with all other work of
-all runs on the host, under a readers-writer lock that the kernel frees when a process dies.
+If the device has cores of its own, other work avoids them. If not, it takes turns with all other
+work of all runs on the host, under a readers-writer lock that is freed when a process dies.
 """
 
 import contextlib
@@ -50,7 +50,7 @@ def timing(
 
 @contextlib.contextmanager
 def _turn(mode: int, stop: threading.Event | None, until: float) -> Iterator[None]:
-    # Folders, since every user can lock one and none has to write to it.
+    # The locks are folders, since every user can lock one without permission to write to it.
     turn, gate = (Path(tempfile.gettempdir(), f"farm-cores-{name}") for name in ("turn", "gate"))
     wait = waiting.LockWait("this machine's cores", [turn, gate], LOCK_TIMEOUT)
 

@@ -18,7 +18,7 @@ from farm.host import paths
 
 # With less than this free, a disk counts as full once something has failed on it.
 MARGIN_BYTES = 1 << 20
-# In the words of the C library, of Zig and of Python.
+# How the C library, Zig and Python report a full disk.
 _FULL = re.compile("No space left|quota exceeded|NoSpaceLeft|DiskQuota|No usable temporary")
 
 
@@ -45,7 +45,7 @@ def writing_to(folder: Path, size: int = 0) -> Iterator[None]:
         if not has_room(folder, size):
             raise full(folder) from error
         if says_full(str(error)):
-            # Room was made since, or a program wrote to one of the usual places too.
+            # Space was freed since, or the program also wrote to one of these folders.
             suspects = folder, temporary_folder(), paths.cache()
             raise full(min(suspects, key=_free_bytes)) from error
         raise
@@ -78,7 +78,7 @@ def says_full(message: str) -> bool:
 
 
 def has_room(folder: Path, size: int = 0) -> bool:
-    """Tries it, since free bytes say nothing of quotas and inodes."""
+    """Allocates a file to find out, since the free bytes ignore quotas and inodes."""
     try:
         with tempfile.TemporaryFile(dir=_nearest_existing(folder)) as file:
             os.posix_fallocate(file.fileno(), 0, size + MARGIN_BYTES)

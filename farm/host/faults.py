@@ -23,7 +23,7 @@ def own_fault(nodes: Sequence[str], error: BaseException) -> str:
 
 @contextlib.contextmanager
 def blaming_farm(nodes: Sequence[str], but: type[Exception] = FarmError) -> Iterator[None]:
-    """Turns what nobody expected, while these nodes were worked on, into a message."""
+    """Turns an unexpected exception into an error that names these nodes and blames farm."""
     try:
         yield
     except (*HOST_ERRORS, but):

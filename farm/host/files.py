@@ -1,4 +1,4 @@
-"""Writes results so that a failure leaves the earlier ones whole."""
+"""Writes results so that a failure leaves the earlier files intact."""
 
 import contextlib
 import fcntl
@@ -80,7 +80,7 @@ def _remove_abandoned(folder: Path) -> None:
     """Removes the scratch folders that killed processes left. Those in use are locked."""
     for scratch in list(folder.glob(f"{_STAGING}*")):
         with contextlib.suppress(OSError), _locked(scratch, fcntl.LOCK_EX | fcntl.LOCK_NB):
-            # An empty one may be about to be locked.
+            # A new, empty folder may belong to a process that is about to lock it.
             if any(scratch.iterdir()) or time.time() - scratch.stat().st_mtime > 60:
                 shutil.rmtree(scratch)
 

@@ -111,7 +111,7 @@ class LockBusy(FarmError):
 
 
 class LockWait:
-    """One wait for a lock on `paths`. A holder that is at work has `seconds` to let go."""
+    """One wait for a lock on `paths`. A holder that isn't suspended has `seconds` to release it."""
 
     def __init__(self, subject: str, paths: Sequence[Path], seconds: float) -> None:
         self._subject, self._paths, self._seconds = subject, paths, seconds
@@ -122,7 +122,7 @@ class LockWait:
         """Called after each failed attempt. Raises LockBusy when it is time to give up."""
         if time.monotonic() - self._last_look < _LOOK_INTERVAL:
             return
-        # Counting looks, not seconds, leaves out the time for which this process was suspended.
+        # Polls are counted, not seconds, to leave out any time in which this process was suspended.
         self._last_look = time.monotonic()
         self._waited += _LOOK_INTERVAL
         holders = lock_holders(self._paths)

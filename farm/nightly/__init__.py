@@ -1,1 +1,1 @@
-"""Unattended tuning, and telling a regression from noise."""
+"""Unattended tuning, and telling a regression from timing noise."""

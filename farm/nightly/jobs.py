@@ -14,11 +14,12 @@ from typing import cast
 from farm.api.options import DEFAULTS, ModelOptions
 from farm.api.shapes import shape_sets
 from farm.errors import InputError
+from farm.report import words
 from farm.settings import NightlyJob, Settings
 
 # Below `farm tune`'s default, so that a person at work gets a device first.
 PRIORITY = 0
-# Of a job's share of the night, the rest is kept for timing a slow model again and for the build.
+# A job tunes for this part of its time. The rest is for timing a slow model again, and the build.
 _TUNING_SHARE, _STARTING_SECONDS = 0.8, 10.0
 
 
@@ -35,7 +36,7 @@ class Job:
     settings: NightlyJob
 
     def by_shape(self) -> list["Job"]:
-        """Each set of shapes has a history of its own, as if it were a job."""
+        """One job for each set of shapes, since each set has a history of its own."""
         sets = shape_sets(self.settings.shapes)
         entries = [self.settings.model_copy(update={"shapes": shapes}) for shapes in sets]
         return [replace(self, name=_name(entry), settings=entry) for entry in entries]
@@ -79,18 +80,18 @@ def lanes(jobs: Sequence[Job], last_trials: Callable[[Job], int | None]) -> list
     leaves their time to the jobs that have the most to gain.
     """
 
-    def appetite(job: Job) -> float:
+    def trials_last_night(job: Job) -> float:
         trials = last_trials(job)
         return math.inf if trials is None else trials
 
     by_key = defaultdict(list)
-    for job in sorted(jobs, key=appetite):
+    for job in sorted(jobs, key=trials_last_night):
         by_key[job.key].append(job)
     return list(by_key.values())
 
 
 def share_of_night(remaining: Sequence[Job], seconds_left: float) -> float:
-    """The first job's, in seconds."""
+    """The seconds that the first job gets, in proportion to the jobs' budgets."""
     usual = fmean([job.settings.time for job in remaining if job.settings.time] or [1.0])
     weights = [job.settings.time or usual for job in remaining]
     return seconds_left * weights[0] / sum(weights)
@@ -131,9 +132,7 @@ def _folder(entry: NightlyJob) -> str:
 
 
 def _variant(entry: NightlyJob) -> list[str]:
-    return [
-        word for word in (entry.precision, entry.backend) if word and word not in ("float32", "cpu")
-    ]
+    return words.variant(entry.precision, entry.backend)
 
 
 def _shapes(entry: NightlyJob) -> list[tuple[str, str]]:

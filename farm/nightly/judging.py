@@ -1,4 +1,4 @@
-"""Holds tonight's run against the stored nights, and adds it to them."""
+"""Compares tonight's run with the stored nights, and adds it to them."""
 
 import contextlib
 from collections.abc import Iterable, Iterator
@@ -16,7 +16,7 @@ class _MissingTiming(FarmError):
 
 
 def judge(store: Store, job: str, run: Run, more_runs: Iterable[str]) -> Night:
-    """Each of `more_runs`, as it is drawn, times the model again and gives that run's id."""
+    """`more_runs` is lazy: taking an item times the model again, and gives that run's id."""
     earlier = []
     for night in store.nights(job, run.scope, regression.NIGHTS_READ):
         with contextlib.suppress(_MissingTiming):  # One damaged night must not fail the next sixty.

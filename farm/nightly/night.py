@@ -1,4 +1,4 @@
-"""One night: the jobs of each key in turn, and the keys side by side."""
+"""One night: the jobs of each key run one after another, and the keys run in parallel."""
 
 import contextlib
 import json

@@ -1,4 +1,4 @@
-"""Tells a slowdown from the noise of earlier nights, and names what changed with it."""
+"""Tells a slowdown from the timing noise of earlier nights, and names what changed with it."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -11,20 +11,20 @@ NIGHTS_READ = 60
 BASELINE_NIGHTS = 15
 # Disturbances only add time, so the baseline is a low quantile of those nights.
 BASELINE_QUANTILE = 0.3
-# A slowdown must exceed this many deviations of the noise, and a least fraction, which is larger
-# while too few nights have shown what the noise is.
+# A slowdown must exceed this many standard deviations of the timing noise, and also a minimum
+# fraction. That is larger until there are enough nights to estimate the noise.
 DEVIATIONS = 3.0
 LEAST_SLOWDOWN, LEAST_SLOWDOWN_AT_FIRST = 0.05, 0.25
 NIGHTS_TO_KNOW_NOISE = 4
 # New configs that gain less than this leave the baseline as it is.
 NEW_LEVEL = 0.02
-# A clock wanders by up to this much, and what the peak kernel shows of that is discounted.
-# More is a slower device, which counts in full.
+# A device's clock varies by up to this much. The peak kernel's time shows by how much, and readings
+# are corrected for it. A larger change means a slower device, and counts in full.
 CLOCK_WANDER = 0.05
-# A reading this much above the baseline is taken again, with pauses that let a disturbance end.
-# On a shared host those last minutes, but seldom double a latency.
+# A reading DOUBTFUL above the baseline is repeated, with pauses that let a disturbance end. On a
+# shared host those last minutes but seldom double a latency, so fewer repeats follow BEYOND_DOUBT.
 DOUBTFUL, BEYOND_DOUBT = 0.03, 1.0
-# A disturbed reading is held against quiet nights only if it is this much above them.
+# A disturbed reading counts as slow only if it is this much above the quiet nights.
 BEYOND_DISTURBANCE = 4.0
 TIMINGS, TIMINGS_BEYOND_DOUBT, SECONDS_BETWEEN_TIMINGS = 12, 3, 20.0
 # The median of |a - b|, for two draws from a normal distribution, in deviations.
@@ -73,7 +73,7 @@ class Expectation:
 
 
 def expect(earlier: Sequence[Reading], device: str) -> Expectation | None:
-    """From earlier nights, oldest first. Devices of one class differ, so a device's own count."""
+    """From earlier nights, oldest first. If `device` has nights of its own, only those count."""
     if not earlier:
         return None
     own = [night for night in earlier if night.device == device]
@@ -93,7 +93,7 @@ def expect(earlier: Sequence[Reading], device: str) -> Expectation | None:
 
 
 def confirm(earlier: Sequence[Reading], readings: Iterator[Reading]) -> Reading:
-    """The night's best reading. More are drawn for as long as it is in doubt, and no longer."""
+    """The night's best reading. It takes more readings only while the best one looks slow."""
     expected_of = cache(partial(expect, earlier))
 
     def slowdown(reading: Reading) -> float:
@@ -103,7 +103,7 @@ def confirm(earlier: Sequence[Reading], readings: Iterator[Reading]) -> Reading:
     taken = []
     for reading in readings:
         taken.append(reading)
-        # What is no slower than a quiet reading has lost nothing to a disturbance.
+        # A disturbed reading that is as fast as a quiet one counts as quiet.
         best = replace(min(taken, key=slowdown), disturbed=all(r.disturbed for r in taken))
         expected = expected_of(best.device)
         is_slow = bool(expected and expected.is_slow(best))
@@ -137,7 +137,7 @@ def _usual_peak_ms(nights: Sequence[Reading]) -> float | None:
 
 
 def _steadied(reading: Reading, usual_reference_ms: float | None) -> Reading:
-    """As it would have been at the usual clock."""
+    """The reading as it would have been at the device's usual clock speed."""
     if not reading.reference_ms or not usual_reference_ms:
         return reading
     clock = reading.reference_ms / usual_reference_ms
@@ -147,7 +147,7 @@ def _steadied(reading: Reading, usual_reference_ms: float | None) -> Reading:
 
 
 def _levels(nights: Sequence[Reading]) -> list[list[Reading]]:
-    """Splits where the latency moved for a reason. So a regression is reported once."""
+    """Splits the nights at each regression or tuning gain, so that each is reported only once."""
     levels = [[nights[0]]]
     for night in nights[1:]:
         if (

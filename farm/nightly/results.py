@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from farm.ir.target import DEFAULT_BACKEND
 from farm.records import RunStatus
 from farm.report import words
 from farm.report.results import PastRegression, Regression
@@ -33,7 +34,7 @@ class JobResult:
     log: str | None = None
     allowed_precision: str = "float32"
     precision: str | None = None
-    backend: str = "cpu"
+    backend: str = DEFAULT_BACKEND
     noise: float | None = None
     library_bytes: int | None = None
     shapes: str = ""
@@ -58,8 +59,7 @@ class JobResult:
             parts.append(f"FAILED: {' '.join(self.error.split())}")
         place = f" on {self.key}" if self.key else ""
         place += f" ({self.device_class})" if self.device_class else ""
-        name = f"{self.model} {self.allowed_precision}".removesuffix(" float32")
-        name += f" {self.backend}".removesuffix(" cpu")
+        name = " ".join([self.model, *words.variant(self.allowed_precision, self.backend)])
         name += f" {self.shapes}" if with_shapes and self.shapes else ""
         return words.printable(f"{name}{place}: {' '.join(parts)}")
 

@@ -22,7 +22,7 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 
 
 def post(url: str, night: NightResult) -> str | None:
-    """Gives a warning if it fails. That never holds the URL, which is often a secret."""
+    """Returns a warning if it fails. The warning leaves out the URL, which is often a secret."""
     # Chat services show `text`, and read <, > and & in it as markup.
     document = {"text": html.escape(night.summary(), quote=False), **night.to_json()}
     failures = [f"no answer within {TIMEOUT_SECONDS:.0f} s"]

@@ -63,7 +63,7 @@ class Work:
 
     def _tune(self, job: Job, trials: int | None, seconds: float | None) -> list[TuneResult]:
         entry = job.settings
-        # Below float32 the shapes share one mix, so each is tuned with the others in view.
+        # Below float32 all shapes share their layers' precisions, so tuning one needs them all.
         is_mixed = entry.precision not in (None, "float32")
         return tune(
             entry.model,
@@ -80,7 +80,7 @@ class Work:
         )
 
     def _judge(self, store: Store, job: Job, tuned: TuneResult) -> tuple[JobResult, Run | None]:
-        """With the run, if it left a selection to publish."""
+        """The job's result, and its run if that left a library to publish."""
         result = JobResult(
             tuned.model,
             tuned.key,
@@ -120,7 +120,7 @@ class Work:
         return result, run
 
     def _more_timings(self, job: Job, first: TuneResult) -> Iterator[str]:
-        """One for certain, and others while they leave time to publish the library."""
+        """Times the model again at least once, and then while there is time left to publish."""
         while True:
             started = time.time()
             yield self._time_again(job, first)

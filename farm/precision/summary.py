@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from farm.ir.target import DEFAULT_BACKEND
+
 
 @dataclass(frozen=True, kw_only=True)
 class Summary:
@@ -16,7 +18,7 @@ class Summary:
     """
 
     precision: str | None = None
-    backend: str = "cpu"
+    backend: str = DEFAULT_BACKEND
     noise: float | None = None
     library_bytes: int | None = None
     tolerance: float | None = None

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from farm.ir.config import Config
+from farm.ir.target import DEFAULT_BACKEND
 
 # Raise this when a change to how kernels are timed makes old and new timings unlike.
 TIMING_METHOD = 1
@@ -45,7 +46,7 @@ class Scope:
     threads: int
     tvm_version: str
     timing_method: int = TIMING_METHOD
-    backend: str = "cpu"
+    backend: str = DEFAULT_BACKEND
 
 
 @dataclass(frozen=True)
@@ -94,12 +95,11 @@ class Trial:
 class Mix:
     """A precision for each layer of a float model, and what that does to its answers.
 
-    `recipe` is JSON with the calibration and the layers' forms. `noise` and `top1_agreement` were
-    measured on `judged` samples, and `samples` is a digest of all of them, or None for made-up
-    ones. `remark` says why a model stayed in float32. `judged` is 0 where the noise is an estimate.
-
-    `calibration` is JSON with what the samples showed, from which another kind of CPU can choose
-    its own mix. Older records lack it.
+    `recipe` is JSON with each layer's form and scales. `noise` is the quantisation error. It and
+    `top1_agreement` were measured on `judged` samples; with 0, the error is an estimate. `samples`
+    is a digest of all the samples, or None for made-up ones. `remark` says why a model stayed in
+    float32. `calibration` is JSON from which another kind of CPU can choose its own precisions
+    without the samples. Older records lack it.
     """
 
     recipe: str = field(repr=False)
@@ -148,7 +148,7 @@ class Selection:
 class Check:
     """Whether the library with this fingerprint gave the model's right answers on a device.
 
-    `problem` reads on from "the model", and is None if it did.
+    `problem` completes a sentence that starts "the model", and is None if the answers were right.
     """
 
     model: ModelIdentity
@@ -169,7 +169,7 @@ class ModelTiming:
     time to the first answer. Older records lack it, and `peak_memory_bytes`.
 
     The default and float32 latencies were timed in turn with it. `ties` names those of the two,
-    as "default" and "float32", from which it differed by no more than the noise.
+    as "default" and "float32", from which it differed by no more than the timing noise.
     """
 
     run_id: str
@@ -208,9 +208,9 @@ class Run:
 
 @dataclass(frozen=True)
 class Night:
-    """What a nightly job made of one run.
+    """The verdict of a nightly job on one run.
 
-    `job` names the model as the settings do, and so follows it across changes of its digest.
+    `job` names the model as the settings do, so it stays the same when the model is retrained.
     `later_run_ids` timed the model again because it looked slow, and `second_run_id` is one of
     them: the best, if any was better than the first. `latency_ms` is the best timing's fastest
     sample. `changes` says what else differed from the night before. `accepted` is when the user

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from farm.ir.config import Config
 from farm.records import Outcome, Trial
 
-NEARLY = 1.015  # times the fastest
+NEARLY = 1.015  # a config within this factor of the fastest counts as equally fast
 
 
 class Ranking:
@@ -57,7 +57,7 @@ class Ranking:
         return min(rivals, key=lambda trial: trial.seconds or 0.0, default=None)
 
     def leanest(self, memory: Callable[[Config], float]) -> Config | None:
-        """Of the latest final's winner and those nearly as fast, the one that needs least."""
+        """Of the latest final's winner and those nearly as fast, the one with least memory."""
         times = {trial.config: trial.seconds or 0.0 for trial in self._latest_final}
         close = [c for c, seconds in times.items() if seconds <= NEARLY * min(times.values())]
         return min(close, key=lambda config: (memory(config), times[config]), default=None)

@@ -65,7 +65,7 @@ def _dated(timings: Sequence[TimingRow]) -> dict[str, list[float]]:
 
 
 def _on_the_clock(moment: float) -> int:
-    """Charts show UTC. Moved by this much, they have the dates of the text, wherever it is read."""
+    """Charts show UTC, so times are shifted to this machine's zone, to match the page's text."""
     return round(moment) + time.localtime(moment).tm_gmtoff
 
 

@@ -73,7 +73,7 @@ def gather(store: Store, chosen: Filter, with_tasks: bool = False) -> Gathered:
 
 @contextlib.contextmanager
 def damage_explained(store: Store) -> Iterator[None]:
-    """For speed a report takes stored numbers on trust, so a damaged one shows only in use."""
+    """Explains an error that a damaged database caused. For speed, reports don't check first."""
     try:
         yield
     except reading.DAMAGE as error:
@@ -164,14 +164,14 @@ def _result(
 def _plan(
     store: Store, series: Series
 ) -> tuple[Selection | None, dict[str, int], Mapping[str, Config]]:
-    """The selection, each task's calls and its config, as they were at the end of the period."""
+    """The tuned plan, each task's number of calls, and the configs, at the end of the period."""
     is_current = series.period[1] == math.inf
     if is_current:
         selection = store.selection_to_build(series.model, series.scope)
     else:
         selection = store.selection(trusted(series.nights)[-1].selection) if series.nights else None
     counts = dict(history.task_counts(store.db, series.model_number))
-    # Each class has a mix and choices, and so tasks, of its own.
+    # Each class has its own precisions and alternatives, and so its own tasks.
     if selection and selection.nodes and selection.nodes.keys() != counts.keys():
         counts = {task_id: len(calls) for task_id, calls in selection.nodes.items()}
     if is_current:
@@ -181,7 +181,7 @@ def _plan(
 
 
 def _last_run(series: Series) -> RunRow | None:
-    """One that is going on, or else the last to end. Runs of one model may overlap."""
+    """A run that is going on, or else the last to end. Runs of one model may overlap."""
     return max(
         reversed(series.runs),
         key=lambda run: (

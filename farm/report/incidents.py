@@ -6,7 +6,7 @@ from farm.report.series import Filter, Series, is_named
 from farm.store import history
 from farm.store.database import Store
 
-# Of those that are over. A device on a bad cable makes many.
+# How many ended incidents are listed. A device on a bad cable makes many.
 MOST_CLOSED = 200
 
 

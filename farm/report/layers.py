@@ -8,9 +8,9 @@ from farm.report.results import Result, TaskResult
 
 
 def layer_table(result: Result, names: dict[str, int]) -> dict[str, Any]:
-    """Each of `layers` is a task's number, a name's number and a count of calls.
+    """Each of `layers` is an index into `tasks`, an index into `names` and a count of calls.
 
-    `names` gains those that it lacks. Results share them, since they are most of the page's data.
+    New names are added to `names`. All results share it, since names are most of the page's data.
     """
     tasks = result.task_results or ()
     calls = [(call, number) for number, task in enumerate(tasks) for call in task.calls]
@@ -28,7 +28,7 @@ def layer_table(result: Result, names: dict[str, int]) -> dict[str, Any]:
 
 
 def _task(task: TaskResult) -> dict[str, Any]:
-    """`ms` is for one of the calls that are listed. In a loop, that stands for several."""
+    """`ms` is the time of one listed call, with all its repeats if it is in a loop."""
     repeats = task.count / (len(task.calls) or task.count)
     return {
         "label": task.label,

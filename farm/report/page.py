@@ -98,7 +98,7 @@ def render_live(live: Mapping[str, Any]) -> Markup:
 
 
 def _link(result: Result, series: Series) -> str:
-    """It names the model too, so that a page which lacks that one can say so."""
+    """The link names the model too, so that a page without that result can say what is missing."""
     named = {"model": result.model, "key": result.key, "digest": result.digest[-12:]}
     return f"#{series.id}?{urlencode(named)}"
 
@@ -126,7 +126,7 @@ def _environment() -> jinja2.Environment:
 
 
 def _message(text: str) -> Markup:
-    """What a message has between backticks is a command."""
+    """Escapes a message, and shows the commands between its backticks as code."""
     return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(text))))
 
 

@@ -13,9 +13,9 @@ FAST_AGAIN = 0.05
 def follow(
     series: Series, regressed: Mapping[str, Night], fastest_samples: Mapping[str, float]
 ) -> Iterator[PastRegression]:
-    """Oldest first. Of those before the series' period, only the open ones.
+    """The series' regressions, oldest first. Those before its period are listed only if open.
 
-    Both mappings are by a night's first run.
+    Both mappings are keyed by the id of a night's first run.
     """
     nights = series.earlier_nights + series.nights
     for number, timing in enumerate(nights):

@@ -4,6 +4,8 @@ from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+from farm.ir.target import DEFAULT_BACKEND
+
 # The status of a run whose process is stopped, as by Ctrl-Z. The store has it as running.
 SUSPENDED = "suspended"
 
@@ -84,14 +86,14 @@ class Result:
     `checked` is false where only another farm has verified the model. A task is tuned once it
     has a checked config, which may be its default, and searched once a second has been tried.
     `fingerprint` is that of the library that was timed. `allowed_precision` is what
-    `--precision` was, and `precision` the lowest that the selection uses. `regression` is the
+    `--precision` was, and `precision` the lowest that the library uses. `regression` is the
     latest night's, and `open_regressions` are those that still stand, oldest first.
 
     A `disturbed` timing is shown only where there is no quiet one. Otherwise one that came after
     the quiet one is in `later_disturbed_ms`. `float32_latency_ms` was timed in turn with
     `latency_ms`, as the default was, and `ties` names those of the two that were just as fast.
     `work_shares` has each precision's share of the multiply-adds, and `layers_ms` the sum of the
-    layers' own timings. Both come with `task_results`.
+    layers' own timings. Both come with `task_results`. `noise` is the quantisation error.
     """
 
     model: str
@@ -123,7 +125,7 @@ class Result:
     fingerprint: str | None = None
     allowed_precision: str = "float32"
     precision: str = "float32"
-    backend: str = "cpu"
+    backend: str = DEFAULT_BACKEND
     noise: float | None = None
     library_bytes: int | None = None
     load_ms: float | None = None

@@ -48,11 +48,10 @@ class Filter:
 
 @dataclass
 class Series:
-    """The history behind one result.
+    """The history behind one result: its runs and timings, oldest first.
 
-    Runs and timings, oldest first. The rest describes the one that the report leads with.
-    `id` stays the same from one report to the next. `period` is the filter's, and the rest of any
-    run that went on past it.
+    The model, scope and key are those of the timing that the report shows. `id` stays the same from
+    one report to the next. `period` is the filter's, extended to the end of its last run.
     """
 
     model: ModelIdentity
@@ -62,11 +61,11 @@ class Series:
     key: str
     runs: list[RunRow]
     timings: list[TimingRow]
-    # The timings again, but only one of those that a nightly job took in one night.
+    # The same timings, but only one for each night of a nightly job.
     nights: list[TimingRow]
     id: str
     period: Period
-    # Those before the period. A regression of theirs may still be open in it.
+    # The nights before the period, since a regression from then may still be open.
     earlier_nights: list[TimingRow]
     tallies: list[TallyRow] = field(default_factory=list)
 
@@ -144,7 +143,7 @@ def trusted(timings: list[TimingRow]) -> list[TimingRow]:
 
 
 def _own(timings: list[TimingRow]) -> list[TimingRow]:
-    """What was verified here outranks another farm's word, as it does in a build."""
+    """Imported timings count only where this farm has none, as in a build."""
     return [timing for timing in timings if not timing.imported] or timings
 
 

@@ -28,7 +28,7 @@ _RESULT = (
     "error",
 )
 _TASK = ("task", "label", "count", "latency_ms", "share", "gflops", "config", "trials")
-# These come last, so that scripts which count columns still find theirs.
+# New columns go last, so that scripts which count columns still find theirs.
 _LIBRARY = (
     "allowed_precision",
     "precision",

@@ -1,4 +1,4 @@
-"""How figures and findings are put, the same in the terminal, the page and the webhook."""
+"""The wording of figures and findings, shared by the terminal, the page and the webhook."""
 
 import math
 import shlex
@@ -8,6 +8,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
+from farm.ir.target import DEFAULT_BACKEND
 from farm.records import IncidentKind, RunStatus
 from farm.report.results import (
     SUSPENDED,
@@ -29,6 +30,7 @@ PERCENTAGES = (
     "A regression compares one night's fastest sample with those of earlier nights. Latencies are "
     "medians, and their change is since the run before, so the percentages differ."
 )
+DISTURBED = "disturbed: other work on the device slowed this timing"
 NO_NODE = "(no node is named)"
 _MISSING = "-"
 _LONGEST_ERROR = 600
@@ -160,7 +162,7 @@ def outcome(found: PastRegression) -> str:
 
 
 def past_regression(*steps: PastRegression) -> str:
-    """Several are the open regressions of one result."""
+    """One regression, or several open ones of the same result, with the date and the place."""
     found = steps[0]
     name = f"{found.model} {found.allowed_precision}".removesuffix(" float32")
     place = f"{found.key} ({found.device_class}, {plural(found.threads, 'thread')})"
@@ -185,7 +187,7 @@ def trouble(result: Result) -> list[str]:
 
 
 def failed_starts(report: Report) -> list[tuple[IncidentResult, str]]:
-    """The trouble of models that have no result to show it."""
+    """A message for each model that failed to start, and so has no result to show its error."""
     known = {(result.model, result.key) for result in report.results if result.error}
     return [
         (each, f"The last run failed on {day(each.date)}: {_cut(each.reason)}")
@@ -206,7 +208,7 @@ def caveats(result: Result) -> list[str]:
     applies = {
         "still running": result.status == RunStatus.RUNNING,
         "run suspended": result.status == SUSPENDED,
-        "disturbed: other work on the device slowed this timing": result.disturbed,
+        DISTURBED: result.disturbed,
         "a later timing was disturbed, and is left out": result.later_disturbed_ms is not None,
         "last run interrupted": result.status == RunStatus.INTERRUPTED,
         "emulated: says nothing about speed": result.emulated,
@@ -235,12 +237,12 @@ def titles(results: tuple[Result, ...]) -> list[str]:
 
 
 def _name(result: Result) -> str:
-    unusual = (
-        part
-        for part in (result.allowed_precision, result.backend)
-        if part not in ("float32", "cpu")
-    )
-    return " ".join([result.model, *unusual])
+    return " ".join([result.model, *variant(result.allowed_precision, result.backend)])
+
+
+def variant(precision: str | None, backend: str | None) -> list[str]:
+    """Those of the two that aren't the default, and so belong in a model's name."""
+    return [w for w in (precision, backend) if w and w not in ("float32", DEFAULT_BACKEND)]
 
 
 def workload(parts: list[Any]) -> str:
@@ -262,5 +264,5 @@ def nested(value: Any) -> str:
 
 
 def printable(text: str) -> str:
-    """Text from a device or another farm, unable to steer a terminal."""
+    """Escapes control characters, so that text from a device can't drive the terminal."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

@@ -1,4 +1,4 @@
-"""Which decisions made a model faster, where two of its programs differ in many."""
+"""Finds which of the compiler's alternatives made one plan of a model faster than another."""
 
 import collections
 from collections.abc import Hashable, Iterator
@@ -7,7 +7,7 @@ from farm.ir.program import WHOLE_MODEL, Call, Program
 from farm.ir.strides import Array
 from farm.search import ties
 
-# A decision is changed only if its own calls gain this much, and more than their noise.
+# A decision is changed only if its own calls gain this much, and more than their timing noise.
 GAIN = 0.01
 
 _Step = tuple[int, int]  # which program, and where in it
@@ -16,7 +16,7 @@ _Step = tuple[int, int]  # which program, and where in it
 def better_flipped(
     program: Program, seconds: Array, rival: Program, rival_seconds: Array
 ) -> Iterator[str]:
-    """Those that the rival takes the other way. The seconds are by round and step."""
+    """The decisions that are faster the rival's way. The seconds are by round and step."""
     flipped = sorted(program.choices.keys() ^ rival.choices.keys())
     for decisions, steps in _groups((program, rival), flipped):
         before, after = (
@@ -30,7 +30,11 @@ def better_flipped(
 def _groups(
     programs: tuple[Program, Program], decisions: list[str]
 ) -> Iterator[tuple[list[str], set[_Step]]]:
-    """A decision has its node's changed steps, and those that their nodes or buffers lead to."""
+    """Groups of decisions, each with the steps whose time counts for it.
+
+    Those are the steps of its node that differ between the programs, and any differing steps that
+    share a node or a buffer with them.
+    """
     steps = {(side, at): s for side in (0, 1) for at, s in enumerate(programs[side].steps)}
     nodes = {decision: decision.partition(" of ")[2] for decision in decisions}
     if WHOLE_MODEL in nodes.values():
@@ -60,7 +64,7 @@ def _groups(
 def _next_linked(
     links: dict[_Step, list[set[Hashable]]], owners: dict[Hashable, frozenset[str]]
 ) -> Iterator[tuple[_Step, frozenset[str]]]:
-    """By a node if there is any, and otherwise by a buffer."""
+    """Steps that can join a group: first those that share a node with it, then a buffer."""
     for kind in (0, 1):
         for place, own in links.items():
             yield from ((place, owners[link]) for link in own[kind] if link in owners)

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-# Shares of the whole model's time below which a task isn't searched. Sampled traces cost more
-# to build than templates and win less often.
+# A task isn't searched below this share of the model's time. The share is higher for a task that
+# samples MetaSchedule traces, which cost more to build than templates and win less often.
 MIN_SHARE = 0.002
 MIN_SAMPLED_SHARE = 0.02
-# Trials without progress after which a task stops: the least, plus one for each percent of the
-# model's time that it takes.
+# A task stops after this many trials without progress: the minimum, plus one for each percent of
+# the model's time that it takes.
 MIN_PATIENCE = 4
 MAX_PATIENCE = 32
 NEAR_PEAK = 0.92
@@ -17,8 +17,8 @@ NEAR_PEAK = 0.92
 class SearchState:
     """Where the search of one task stands.
 
-    `peak_share` is the share of the device's peak that its best config reaches, or 0 where the
-    peak is unknown or no ceiling.
+    `share` is its part of the model's time, and `stale` counts its trials since the last progress.
+    `peak_share` is how much of the device's peak it reaches, or 0 if no known peak limits it.
     """
 
     share: float

@@ -12,21 +12,21 @@ from farm.ir.task import Task
 from farm.search import transfer
 from farm.search.cost_model import CostModel, TaskTimings, stack
 from farm.search.ledger import Ledger
-from farm.search.spaces import Grid, Indices, Spaces
+from farm.search.spaces import ConfigTable, Indices, Spaces
 from farm.search.surface import Points, expected_gains
 
-# Features cost time, so a space is opened a slice at a time, in the order of the prior.
+# Features are slow to compute, so configs get them this many at a time, best estimate first.
 SLICE = 128
-# How many of the cost model's favourites, and of the tried configs, the surface looks at.
+# How many untried configs, and how many tried ones, the Gaussian process of `surface` looks at.
 CANDIDATES = 96
 EVIDENCE = 32
-NEIGHBOURS = 12  # of the fastest config. They are candidates wherever the prior puts them.
+NEIGHBOURS = 12  # of the fastest config. They are candidates whatever their estimate is.
 
 
 class Chooser:
     """The order in which one task's configs are tried.
 
-    Offers each config once: neighbours' winners first, then the most promising.
+    It offers each config once: first the winners of similar tasks, then the most promising.
     """
 
     def __init__(
@@ -40,8 +40,8 @@ class Chooser:
     ) -> None:
         self._task, self._machine, self._spaces = task, machine, spaces
         self._model, self._ledger, self._precedents = model, ledger, precedents
-        self._grid = Grid(spaces.configs(task, machine))
-        size = len(self._grid.configs)
+        self._table = ConfigTable(spaces.configs(task, machine))
+        size = len(self._table.configs)
         self._untried = np.ones(size, bool)
         self._log_seconds = np.full(size, np.nan)
         self._pending: list[int] = []
@@ -52,7 +52,7 @@ class Chooser:
         self._generation = -1
         self.left = size
         self._outlook: tuple[int, int, float] | None = None  # generation, best candidate, gain
-        self.templates = self._grid.templates
+        self.templates = self._table.templates
         for config in [*ledger.seconds, *ledger.failed]:
             self.hear(config)
 
@@ -61,7 +61,7 @@ class Chooser:
         """Other tasks' winners, or the nearest configs that this task has."""
         guesses = transfer.first_guesses(self._task, self._machine, self._precedents)
         anywhere = np.ones_like(self._untried)
-        found = [index for guess in guesses for index in self._grid.nearest(guess, anywhere, 1)]
+        found = [index for guess in guesses for index in self._table.nearest(guess, anywhere, 1)]
         return np.array(found, np.intp)
 
     @property
@@ -75,7 +75,7 @@ class Chooser:
 
     def choose(self) -> Config:
         """Call only while some are `left`. The choice counts as pending."""
-        config = self._grid.configs[self._next()[0]]
+        config = self._table.configs[self._next()[0]]
         self.take(config)
         return config
 
@@ -92,12 +92,12 @@ class Chooser:
         return self._outlook[1:]
 
     def take(self, config: Config) -> None:
-        if (index := self._grid.index.get(config)) is not None:
+        if (index := self._table.index.get(config)) is not None:
             self._mark_tried(index)
             self._pending.append(index)
 
     def give_back(self, config: Config) -> None:
-        if (index := self._grid.index.get(config)) in self._pending:
+        if (index := self._table.index.get(config)) in self._pending:
             self._pending.remove(index)
             self._outlook = None
             if config not in self._ledger:
@@ -105,8 +105,8 @@ class Chooser:
                 self.left += 1
 
     def hear(self, config: Config) -> None:
-        """Takes in what the ledger now says of a config."""
-        if (index := self._grid.index.get(config)) is None:
+        """Updates the config's time from the ledger."""
+        if (index := self._table.index.get(config)) is None:
             return
         self._mark_tried(index)
         if index in self._pending:
@@ -132,12 +132,12 @@ class Chooser:
         opened = np.flatnonzero(self._untried & (self._row >= 0))
         ranked = opened[np.argsort(self._points(opened).predicted, kind="stable")]
         others, best = self._landmarks[self._untried[self._landmarks]], self._ledger.fastest
-        nearby = self._grid.nearest(best, self._untried, NEIGHBOURS) if best else others
+        nearby = self._table.nearest(best, self._untried, NEIGHBOURS) if best else others
         return np.unique(np.concatenate([ranked[:CANDIDATES], others, nearby]))
 
     @cached_property
     def _landmarks(self) -> Indices:
-        return self._grid.landmarks()
+        return self._table.landmarks()
 
     def _evidence(self) -> Indices:
         """The fastest and the latest of the tried configs, then the pending ones."""
@@ -149,11 +149,11 @@ class Chooser:
         return np.concatenate([heard, np.array(pending, np.intp)])
 
     def _open(self, indices: Indices) -> None:
-        """Gives these configs rows of features."""
+        """Computes the features of those of these configs that have none yet."""
         new = np.unique(indices[self._row[indices] < 0])
         if not len(new):
             return
-        configs = [self._grid.configs[index] for index in new]
+        configs = [self._table.configs[index] for index in new]
         features = [self._spaces.features(self._task, c, self._machine) for c in configs]
         rows = self._model.encode(configs, features, self._spaces.flops(self._task))
         self._row[new] = len(self._rows) + np.arange(len(new))
@@ -165,4 +165,4 @@ class Chooser:
         if len(unrated := self._rows[len(self._predicted) :]):
             self._predicted = np.concatenate([self._predicted, self._model.predict(unrated)])
         predicted = self._predicted[self._row[indices]]
-        return Points(self._grid.template[indices], self._grid.points[indices], predicted)
+        return Points(self._table.template[indices], self._table.points[indices], predicted)

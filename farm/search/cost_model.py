@@ -1,4 +1,4 @@
-"""XGBoost, learning across tasks where the templates' analytic estimate is wrong."""
+"""An XGBoost model, shared by all tasks, that corrects the templates' analytic estimate."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,7 @@ from farm.search.spaces import Floats
 
 MAX_ROWS = 1536
 ROUNDS = 32
-# A timing counts as off by at most this much in the logarithm: some are disturbed.
+# Errors in log seconds are clipped to this, since some timings are disturbed.
 MAX_ERROR = 0.25
 PARAMETERS = {
     "nthread": 1,
@@ -55,7 +55,7 @@ class CostModel:
     def encode(
         self, configs: Sequence[Config], features: Sequence[Mapping[str, float]], flops: int
     ) -> Floats:
-        """Rows get wider as new templates bring new features; `stack` evens them out."""
+        """A row of features for each config. New templates add columns, which `stack` pads."""
         described = [
             {
                 **values,
@@ -78,7 +78,7 @@ class CostModel:
         tasks = self.thinned([task for task in tasks if len(task.rows) > 1])
         if not tasks:
             return
-        import xgboost  # A second's work, which a run with nothing to search is spared.
+        import xgboost  # It takes a second, which a run with nothing to search is spared.
 
         rows = stack([task.rows for task in tasks])
         residuals = np.concatenate([task.log_seconds for task in tasks]) - rows[:, 0]
@@ -106,7 +106,7 @@ class CostModel:
         return predicted
 
     def thinned(self, tasks: list[TaskTimings]) -> list[TaskTimings]:
-        """At most MAX_ROWS rows. Tasks with many give way first, and keep their fastest."""
+        """At most MAX_ROWS rows. The tasks with most rows are cut first, but keep their fastest."""
         tasks = sorted(tasks[: MAX_ROWS // 4], key=lambda task: len(task.rows))
         thinned, room = [], MAX_ROWS
         for position, task in enumerate(tasks):

@@ -9,7 +9,7 @@ from farm.ir.config import Config
 from farm.records import Outcome, Trial
 from farm.records.ranking import Ranking
 
-# A smaller step forward is more often noise than progress.
+# A smaller gain is more often timing noise than progress.
 PROGRESS = 0.02
 KEPT_TIMINGS = 5
 
@@ -25,9 +25,9 @@ class Ledger:
     """The search's view of one task's timings, checked or not. Replayed trials give the same view.
 
     `fastest` only guides the search and names finalists; `Ranking` says which config is best.
-    `steps` counts the search's trials, `stale` those since it last made progress, and `record`
-    is their least time. Finalists' timings change none of the three. What a config did with
-    other code counts until it has a trial with the new code.
+    `steps` counts the search's trials, `stale` those since it last made progress, and `record` is
+    their least time. Finals change none of the three. If a config now generates different code, its
+    earlier timings count until the new code has been timed.
     """
 
     def __init__(self) -> None:
@@ -83,9 +83,9 @@ class Ledger:
             self.stale = 0
 
     def _add_timing(self, trial: Trial, seconds: float) -> None:
-        """Quiet timings displace disturbed ones.
+        """Quiet timings replace disturbed ones, and a final's long timings replace the search's.
 
-        A finalist's long timings displace the short ones, whose luck made it a finalist.
+        The search's short timings are biased, since a lucky one is what makes a config a finalist.
         """
         config, fingerprint = trial.config, trial.fingerprint
         trust = not trial.disturbed, trial.final

@@ -16,7 +16,7 @@ _SCALED_KNOBS = ("blocks", "passes", "queries", "threads")
 
 @dataclass(frozen=True)
 class Winner:
-    """A task's config in a selection."""
+    """A task's config in a tuned model."""
 
     task: Task
     machine: Machine
@@ -24,7 +24,10 @@ class Winner:
 
 
 def borrow(task: Task, machine: Machine, winners: Sequence[Winner]) -> Config | None:
-    """None where the default is as good a guess. No device checks it, so it must be precise."""
+    """The config most like the nearest winner, or None if the default is as good a guess.
+
+    No device checks a borrowed config, so only numerically precise ones are offered.
+    """
 
     def remoteness(other: Winner) -> float:
         return distance(task, other.task) + OTHER_THREADS * (other.machine != machine)

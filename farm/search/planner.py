@@ -27,9 +27,9 @@ REFIT_TRIALS = (12, 512)
 class Planner:
     """The search of one model in one scope. Not thread-safe.
 
-    Any number of proposals may be out at once; each comes back through `observe` or `withdraw`.
-    `history` holds the stored trials of these tasks in this scope, and `experience` those of
-    other tasks and scopes, the most relevant first. `peak_flops` is for all of the threads.
+    Any number of proposals may be pending; each ends with `observe` or `withdraw`. `history` holds
+    the stored trials of these tasks in this scope, and `experience` those of other tasks and
+    scopes, the most relevant first. `peak_flops` is for all of the threads.
     """
 
     def __init__(
@@ -69,7 +69,8 @@ class Planner:
         self._training_data: list[TaskTimings] | None = None
         self._observed, self._refit_at = len(history), 0
         self._just_started: TaskSearch | None = None
-        # A task that another model's run gave up on isn't reopened for weighing more in this one.
+        # A task whose search ended in another model's run stays closed, even if it matters more
+        # here.
         self._tuned_before = {
             search
             for search, state in self._states()
@@ -79,13 +80,13 @@ class Planner:
 
     @property
     def finished(self) -> bool:
-        """Gains have dried up. `propose` goes on all the same, for a run with budget to spend."""
+        """Whether the search has converged. `propose` still works, for a run with budget left."""
         if any(search.awaits_default for search in self._searches.values()):
             return False
         return not any(self._wanted(search, state) for search, state in self._states())
 
     def propose(self) -> Proposal | None:
-        """None when every config that is worth a trial has been tried or is out."""
+        """None when every config that is worth a trial has been tried or is pending."""
         search = self._opening()
         if not (search and search.needs_default):
             self._refit()
@@ -105,7 +106,7 @@ class Planner:
         return None if ledger.fastest is None else ledger.least_seconds
 
     def finalists(self, task_id: str) -> list[Config]:
-        """The configs that noise can't tell from the best, fastest first, and the default."""
+        """The configs within timing noise of the best, fastest first, and the default."""
         search = self._searches[task_id]
         leaders = search.ledger.leaders(FINALISTS, FINALIST_MARGIN)
         return list(dict.fromkeys([*leaders, search.default]))
@@ -116,7 +117,7 @@ class Planner:
         return total if math.isfinite(total) else None
 
     def _opening(self) -> TaskSearch | None:
-        """Defaults come first, heaviest task first, each with its neighbours' best guess."""
+        """Each task's default comes first, heaviest task first, then a similar task's winner."""
         started, self._just_started = self._just_started, None
         if started is not None and started.chooser.has_guess:
             return started
@@ -128,7 +129,8 @@ class Planner:
         states = list(self._states())
         choices = [(s, now) for s, now in states if self._wanted(s, now) > now.pending]
         if not choices:
-            # Devices would stand idle. Only a run that outlasts the search reopens old tasks.
+            # Keep the devices busy. Tasks tuned before are reopened only once the search has
+            # converged.
             spared = set() if self.finished else self._tuned_before
             choices = [
                 (search, state)
@@ -147,7 +149,7 @@ class Planner:
         return budget.trials_wanted(state)
 
     def _states(self) -> Iterator[tuple[TaskSearch, SearchState]]:
-        """Of the tasks with something to offer. One with no timing yet has an even share."""
+        """Of the tasks with configs left to try. One with no timing yet gets the average share."""
         searches = self._searches.values()
         weights = [search.count * search.ledger.record for search in searches]
         known = [weight for weight in weights if weight < math.inf]

@@ -1,4 +1,4 @@
-"""What the search asks of the kernels, and one task's configs laid out for it."""
+"""The search spaces of the templates, and one task's configs as points in its space."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ Indices = NDArray[np.intp]
 
 @dataclass(frozen=True)
 class Spaces:
-    """The templates' answers, unless a replay gives recorded ones."""
+    """The search's questions to the templates. A replay answers them from a recording."""
 
     default_config: Callable[[Task, Machine], Config] = space.default_config
     configs: Callable[[Task, Machine], list[Config]] = space.configs
@@ -26,8 +26,8 @@ class Spaces:
     flops: Callable[[Task], int] = Task.flops
 
 
-class Grid:
-    """A task's configs as points, in the order of the prior.
+class ConfigTable:
+    """A task's configs as points, in the order of their analytic estimates.
 
     A knob's coordinate is logarithmic: a block of 64 is as near to 128 as 128 is to 256.
     """
@@ -50,7 +50,7 @@ class Grid:
         return indices[np.argsort(distances, kind="stable")[:limit]]
 
     def landmarks(self) -> Indices:
-        """For each value of each knob of each template, the prior's favourite config with it."""
+        """For each value of each knob of each template, the best estimated config with it."""
         found = []
         for template in range(len(self.templates)):
             members = np.flatnonzero(self.template == template)

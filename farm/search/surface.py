@@ -1,8 +1,8 @@
 """How much an untried config may gain, given the cost model and the task's own timings.
 
-The cost model is refitted only now and then and doesn't know what it doesn't know. A small
-Gaussian process over its errors takes in each timing at once, and keeps the search from
-spending trials on near copies of configs that were tried or are being tried.
+The cost model is refitted only now and then, and gives no uncertainty. A small Gaussian process
+over its errors takes in each timing at once, and keeps the search from spending trials on near
+copies of configs that were tried or are being tried.
 """
 
 import math
@@ -18,9 +18,9 @@ TEMPLATE = 0.12
 SINGLE_KNOBS = 0.05
 KNOBS_TOGETHER = 0.04
 NOISE = 0.03
-# How fast likeness falls with the distance between two values of a knob.
+# How fast the correlation falls with the distance between two values of a knob.
 DECAY = 2.0
-# One failed or disturbed timing must not condemn everything like it.
+# Errors are clipped, so that one failed or disturbed timing doesn't rule out all similar configs.
 MAX_ERROR = 0.7
 
 

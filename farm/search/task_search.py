@@ -18,9 +18,9 @@ from farm.search.ledger import Ledger
 from farm.search.spaces import Spaces
 from farm.search.transfer import Precedent
 
-# Random traces stop paying long before this, and each takes kilobytes to remember.
+# Random traces stop gaining long before this, and each takes kilobytes to store.
 MAX_SAMPLES = 256
-SAMPLED_PROMISE = 0.03  # of a first random trace; each that gains nothing lessens it
+SAMPLED_PROMISE = 0.03  # the expected gain of the first random trace; later ones promise less
 
 
 @dataclass(frozen=True)
@@ -58,9 +58,10 @@ class TaskSearch:
             if trial.config in usable:
                 self.ledger.add(trial)
         self.chooser = Chooser(task, machine, spaces, model, self.ledger, precedents)
-        # Where nothing ever ran, the fault may have been a toolchain's that is mended by now.
+        # If no config ever ran, the toolchain may have been at fault, so the default is tried
+        # again.
         retry = not self.ledger.seconds and self.ledger.failed.get(self.default) != Outcome.WRONG
-        # It needs its default until that is proposed, and awaits it until that is timed.
+        # `needs_default` holds until the default is proposed, `awaits_default` until it is timed.
         self.needs_default = self.awaits_default = retry or self.default not in self.ledger
         # With the history in it, the same --seed samples new traces in each run.
         self._next_seed = zlib.crc32(f"{seed} {task.id} {len(history)}".encode()) % 2**30 + 1
@@ -76,7 +77,7 @@ class TaskSearch:
 
     @property
     def can_offer(self) -> bool:
-        """Something beyond its default."""
+        """Whether it has a config to propose, other than its default."""
         if self.sampled:
             return not self.awaits_default and self.ledger.steps + len(self.pending) < MAX_SAMPLES
         return not self.needs_default and self.chooser.left > 0

@@ -1,4 +1,4 @@
-"""Whether one rival is faster than another, or only seems so through noise."""
+"""Whether one rival is faster than another, or only seems so through timing noise."""
 
 import math
 import statistics
@@ -13,7 +13,7 @@ MISSABLE_GAIN = 0.03
 
 @dataclass(frozen=True)
 class Ratio:
-    """One rival's time over another's: the median of their rounds, and the bounds of its noise."""
+    """One rival's time over another's: the median of their rounds, and a confidence interval."""
 
     low: float
     median: float
@@ -28,21 +28,21 @@ class Ratio:
 
     @property
     def is_settled(self) -> bool:
-        """It wins, or it has no gain that would be missed."""
+        """Whether more rounds are needless: it wins, or can't be MISSABLE_GAIN faster."""
         return self.wins() or self.low > 1 - MISSABLE_GAIN
 
 
 def is_settled(rounds: Sequence[Sequence[float]]) -> bool:
-    """Whether each rival that may be the fastest leads the others clearly, or by little at most."""
+    """Whether timing can stop: no rival that may be the fastest has a gain hidden in the noise."""
     rivals = list(zip(*rounds, strict=True))
     unbeaten = (a for a in rivals if not any(ratio(b, a).wins() for b in rivals))
     return all(ratio(a, b).is_settled for a in unbeaten for b in rivals)
 
 
 def ratio(ours: Iterable[float], theirs: Iterable[float]) -> Ratio:
-    """Of timings that were taken in turn, and so line up by round.
+    """The ratio of timings that were taken in turn, and so line up by round.
 
-    The bounds are the sign test's. It assumes no shape of the noise, which comes in bursts.
+    The interval is that of the sign test, which assumes no distribution: timing noise is bursty.
     """
     ratios = sorted(max(a, 1e-12) / max(b, 1e-12) for a, b in zip(ours, theirs, strict=True))
     count, median = len(ratios), statistics.median(ratios)

@@ -37,7 +37,7 @@ class Precedent:
 
 
 def precedents(experience: Iterable[tuple[Task, Machine, Trial]]) -> list[Precedent]:
-    """Keeps the order of first mention. A task timed with one config teaches nothing."""
+    """In the order of first mention. A task that was timed with only one config is left out."""
     ledgers: dict[tuple[str, Machine, Scope], Ledger] = defaultdict(Ledger)
     tasks = {}
     for task, machine, trial in experience:

@@ -1,4 +1,4 @@
-"""A library for the wrong CPU makes a device say only "file not found", so check on the host."""
+"""Checks a library's CPU on the host, since a device would only say "file not found"."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ _ALIASES = {"arm64": "aarch64", "amd64": "x86_64", "i386": "i686"}
 
 
 def cpu_family(target: Target) -> str:
-    """One spelling per instruction set: x86_64, aarch64, armv7 or i686."""
+    """One name for each instruction set: x86_64, aarch64, armv7 or i686."""
     name = _ALIASES.get(target.architecture, target.architecture)
     return "armv7" if name == "arm" or name.startswith(("armv7", "armv8")) else name
 

@@ -27,7 +27,7 @@ class Jdk:
 
     @property
     def header_flags(self) -> list[str]:
-        """For a C compiler that has no jni.h of its own. The NDK's has, and goes by that."""
+        """Include flags for jni.h. They come last, so the NDK's compiler uses its own copy."""
         home = self.javac.resolve().parent.parent
         headers = [*home.glob("include/jni.h"), *home.glob("include/*/jni_md.h")]
         return [word for header in headers for word in ("-idirafter", str(header.parent))]

@@ -12,8 +12,8 @@ from farm.host import disk
 from farm.ir.target import Target
 from farm.toolchains.elf import check_machine
 
-# Phones with 16 KB pages load nothing that is less aligned. Before r28 the NDK must also be told
-# the common size, to which it pads the part that becomes read-only once it is loaded.
+# Phones with 16 KB pages load only libraries that are aligned to 16 KB. Before r28 the NDK also
+# needs the common page size, to which it pads the part that becomes read-only after loading.
 ANDROID_PAGES = "-Wl,-z,max-page-size=16384,-z,common-page-size=16384"
 # For AArch64, Clang's -O0 would pick a slower way to select instructions.
 CLANG_UNOPTIMISED = ("-O0", "-fno-global-isel", "-fno-stack-protector")
@@ -59,7 +59,7 @@ class Toolchain:
     unoptimised_flags: tuple[str, ...] = ("-O0",)
 
     def c_command(self) -> tuple[str, ...]:
-        """The compiler and its options, less its place, so that environments share a cache."""
+        """The C compiler's name and options. It has no path, so installations can share a cache."""
         return Path(self.cxx[0]).name, *self.cxx[1:], *_C_FLAGS
 
     def compile_c(self, source: Path, output: Path, *flags: str) -> None:
@@ -115,7 +115,7 @@ class Toolchain:
         return self.cxx
 
     def compiling(self) -> AbstractContextManager["Toolchain"]:
-        """Gives the toolchain to compile C++ with. Zig's first verifies its own cache."""
+        """A context that gives the toolchain to compile C++ with. Zig verifies its cache first."""
         return nullcontext(self)
 
     def run(self, command: Sequence[str], seconds: float) -> None:

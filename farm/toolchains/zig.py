@@ -22,16 +22,16 @@ _ARCHITECTURES = {"x86_64": "x86_64", "aarch64": "aarch64", "armv7": "arm", "i68
 # 32-bit code calls helpers to divide. It is linked as Zig's driver would, with these in this order.
 _32_BIT_LIBRARIES = ("libm.so*", "libpthread.so*", "libdl.so*", "libc.so*", "libcompiler_rt.a")
 _32_BIT_FLAGS = ("-s", "-znow", "--as-needed", "--eh-frame-hdr")
-# 64-bit code needs only these names in its list of libraries. musl answers to them too.
+# 64-bit code only has to name these libraries. musl accepts the same names.
 _C_LIBRARIES = ("libm.so.6", "libpthread.so.0", "libdl.so.2", "libc.so.6")
 _LIBRARIES_SECONDS = 600
 
 
 class _Zig(Toolchain):
-    """Zig never verifies its own cache, so linking does without it and compiling checks it."""
+    """Zig never verifies its own cache. So linking avoids it, and compiling C++ checks it first."""
 
     def c_command(self) -> tuple[str, ...]:
-        # Only this compiler's version is pinned, and so only its warnings are known.
+        # Warnings are errors only with Zig, the one compiler whose version is pinned.
         return *super().c_command(), "-Werror"
 
     def compile_c(self, source: Path, output: Path, *flags: str) -> None:
@@ -78,7 +78,7 @@ class _Zig(Toolchain):
         return cache.cached_folder(own.with_name(f"{own.name}-{kind}"), fill)
 
     def _build_stubs(self, folder: Path) -> None:
-        """Empty libraries of the right names. Zig's own would take it many seconds."""
+        """Empty libraries with the C library's names. Zig takes many seconds to build its own."""
         source, code = folder / "empty.c", folder / "empty.o"
         source.touch()
         self.compile_c(source, code)
@@ -86,7 +86,7 @@ class _Zig(Toolchain):
             self._link([code], folder / name, [f"-soname={name}"], [])
 
     def _build_libraries(self, folder: Path) -> None:
-        """Zig's driver builds them in its cache on the way to any shared library."""
+        """Links an empty library, for which Zig builds these into its cache, and takes them."""
         with disk.scratch(folder) as scratch:
             source = scratch / "empty.c"
             source.touch()

@@ -13,7 +13,7 @@ from farm.vision.labels import Label
 from farm.vision.masks import palette
 
 LEAST_SCORE = 0.25
-_LARGEST_SHARE = 2  # Corners that are all below this are shares of the image, not pixels.
+_LARGEST_SHARE = 2  # If all corners are below this, they are fractions of the image, not pixels.
 
 
 @dataclass(frozen=True)

@@ -115,7 +115,7 @@ def read_image(path: Path) -> Image.Image:
 
 
 def _in_bytes(values: Array, path: Path) -> Array:
-    """A file doesn't say which value is white, so it is the least usual one that holds them all."""
+    """Scales grey values to 0..255. White is the smallest common maximum that holds them all."""
     is_float, low, high = values.dtype.kind == "f", float(values.min()), float(values.max())
     whites = (1, 255, 65535) if is_float else (255, 65535, np.iinfo(values.dtype).max)
     for white in whites:
@@ -160,7 +160,7 @@ def to_tensor(image: Image.Image, target: ImageInput, how: Preprocessing) -> Arr
 
 
 def usual_way(target: ImageInput, how: Preprocessing) -> str:
-    """The name that gives what `how` leaves out."""
+    """The --pixels preset that supplies the values which `how` leaves out."""
     is_integer = np.dtype(target.spec.dtype).kind in "iu"
     return how.pixels or (
         "0..255" if is_integer else "imagenet" if target.channels == 3 else "0..1"

@@ -39,10 +39,10 @@ class ImageResult:
 
 
 class ImageJob:
-    """An image or a folder of them for a model. Making one finds mistakes, and needs no device.
+    """An image or a folder of them for a model. The constructor finds mistakes, with no device.
 
-    Unless the outputs are detections, the first that is a map or a row of scores decides what the
-    model does. The inputs named in `given` keep their data.
+    Unless the model is a detector, the first output that is a mask or a row of scores is its
+    answer. The inputs named in `given` keep their data.
     """
 
     def __init__(
