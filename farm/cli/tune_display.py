@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from farm.cli.precision_view import precision_lines
-from farm.report.words import DISTURBED, megabytes, plural
+from farm.report.words import DISTURBED, megabytes
 from farm.tuning.progress import Phase, Progress, TuneResult
 
 LINE_INTERVAL = 10.0
@@ -124,7 +124,7 @@ def print_summary(results: Sequence[TuneResult]) -> None:
 def summary_lines(result: TuneResult) -> list[str]:
     heading = f"{result.model} on {result.key}"
     if result.device_class:
-        heading += f" ({result.device_class}, {plural(result.threads, 'thread')})"
+        heading += f" ({result.device_class}, {result.threads} thread{'s' * (result.threads != 1)})"
     lines = [f"{heading}: {result.status}"]
     if result.latency_ms and result.default_latency_ms:
         gain = f"{result.default_latency_ms / result.latency_ms:.2f}x"
