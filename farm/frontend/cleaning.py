@@ -1,4 +1,4 @@
-"""Folds constants and batch norms with ONNX Runtime, as far as the answer bears it."""
+"""Folds constants with ONNX Runtime, and batch norms too unless that changes the answer."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -9,10 +9,10 @@ import onnxruntime
 
 from farm.errors import InputError
 from farm.host import disk
-from farm.networks import halves, opsets, reference, spellings
+from farm.networks import decompositions, halves, opsets, reference
 from farm.networks.network import Array, Network, nested_nodes
 from farm.networks.origins import node_label
-from farm.networks.writer import respell
+from farm.networks.writer import decompose
 from farm.sources import reading
 from farm.verify import ties
 
@@ -27,7 +27,7 @@ _REQUANTISING = (
 )
 # These wrap a product in reshapes, or pad a max pool with another value than the model's.
 _UNHELPFUL = ("MatMulAddFusion", "Pad_Fusion")
-# These reorder arithmetic, which a sensitive model may not bear.
+# These reorder arithmetic, which can change a sensitive model's answer.
 _ROUNDING = (
     "ConvBNFusion",
     "ConvAddFusion",
@@ -51,13 +51,13 @@ def refuse_random_operators(network: Network) -> None:
     if random:
         raise InputError(
             f"The model draws random numbers, in {', '.join(random)}, so its answers can't be "
-            "checked. Export it with the noise as an input."
+            "checked. Export it with the random numbers as an input."
         )
 
 
 def clean(network: Network, inputs: Mapping[str, Array], expected: Sequence[Array]) -> Network:
     """A simpler network of standard operators, which should answer `inputs` with `expected`."""
-    converted = respell(opsets.for_compiler(network), spellings.BEFORE_RUNTIME)
+    converted = decompose(opsets.for_compiler(network), decompositions.BEFORE_RUNTIME)
     in_half = halves.half_tensors(converted)
     if not in_half or not halves.can_widen(converted):
         return _folded(converted, inputs, expected)
@@ -69,7 +69,7 @@ def clean(network: Network, inputs: Mapping[str, Array], expected: Sequence[Arra
 
 def _folded(network: Network, inputs: Mapping[str, Array], expected: Sequence[Array]) -> Network:
     cleaned = _optimised(network, inputs, expected)
-    # ONNX Runtime spells out operators that it has no kernel for only after it has folded.
+    # ONNX Runtime decomposes operators that it has no kernel for only after it has folded.
     if any(_is_foldable(node, cleaned) for node in cleaned.proto.graph.node):
         return _optimised(cleaned, inputs, expected)
     return cleaned
@@ -83,14 +83,14 @@ def _optimised(network: Network, inputs: Mapping[str, Array], expected: Sequence
         actual = reference.Session(network, _options(path), always).run(inputs)
         is_same = all(map(partial(reference.agrees, limit=_TOLERANCE), actual, expected))
         if not is_same:
-            # Ties hide what a quantised network bears. It is checked later, layer by layer.
+            # Ties make most quantised networks differ. They are checked later, layer by layer.
             suspects = _MOVING_QUANTISERS if ties.quantisers(network) else _ROUNDING
             reference.Session(network, _options(path), (*always, *suspects))
         return _read_back(path)
 
 
 def _is_foldable(node: onnx.NodeProto, network: Network) -> bool:
-    if node.op_type == "DequantizeLinear":  # The compiler wants the codes.
+    if node.op_type == "DequantizeLinear":  # The compiler wants the quantised values.
         return False
     return node.op_type == "Shape" or all(name in network.weights for name in node.input if name)
 

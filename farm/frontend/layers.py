@@ -1,14 +1,13 @@
-"""Cuts a quantised model into layers, each of which reads the reference's own codes."""
+"""Cuts a quantised model into layers, each fed with the reference's quantised values."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
 import onnx
-from onnx import helper
 
 from farm.frontend.model import Model
-from farm.networks.network import Array, Network, TensorSpec, copy_of, reads
+from farm.networks.network import Array, copy_of, reads
+from farm.networks.writer import Builder, value_info
 from farm.verify import ties
 from farm.verify.samples import Sample
 
@@ -34,7 +33,7 @@ def cut_model(model: Model) -> tuple[Model, list[str]]:
     )
     for values, specs in ((proto.graph.input, cut.inputs), (proto.graph.output, cut.outputs)):
         del values[:]
-        values.extend(map(_described, specs))
+        values.extend(value_info(spec.name, spec.dtype, spec.shape) for spec in specs)
     return cut, ends
 
 
@@ -47,11 +46,10 @@ def layer_sample(sample: Sample, result: str, values: Mapping[str, Array]) -> Sa
             nodes.insert(0, node)
             needed.update(reads(node))
     feed = {name: array for name, array in values.items() if name in needed and name != result}
-    inputs = [_described(TensorSpec(name, a.shape, a.dtype.name)) for name, a in feed.items()]
-    graph = helper.make_graph(nodes, "layer", inputs, [onnx.ValueInfoProto(name=result)])
-    proto = helper.make_model(graph, opset_imports=whole.opset_import, ir_version=whole.ir_version)
-    weights = {name: array for name, array in sample.network.weights.items() if name in needed}
-    return Sample(Network(proto, weights), sample.kind, tuple(feed.values()), (values[result],))
+    inputs = [value_info(name, array.dtype, array.shape) for name, array in feed.items()]
+    outputs = [onnx.ValueInfoProto(name=result)]
+    layer = Builder(nodes, sample.network.weights).network(whole, inputs, outputs)
+    return Sample(layer, sample.kind, tuple(feed.values()), (values[result],))
 
 
 def node_names(model: Model, layer: Sample) -> Sequence[str]:
@@ -60,9 +58,3 @@ def node_names(model: Model, layer: Sample) -> Sequence[str]:
     nodes = [node for node in model.graph.graph.node if results.intersection(node.output)]
     working = [node for node in nodes if not node.op_type.endswith("uantizeLinear")]
     return list({node.name: f"{node.name} ({node.op_type})" for node in working or nodes}.values())
-
-
-def _described(spec: TensorSpec) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(
-        spec.name, helper.np_dtype_to_tensor_dtype(np.dtype(spec.dtype)), spec.shape
-    )

@@ -4,10 +4,11 @@ from collections.abc import Collection
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, numpy_helper
 
 from farm.networks import shapes
 from farm.networks.network import Array, Network, copy_of, subgraphs
+from farm.networks.writer import Builder
 
 _HALF, _SINGLE = TensorProto.FLOAT16, TensorProto.FLOAT
 _ROUNDED = "/rounded"  # ends the names of the only float16 tensors in a widened network
@@ -29,13 +30,13 @@ def wide_array(array: Array) -> Array:
 def widen(network: Network) -> Network:
     """Every tensor keeps its name. The model's own casts to float16 still round."""
     proto = copy_of(network.proto)
-    graph, nodes = proto.graph, []
+    graph, new = proto.graph, Builder()
     for value in (*graph.input, *graph.output):
         if value.type.tensor_type.elem_type == _HALF:
             value.type.tensor_type.elem_type = _SINGLE
     del graph.value_info[:]
     for node in graph.node:
-        nodes.append(node)
+        new.nodes.append(node)
         for attribute in node.attribute:
             if attribute.t.data_type == _HALF:
                 wide = wide_array(numpy_helper.to_array(attribute.t))
@@ -44,9 +45,9 @@ def widen(network: Network) -> Network:
                 attribute.i = _SINGLE
             elif attribute.name == "to" and attribute.i == _HALF:
                 result, node.output[0] = node.output[0], node.output[0] + _ROUNDED
-                nodes.append(_cast(node.output[0], result, _SINGLE))
+                _cast(new, node.output[0], result, _SINGLE)
     return Network(
-        _with_nodes(proto, nodes), {n: wide_array(a) for n, a in network.weights.items()}
+        _with_nodes(proto, new.nodes), {n: wide_array(a) for n, a in network.weights.items()}
     )
 
 
@@ -61,7 +62,7 @@ def narrow(network: Network, halves: Collection[str], known: Collection[str]) ->
                 weights[value.name] = weights[value.name].astype(np.float16)
     del proto.graph.value_info[:]
     is_half = {name: name in halves for name in wide if name in known and name not in weights}
-    nodes: list[onnx.NodeProto] = []
+    new = Builder()
     made: set[str] = set()
 
     def converted(name: str, half: bool) -> str:
@@ -73,7 +74,7 @@ def narrow(network: Network, halves: Collection[str], known: Collection[str]) ->
                 weights[other] = weights[name].astype(np.float16 if half else np.float32)
         elif other not in made:
             made.add(other)
-            nodes.append(_cast(name, other, _HALF if half else _SINGLE))
+            _cast(new, name, other, _HALF if half else _SINGLE)
         return other
 
     for node in proto.graph.node:
@@ -93,8 +94,8 @@ def narrow(network: Network, halves: Collection[str], known: Collection[str]) ->
         elif node.op_type != "Cast":
             for at in floats:
                 node.input[at] = converted(node.input[at], half and _takes_half(node, at, network))
-        nodes.append(node)
-    return Network(_with_nodes(proto, nodes), weights)
+        new.nodes.append(node)
+    return Network(_with_nodes(proto, new.nodes), weights)
 
 
 def _takes_half(node: onnx.NodeProto, position: int, network: Network) -> bool:
@@ -102,8 +103,8 @@ def _takes_half(node: onnx.NodeProto, position: int, network: Network) -> bool:
     return "tensor(float16)" in schema.inputs[min(position, len(schema.inputs) - 1)].types
 
 
-def _cast(source: str, result: str, kind: int) -> onnx.NodeProto:
-    return helper.make_node("Cast", [source], [result], f"{result}/Cast", to=kind)
+def _cast(new: Builder, source: str, result: str, kind: int) -> None:
+    new.add("Cast", source, output=result, name=f"{result}/Cast", to=kind)
 
 
 def _with_nodes(proto: onnx.ModelProto, nodes: list[onnx.NodeProto]) -> onnx.ModelProto:

@@ -1,21 +1,5 @@
-"""Jumps: operators, such as Floor and Less, whose result a rounding error can change by a step."""
+"""The old name of `discontinuities`."""
 
-import onnx
-from onnx import TensorProto
+from farm.networks.discontinuities import is_discontinuous
 
-CHOICES = ("ArgMax", "ArgMin", "Hardmax")
-# Their results decide the order or the number of others, or whether those are computed at all.
-DECISIONS = ("TopK", "NonMaxSuppression", "NonZero", "Compress", "Unique", "If", "Loop")
-_JUMPS = (
-    *CHOICES,
-    *("Floor", "Ceil", "Round", "Sign", "Mod", "Shrink", "ThresholdedRelu"),
-    *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"),
-    *("QuantizeLinear", "DynamicQuantizeLinear"),
-)
-_FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
-
-
-def is_jump(node: onnx.NodeProto) -> bool:
-    if node.op_type == "Cast":
-        return any(a.name == "to" and a.i not in _FLOATS for a in node.attribute)
-    return node.op_type in _JUMPS
+is_jump = is_discontinuous

@@ -106,7 +106,7 @@ def drop_unused_domains(proto: onnx.ModelProto) -> None:
 
 
 def _without_new_operators(network: Network) -> Network:
-    """Spells out, by their definitions, the operators that ONNX Runtime doesn't have yet."""
+    """Decomposes, by their definitions, the operators that ONNX Runtime doesn't have yet."""
     operators = {node.op_type for node in nested_nodes(network.proto.graph) if not node.domain}
     new = [("", name) for name in sorted(operators) if not onnx.defs.has(name, RUNTIME_OPSET, "")]
     if not new:
@@ -117,8 +117,8 @@ def _without_new_operators(network: Network) -> Network:
             # The inliner ignores the defaults of attributes here too.
             declared = onnx.defs.get_schema(node.op_type, network.opset).attributes.values()
             functions.add_defaults(node, (each.default_value for each in declared))
-    spelt_out = inliner.inline_selected_functions(typed, new, inline_schema_functions=True)
-    return network.with_outline(spelt_out)
+    inlined = inliner.inline_selected_functions(typed, new, inline_schema_functions=True)
+    return network.with_outline(inlined)
 
 
 def _convert(network: Network, opset: int) -> Network:

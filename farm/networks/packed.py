@@ -1,4 +1,4 @@
-"""Codes of fewer than 8 bits get a byte each. Their values still tell how few bits they need."""
+"""Widens quantised types of 2 and 4 bits to bytes. The values keep their narrow range."""
 
 import contextlib
 import math
@@ -9,14 +9,14 @@ from onnx import NodeProto, helper, numpy_helper
 
 from farm.errors import InputError
 from farm.networks.network import Array, Network, copy_of
-from farm.networks.writer import Writer, respell
+from farm.networks.writer import Writer, decompose
 
 _RANGES = {"int4": (-8, 7), "uint4": (0, 15), "int2": (-2, 1), "uint2": (0, 3)}
 
 
-def widen_codes(network: Network) -> Network:
+def widen_to_bytes(network: Network) -> Network:
     """The same network object, if it has no such type."""
-    network = respell(
+    network = decompose(
         with_constants_as_weights(network),
         {
             "QuantizeLinear": _quantise,
@@ -43,8 +43,8 @@ def matmul(write: Writer) -> None:
     depth, columns, block = (write.attributes[name] for name in ("K", "N", "block_size"))
     bits, blocks = write.get("bits", 4), math.ceil(depth / block)
     try:
-        codes = _unpacked(data.reshape(columns, blocks, -1), bits).reshape(columns, -1)
-        codes, scales = codes[:, :depth].T, scales.reshape(columns, blocks).T
+        values = _unpacked(data.reshape(columns, blocks, -1), bits).reshape(columns, -1)
+        values, scales = values[:, :depth].T, scales.reshape(columns, blocks).T
         if zeros is not None:
             zeros = zeros.reshape(columns, -1)
             zeros = (_unpacked(zeros, bits) if zeros.dtype == np.uint8 else zeros)[:, :blocks].T
@@ -53,14 +53,14 @@ def matmul(write: Writer) -> None:
             f"The weights of {write.node.name} don't fit its sizes. Quantise the model again."
         ) from None
     if zeros is None:
-        codes = _centred(codes, bits)
+        values = _centred(values, bits)
     if groups is not None or (zeros is not None and zeros.dtype != np.uint8):
         # DequantizeLinear has no scattered blocks, and no fractional zero points.
         rows = np.arange(depth) // block if groups is None else groups[:depth]
-        steps = codes.astype(scales.dtype) - (0 if zeros is None else zeros[rows])
+        steps = values.astype(scales.dtype) - (0 if zeros is None else zeros[rows])
         y = write("MatMul", a, steps * scales[rows])
     else:
-        y = write("MatMul", a, _dequantised(write, codes, scales, zeros, 0, block))
+        y = write("MatMul", a, _dequantised(write, values, scales, zeros, 0, block))
     if bias:
         write("Add", y, bias)
 
@@ -70,23 +70,27 @@ def gather(write: Writer) -> None:
     table, indices, *rest = write.inputs(4)
     if any(name and name not in write.weights for name in (table, *rest)):
         return
-    codes, scales, zeros = write.weights[table], write.weights[rest[0]], write.weights.get(rest[1])
+    values, scales, zeros = (
+        write.weights[table],
+        write.weights[rest[0]],
+        write.weights.get(rest[1]),
+    )
     bits = write.get("bits", 4)
-    if codes.dtype == np.uint8:
-        codes = _unpacked(codes, bits)
+    if values.dtype == np.uint8:
+        values = _unpacked(values, bits)
         if zeros is None:
-            codes = _centred(codes, bits)
+            values = _centred(values, bits)
         else:
             zeros = _unpacked(zeros, bits)[..., : scales.shape[-1]]
     axis, block = write.get("quantize_axis", 1), write.get("block_size", 128)
-    floats = _dequantised(write, codes, scales, zeros, axis, block)
+    floats = _dequantised(write, values, scales, zeros, axis, block)
     write("Gather", floats, indices, axis=write.get("gather_axis", 0))
 
 
 def _dequantised(
-    write: Writer, codes: Array, scales: Array, zeros: Array | None, axis: int, block: int
+    write: Writer, values: Array, scales: Array, zeros: Array | None, axis: int, block: int
 ) -> str:
-    arrays = [np.ascontiguousarray(array) for array in (codes, scales, zeros) if array is not None]
+    arrays = [np.ascontiguousarray(array) for array in (values, scales, zeros) if array is not None]
     return write("DequantizeLinear", *arrays, axis=axis, block_size=block)
 
 
@@ -96,9 +100,9 @@ def _unpacked(data: Array, bits: int) -> Array:
     return np.stack(fields, axis=-1).reshape(*data.shape[:-1], -1)
 
 
-def _centred(codes: Array, bits: int) -> Array:
-    """With no zero point given, it is the middle code."""
-    return np.asarray(codes - np.uint8(1 << bits - 1)).view(np.int8)
+def _centred(values: Array, bits: int) -> Array:
+    """With no zero point given, it is the middle of the range."""
+    return np.asarray(values - np.uint8(1 << bits - 1)).view(np.int8)
 
 
 def _quantise(write: Writer) -> None:
@@ -109,8 +113,8 @@ def _quantise(write: Writer) -> None:
     if dtype is not None and dtype.name in _RANGES:
         byte = _byte_type(dtype)
         named = {} if zero else {"output_dtype": helper.np_dtype_to_tensor_dtype(byte)}
-        codes = write("QuantizeLinear", x, scale, zero, **write.attributes, **named)
-        write("Clip", codes, *(np.array(limit, byte) for limit in _RANGES[dtype.name]))
+        values = write("QuantizeLinear", x, scale, zero, **write.attributes, **named)
+        write("Clip", values, *(np.array(limit, byte) for limit in _RANGES[dtype.name]))
 
 
 def _byte_type(dtype: np.dtype) -> np.dtype:
@@ -118,7 +122,7 @@ def _byte_type(dtype: np.dtype) -> np.dtype:
 
 
 def with_constants_as_weights(network: Network) -> Network:
-    """In a quantised network, so that codes and scales are all found in one place."""
+    """In a quantised network, so that quantised weights and their scales are found in one place."""
     graph = network.proto.graph
     if not any(word in n.op_type for n in graph.node for word in ("uantize", "QLinear", "NBits")):
         return network

@@ -1,4 +1,4 @@
-"""Spells quantised operators as QuantizeLinear and DequantizeLinear around standard ones."""
+"""Decomposes quantised operators into QuantizeLinear and DequantizeLinear around standard ones."""
 
 from collections.abc import Callable
 
@@ -7,7 +7,7 @@ from onnx import helper
 
 from farm.networks import opsets, packed, shapes
 from farm.networks.network import Network
-from farm.networks.writer import Spellings, Writer, respell
+from farm.networks.writer import Decompositions, Writer, decompose
 
 # The first with a scale for each channel, and the first with blocks and with 16-bit integers.
 _AXIS_OPSET, _BLOCKS_OPSET = 13, 21
@@ -15,11 +15,11 @@ _OLD_TYPES = ("float32", "int8", "uint8", "int32")
 
 
 def standardise(network: Network) -> Network:
-    """The same network object, if it has no quantised operator to spell out."""
-    original, network = network, packed.widen_codes(network)
-    # A type that a spelling needs may be known only once earlier nodes are standard.
-    while (respelt := respell(network, SPELLINGS)) is not network:
-        network = respelt
+    """The same network object, if it has no quantised operator to decompose."""
+    original, network = network, packed.widen_to_bytes(network)
+    # A type that a decomposition needs may be known only once earlier nodes are standard.
+    while (decomposed := decompose(network, DECOMPOSITIONS)) is not network:
+        network = decomposed
     if network is original:
         return network
     opsets.drop_unused_domains(network.proto)
@@ -38,25 +38,25 @@ def _plain(write: Writer, name: str) -> str | np.ndarray:
     return name if array is None or 1 not in array.shape else array.squeeze()
 
 
-def _floats(write: Writer, codes: str, scale: str, zero: str, axis: int | None = None) -> str:
+def _floats(write: Writer, values: str, scale: str, zero: str, axis: int | None = None) -> str:
     """`axis` is where the scales run, if there are several."""
     scales, zeros = _plain(write, scale), _plain(write, zero)
     if scale in write.weights and zero in write.weights:
         # These operators let one of the two be by channel and the other not.
         pair = (write.weights[name].squeeze() for name in (scale, zero))
         scales, zeros = map(np.array, np.broadcast_arrays(*pair))
-    return write("DequantizeLinear", codes, scales, zeros, axis=axis)
+    return write("DequantizeLinear", values, scales, zeros, axis=axis)
 
 
-def _codes(write: Writer, floats: str, scale: str, zero: str) -> str:
+def _quantise(write: Writer, floats: str, scale: str, zero: str) -> str:
     """With no zero point, they have the first input's type."""
     zeros = _plain(write, zero) if zero else np.zeros((), write.dtype)
     return write("QuantizeLinear", floats, _plain(write, scale), zeros)
 
 
-def _bias(write: Writer, codes: str, x_scale: str, w_scale: str) -> str:
+def _bias(write: Writer, values: str, x_scale: str, w_scale: str) -> str:
     scale = write("Mul", _plain(write, x_scale), _plain(write, w_scale))
-    return write("DequantizeLinear", codes, scale, axis=-1)
+    return write("DequantizeLinear", values, scale, axis=-1)
 
 
 def _channels_first(write: Writer, x: str, operator: Callable[[str], str]) -> str:
@@ -78,13 +78,16 @@ def _conv(write: Writer) -> None:
         _floats(write, x, x_scale, x_zero),
         lambda image: write("Conv", image, *weights, **write.attributes),
     )
-    _codes(write, y, *result)
+    _quantise(write, y, *result)
 
 
 def _matmul(write: Writer) -> None:
     a, a_scale, a_zero, b, b_scale, b_zero, *result = write.inputs(8)
-    left, right = _floats(write, a, a_scale, a_zero), _floats(write, b, b_scale, b_zero, axis=-1)
-    _codes(write, write("MatMul", left, right), *result)
+    left, right = (
+        _floats(write, a, a_scale, a_zero),
+        _floats(write, b, b_scale, b_zero, axis=-1),
+    )
+    _quantise(write, write("MatMul", left, right), *result)
 
 
 def _gemm(write: Writer) -> None:
@@ -95,26 +98,26 @@ def _gemm(write: Writer) -> None:
     bias = bias and _bias(write, bias, a_scale, b_scale)
     y = write("Gemm", left, right, bias, beta=write.get("alpha"), **write.attributes)
     if scale:
-        _codes(write, y, scale, zero)
+        _quantise(write, y, scale, zero)
 
 
 def _unary(op: str) -> Callable[[Writer], None]:
-    def spell(write: Writer) -> None:
+    def rule(write: Writer) -> None:
         x, x_scale, x_zero, *result = write.inputs(5)
         floats = _floats(write, x, x_scale, x_zero)
         y = _channels_first(write, floats, lambda image: write(op, image, **write.attributes))
-        _codes(write, y, *result)
+        _quantise(write, y, *result)
 
-    return spell
+    return rule
 
 
 def _binary(op: str) -> Callable[[Writer], None]:
-    def spell(write: Writer) -> None:
+    def rule(write: Writer) -> None:
         a, a_scale, a_zero, b, b_scale, b_zero, *result = write.inputs(8)
         y = write(op, _floats(write, a, a_scale, a_zero), _floats(write, b, b_scale, b_zero))
-        _codes(write, y, *result)
+        _quantise(write, y, *result)
 
-    return spell
+    return rule
 
 
 def _softmax(write: Writer) -> None:
@@ -126,19 +129,19 @@ def _softmax(write: Writer) -> None:
         y = write("Reshape", rows, write("Shape", floats))
     else:
         y = write("Softmax", floats, axis=axis)
-    _codes(write, y, *result)
+    _quantise(write, y, *result)
 
 
 def _concat(write: Writer) -> None:
     scale, zero, *rest = write.node.input
     parts = [_floats(write, rest[at], rest[at + 1], rest[at + 2]) for at in range(0, len(rest), 3)]
-    _codes(write, write("Concat", *parts, **write.attributes), scale, zero)
+    _quantise(write, write("Concat", *parts, **write.attributes), scale, zero)
 
 
 def _where(write: Writer) -> None:
     condition, a, a_scale, a_zero, b, b_scale, b_zero, *result = write.inputs(9)
     branches = _floats(write, a, a_scale, a_zero), _floats(write, b, b_scale, b_zero)
-    _codes(write, write("Where", condition, *branches), *result)
+    _quantise(write, write("Where", condition, *branches), *result)
 
 
 def _standard(write: Writer) -> None:
@@ -156,13 +159,13 @@ def _scaled_product(write: Writer, *inputs: str) -> None:
 
 def _dynamic_matmul(write: Writer) -> None:
     a, b, b_scale, b_zero, bias = write.inputs(5)
-    codes = write("DynamicQuantizeLinear", a)
-    scale, zero = f"{codes}/scale", f"{codes}/zero"
-    write.nodes[-1].output.extend([scale, zero])
-    _scaled_product(write, codes, b, scale, b_scale, zero, b_zero, bias)
+    values = write("DynamicQuantizeLinear", a)
+    scale, zero = f"{values}/scale", f"{values}/zero"
+    write.new.nodes[-1].output.extend([scale, zero])
+    _scaled_product(write, values, b, scale, b_scale, zero, b_zero, bias)
 
 
-_MICROSOFT: Spellings = {
+_MICROSOFT: Decompositions = {
     "DequantizeLinear": _standard,
     "DynamicQuantizeMatMul": _dynamic_matmul,
     "GatherBlockQuantized": packed.gather,
@@ -181,8 +184,9 @@ _MICROSOFT: Spellings = {
     "QLinearWhere": _where,
     "QuantizeLinear": _standard,
 }
-SPELLINGS: Spellings = {
+DECOMPOSITIONS: Decompositions = {
     "QLinearConv": _conv,
     "QLinearMatMul": _matmul,
-    **{f"com.microsoft.{name}": spell for name, spell in _MICROSOFT.items()},
+    **{f"com.microsoft.{name}": rule for name, rule in _MICROSOFT.items()},
 }
+SPELLINGS = DECOMPOSITIONS  # the old name

@@ -5,6 +5,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from farm.networks.network import Network, copy_of
+from farm.networks.writer import Builder
 
 
 def before_conversion(network: Network) -> Network:
@@ -42,17 +43,13 @@ def after_conversion_from_opset_10(network: Network) -> Network:
 
 
 def _take_over_shrinking(resize: onnx.NodeProto) -> list[onnx.NodeProto]:
-    image, region, scales = resize.input
-    one, down, up, shrunk = (f"{resize.output[0]}/{s}" for s in ("one", "down", "up", "shrunk"))
-    resize.input[0], resize.input[2] = shrunk, up
-    shrink = helper.make_node("Resize", [image, region, down], [shrunk], nearest_mode="ceil")
-    _set_text(shrink, "coordinate_transformation_mode", "asymmetric")
-    return [
-        helper.make_node("Constant", [], [one], value=numpy_helper.from_array(np.ones(1, "f"))),
-        helper.make_node("Min", [scales, one], [down]),
-        helper.make_node("Max", [scales, one], [up]),
-        shrink,
-    ]
+    (image, region, scales), name, new = resize.input, resize.output[0], Builder()
+    one = new.add("Constant", output=f"{name}/one", value=numpy_helper.from_array(np.ones(1, "f")))
+    down = new.add("Min", scales, one, output=f"{name}/down")
+    resize.input[2] = new.add("Max", scales, one, output=f"{name}/up")
+    modes = {"nearest_mode": "ceil", "coordinate_transformation_mode": "asymmetric"}
+    resize.input[0] = new.add("Resize", image, region, down, output=f"{name}/shrunk", **modes)
+    return new.nodes
 
 
 def _text(node: onnx.NodeProto, name: str) -> str:

@@ -1,6 +1,6 @@
-"""Replaces nodes by others that compute the same."""
+"""Builds ONNX nodes and networks, and replaces nodes by others that compute the same."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,9 +8,50 @@ import onnx
 from onnx import helper, numpy_helper
 
 from farm.networks import shapes
-from farm.networks.network import Array, Network, copy_of
+from farm.networks.network import Array, Network, copy_of, reads
 from farm.networks.unread import NotingReads, unread
 from farm.operators.onnx_node import Part
+
+
+class Builder:
+    """Collects nodes, in the order in which they run, and the weights that they read."""
+
+    def __init__(
+        self, nodes: Iterable[onnx.NodeProto] = (), weights: Mapping[str, Array] | None = None
+    ) -> None:
+        self.nodes, self.weights = list(nodes), dict(weights or {})
+
+    def add(self, op: str, *inputs: str, output: str = "", name: str = "", **given: Any) -> str:
+        """Adds a node with the `given` attributes, and returns the name of its output."""
+        output = output or f"({op} {len(self.nodes)})"
+        self.nodes.append(helper.make_node(op, inputs, [output], name, **given))
+        return output
+
+    def constant(self, name: str, array: Array) -> str:
+        self.weights[name] = array
+        return name
+
+    def network(
+        self,
+        like: onnx.ModelProto,
+        inputs: Sequence[onnx.ValueInfoProto],
+        outputs: Sequence[onnx.ValueInfoProto],
+    ) -> Network:
+        """It has the opsets of `like`, and only the weights that it uses."""
+        graph = helper.make_graph(self.nodes, "main", inputs, outputs)
+        proto = helper.make_model(
+            graph, opset_imports=like.opset_import, ir_version=like.ir_version
+        )
+        used = {name for node in self.nodes for name in reads(node)}
+        used.update(value.name for value in outputs)
+        return Network(proto, {name: a for name, a in self.weights.items() if name in used})
+
+
+def value_info(
+    name: str, dtype: np.dtype | str, shape: Sequence[int] | None = None
+) -> onnx.ValueInfoProto:
+    kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    return helper.make_tensor_value_info(name, kind, shape)
 
 
 class Writer:
@@ -28,8 +69,7 @@ class Writer:
         self.attributes = NotingReads(self.given, self.read)
         self.get = self.attributes.get
         self.weights = network.weights
-        self.nodes: list[onnx.NodeProto] = []
-        self.new_weights: dict[str, Array] = {}
+        self.new = Builder()
 
     @property
     def dtype(self) -> np.dtype:
@@ -43,9 +83,8 @@ class Writer:
         names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
         while names and not names[-1]:
             names.pop()
-        name = f"{self.node.output[0]}/{op}{len(self.nodes)}"
-        self.nodes.append(helper.make_node(op, names, [name], name, **attributes))
-        return name
+        name = f"{self.node.output[0]}/{op}{len(self.new.nodes)}"
+        return self.new.add(op, *names, output=name, name=name, **attributes)
 
     def itself(self, op: str | None = None) -> str:
         """The node as it is, or with another operator."""
@@ -58,9 +97,7 @@ class Writer:
 
     def _constant(self, value: float | list[int] | Array) -> str:
         if isinstance(value, np.ndarray):
-            name = f"{self.node.output[0]}/weight{len(self.new_weights)}"
-            self.new_weights[name] = value
-            return name
+            return self.new.constant(f"{self.node.output[0]}/weight{len(self.new.weights)}", value)
         array = np.array(value, np.int64 if isinstance(value, list) else self.dtype)
         return self("Constant", value=numpy_helper.from_array(array))
 
@@ -70,39 +107,42 @@ class UnknownType(Exception):
 
 
 # By operator. One outside the standard is named with its domain: "com.microsoft.QGemm".
-Spellings = Mapping[str, Callable[[Writer], None]]
+Decompositions = Mapping[str, Callable[[Writer], None]]
 
 
 def operator_name(node: onnx.NodeProto) -> str:
     return f"{node.domain}.{node.op_type}".lstrip(".")
 
 
-def respell(network: Network, spellings: Spellings) -> Network:
-    """The same network object, if nothing needs it."""
+def decompose(network: Network, decompositions: Decompositions) -> Network:
+    """Rewrites each node that has a rule. Returns the same network object if none changes."""
     graph = network.proto.graph
-    if not any(operator_name(node) in spellings for node in graph.node):
+    if not any(operator_name(node) in decompositions for node in graph.node):
         return network
     proto, dtypes = copy_of(network.proto), shapes.infer_dtypes(network)
     weights = dict(network.weights)
     del proto.graph.node[:]
     for node in graph.node:
-        spell = spellings.get(operator_name(node))
-        write = spell and _written(spell, Writer(node, dtypes, network))
+        rule = decompositions.get(operator_name(node))
+        write = rule and _written(rule, Writer(node, dtypes, network))
         if not write:
             proto.graph.node.append(node)
             continue
-        for written, name in zip(write.nodes[::-1], node.output[::-1], strict=False):
+        for written, name in zip(write.new.nodes[::-1], node.output[::-1], strict=False):
             written.output[0] = name
-        proto.graph.node.extend(write.nodes)
-        weights.update(write.new_weights)
+        proto.graph.node.extend(write.new.nodes)
+        weights.update(write.new.weights)
     return Network(proto, weights) if proto != network.proto else network
 
 
-def _written(spell: Callable[[Writer], None], write: Writer) -> Writer | None:
+def _written(rule: Callable[[Writer], None], write: Writer) -> Writer | None:
     try:
-        spell(write)
+        rule(write)
     except UnknownType:
         return None
     inputs = [name or None for name in write.node.input]
     skipped = unread(operator_name(write.node), write.opset, write.given, inputs, write.read)
-    return write if write.nodes and not skipped else None
+    return write if write.new.nodes and not skipped else None
+
+
+respell = decompose  # the old name

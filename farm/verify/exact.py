@@ -14,8 +14,9 @@ import onnx
 from onnx import TensorProto, helper
 
 from farm.errors import InputError
-from farm.networks import jumps, reference, shapes
+from farm.networks import discontinuities, reference, shapes
 from farm.networks.network import Array, Network, reads
+from farm.networks.writer import Builder, value_info
 
 # ONNX Runtime has these only in float32, where their sums drift. Others round once, which is fine.
 _IN_NUMPY = (
@@ -104,7 +105,7 @@ def disturbed(array: Array, random: np.random.Generator) -> Array:
 
 
 def _ties(node: onnx.NodeProto, given: Iterable[Exact], values: Array) -> Ties:
-    ties = max([Ties(jumps.is_jump(node)), *(tensor.ties for tensor in given)])
+    ties = max([Ties(discontinuities.is_discontinuous(node)), *(tensor.ties for tensor in given)])
     is_whole = values.dtype.kind != "f" or (values == np.rint(values)).all()
     return Ties.SPREAD if ties and not is_whole else ties
 
@@ -127,13 +128,13 @@ def _disturbed_inputs(
     node: onnx.NodeProto, given: Mapping[str, Exact], side: int, dtypes: Mapping[str, np.dtype]
 ) -> dict[str, Array]:
     feed = {name: tensor.disturbed[side] for name, tensor in given.items()}
-    for position, name in enumerate(node.input if jumps.is_jump(node) else ()):
+    for position, name in enumerate(node.input if discontinuities.is_discontinuous(node) else ()):
         if name in given and feed[name].dtype.kind == "f":
             exact, values = given[name].values, feed[name]
             size = push_size(dtypes.get(name, np.dtype(np.float32)))
             push = size * np.abs(exact[np.isfinite(exact)]).max(initial=0)
             push = push * (-1) ** (side + position) * (values != exact)
-            if node.op_type in jumps.CHOICES:  # Only the leader is pushed, towards the others.
+            if node.op_type in discontinuities.CHOICES:  # Only the leader moves.
                 axis = next((a.i for a in node.attribute if a.name == "axis"), 0)
                 axis = -1 if node.op_type == "Hardmax" and not node.attribute else axis
                 lead = values.min if node.op_type == "ArgMin" else values.max
@@ -198,13 +199,6 @@ def _in_float64(network: Network, node: onnx.NodeProto) -> onnx.NodeProto:
 
 
 def _alone(network: Network, node: onnx.NodeProto, inputs: Mapping[str, np.dtype]) -> Network:
-    described = [
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), None)
-        for name, dtype in inputs.items()
-    ]
+    described = [value_info(name, dtype) for name, dtype in inputs.items()]
     outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
-    graph = helper.make_graph([node], "alone", described, outputs)
-    whole = network.proto
-    return Network(
-        helper.make_model(graph, opset_imports=whole.opset_import, ir_version=whole.ir_version), {}
-    )
+    return Builder([node]).network(network.proto, described, outputs)

@@ -7,13 +7,13 @@ A fault in one of those steps would be in the reference and the library alike.
 from collections.abc import Sequence
 
 import numpy as np
-from onnx import ValueInfoProto, helper
+from onnx import ValueInfoProto
 
 from farm.errors import InputError
 from farm.networks import opsets, packed, qdq, reference
 from farm.networks.network import Array, Network, copy_of
 from farm.networks.origins import node_label
-from farm.networks.writer import operator_name
+from farm.networks.writer import operator_name, value_info
 from farm.sources.locating import ModelFile
 from farm.verify import products
 from farm.verify.samples import Sample
@@ -85,15 +85,14 @@ def _differing_node(inlined: Network, sample: Sample) -> str | None:
     decomposed = [
         node
         for node in graph.node
-        if operator_name(node) in qdq.SPELLINGS and not node.op_type.endswith("uantizeLinear")
+        if operator_name(node) in qdq.DECOMPOSITIONS and not node.op_type.endswith("uantizeLinear")
     ]
     results = [node.output[0] for node in decomposed]
     outputs = [value.name for value in graph.output if value.name not in results]
     ours = reference.run_tensors(sample.network, sample.feed, [*results, *outputs])
     del graph.output[:]
     for node, name in zip(decomposed, results, strict=True):
-        kind = helper.np_dtype_to_tensor_dtype(ours[name].dtype)
-        graph.input.append(helper.make_tensor_value_info(name, kind, ours[name].shape))
+        graph.input.append(value_info(name, ours[name].dtype, ours[name].shape))
         node.output[0] = f"{name} (own kernel)"
         graph.output.add(name=node.output[0])
     graph.output.extend(ValueInfoProto(name=name) for name in outputs)

@@ -10,7 +10,7 @@ import numpy as np
 from onnx import NodeProto, TensorProto
 
 from farm.networks.network import Array, Network, copy_of
-from farm.networks.writer import Writer, respell
+from farm.networks.writer import Writer, decompose
 
 # For ONNX Runtime's other products: the positions of their weights, each with its zero point's.
 _WEIGHTS = {
@@ -23,7 +23,7 @@ _OTHER_ZERO = {"QLinearConv": 2, "QLinearMatMul": 2, "QGemm": 2, "MatMulIntegerT
 
 
 def without_saturation(network: Network) -> Network:
-    network = respell(network, dict.fromkeys(("MatMulInteger", "ConvInteger"), _unsigned_product))
+    network = decompose(network, dict.fromkeys(("MatMulInteger", "ConvInteger"), _unsigned_product))
     if not any(node.op_type in _WEIGHTS for node in network.proto.graph.node):
         return network
     proto, weights = copy_of(network.proto), dict(network.weights)

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from farm.errors import InputError
-from farm.networks import halves, jumps, reference
+from farm.networks import discontinuities, halves, reference
 from farm.networks.network import Array, Network, TensorSpec, nested_nodes, network_of
 from farm.verify import exact, inputs, products, ties
 
@@ -132,7 +132,7 @@ class Sample:
     def shaken_outputs(self) -> list[tuple[Array, ...]]:
         """From inputs with errors as small as rounding's, if the model ranks, picks or branches."""
         nodes = nested_nodes(self.network.proto.graph)
-        if not any(node.op_type in jumps.DECISIONS for node in nodes):
+        if not any(node.op_type in discontinuities.DECISIONS for node in nodes):
             return []
         random = np.random.default_rng(0)
         session = reference.Session(self.network, reference.plain_options())

@@ -98,7 +98,11 @@ def test_a_fault_in_converting_the_opset_is_refused(opset, monkeypatch):
     [
         (
             "operators",
-            (qdq.SPELLINGS, "com.microsoft.QLinearAdd", qdq.SPELLINGS["com.microsoft.QLinearMul"]),
+            (
+                qdq.DECOMPOSITIONS,
+                "com.microsoft.QLinearAdd",
+                qdq.DECOMPOSITIONS["com.microsoft.QLinearMul"],
+            ),
             r"node sum_quant \(QLinearAdd\)",
         ),
         (

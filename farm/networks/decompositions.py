@@ -1,0 +1,139 @@
+"""Operators that ONNX Runtime or TVM would compute wrongly, decomposed before they see them."""
+
+import numpy as np
+from onnx import TensorProto
+
+from farm.networks.writer import Decompositions, Writer
+
+
+def _group_norm(write: Writer) -> None:
+    """Its definition takes the variance as E[x²] - E[x]², which cancels where x has an offset."""
+    groups, (x, scale, bias) = write.get("num_groups"), write.node.input
+    # Before opset 21, the scale and the bias are by group.
+    rows = [0, groups, -1]
+    ones, zeros = (write("Expand", value, [groups]) for value in (1, 0))
+    by_group = (scale, bias) if write.opset < 21 else (ones, zeros)
+    epsilon = write.get("epsilon", 1e-5)
+    normal = write("InstanceNormalization", write("Reshape", x, rows), *by_group, epsilon=epsilon)
+    normal = write("Reshape", normal, write("Shape", x))
+    if write.opset >= 21:
+        pixels = write("Shape", x, start=2)
+        sizes = write("Concat", [-1], write("Div", pixels, pixels), axis=0)
+        scaled = write("Mul", normal, write("Reshape", scale, sizes))
+        write("Add", scaled, write("Reshape", bias, sizes))
+
+
+def _mean_variance_norm(write: Writer) -> None:
+    """The same holds for this one."""
+    axes = list(write.get("axes", [0, 2, 3]))
+
+    def mean(x: str) -> str:
+        return (
+            write("ReduceMean", x, axes) if write.opset > 17 else write("ReduceMean", x, axes=axes)
+        )
+
+    centred = write("Sub", write.x, mean(write.x))
+    write("Div", centred, write("Add", write("Sqrt", mean(write("Mul", centred, centred))), 1e-9))
+
+
+def _layer_norm(write: Writer) -> None:
+    """In float16 it would go to TVM, whose sums drift. The template's don't."""
+    if write.dtype == np.float16 and len(write.node.output) == 1:
+        wide = [write("Cast", name, to=TensorProto.FLOAT) for name in write.node.input if name]
+        write("Cast", write(write.node.op_type, *wide, **write.attributes), to=TensorProto.FLOAT16)
+
+
+def _keeping_nan(write: Writer) -> None:
+    """TVM's form drops a NaN."""
+    if write.dtype.kind == "f":
+        result = write.itself()
+        for name in filter(None, write.node.input):
+            result = write("Where", write("IsNaN", name), name, result)
+
+
+def _mod(write: Writer) -> None:
+    """With the divisor's sign, TVM's form gives NaN for an infinite one."""
+    if write.dtype.kind == "f" and not write.get("fmod"):
+        divisor = write.node.input[1]
+        rest = write("Mod", write.x, divisor, fmod=1)
+        opposed = write("Less", write("Mul", write("Sign", rest), write("Sign", divisor)), 0)
+        write("Where", opposed, write("Add", rest, divisor), rest)
+
+
+def _dynamic_quantize(write: Writer) -> None:
+    """For a tensor of zeros, TVM's form divides by a scale of 0."""
+    low = write("Min", write("ReduceMin", write.x, keepdims=0), 0)
+    span = write("Sub", write("Max", write("ReduceMax", write.x, keepdims=0), 0), low)
+    scale = write("Where", write("Equal", span, 0), 1, write("Div", span, 255))
+    zero = write("Round", write("Neg", write("Div", low, scale)))
+    steps = write("Add", write("Round", write("Div", write.x, scale)), zero)
+    write("Cast", write("Min", write("Max", steps, 0), 255), to=TensorProto.UINT8)
+    write("Identity", scale)
+    write("Cast", zero, to=TensorProto.UINT8)
+
+
+def _log_sum_exp(write: Writer) -> None:
+    """TVM's form subtracts the largest value, also an infinite one."""
+    top = write.itself("ReduceMax")
+    write("Where", write("IsInf", top), top, write.itself())
+
+
+def _thresholded_relu(write: Writer) -> None:
+    """TVM's form multiplies by 0, which leaves NaN of minus infinity."""
+    write("Where", write("Greater", write.x, write.get("alpha", 1.0)), write.x, 0)
+
+
+def _softplus(write: Writer) -> None:
+    """TVM's log(1 + exp(x)) is 0 once exp(x) is lost beside the 1."""
+    small = _series(write, write("Exp", write.x), 1, -1 / 2, 1 / 3, -1 / 4)
+    write("Where", write("Less", write.x, -4), small, write.itself())
+
+
+def _atanh(write: Writer) -> None:
+    """TVM's form loses a small x beside a 1."""
+    small = _series(write, write.x, 1, 0, 1 / 3, 0, 1 / 5)
+    write("Where", write("Less", write("Abs", write.x), 1 / 16), small, write.itself())
+
+
+def _cosh(write: Writer) -> None:
+    """TVM's code generator fails on it, and on Sinh."""
+    write("Add", *_halves(write))
+
+
+def _sinh(write: Writer) -> None:
+    small = _series(write, write.x, 1, 0, 1 / 6, 0, 1 / 120, 0, 1 / 5040)
+    write(
+        "Where", write("Less", write("Abs", write.x), 1 / 8), small, write("Sub", *_halves(write))
+    )
+
+
+def _halves(write: Writer) -> list[str]:
+    """Half of exp(x) and of exp(-x), which don't overflow before their sum does."""
+    roots = (write("Exp", write("Mul", write.x, factor)) for factor in (0.5, -0.5))
+    return [write("Mul", write("Mul", root, 0.5), root) for root in roots]
+
+
+def _series(write: Writer, x: str, *factors: float) -> str:
+    """factors[0] * x + factors[1] * x² + ..."""
+    total = write("Mul", x, factors[-1])
+    for factor in reversed(factors[:-1]):
+        total = write("Mul", x, write("Add", total, factor))
+    return total
+
+
+BEFORE_RUNTIME: Decompositions = {
+    "GroupNormalization": _group_norm,
+    "LayerNormalization": _layer_norm,
+    "MeanVarianceNormalization": _mean_variance_norm,
+}
+BEFORE_TVM: Decompositions = {
+    **dict.fromkeys(("Elu", "Selu", "Sign", "Max", "Min", "Clip"), _keeping_nan),
+    "Atanh": _atanh,
+    "Cosh": _cosh,
+    "Sinh": _sinh,
+    "DynamicQuantizeLinear": _dynamic_quantize,
+    "Mod": _mod,
+    "ReduceLogSumExp": _log_sum_exp,
+    "Softplus": _softplus,
+    "ThresholdedRelu": _thresholded_relu,
+}
