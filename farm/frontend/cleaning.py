@@ -15,6 +15,7 @@ from farm.networks.origins import node_label
 from farm.networks.writer import decompose
 from farm.sources import reading
 from farm.verify import ties
+from farm.verify.compare import agrees
 
 # These passes move, add or drop quantisation, and so change what is rounded.
 _REQUANTISING = (
@@ -62,7 +63,7 @@ def clean(network: Network, inputs: Mapping[str, Array], expected: Sequence[Arra
     if not in_half or not halves.can_widen(converted):
         return _folded(converted, inputs, expected)
     wide, inputs = halves.widen(converted), {n: halves.wide_array(a) for n, a in inputs.items()}
-    expected = reference.Session(wide, reference.plain_options()).run(inputs)
+    expected = reference.Session(wide).run(inputs)
     known = {name for node in converted.proto.graph.node for name in node.output} | set(inputs)
     return halves.narrow(_folded(wide, inputs, expected), in_half, known)
 
@@ -81,7 +82,7 @@ def _optimised(network: Network, inputs: Mapping[str, Array], expected: Sequence
     with disk.scratch(prefix="farm-model-") as folder:
         path = folder / "clean.onnx"
         actual = reference.Session(network, _options(path), always).run(inputs)
-        is_same = all(map(partial(reference.agrees, limit=_TOLERANCE), actual, expected))
+        is_same = all(map(partial(agrees, limit=_TOLERANCE), actual, expected))
         if not is_same:
             # Ties make most quantised networks differ. They are checked later, layer by layer.
             suspects = _MOVING_QUANTISERS if ties.quantisers(network) else _ROUNDING

@@ -19,7 +19,7 @@ from farm.verify import accuracy
 from farm.verify.interpreter import run_program
 from farm.verify.samples import Sample
 
-_MANY_CODES = 2**21  # in all layers; each sample then takes about a second
+_MANY_VALUES = 2**21  # quantised ones, in all layers; each sample then takes about a second
 _MOST_NAMED = 8  # nodes of one layer
 
 
@@ -35,11 +35,11 @@ def check_import(model: Model, program: Program) -> float:
 
 
 def _check_quantised(model: Model, program: Program) -> float:
-    """Each layer on the reference's own inputs, since ties blur the whole model's answer."""
+    """Each layer on the reference's own inputs, since ties can hide a fault in the whole."""
     cut, ends = layers.cut_model(model)
     cut_program, results = lower(cut), [spec.name for spec in cut.outputs]
     samples = list(model.samples)
-    if sum(math.prod(spec.shape) for spec in cut.outputs) > _MANY_CODES:
+    if sum(math.prod(spec.shape) for spec in cut.outputs) > _MANY_VALUES:
         # Its first quantiser makes the other kinds much alike. Large values try saturation.
         samples[1:] = [s for s in samples[1:] if s.kind == "large"] or samples[1:2]
     for sample in samples:

@@ -91,7 +91,7 @@ class LoneNode:
         model = self._model(arrays, [onnx.TypeProto()] * self.count)
         if self.operator in ("MatMulInteger", "ConvInteger"):
             return node_sample(model.SerializeToString(), []).outputs
-        return reference.Session(network_of(model), reference.plain_options()).run({})
+        return reference.Session(network_of(model)).run({})
 
     def model(self, arguments: Sequence[Argument], results: Sequence[TensorSpec]) -> bytes:
         """It holds no names, so equal nodes give equal bytes."""

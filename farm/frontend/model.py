@@ -7,6 +7,7 @@ import onnx
 from farm.networks.network import Array, TensorSpec
 from farm.records import ModelIdentity
 from farm.verify.samples import Sample
+from farm.verify.tolerance import Tolerance
 
 _PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
@@ -37,6 +38,11 @@ class Model:
     def samples(self) -> tuple[Sample, ...]:
         """All that it is checked on."""
         return (self.sample, *self.sample.variations)
+
+    @property
+    def tolerance(self) -> Tolerance | None:
+        """Only a model whose precision farm has lowered has one."""
+        return None
 
     @property
     def has_float16_products(self) -> bool:

@@ -23,17 +23,18 @@ onnxruntime.set_default_logger_severity(4)  # Some kernels warn there, whatever 
 class Session:
     """A network loaded in ONNX Runtime. Failures are InputErrors.
 
-    Given the file or the bytes in which the network is `stored`, it loads those, untouched.
+    The `options` default to the plain ones. Given the file or the bytes in which the network is
+    `stored`, it loads those, untouched.
     """
 
     def __init__(
         self,
         network: Network,
-        options: Any,
+        options: Any = None,
         skipped_passes: Sequence[str] = (),
         stored: Path | bytes | None = None,
     ) -> None:
-        self._network = network
+        self._network, options = network, options or plain_options()
         large = {} if stored else network.large_weights()
         # The session reads these for as long as it lives.
         self._values = [
@@ -108,7 +109,7 @@ def run_tensors(
     proto = copy_of(network.proto)
     del proto.graph.output[:]
     proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-    values = Session(Network(proto, network.weights), plain_options()).run(inputs)
+    values = Session(Network(proto, network.weights)).run(inputs)
     return dict(zip(names, values, strict=True))
 
 
@@ -130,15 +131,6 @@ def real_shapes(
     options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
     shapes = Session(Network(proto, network.weights), options).run(inputs)
     return {name: tuple(shape.tolist()) for name, shape in zip(names, shapes, strict=True)}
-
-
-def agrees(actual: Array, expected: Array, limit: float) -> bool:
-    """Within `limit` of the range of what is expected."""
-    if actual.shape != expected.shape:
-        return False
-    finite = expected[np.isfinite(expected)]
-    spread = float(finite.max(initial=0)) - float(finite.min(initial=0))
-    return np.allclose(actual, expected, rtol=1e-6, atol=limit * spread, equal_nan=True)
 
 
 def _reason(error: Exception) -> str:

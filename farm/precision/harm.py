@@ -7,10 +7,10 @@ import numpy as np
 from farm.frontend.model import Model
 from farm.networks.network import Array
 from farm.precision import simulation
-from farm.precision.noise import Answers, Parts, noise
 from farm.precision.recipe import Form, Grid, Recipe
 from farm.precision.samples import Feed
 from farm.precision.simulation import Stage
+from farm.verify.quantisation_error import Answers, Parts, quantisation_error
 
 _MOST_HARM = 1e6  # stands for NaN and overflow, and keeps sums finite
 # Of a layer's own relative error. An integer output may not change on a few samples.
@@ -45,7 +45,7 @@ def measure_harms(
                 probe = Form.INT8 if Form.INT8 in errors else layer.forms[0]
                 rest = [stages[index + 1 :]] * len(states)
                 answers = list(pool.map(_finish, [model] * len(states), rest, results[probe]))
-                caused = noise(answers, expected, parts) ** 2
+                caused = quantisation_error(answers, expected, parts) ** 2
                 gain = caused / errors[probe] if errors[probe] else 0.0
                 size = sum(_energy(state[layer.output]) for state in following)
                 gain += _LEAST_GAIN / size if size else 0.0

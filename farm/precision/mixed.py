@@ -1,13 +1,9 @@
-"""A model in a mix of precisions, and whether a library of it is right."""
+"""A model in mixed precision: each of its layers is in float32, float16 or int8."""
 
 import hashlib
-import math
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-
-import numpy as np
 
 from farm.errors import InputError
 from farm.frontend.model import Model
@@ -15,51 +11,24 @@ from farm.networks.network import Array
 from farm.precision import overflow, samples, simulation
 from farm.precision.findings import findings_of
 from farm.precision.layers import Layer, find_layers, shape_of
-from farm.precision.noise import Answers, Parts, noise, top1_agreement
 from farm.precision.parts import find_parts
 from farm.precision.recipe import Form, Grid, Recipe
 from farm.precision.rewrite import rewritten
 from farm.precision.samples import Feed
 from farm.records import Mix, ModelIdentity
-from farm.verify import accuracy
+from farm.verify import accuracy, compare, tolerance
+from farm.verify.compare import distance, rms
 from farm.verify.samples import GIVEN
+from farm.verify.tolerance import TIE_MARGIN, Evidence, Tolerance
 
-Run = Callable[[Sequence[Array]], Sequence[Array]]
-# A slow device runs only as many samples as fit in this time.
-_SECONDS, _FEWEST_RUNS = 20.0, 2
-# A tie that goes the other way changes later roundings, and so may draw all the noise afresh.
-_REDRAWN = 2
-OVERFLOWED = "overflowed float16"  # in the text of a library's error
-
-
-@dataclass(frozen=True, eq=False)
-class Evidence:
-    """Samples, with ONNX Runtime's answers in float32 and in the mix."""
-
-    feeds: Sequence[Feed]
-    expected: Answers
-    simulated: Answers
-    parts: Parts
-
-    @property
-    def noise(self) -> float:
-        return noise(self.simulated, self.expected, self.parts)
-
-
-@dataclass(frozen=True)
-class Verdict(accuracy.Agreement):
-    """A mixed model's `error` is against ONNX Runtime's answers in the same mix.
-
-    `noise` and `top1_agreement` are None unless the judging samples were run.
-    """
-
-    noise: float | None = None
-    top1_agreement: float | None = None
+# Old names.
+Verdict = compare.Agreement
+check_model, OVERFLOWED = accuracy.check_model, tolerance.OVERFLOWED
 
 
 @dataclass(frozen=True, kw_only=True)
 class MixedModel(Model):
-    """Its samples are those of `original`. `evidence` is None where only the mix was kept."""
+    """Its samples are those of `original`. It has no `evidence` if its precisions were stored."""
 
     original: Model
     mix: Mix
@@ -87,19 +56,18 @@ class MixedModel(Model):
         simulated = simulation.answers_of(self, feeds)
         return Evidence(feeds, expected, simulated, find_parts(self.original, feeds))
 
+    @property
+    def tolerance(self) -> Tolerance:
+        evidence, names = self.evidence or self.made_up, [spec.name for spec in self.inputs]
+        real = {0: "the given input"} if self.sample.kind == GIVEN else {}
+        if self.evidence and self.mix.samples:
+            real = dict.fromkeys(range(len(evidence.feeds)), "one of the samples")
+        return Tolerance(self.mix.tolerance, evidence, names, self.evidence is not None, real)
+
     def example(self) -> Iterator[tuple[Array, float]]:
-        """Each output for the model's own sample, and the distance that is no noise yet."""
-        for simulated, exact in zip(
-            self.made_up.simulated[0], self.made_up.expected[0], strict=True
-        ):
-            with np.errstate(all="ignore"):
-                gaps = np.nan_to_num(
-                    np.subtract(simulated, exact, dtype=np.float64), posinf=0, neginf=0
-                )
-            yield (
-                simulated,
-                _REDRAWN * float(np.linalg.norm(gaps.ravel())) / max(gaps.size, 1) ** 0.5,
-            )
+        """Each output for the `sample_inputs`, and how far ties can move a right one from it."""
+        outputs = zip(self.made_up.simulated[0], self.made_up.expected[0], strict=True)
+        return ((ours, TIE_MARGIN * rms(distance(ours, exact))) for ours, exact in outputs)
 
 
 def mixed_model(model: Model, mix: Mix, evidence: Evidence | None = None) -> Model:
@@ -135,70 +103,6 @@ def library_identity(model: Model) -> ModelIdentity:
         return model.identity
     digest = hashlib.sha256(f"{model.identity.digest} {model.mix.recipe}".encode()).hexdigest()
     return replace(model.identity, digest=digest)
-
-
-def check_model(model: Model, run: Run) -> Verdict:
-    """A mixed model is held to its tolerance, and any other to float32's limits."""
-    if not isinstance(model, MixedModel):
-        agreement = accuracy.check_model(model, run)
-        return Verdict(agreement.error, agreement.problem)
-    evidence = model.evidence or model.made_up
-    answers = _answers(model, run, evidence.feeds)
-    overflowed = [number for number, answer in answers.items() if answer is None]
-    if overflowed and model.evidence and model.mix.samples:
-        return Verdict(1.0, f"{OVERFLOWED} on one of the samples")
-    if 0 in overflowed and model.sample.kind == GIVEN:
-        return Verdict(1.0, f"{OVERFLOWED} on the given input")
-    if len(overflowed) == len(answers):
-        return Verdict(1.0, f"{OVERFLOWED} on every made-up input")
-    # To refuse a made-up input that is too large is right, so only the answers are judged.
-    ran = {number: answer for number, answer in answers.items() if answer is not None}
-    actual = list(ran.values())
-    expected, simulated = (
-        [each[n] for n in ran] for each in (evidence.expected, evidence.simulated)
-    )
-    parts = [evidence.parts[number] for number in ran] if evidence.parts else []
-    if [array.shape for array in actual[0]] != [array.shape for array in expected[0]]:
-        return Verdict(1.0, "gives outputs of the wrong shapes")
-    pairs = (
-        pair for a, b in zip(actual, simulated, strict=True) for pair in zip(a, b, strict=True)
-    )
-    error = min(max(accuracy.relative_error(*pair) for pair in pairs), 1.0)
-    if model.evidence is None:
-        # The calibration needn't suit such data, so the tolerance alone would be too strict.
-        limit = max(model.mix.tolerance, _REDRAWN * noise(simulated, expected, parts))
-        found = noise(actual, simulated, parts)
-        problem = f"differs from its simulation by a noise of {found:.2g}, on made-up input"
-        return Verdict(error, None if found <= limit else problem)
-
-    found = noise(actual, expected, parts)
-    if len(ran) < len(evidence.feeds) and math.isfinite(found):
-        # The samples that were left out are taken to stray from the simulation as these did.
-        found = _scaled(evidence.noise, found, noise(simulated, expected, parts))
-    tolerance = model.mix.tolerance
-    problem = f"has a noise of {found:.3g}, which is over the tolerance of {tolerance:g}"
-    filled = [ran.get(number, answer) for number, answer in enumerate(evidence.simulated)]
-    top1 = top1_agreement(filled, evidence.expected)
-    return Verdict(error, None if found <= tolerance else problem, found, top1)
-
-
-def _answers(model: Model, run: Run, feeds: Sequence[Feed]) -> dict[int, Sequence[Array] | None]:
-    """By the feed's number. None stands for an overflow of float16."""
-    deadline, answers = time.monotonic() + _SECONDS, dict[int, Sequence[Array] | None]()
-    for number, feed in enumerate(feeds):
-        if len(answers) >= _FEWEST_RUNS and time.monotonic() > deadline:
-            break
-        try:
-            answers[number] = run([feed[spec.name] for spec in model.inputs])
-        except Exception as error:  # Each way to run a library has errors of its own type.
-            if OVERFLOWED not in str(error):
-                raise
-            answers[number] = None
-    return answers
-
-
-def _scaled(whole: float, found: float, simulated: float) -> float:
-    return whole * found / simulated if simulated else max(whole, found)
 
 
 def _check_fit(model: Model, recipe: Recipe) -> None:

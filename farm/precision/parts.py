@@ -9,8 +9,8 @@ from onnx import TensorProto, helper, numpy_helper
 from farm.frontend.model import Model
 from farm.networks.network import Array, Network, reads
 from farm.precision import simulation
-from farm.precision.noise import Parts
 from farm.precision.samples import Feed
+from farm.verify.quantisation_error import Parts
 
 # These only move the values of their first input about.
 _MOVING = (

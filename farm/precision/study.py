@@ -13,12 +13,13 @@ from farm.precision import calibration, choice, harm, overflow, rewrite, simulat
 from farm.precision.choice import ByForm, Times
 from farm.precision.findings import Findings
 from farm.precision.layers import Layer, find_layers, pools_of_codes
-from farm.precision.mixed import Evidence, has_grid
-from farm.precision.noise import Answers, noise, top1_agreement
+from farm.precision.mixed import has_grid
 from farm.precision.parts import find_parts
 from farm.precision.recipe import Form, Forms, Grid, Recipe
 from farm.precision.samples import Samples
 from farm.records import Mix
+from farm.verify.quantisation_error import Answers, quantisation_error, top1_agreement
+from farm.verify.tolerance import Evidence
 
 _HARM_WORK = 6e11  # multiply-adds for measuring harms: about 20 s of one core
 _HARM_SAMPLES = (2, 64)
@@ -146,7 +147,7 @@ class Study(BaseStudy):
         return self._answers[key]
 
     def own_noise(self, forms: Forms) -> float:
-        return noise(self.answers(self.recipe(forms)), self.expected, self._parts)
+        return quantisation_error(self.answers(self.recipe(forms)), self.expected, self._parts)
 
     def judged(self, recipe: Recipe, tolerance: float, is_lent: bool) -> tuple[Mix, Evidence]:
         evidence = Evidence(self._judging, self.expected, self.answers(recipe), self._parts)

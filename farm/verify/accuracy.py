@@ -1,34 +1,36 @@
-"""Whether an answer is right: close to ONNX Runtime's, or else close enough to the exact one."""
+"""The rule for a right answer, which docs/checking.md states.
+
+An answer is right if it is within a limit of the reference, or about as near to the reference as
+perturbed runs of the model are.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
 from farm.ir.strides import Array
+from farm.verify.compare import Agreement, distance, finite, largest, relative_error, rms, span
+from farm.verify.tolerance import TIE_MARGIN, Run, Tolerance
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # They load onnx, which build workers don't need.
     from farm.verify.exact import Exact
     from farm.verify.samples import Sample
 
 # Of an output's range. A kernel's is tighter, since the errors of a model's kernels add up.
 MODEL_LIMIT, KERNEL_LIMIT = 1e-4, 4e-5
 HALF_LIMIT = 4e-3  # for sums whose runs may be taken in float16
-# An answer may be this many times as far from the exact one as ONNX Runtime's, or a disturbed one.
-_RUNTIME_MARGIN, _NOISE_MARGIN = 2, 4
-# And a quantised one this many times as far from ONNX Runtime's as near ties can take it.
-_TIE_MARGIN = 2
-_MOST_REPLACED = 0.5  # of the rows of an output, by close calls
-_PUSHED_RUNS = (2, 6, 16)  # More are made only while the answer is in doubt.
+# An answer may be this many times as far from the exact one as ONNX Runtime's or a perturbed run's.
+_RUNTIME_MARGIN, _PERTURBED_MARGIN = 2, 4
+_MOST_REPLACED = 0.5  # of the rows of an output, by decisions near a tie
+_QUANTISER_RUNS = (2, 6, 16)  # More are made only while the answer is in doubt.
 # Rounding moves a stable output by a few last places of its type at most. An unstable one's answer
-# is wrong all the same if it is this many times as far off as a disturbed run.
+# is wrong all the same if it is this many times as far off as a perturbed run.
 _LAST_PLACES, _UNSTABLE_REACH = 10, 100
 _MOST_MILDER = 3  # inputs that are tried in place of one on which the model is unstable
-
-Run = Callable[[Sequence[Array]], Sequence[Array]]
 
 
 class Checkable(Protocol):
@@ -40,91 +42,82 @@ class Checkable(Protocol):
     @property
     def has_float16_products(self) -> bool: ...
 
-
-@dataclass(frozen=True)
-class Agreement:
-    """How an answer compares with the right one. A `problem` reads on from "the model".
-
-    `error` is the largest difference, over the range of the right values.
-    """
-
-    error: float
-    problem: str | None = None
+    @property
+    def tolerance(self) -> Tolerance | None: ...
 
 
 @dataclass(frozen=True)
 class Expected:
-    """The right `values` of a tensor, and how far from each an answer may be.
+    """The reference `values` of a tensor, and the `slack` by which each may differ.
 
-    `noise` is how far it may be from them all together, as `_noise` measures it.
+    `overall` limits all the differences together, as `_overall` measures them.
     """
 
     values: Array
     slack: Array
-    noise: float = np.inf
+    overall: float = np.inf
 
     @staticmethod
     def near(values: Array, limit: float) -> Expected:
         """Within `limit` of the range, or the last place of a coarser type. Integers are equal."""
         if values.dtype.kind != "f":
             return Expected(values, np.zeros(()))
-        slack, precision = np.asarray(limit * _range(values)), np.finfo(values.dtype)
+        slack, precision = np.asarray(limit * (span(values) or 1)), np.finfo(values.dtype)
         if precision.eps > limit:
-            places = precision.eps * _finite(values, np.abs(values))
+            places = precision.eps * np.abs(finite(values))
             slack = np.maximum(slack, np.maximum(places, precision.smallest_subnormal))
         return Expected(values, slack)
 
     @staticmethod
     def around(exact: Exact | None, runtime: Array, limit: float) -> Expected:
-        """Also allows for ONNX Runtime's own error, and for what rounding does to the value."""
+        """Around the exact values, with room for ONNX Runtime's error and the perturbed runs'."""
         near = Expected.near(runtime, limit)
         if exact is None or exact.values.shape != runtime.shape:
             return near
-        noises = [_distance(other, exact.values) for other in exact.disturbed]
-        noise, drift = np.maximum(*noises), _distance(runtime, exact.values)
+        moves = [distance(other, exact.values) for other in exact.perturbed]
+        moved, drift = np.maximum(*moves), distance(runtime, exact.values)
         # A tie in one place excuses nothing in another, unless later nodes have spread it.
         if exact.ties is not exact.ties.IN_PLACE:
-            noise, drift = noise + max(map(_typical, noises)), np.maximum(drift, _typical(drift))
-        slack = np.maximum(_NOISE_MARGIN * noise, _RUNTIME_MARGIN * drift)
-        if exact.ties is exact.ties.IN_PLACE and np.maximum(noise, drift).max(initial=0) <= 1:
-            slack = np.maximum(noise, drift)  # A tie is worth one step, and no more.
+            moved, drift = moved + max(map(rms, moves)), np.maximum(drift, rms(drift))
+        slack = np.maximum(_PERTURBED_MARGIN * moved, _RUNTIME_MARGIN * drift)
+        if exact.ties is exact.ties.IN_PLACE and np.maximum(moved, drift).max(initial=0) <= 1:
+            slack = np.maximum(moved, drift)  # A tie is worth one step, and no more.
         return Expected(exact.values, np.maximum(near.slack, slack))
 
     @staticmethod
-    def amid(pushed: Sequence[Array], runtime: Array, limit: float, is_spread: bool) -> Expected:
-        """Also allows for what near ties do to the value, as they did in the `pushed` runs."""
+    def quantised(runs: Sequence[Array], runtime: Array, limit: float, is_spread: bool) -> Expected:
+        """Around ONNX Runtime's values, with room for what ties changed in the perturbed `runs`."""
         near = Expected.near(runtime, limit)
-        moved = np.max([_distance(other, runtime) for other in pushed], axis=0)
+        moved = np.max([distance(other, runtime) for other in runs], axis=0)
         if not is_spread:
             return Expected(runtime, near.slack + moved)
-        noise = _TIE_MARGIN * max(_noise(other, runtime) for other in pushed)
-        slack = near.slack + _TIE_MARGIN * _finite(moved, moved).max(initial=0)
+        overall = TIE_MARGIN * max(_overall(other, runtime) for other in runs)
         if _is_choice(runtime):
-            return Expected(runtime, np.asarray(np.inf if noise else 0), noise)
-        return Expected(runtime, slack, noise + _typical(near.slack))
+            return Expected(runtime, np.asarray(np.inf if overall else 0), overall)
+        slack = near.slack + TIE_MARGIN * largest(moved)
+        return Expected(runtime, slack, overall + rms(near.slack))
 
     def slack_around(self, other: Array) -> Array:
         """How far from another answer a right one may be."""
-        return np.asarray(self.slack + _distance(other, self.values))
+        return np.asarray(self.slack + distance(other, self.values))
 
     def check(self, actual: Array) -> Agreement:
         if actual.shape != self.values.shape:
             return Agreement(1.0, f"gives the shape {actual.shape} and not {self.values.shape}")
-        distance = _distance(actual, self.values)
-        error = float(_finite(distance, distance).max(initial=0)) / _range(self.values)
-        wrong = np.where(distance > self.slack, distance, 0)
+        gaps, scale = distance(actual, self.values), span(self.values) or 1
+        error, wrong = largest(gaps) / scale, np.where(gaps > self.slack, gaps, 0)
         if not wrong.any():
-            if self.noise == np.inf or (noise := _noise(actual, self.values)) <= self.noise:
+            if self.overall == np.inf or (found := _overall(actual, self.values)) <= self.overall:
                 return Agreement(error)
             return Agreement(
-                error, f"is off by {noise:.2g} on the whole, where ties explain {self.noise:.2g}"
+                error, f"is off by {found:.2g} on the whole, where ties explain {self.overall:.2g}"
             )
         worst = np.unravel_index(wrong.argmax(), wrong.shape)
         example = f"{actual[worst]:.7g} where {self.values[worst]:.7g} is right"
         count = f"{np.count_nonzero(wrong):,} of {wrong.size:,} values are wrong"
         if np.isinf(wrong[worst]):
             return Agreement(max(error, 1.0), f"gives {example} ({count})")
-        share = wrong[worst] / _range(self.values)
+        share = wrong[worst] / scale
         return Agreement(
             error, f"is off by {share:.2g} of its output's range: it gives {example} ({count})"
         )
@@ -132,24 +125,21 @@ class Expected:
 
 @dataclass(frozen=True)
 class Rows(Expected):
-    """The right rows in any order. Close calls may replace the share `noise` of them."""
+    """The reference's rows in any order, of which the share `overall` may be replaced by others."""
 
     limit: float = MODEL_LIMIT
 
     @staticmethod
-    def shuffled(shaken: Sequence[Array], runtime: Array, limit: float) -> Rows:
-        moved = max(_unmatched(other, runtime, limit) for other in shaken)
+    def in_any_order(runs: Sequence[Array], runtime: Array, limit: float) -> Rows:
+        moved = max(_unmatched(other, runtime, limit) for other in runs)
         one_row = 1 / max(len(_rows(runtime)), 1)
-        allowed = min(_TIE_MARGIN * (moved + one_row), _MOST_REPLACED)
+        allowed = min(TIE_MARGIN * (moved + one_row), _MOST_REPLACED)
         return Rows(runtime, np.asarray(np.inf), allowed, limit)
 
     def check(self, actual: Array) -> Agreement:
         share = _unmatched(actual, self.values, self.limit)
-        if share <= self.noise:
-            return Agreement(share)
-        return Agreement(
-            share, f"gives {share:.0%} other rows, where close calls explain {self.noise:.0%}"
-        )
+        problem = f"gives {share:.0%} other rows, where ties explain {self.overall:.0%}"
+        return Agreement(share, None if share <= self.overall else problem)
 
 
 def _rows(values: Array) -> Array:
@@ -190,19 +180,19 @@ def _check_output(sample: Sample, number: int, actual: Array, limit: float) -> A
 
 
 def expected_of(sample: Sample, limit: float) -> list[Expected]:
-    """The last word on each output."""
+    """What each output is held to if it fails every quicker check."""
     return [[*_expectations(sample, number, limit)][-1] for number in range(len(sample.outputs))]
 
 
 def _expectations(sample: Sample, number: int, limit: float) -> Iterator[Expected]:
-    """Of one output. Each is slower to work out than the last, so only doubt leads to it."""
+    """An output must meet one of these. Each is slower to work out than the one before."""
     runtime = sample.outputs[number]
     yield Expected.near(runtime, limit)
-    for count in _PUSHED_RUNS if sample.is_quantised else ():
-        pushed = [outputs[number] for outputs in sample.pushed_outputs(count)]
-        yield Expected.amid(pushed, runtime, limit, sample.is_spread[number])
-    if sample.has_close_calls[number]:
-        yield Rows.shuffled([each[number] for each in sample.shaken_outputs], runtime, limit)
+    for count in _QUANTISER_RUNS if sample.is_quantised else ():
+        runs = [outputs[number] for outputs in sample.quantiser_runs(count)]
+        yield Expected.quantised(runs, runtime, limit, sample.is_spread[number])
+    if sample.has_tied_decisions[number]:
+        yield Rows.in_any_order([each[number] for each in sample.decision_runs], runtime, limit)
     elif not sample.is_spread[number]:
         yield Expected.around(sample.exact_outputs[number], runtime, limit)
 
@@ -213,11 +203,12 @@ def model_limit(model: Checkable) -> float:
 
 
 def check_model(model: Checkable, run: Run) -> Agreement:
-    """Judges what `run` makes of each of the model's samples. A right model's error is its first's.
+    """Checks what `run` gives for the model's samples, or against its tolerance if it has one.
 
-    The others may be inputs on which it is unstable, so that their errors mean little.
+    A right model's error is that on its first sample, since it may be unstable on the others.
     """
-    return deciding_sample(model, run)[1]
+    tolerance = model.tolerance
+    return tolerance.check(run) if tolerance else deciding_sample(model, run)[1]
 
 
 def deciding_sample(model: Checkable, run: Run) -> tuple[Sample, Agreement]:
@@ -239,7 +230,7 @@ def deciding_sample(model: Checkable, run: Run) -> tuple[Sample, Agreement]:
 
 
 def _ever_milder(sample: Sample) -> Iterator[Sample]:
-    """Each is made only once the last has decided nothing."""
+    """The sample, and then ever milder ones, each made only when it is asked for."""
     yield sample
     for _ in range(_MOST_MILDER):
         if not sample.milder:
@@ -248,9 +239,9 @@ def _ever_milder(sample: Sample) -> Iterator[Sample]:
 
 
 def _is_instability(sample: Sample, outputs: Sequence[Array], limit: float) -> bool:
-    """Whether each wrong output is one that errors as small as rounding's move about as far.
+    """Whether perturbed runs move each wrong output by more than the limit, and about as far.
 
-    A few disturbed runs then say too little about single values, so the input decides nothing.
+    A few perturbed runs then say too little about single values, so the input decides nothing.
     """
     if not sample.is_made_up or len(outputs) != len(sample.outputs):
         return False
@@ -260,55 +251,23 @@ def _is_instability(sample: Sample, outputs: Sequence[Array], limit: float) -> b
         exact = None if sample.is_spread[number] else sample.exact_outputs[number]
         if exact is None or actual.dtype.kind != "f" or exact.ties is exact.ties.IN_PLACE:
             return False
-        moved = max(relative_error(other, exact.values) for other in exact.disturbed)
+        moved = max(relative_error(other, exact.values) for other in exact.perturbed)
         is_stable = moved <= max(limit, _LAST_PLACES * float(np.finfo(actual.dtype).eps))
         if is_stable or relative_error(actual, exact.values) >= _UNSTABLE_REACH * moved:
             return False
     return True
 
 
-def relative_error(actual: Array, expected: Array) -> float:
-    """The largest difference, over the range of what was expected; infinite for a stray NaN."""
-    if actual.shape != expected.shape:
-        return np.inf
-    return float(_distance(actual, expected).max(initial=0)) / _range(expected)
-
-
 def _worst(agreements: Sequence[Agreement]) -> Agreement:
     return max(agreements, key=lambda each: (each.problem is not None, each.error))
 
 
-def _distance(actual: Array, expected: Array) -> Array:
-    """0 between equal infinities and between NaNs, and infinite between those and anything else."""
-    with np.errstate(all="ignore"):
-        gap = np.abs(np.subtract(actual, expected, dtype=np.float64))
-    if expected.dtype.kind != "f":  # Large integers can differ by less than float64 resolves.
-        return np.asarray(np.maximum(gap, actual != expected))
-    same = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
-    return np.where(same, 0, np.where(np.isnan(gap), np.inf, gap))
-
-
 def _is_choice(values: Array) -> bool:
-    """Classes, indices and flags, of which no two are nearer than any others. Codes are shorter."""
+    """Whether they are classes, indices or flags. Quantised values have at most 32 bits."""
     return values.dtype.kind == "b" or (values.dtype.kind != "f" and values.itemsize > 4)
 
 
-def _noise(actual: Array, expected: Array) -> float:
+def _overall(actual: Array, expected: Array) -> float:
     """The root mean square of the differences, or the share of choices that differ."""
-    distance = _distance(actual, expected)
-    return float(np.mean(distance > 0)) if _is_choice(expected) else _typical(distance)
-
-
-def _typical(distance: Array) -> float:
-    """The root mean square of the finite ones."""
-    return float(np.linalg.norm(_finite(distance, distance).ravel()) / max(distance.size, 1) ** 0.5)
-
-
-def _range(values: Array) -> float:
-    """It is taken to include zero, so that a single value has one."""
-    finite = _finite(values, values)
-    return float(finite.max(initial=0)) - float(finite.min(initial=0)) or 1.0
-
-
-def _finite(values: Array, kept: Array) -> Array:
-    return np.where(np.isfinite(values), kept, 0)
+    gaps = distance(actual, expected)
+    return float(np.mean(gaps > 0)) if _is_choice(expected) else rms(gaps)

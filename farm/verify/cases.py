@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from farm.backends import BACKENDS, space
+from farm.backends import space
 from farm.ir.config import Config
 from farm.ir.machine import Machine
 from farm.ir.program import Kernel
@@ -46,7 +46,7 @@ class Case:
 
 
 def make_case(kernel: Kernel, packed: Mapping[int, Array], has_ring: bool = True) -> Case:
-    """`packed` is what `packed_inputs` gave for the config. A GPU's kernel has no ring."""
+    """`packed` is from `packed_inputs`. A kernel that a driver launches has no ring."""
     if kernel.source:
         return _imported_case(kernel.task, ImportedFunction.from_bytes(kernel.source))
     inputs, outputs = _template_case(kernel.task)
@@ -68,10 +68,11 @@ def expected_outputs(task: Task, buffers: Sequence[Array]) -> list[accuracy.Expe
 
 
 def packed_inputs(task: Task, config: Config, machine: Machine) -> dict[int, Array]:
-    """The case's weights as the config wants them, by position. Packing them loads TVM."""
+    """The case's weights as the config wants them, by position."""
+    from farm.backends.packing import pack_here  # loads TVM
+
     packings = space.template_for(task, config, machine).packings(config)
-    pack = BACKENDS[machine.backend].pack
-    return {at: pack(packing, _inputs(task)[at], machine) for at, packing in packings.items()}
+    return {at: pack_here(each, _inputs(task)[at], machine) for at, each in packings.items()}
 
 
 _inputs = lru_cache(maxsize=2)(seeded_buffers)

@@ -1,4 +1,4 @@
-"""A network's answer in float64, and what rounding alone can make of it.
+"""A network's answer in float64, and that of two perturbed runs.
 
 It follows the user's own graph node by node, and shares no code with the compiler.
 """
@@ -17,6 +17,8 @@ from farm.errors import InputError
 from farm.networks import discontinuities, reference, shapes
 from farm.networks.network import Array, Network, reads
 from farm.networks.writer import Builder, value_info
+from farm.verify.compare import largest
+from farm.verify.perturbation import shift_share, with_rounding_errors
 
 # ONNX Runtime has these only in float32, where their sums drift. Others round once, which is fine.
 _IN_NUMPY = (
@@ -25,10 +27,6 @@ _IN_NUMPY = (
 )
 _LONGEST_WINDOW = 256  # A larger pool goes to NumPy too, where small ones would take very long.
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16)
-# A result is disturbed by this much of its value, which is about what a float32 convolution loses,
-# and a value that is to be rounded or compared is pushed by this much of its tensor's largest.
-_NOISE, _PUSH = 5e-7, 1e-5
-_AFTER_16_BITS = 2**37 - 1  # of a float64's significand
 
 Evaluator = Callable[[Mapping[str, Array]], Sequence[Array]]
 
@@ -43,18 +41,18 @@ class Ties(enum.IntEnum):
 
 @dataclass(frozen=True)
 class Exact:
-    """A tensor's `values`, and the same from two runs with errors as small as rounding's.
+    """A tensor's `values`, and the same from two perturbed runs.
 
     In one of those every near tie goes up, and in the other down.
     """
 
     values: Array
-    disturbed: tuple[Array, Array]
+    perturbed: tuple[Array, Array]
     ties: Ties = Ties.NONE
 
 
 def evaluate(
-    network: Network, inputs: Mapping[str, Array], disturb_inputs: bool
+    network: Network, inputs: Mapping[str, Array], perturb_inputs: bool
 ) -> Iterator[tuple[str, Exact]]:
     """Each input and each node's results, in order. It ends early at a node that it can't run."""
     random, dtypes = np.random.default_rng(0), shapes.infer_dtypes(network)
@@ -62,7 +60,10 @@ def evaluate(
     live: dict[str, Exact] = {}
     for name, array in inputs.items():
         wide = _widened(array)
-        up, down = (_noisy(wide, array.dtype, random) if disturb_inputs else wide for _ in range(2))
+        up, down = (
+            with_rounding_errors(wide, array.dtype, random) if perturb_inputs else wide
+            for _ in range(2)
+        )
         live[name] = Exact(wide, (up, down))
         yield name, live[name]
     for node in network.proto.graph.node:
@@ -75,16 +76,18 @@ def evaluate(
         except InputError:
             return
         for side in range(2):
-            feed = {**weights, **_disturbed_inputs(node, given, side, dtypes)}
+            feed = {**weights, **_perturbed_inputs(node, given, side, dtypes)}
             runs.append(runs[0])
-            with contextlib.suppress(InputError):  # An index may have been pushed out of range.
+            with contextlib.suppress(InputError):  # An index may have been shifted out of range.
                 runs[-1] = run(feed)
         for name, values, *others in zip(filter(None, node.output), *runs, strict=True):
             if not isinstance(values, np.ndarray):
                 return
             dtype = dtypes.get(name, np.dtype(np.float32))
             up, down = (
-                _noisy(_widened(other), dtype, random) if other.shape == values.shape else values
+                with_rounding_errors(_widened(other), dtype, random)
+                if other.shape == values.shape
+                else values
                 for other in others
             )
             live[name] = Exact(_widened(values), (up, down), _ties(node, given.values(), values))
@@ -92,16 +95,6 @@ def evaluate(
         for name in given:
             if last_reader[name] is node:
                 del live[name]
-
-
-def push_size(dtype: np.dtype) -> float:
-    """A value is near a tie within this share of its tensor's largest."""
-    return max(_PUSH, 2 * float(np.finfo(dtype).eps))
-
-
-def disturbed(array: Array, random: np.random.Generator) -> Array:
-    """With errors as small as rounding's."""
-    return _noisy(_widened(array), array.dtype, random).astype(array.dtype)
 
 
 def _ties(node: onnx.NodeProto, given: Iterable[Exact], values: Array) -> Ties:
@@ -114,32 +107,22 @@ def _widened(array: Array) -> Array:
     return np.asarray(array, np.float64) if array.dtype.kind == "f" else array
 
 
-def _noisy(values: Array, dtype: np.dtype, random: np.random.Generator) -> Array:
-    """Whole numbers and short fractions, such as 0.5, were most likely never rounded."""
-    if values.dtype.kind != "f" or dtype.kind != "f":
-        return values
-    was_rounded = (values.view(np.int64) & _AFTER_16_BITS != 0) & (values != np.rint(values))
-    size = max(_NOISE, float(np.finfo(dtype).eps) / 2)
-    noise = size * random.standard_normal(values.shape, np.float32) * was_rounded
-    return np.asarray(values * np.add(1, noise, dtype=np.float64))
-
-
-def _disturbed_inputs(
+def _perturbed_inputs(
     node: onnx.NodeProto, given: Mapping[str, Exact], side: int, dtypes: Mapping[str, np.dtype]
 ) -> dict[str, Array]:
-    feed = {name: tensor.disturbed[side] for name, tensor in given.items()}
+    feed = {name: tensor.perturbed[side] for name, tensor in given.items()}
     for position, name in enumerate(node.input if discontinuities.is_discontinuous(node) else ()):
         if name in given and feed[name].dtype.kind == "f":
             exact, values = given[name].values, feed[name]
-            size = push_size(dtypes.get(name, np.dtype(np.float32)))
-            push = size * np.abs(exact[np.isfinite(exact)]).max(initial=0)
-            push = push * (-1) ** (side + position) * (values != exact)
-            if node.op_type in discontinuities.CHOICES:  # Only the leader moves.
+            size = shift_share(dtypes.get(name, np.dtype(np.float32)))
+            shift = size * largest(exact)
+            shift = shift * (-1) ** (side + position) * (values != exact)
+            if node.op_type in discontinuities.CHOICES:  # Only the winner is shifted.
                 axis = next((a.i for a in node.attribute if a.name == "axis"), 0)
                 axis = -1 if node.op_type == "Hardmax" and not node.attribute else axis
                 lead = values.min if node.op_type == "ArgMin" else values.max
-                push = push * (values == lead(axis, keepdims=True))
-            feed[name] = np.asarray(values + push)
+                shift = shift * (values == lead(axis, keepdims=True))
+            feed[name] = np.asarray(values + shift)
     return feed
 
 
@@ -156,14 +139,14 @@ def _evaluator(
     if not node.domain and (node.op_type in _IN_NUMPY or is_wide_pool):
         return _in_numpy(wide)
     with contextlib.suppress(InputError):
-        run = reference.Session(wide, reference.plain_options()).run
+        run = reference.Session(wide).run
         run(feed)
         return run
     own = {
         name: dtypes.get(name, np.dtype(np.float32)) if array.dtype.kind == "f" else array.dtype
         for name, array in feed.items()
     }
-    session = reference.Session(_alone(network, node, own), reference.plain_options())
+    session = reference.Session(_alone(network, node, own))
 
     @np.errstate(over="ignore")
     def run_narrow(feed: Mapping[str, Array]) -> Sequence[Array]:

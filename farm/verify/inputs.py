@@ -29,13 +29,13 @@ _LARGEST_SETTING = 2  # elements; such an input is a scale or a threshold, and i
 _MOST_ALTERED_ALONE = 8  # inputs; each try is a run of the model
 _SAMPLE_RATE = re.compile("sr|sampl(e|ing)_?rate", re.IGNORECASE)
 _THRESHOLD = re.compile("thres|iou|conf", re.IGNORECASE)
-# From normal noise, the inputs that find what noise doesn't: sums that drift, functions that
-# saturate, and differences that cancel.
+# Made from normally distributed values. They find what those alone don't: sums that drift,
+# functions that saturate, and differences that cancel.
 VARIATIONS: dict[str, Callable[[Array], Array]] = {
-    "random": lambda noise: noise,
-    "flat": lambda noise: np.where(noise > 2.5, 0.1, 0.9),  # a white page with a little ink
-    "large": lambda noise: 30 * noise,
-    "offset": lambda noise: 100 + noise,
+    "random": lambda normal: normal,
+    "flat": lambda normal: np.where(normal > 2.5, 0.1, 0.9),  # a white page with a little ink
+    "large": lambda normal: 30 * normal,
+    "offset": lambda normal: 100 + normal,
 }
 _ALTERATIONS: tuple[Callable[[Array], Array], ...] = (
     lambda array: np.roll(array, 1),

@@ -1,4 +1,4 @@
-"""Holds the network that gives the reference to ONNX Runtime's answer for the user's own file.
+"""Checks the network that gives the reference against ONNX Runtime's run of the user's own file.
 
 That network has its functions inlined, its opset converted and its quantised operators decomposed.
 A fault in one of those steps would be in the reference and the library alike.
@@ -16,6 +16,7 @@ from farm.networks.origins import node_label
 from farm.networks.writer import operator_name, value_info
 from farm.sources.locating import ModelFile
 from farm.verify import products
+from farm.verify.compare import agrees
 from farm.verify.samples import Sample
 
 # Of a tensor's range. A decomposed node takes its sums another way than ONNX Runtime's own kernel.
@@ -54,7 +55,7 @@ def _answers(
 ) -> list[tuple[Array, ...]]:
     try:
         network, stored = opsets.relabelled(written), file.stored() if file else None
-        session = reference.Session(network, reference.plain_options(), stored=stored)
+        session = reference.Session(network, stored=stored)
         return [session.run(sample.feed) for sample in samples]
     except InputError:
         if file is None:
@@ -68,12 +69,12 @@ def _difference(inlined: Network, sample: Sample, theirs: Sequence[Array]) -> st
 
     def differing(ours: Sequence[Array]) -> str | None:
         pairs = zip(names, ours, theirs, strict=True)
-        return next((f"the output {n!r}" for n, a, b in pairs if not _agrees(a, b, _LIMIT)), None)
+        return next((f"the output {n!r}" for n, a, b in pairs if not agrees(a, b, _LIMIT)), None)
 
     if not differing(sample.outputs):
         return None
     # Quantised kernels round ties their own way, which spreads. So each step is checked by itself.
-    inlined_outputs = reference.Session(inlined, reference.plain_options()).run(sample.feed)
+    inlined_outputs = reference.Session(inlined).run(sample.feed)
     return differing(inlined_outputs) or _differing_node(inlined, sample)
 
 
@@ -97,22 +98,13 @@ def _differing_node(inlined: Network, sample: Sample) -> str | None:
         graph.output.add(name=node.output[0])
     graph.output.extend(ValueInfoProto(name=name) for name in outputs)
     feed = {**sample.feed, **{name: ours[name] for name in results}}
-    session = reference.Session(Network(proto, network.weights), reference.plain_options())
+    session = reference.Session(Network(proto, network.weights))
     theirs = dict(zip(ours, session.run(feed), strict=True))
     in_half = any(array.dtype == np.float16 for array in ours.values())
     limit = _HALF_LIMIT if in_half else _DECOMPOSED_LIMIT
     for node, name in zip(decomposed, results, strict=True):
         steps = _SOFTMAX_STEPS if node.op_type == "QLinearSoftmax" else 1
-        if not _agrees(ours[name], theirs[name], limit, steps):
+        if not agrees(ours[name], theirs[name], limit, steps):
             return f"the result of node {node_label(node)} ({node.op_type})"
-    wrong = (name for name in outputs if not _agrees(ours[name], theirs[name], limit))
+    wrong = (name for name in outputs if not agrees(ours[name], theirs[name], limit))
     return next((f"the output {name!r}" for name in wrong), None)
-
-
-def _agrees(ours: Array, theirs: Array, limit: float, steps: int = 0) -> bool:
-    """Floats within `limit` of their range, and integers within `steps`."""
-    if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
-        return False
-    if ours.dtype.kind == "f":
-        return reference.agrees(ours, theirs, limit)
-    return np.allclose(ours, theirs, 0, steps)

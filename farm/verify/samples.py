@@ -9,12 +9,14 @@ import numpy as np
 import onnx
 
 from farm.errors import InputError
-from farm.networks import discontinuities, halves, reference
-from farm.networks.network import Array, Network, TensorSpec, nested_nodes, network_of
-from farm.verify import exact, inputs, products, ties
+from farm.networks import halves, reference
+from farm.networks.network import Array, Network, TensorSpec, network_of
+from farm.verify import exact, inputs, perturbation, products, ties
+from farm.verify.compare import agrees, largest
 
 GIVEN, RANDOM, ALTERED = "the given", "random", "altered"
-_SEEDS, _SHAKEN_RUNS = 6, 2
+_SEEDS = 6
+_DECIDED = 0.02  # A shift that moves an output by this share of its largest has changed a decision.
 
 
 @dataclass(frozen=True)
@@ -44,8 +46,8 @@ class Sample:
         return all(np.isfinite(array).all() for array in self.outputs)
 
     def exact_tensors(self) -> Iterator[tuple[str, exact.Exact]]:
-        """Made-up inputs are disturbed too: nobody needs the model to be stable on them."""
-        return exact.evaluate(self.network, self.feed, disturb_inputs=self.is_made_up)
+        """Made-up inputs are perturbed too: nobody needs the model to be stable on them."""
+        return exact.evaluate(self.network, self.feed, perturb_inputs=self.is_made_up)
 
     @cached_property
     def exact_outputs(self) -> list[exact.Exact | None]:
@@ -60,27 +62,28 @@ class Sample:
 
     @cached_property
     def is_spread(self) -> list[bool]:
-        """For each output, whether one changed code can show anywhere in it."""
+        """For each output, whether one quantised value that is a step off can change all of it."""
         spread = ties.spread_tensors(self.network)
         return [value.name in spread for value in self.network.proto.graph.output]
 
-    def pushed_outputs(self, count: int) -> list[tuple[Array, ...]]:
-        """From the first `count` runs in which near ties go other ways."""
-        if missing := range(len(self._pushed), count):
-            self._pushed.extend(ties.pushed_runs(self.network, self.feed, self.is_made_up, missing))
-        return self._pushed[:count]
+    def quantiser_runs(self, count: int) -> list[tuple[Array, ...]]:
+        """The outputs of the first `count` runs with a shift at each quantiser."""
+        runs = self._quantiser_runs
+        if missing := range(len(runs), count):
+            runs += perturbation.quantiser_runs(self.network, self.feed, self.is_made_up, missing)
+        return runs[:count]
 
     @cached_property
-    def _pushed(self) -> list[tuple[Array, ...]]:
+    def _quantiser_runs(self) -> list[tuple[Array, ...]]:
         return []
 
     @cached_property
     def variations(self) -> list["Sample"]:
-        """Those of the other kinds of input on which the model gives numbers.
+        """A sample of each other kind of input on which the model's outputs are finite.
 
-        If there is none, it is this one with altered inputs: a single call shows no stale memory.
+        Failing those, this one with altered inputs: it takes two calls to find stale memory.
         """
-        session = reference.Session(self.network, reference.plain_options())
+        session = reference.Session(self.network)
         kinds = (kind for kind in inputs.VARIATIONS if kind != self.kind)
         varied = (self._with(inputs.vary(self.feed, kind), kind, session) for kind in kinds)
         found = [sample for sample in varied if sample and sample._is_usable()]
@@ -96,7 +99,7 @@ class Sample:
             for name, start in self.first.feed.items()
             if start.dtype.kind == "f"
         }
-        session = reference.Session(self.network, reference.plain_options())
+        session = reference.Session(self.network)
         sample = self._with(floats, self.kind, session)
         return sample if sample and sample._is_usable() else None
 
@@ -111,10 +114,10 @@ class Sample:
         return None
 
     def _is_usable(self) -> bool:
-        return self.is_finite and not self._overflows() and not any(self.has_close_calls)
+        return self.is_finite and not self._overflows() and not any(self.has_tied_decisions)
 
     def _altered(self, session: reference.Session) -> list["Sample"]:
-        """One at most: the first that is as usable as this and, if any has, has another answer."""
+        """At most one usable sample with altered inputs, and if possible with other outputs."""
         found: list[Sample] = []
         for changed in inputs.alterations(self.feed):
             sample = self._with(changed, ALTERED, session)
@@ -129,32 +132,18 @@ class Sample:
         return found
 
     @cached_property
-    def shaken_outputs(self) -> list[tuple[Array, ...]]:
-        """From inputs with errors as small as rounding's, if the model ranks, picks or branches."""
-        nodes = nested_nodes(self.network.proto.graph)
-        if not any(node.op_type in discontinuities.DECISIONS for node in nodes):
-            return []
-        random = np.random.default_rng(0)
-        session = reference.Session(self.network, reference.plain_options())
-
-        def shaken(array: Array) -> Array:
-            if array.dtype.kind != "f":
-                return array
-            size = exact.push_size(array.dtype) * np.abs(array).max(initial=0)
-            return np.asarray(array + size * random.standard_normal(array.shape), array.dtype)
-
-        feeds = ({n: shaken(a) for n, a in self.feed.items()} for _ in range(_SHAKEN_RUNS))
-        return list(map(session.run, feeds))
+    def decision_runs(self) -> list[tuple[Array, ...]]:
+        return perturbation.decision_runs(self.network, self.feed)
 
     @property
-    def has_close_calls(self) -> list[bool]:
-        """For each output, whether such errors change a decision that shows in it.
+    def has_tied_decisions(self) -> list[bool]:
+        """For each output, whether it shows a ranking, selection or branch that is near a tie.
 
         No bound on single values can allow for that, since it moves whole rows.
         """
         return [
-            any(_differs_by_a_step(shaken[number], output) for shaken in self.shaken_outputs)
-            for number, output in enumerate(self.outputs)
+            not all(agrees(run[at], output, _DECIDED, of=largest) for run in self.decision_runs)
+            for at, output in enumerate(self.outputs)
         ]
 
     def _overflows(self) -> bool:
@@ -170,29 +159,23 @@ def first_sample(
 ) -> Sample:
     """The given data, and random data for the other inputs."""
     network = products.without_saturation(network)
-    session = reference.Session(network, reference.plain_options())
+    session = reference.Session(network)
     kind = GIVEN if given else RANDOM
     for seed in range(_SEEDS):
-        # Noise between 0 and 1 is less likely to make many scores saturate, and so tie.
+        # Values between 0 and 1 are less likely to make many scores saturate, and so tie.
         for positive in (True,) if seed % 2 else (False, True):
             feed = inputs.sample_inputs(network, specs, given, positive, seed)
             sample = Sample(network, kind, tuple(feed.values()), session.run(feed))
             if sample.is_finite:
                 break
-        if given or not any(sample.has_close_calls):
+        if given or not any(sample.has_tied_decisions):
             break
     return sample
-
-
-def _differs_by_a_step(actual: Array, expected: Array) -> bool:
-    if actual.shape != expected.shape or expected.dtype.kind != "f":
-        return not np.array_equal(actual, expected)
-    return not np.allclose(actual, expected, 0, 0.02 * np.abs(expected).max(initial=0), True)
 
 
 def node_sample(serialised: bytes, arrays: Sequence[Array]) -> Sample:
     """For a small model that farm has made itself, and made-up inputs."""
     network = products.without_saturation(network_of(onnx.load_from_string(serialised)))
     feed = dict(zip((value.name for value in network.proto.graph.input), arrays, strict=True))
-    outputs = reference.Session(network, reference.plain_options()).run(feed)
+    outputs = reference.Session(network).run(feed)
     return Sample(network, RANDOM, tuple(arrays), outputs)

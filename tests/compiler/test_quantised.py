@@ -78,10 +78,10 @@ def test_a_layer_may_be_one_step_off_and_only_near_a_tie():
     assert problem(sample, moved(closeness == closeness[closeness > 0.02].min(), 1))
 
 
-def test_a_whole_model_may_have_the_noise_of_its_ties_and_no_more():
+def test_a_whole_model_may_have_the_error_of_its_ties_and_no_more():
     sample = deep_model().sample
-    (right,), (pushed,) = sample.outputs, sample.pushed_outputs(1)[0]
-    assert accuracy.relative_error(pushed, right) > 10 * accuracy.MODEL_LIMIT
+    (right,), (shifted,) = sample.outputs, sample.quantiser_runs(1)[0]
+    assert accuracy.relative_error(shifted, right) > 10 * accuracy.MODEL_LIMIT
     assert problem(sample, other_right_answer(sample)) is None
 
     step = np.diff(np.unique(right)).min()
@@ -96,8 +96,8 @@ def test_a_whole_model_may_have_the_noise_of_its_ties_and_no_more():
 
 def test_ties_may_change_a_few_classes():
     sample = deep_model("ArgMax <axis = 1>", "int64[1,1,24,24]").sample
-    (right,), (pushed,) = sample.outputs, sample.pushed_outputs(1)[0]
-    assert (pushed != right).any()
+    (right,), (shifted,) = sample.outputs, sample.quantiser_runs(1)[0]
+    assert (shifted != right).any()
     assert problem(sample, other_right_answer(sample)) is None
     wrong = right.copy()
     wrong[..., :6, :] = 15 - wrong[..., :6, :]

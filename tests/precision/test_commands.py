@@ -19,10 +19,10 @@ from farm.measure import comparison
 from farm.measure.disturbance import Rounds
 from farm.precision import simulation
 from farm.precision.mixed import MixedModel
-from farm.precision.noise import noise
 from farm.precision.recipe import Recipe
 from farm.store.database import Store
 from farm.tuning.trials import Trials
+from farm.verify.quantisation_error import quantisation_error
 from tests.support import farms, networks
 from tests.support.precision import feeds, save_samples
 
@@ -81,7 +81,7 @@ def noise_in_stock_tvm(library):
     main = relax.VirtualMachine(tvm.runtime.load_module(str(library.absolute())), tvm.cpu())["main"]
     others = feeds(model, 8, seed=5)
     actual = [[main(tvm.runtime.tensor(feed["data"])).numpy()] for feed in others]
-    return noise(actual, simulation.answers(model, Recipe(), others))
+    return quantisation_error(actual, simulation.answers(model, Recipe(), others))
 
 
 def test_a_tuned_mix_is_built_with_no_samples_here_and_on_another_farm(speeds, monkeypatch):

@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 
 from farm.frontend.loading import load_model
-from farm.precision import mixed, mixing, simulation
+from farm.precision import mixing, simulation
 from farm.precision.choice import Times
-from farm.precision.noise import noise
 from farm.precision.recipe import Form, Recipe
 from farm.precision.samples import made_up
+from farm.verify.accuracy import check_model
+from farm.verify.quantisation_error import quantisation_error
 from tests.support import networks
 from tests.support.precision import feeds
 
@@ -32,7 +33,7 @@ def test_the_tolerance_holds_on_other_samples(study):
     assert mix.noise <= 0.018
     others = feeds(model, 32, seed=1)
     expected = simulation.answers(study.model, Recipe(), others)
-    assert noise(simulation.answers_of(model, others), expected) < 0.018 * 1.2
+    assert quantisation_error(simulation.answers_of(model, others), expected) < 0.018 * 1.2
 
 
 def test_a_tolerance_that_nothing_meets_says_what_others_would_buy(study):
@@ -54,18 +55,18 @@ def test_a_slower_precision_is_not_used(study):
 def test_a_library_is_right_within_the_tolerance(study, with_samples):
     mix, model = mixing.choose_mix(study, times_of(study), 0.05)
     model = model if with_samples else replace(model, evidence=None)
-    verdict = mixed.check_model(model, simulating(model))
+    verdict = check_model(model, simulating(model))
     assert (verdict.problem, verdict.noise) == (None, mix.noise if with_samples else None)
     for spoil in (lambda a: 1.2 * a, lambda a: a * np.nan):
-        assert "noise" in mixed.check_model(model, simulating(model, spoil)).problem
-    assert "shapes" in mixed.check_model(model, simulating(model, np.ravel)).problem
+        assert "quantisation error" in check_model(model, simulating(model, spoil)).problem
+    assert "shapes" in check_model(model, simulating(model, np.ravel)).problem
 
 
 def test_a_slow_device_runs_fewer_samples(study, monkeypatch):
     mix, model = mixing.choose_mix(study, times_of(study), 0.05)
-    monkeypatch.setattr(mixed, "_SECONDS", 0)
+    monkeypatch.setattr("farm.verify.tolerance._SECONDS", 0)
     runs = []
-    verdict = mixed.check_model(model, simulating(model, lambda a: runs.append(a) or a))
+    verdict = check_model(model, simulating(model, lambda a: runs.append(a) or a))
     assert (len(runs), verdict.noise) == (2, pytest.approx(mix.noise))
 
 

@@ -11,6 +11,7 @@ from farm.precision import mixed, mixing, simulation
 from farm.precision.recipe import Form, Recipe
 from farm.precision.samples import Samples, made_up
 from farm.precision.study import Study
+from farm.verify.accuracy import check_model
 from tests.support import networks
 from tests.support.precision import feeds
 
@@ -70,7 +71,7 @@ def test_made_up_input_is_made_small_enough_for_a_mix_of_faint_samples():
     model = replace(calibrated_on_faint_samples(load(AMPLIFIER)), evidence=None)
     assert is_too_loud(model.original.sample_inputs[0])
     assert not is_too_loud(model.sample_inputs[0])
-    assert mixed.check_model(model, library(model, is_too_loud)).problem is None
+    assert check_model(model, library(model, is_too_loud)).problem is None
 
 
 def test_an_overflow_counts_on_the_users_data_and_not_on_made_up_data():
@@ -79,10 +80,10 @@ def test_an_overflow_counts_on_the_users_data_and_not_on_made_up_data():
 
     def problem(checked, feed):
         run = library(checked, lambda x: np.array_equal(x, feed["x"]))
-        return mixed.check_model(checked, run).problem
+        return check_model(checked, run).problem
 
     assert problem(stored, stored.made_up.feeds[1]) is None
     assert problem(model, model.evidence.feeds[1]) == "overflowed float16 on one of the samples"
-    assert "every made-up" in mixed.check_model(stored, library(stored, lambda x: True)).problem
+    assert "every made-up" in check_model(stored, library(stored, lambda x: True)).problem
     given = mixed.mixed_model(load(AMPLIFIER, inputs=feeds(model, 1)[0]), model.mix)
     assert problem(given, given.sample.feed) == "overflowed float16 on the given input"

@@ -6,10 +6,11 @@ import pytest
 from farm.frontend.loading import load_model
 from farm.precision import mixed, mixing, simulation
 from farm.precision.choice import Times
-from farm.precision.noise import noise
 from farm.precision.parts import find_parts
 from farm.precision.recipe import Form, Recipe
 from farm.precision.study import Study
+from farm.verify.accuracy import check_model
+from farm.verify.quantisation_error import quantisation_error
 from tests.support import networks
 from tests.support.precision import feeds, samples_for
 
@@ -41,8 +42,8 @@ def test_scores_are_held_to_the_tolerance_beside_boxes_in_pixels():
     times = Times({each.output: {Form.FLOAT32: 1, Form.INT8: 0.5} for each in study.layers})
     rounded = study.answers(study.recipe({"logits": Form.INT8}))
     scores = ([[y[..., 4:]] for (y,) in each] for each in (rounded, study.expected))
-    assert noise(rounded, study.expected) < 1e-4
-    assert study.noise({"logits": Form.INT8}) == pytest.approx(noise(*scores)) != 0
+    assert quantisation_error(rounded, study.expected) < 1e-4
+    assert study.noise({"logits": Form.INT8}) == pytest.approx(quantisation_error(*scores)) != 0
 
     _, lowered = mixing.choose_mix(study, times, 0.002)
     assert lowered.recipe.forms == {"place": Form.INT8}
@@ -52,7 +53,7 @@ def test_scores_are_held_to_the_tolerance_beside_boxes_in_pixels():
         return [y + np.float32([0, 0, 0, 0, 0.01, 0.01])]
 
     for checked in (lowered, mixed.mixed_model(model, lowered.mix)):
-        assert "noise" in mixed.check_model(checked, with_worse_scores).problem
+        assert "quantisation error" in check_model(checked, with_worse_scores).problem
 
 
 def test_a_model_whose_number_of_detections_varies_can_be_judged():
@@ -93,7 +94,7 @@ def test_parts_are_followed_to_the_output(body, row):
     model = load_model(str(networks.save("m.onnx", text, CONSTANTS)))
     samples = feeds(model, 4)
     parts, answers = find_parts(model, samples), simulation.answers(model, Recipe(), samples)
-    assert (noise(answers, answers, parts), bool(parts)) == (0, bool(row))
+    assert (quantisation_error(answers, answers, parts), bool(parts)) == (0, bool(row))
     for (numbers,), (answer,) in zip(parts, answers, strict=False):
         assert numbers.shape == answer.shape
         for line in numbers.tolist():

@@ -11,11 +11,11 @@ from farm.networks import opsets
 from farm.networks.network import Network
 from farm.precision import makeup, mixed, mixing, simulation
 from farm.precision.layers import find_layers
-from farm.precision.noise import noise
 from farm.precision.recipe import Form, Recipe
 from farm.precision.rewrite import rewritten
 from farm.precision.samples import made_up
 from farm.precision.study import Study
+from farm.verify.quantisation_error import quantisation_error
 from tests.support import networks
 from tests.support.precision import samples_for
 
@@ -45,7 +45,7 @@ def test_each_form_is_standard_onnx_with_the_noise_of_its_bits(study, form, leas
     opsets.name_nodes(whole.graph.node)
     onnx.checker.check_model(whole, full_check=True)
     answers = simulation.answers_of(lowered, list(study.samples.judging.values()))
-    assert least < noise(answers, study.expected) == study.noise(forms) < most
+    assert least < quantisation_error(answers, study.expected) == study.noise(forms) < most
 
 
 def test_seven_bit_weights_cannot_saturate(study):
@@ -62,7 +62,7 @@ def test_a_pool_takes_codes_only_where_that_changes_nothing(study):
     recipe = study.recipe({"wide": Form.INT8})
     assert recipe.forms == {"wide": Form.INT8, "pool": Form.INT8}
     without = Recipe({"wide": Form.INT8}, recipe.grids)
-    assert noise(study.answers(recipe), study.answers(without)) == 0
+    assert quantisation_error(study.answers(recipe), study.answers(without)) == 0
     assert "pool" not in study.recipe({"stem": Form.INT8}).forms
 
 

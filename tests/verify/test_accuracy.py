@@ -7,7 +7,7 @@ import pytest
 
 from farm.errors import FarmError
 from farm.host import install
-from farm.verify.accuracy import relative_error
+from farm.verify.compare import relative_error
 
 
 @pytest.mark.parametrize(

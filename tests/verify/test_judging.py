@@ -169,7 +169,7 @@ def test_refusals_exit_with_2(cli):
         farm.tasks(onnx.load("m.onnx"))
 
 
-def test_close_calls_may_reorder_rows_but_not_change_them():
+def test_tied_decisions_may_reorder_rows_but_not_change_them():
     text = """m (float[400,3] x) => (y) { c = Gather <axis = 1> (x, first)
         s, i = TopK (c, k) y = Gather (x, i) }"""
     x = np.random.default_rng(0).standard_normal((400, 3), np.float32)

@@ -1,10 +1,11 @@
-"""Noise: how far answers are from those of the float32 model."""
+"""Quantisation error: how far answers in lower precision are from the float32 model's."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from farm.networks.network import Array
+from farm.ir.strides import Array
+from farm.verify.compare import distance, rms
 
 Answers = Sequence[Sequence[Array]]  # each sample's outputs
 # For each sample and output, the number of the part that each value is of. Empty if none has parts.
@@ -12,7 +13,7 @@ Parts = Sequence[Sequence[Array]]
 _CONSTANT = 1e-6  # a part whose deviation is this share of its RMS varies only by rounding
 
 
-def noise(actual: Answers, expected: Answers, parts: Parts = ()) -> float:
+def quantisation_error(actual: Answers, expected: Answers, parts: Parts = ()) -> float:
     """Of the worst part of any output, over all samples. `parts` may have further samples.
 
     It is infinite for a stray NaN or infinity, and for another shape.
@@ -28,7 +29,7 @@ def noise(actual: Answers, expected: Answers, parts: Parts = ()) -> float:
     for output in range(len(expected[0])):
         ours, right = joined(actual, output), joined(expected, output)
         places: Sequence[Array | slice] = _places(joined(parts, output)) if parts else [slice(None)]
-        worst = max(worst, *(_part_noise(ours[place], right[place]) for place in places))
+        worst = max(worst, *(_part_error(ours[place], right[place]) for place in places))
     return worst
 
 
@@ -51,23 +52,18 @@ def _places(numbers: Array) -> list[Array]:
     return np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1)
 
 
-def _part_noise(actual: Array, expected: Array) -> float:
+def _part_error(actual: Array, expected: Array) -> float:
     if not expected.size:
         return 0.0
     if expected.dtype.kind != "f":
         return float(np.mean(actual != expected))
-    finite = np.isfinite(expected)  # A model may well answer minus infinity, as for a masked score.
-    is_sound = np.isfinite(actual[finite]).all()
-    if not is_sound or not np.array_equal(actual[~finite], expected[~finite], equal_nan=True):
+    if np.isinf(distance(actual, expected)).any():
         return np.inf
+    finite = np.isfinite(expected)  # A model may well answer minus infinity, as for a masked score.
     right = expected[finite].astype(np.float64)
-    difference = _rms(actual[finite] - right)
+    difference = rms(actual[finite] - right)
     if not difference:
         return 0.0
-    deviation, size = float(right.std()), _rms(right)
+    deviation, size = float(right.std()), rms(right)
     scale = deviation if deviation > _CONSTANT * size else size
     return difference / scale if scale else np.inf
-
-
-def _rms(values: Array) -> float:
-    return float(np.sqrt(np.square(values).sum() / max(values.size, 1)))

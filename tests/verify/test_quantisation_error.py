@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from farm.precision.noise import noise, top1_agreement
+from farm.verify.quantisation_error import quantisation_error, top1_agreement
 
 
 def answers(*samples):
@@ -11,22 +11,22 @@ def answers(*samples):
 def test_noise_is_the_worst_outputs_over_all_samples():
     expected = answers(([0.0, 2.0], [0.0, 20.0]), ([0.0, 2.0], [0.0, 20.0]))
     actual = answers(([0.2, 2.0], [1.0, 20.0]), ([0.0, 2.0], [0.0, 20.0]))
-    assert noise(actual, expected) == pytest.approx(0.1)
+    assert quantisation_error(actual, expected) == pytest.approx(0.1)
 
 
 def test_an_output_that_does_not_vary_is_taken_over_its_rms():
-    assert noise(answers([[5.5, 4.5]]), answers([[5.0, 5.0]])) == pytest.approx(0.1)
+    assert quantisation_error(answers([[5.5, 4.5]]), answers([[5.0, 5.0]])) == pytest.approx(0.1)
 
 
 def test_an_integer_output_gives_the_share_that_differs():
-    assert noise(answers([[1, 2, 3, 9]]), answers([[1, 2, 3, 4]])) == 0.25
+    assert quantisation_error(answers([[1, 2, 3, 9]]), answers([[1, 2, 3, 4]])) == 0.25
 
 
 def test_only_a_stray_nan_or_infinity_is_infinite_noise():
     expected = answers([[1.0, 2.0, -np.inf]])
-    assert noise(expected, expected) == 0
-    assert noise(answers([[1.0, np.nan, -np.inf]]), expected) == np.inf
-    assert noise(answers([[1.0, 2.0, 0.0]]), expected) == np.inf
+    assert quantisation_error(expected, expected) == 0
+    assert quantisation_error(answers([[1.0, np.nan, -np.inf]]), expected) == np.inf
+    assert quantisation_error(answers([[1.0, 2.0, 0.0]]), expected) == np.inf
 
 
 def test_only_a_classifier_has_a_top_class():
