@@ -64,7 +64,7 @@ def _if(node: OpenNode, body: Body) -> Sequence[Named]:
 
 
 def _merged(node: OpenNode, results: Sequence[Padded]) -> Padded:
-    """Variables that can hold either."""
+    """Variables that can hold the result of either branch."""
     graph, (first, second) = node.op.graph, results
     if len(first.sizes) != len(second.sizes):
         raise Unsupported("its branches give results of different ranks")
@@ -128,7 +128,7 @@ def _run_loop(node: OpenNode, body: Body, turns: Sequence[Size]) -> Sequence[Nam
                 is_exact = count.is_exact and all(isinstance(each, int) for each in turns)
                 planned = int(most) if is_exact else None
         if any(most * math.prod(value.shape) > MOST_ELEMENTS for value in stacked):
-            raise Unsupported("it stacks a result of each turn, and their number has no bound")
+            raise Unsupported("it stacks a result of each iteration, and their number has no bound")
         return Turn([op("Reshape", flag, []), *following], stacked, max(int(most), 0))
 
     count, last = control.loop(op.graph, [start, *initial], goes_on, turn, max(int(most), 0))
@@ -199,7 +199,7 @@ def _scan(node: OpenNode, body: Body) -> Sequence[Named]:
 
 def _check_carried(before: Sequence[Value], after: Sequence[Value]) -> None:
     if [value.shape for value in before] != [value.shape for value in after]:
-        raise Unsupported("a value that it carries changes its shape from turn to turn")
+        raise Unsupported("a value that it carries changes its shape between iterations")
 
 
 RULES = {"If": _if, "Loop": _loop, "Scan": _scan}

@@ -1,4 +1,4 @@
-"""How many turns a `while` loop takes, where it counts with integers that start as constants."""
+"""The number of iterations of a `while` loop whose integer counters start as constants."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -193,7 +193,7 @@ class Importer:
 
 
 def _has_fixed_form(node: LoneNode, inputs: Sequence[Value | None], op: FixedImporter) -> bool:
-    """Inference also knows some shapes that inputs which aren't constant would decide."""
+    """A Slice or Range needs constant settings, even where inference knows its result's shape."""
     settings = (
         inputs[1:] if node.operator == "Slice" else inputs if node.operator == "Range" else ()
     )

@@ -64,7 +64,7 @@ class OpenNode:
 
     def on(self, *values: Value) -> Sequence[Value]:
         """The node's own operator, on these in place of its first inputs."""
-        self.read.update(self.node.attributes)  # The rule for fixed shapes answers for these.
+        self.read.update(self.node.attributes)  # The rule for fixed shapes checks these.
         rest = self.inputs_from(len(values))
         fixed = [each for each in rest if not isinstance(each, Padded)]
         if len(fixed) < len(rest):

@@ -24,7 +24,7 @@ _ELEMENTWISE = """Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseA
 # Each entry of their first input's first axis is computed alone.
 _BY_BATCH = """AveragePool BatchNormalization Conv ConvTranspose DepthToSpace GlobalAveragePool
     GlobalMaxPool InstanceNormalization MaxPool""".split()  # noqa: SIM905
-# What the padding must hold, to change nothing.
+# The identity of each reduction, with which the padding is filled.
 _NEUTRAL = {
     **dict.fromkeys(("ReduceSum", "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceMean"), 0),
     **dict.fromkeys(("ReduceMax", "ArgMax", "Softmax", "LogSoftmax"), -math.inf),
@@ -117,7 +117,7 @@ def _unsqueeze(node: OpenNode) -> Tensor:
 
 
 def _squeeze(node: OpenNode) -> Tensor:
-    """With no axes, one of size 1 by chance would change the rank."""
+    """It needs its axes named: an open size that happened to be 1 would change the rank."""
     x = node[0]
     axes = [axis % len(x.sizes) for axis in node.numbers(1)]
     for axis in x.open_axes:
@@ -181,7 +181,7 @@ def _constant_of_shape(node: OpenNode) -> Tensor:
 
 
 def _in_range(node: OpenNode, indices: Padded, size: Size) -> Value:
-    """From the start. Those that are out of range are out of the room's range too."""
+    """Indices counted from the start. Invalid ones are moved beyond the padding too."""
     op = node.op
     places = op.cast(indices.value, "int64")
     if isinstance(size, Value):

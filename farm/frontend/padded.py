@@ -1,4 +1,4 @@
-"""Tensors whose sizes depend on the data, kept in room for the largest that they can be."""
+"""Tensors whose sizes depend on the data, padded to their largest possible shape."""
 
 import functools
 import math
@@ -83,7 +83,7 @@ class Padding:
         return max(int(most), 0)
 
     def limited(self, size: Size, most: int) -> Size:
-        """For a size that can't be larger, though its arithmetic doesn't show that."""
+        """Clamps a size that can't exceed `most`, so that its bound is known."""
         return (
             min(size, most)
             if isinstance(size, int)
@@ -95,7 +95,7 @@ class Padding:
             require(self.op.graph, self.op(op_type, first, second), message)
 
     def tensor(self, value: Value, sizes: Sequence[Size]) -> Tensor:
-        """In no more room than it can need."""
+        """The value with these sizes, without the padding that they can never reach."""
         sizes = list(map(self.plain, sizes))
         for size in sizes:
             if self.least(size) < 0:
@@ -115,7 +115,7 @@ class Padding:
         return self.in_room(x.value, shape)
 
     def whole(self, tensor: Tensor | None) -> Value:
-        """For what can't take padding. A window is then held to lie inside its tensor."""
+        """For an operator that can't take padding. A slice must then lie inside its tensor."""
         assert tensor
         x = padded(tensor)
         if not {x.sizes[axis] for axis in x.open_axes} <= self.windows:
@@ -136,7 +136,7 @@ class Padding:
         return functools.reduce(functools.partial(self.op, "And"), flags)
 
     def filled(self, x: Padded, fill: float, axes: Iterable[int] | None = None) -> Value:
-        """An infinite `fill` is the type's last value."""
+        """An infinite `fill` stands for the type's largest or smallest value."""
         axes = [a for a in x.open_axes if axes is None or a in axes]
         dtype = np.dtype(x.value.dtype)
         if math.isinf(fill) and dtype.kind != "f":

@@ -28,7 +28,7 @@ def refusal(model: Model, refused: Sequence[tuple[onnx.NodeProto, str]]) -> str:
 
 
 def last_tensors(graph: onnx.GraphProto, lost: set[str], refused: set[str]) -> list[str]:
-    """Those of the user's graph that need no refused node, and are outputs or read by what does."""
+    """Where to cut the user's graph: the last tensors that depend on no refused node."""
     lost, varying, wanted = set(lost), {value.name for value in graph.input}, []
     for node in graph.node:
         if node.name in refused or not lost.isdisjoint(filter(None, (*reads(node), *node.output))):

@@ -35,7 +35,7 @@ _IN_SHAPES: dict[str, tuple[Part, ...]] = {
     "Slice": (2,),
     "Split": ("num_outputs", 1),
 }
-# Whichever standard operator has one of these, any value of it allows farm's answer.
+# farm's answer is right for any value of these attributes, in any standard operator.
 _HARMLESS = (
     *("momentum", "seed"),  # for training
     *("round_mode", "saturate"),  # for floats of 8 bits

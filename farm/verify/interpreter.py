@@ -44,7 +44,7 @@ def run_program(program: Program, inputs: Sequence[Array]) -> list[Array]:
             )
         return buffers[buffer][shift:][: count * np.dtype(dtype).itemsize].view(dtype)
 
-    # Freed once the step that follows is reached, which a loop's last is only when it has ended.
+    # A buffer is freed on reaching the step after its last use, so it outlives a loop's repeats.
     dead = collections.defaultdict(list)
     kept = {buffer for port in program.outputs for buffer in (port.buffer, port.true_shape)}
     for buffer in lives.keys() - kept:

@@ -61,7 +61,7 @@ def _unsigned_product(write: Writer) -> None:
 
 
 def _shifted(write: Writer, name: str) -> str | Array:
-    """128 higher, as unsigned bytes."""
+    """The signed bytes plus 128, as unsigned bytes."""
     if not name:
         return np.array(128, np.uint8)
     if name in write.weights:
