@@ -34,7 +34,7 @@ def definition(node: LoneNode, inputs: Sequence[Value | None]) -> onnx.GraphProt
 
 
 def checked_inputs(op: Spell, node: LoneNode, inputs: Sequence[Value | None]) -> list[Value | None]:
-    """Adds checks of lengths and positions, since the standard's definitions accept invalid ones."""
+    """Checks lengths and positions, since the standard's definitions accept invalid ones."""
     given = dict(enumerate(inputs))
     if node.operator == "RotaryEmbedding" and (ids := given.get(3)) and (table := given[1]):
         given[3] = row_numbers(op, ids, table, "position_ids")

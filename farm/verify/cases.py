@@ -17,6 +17,7 @@ from farm.ir.task import Operand, Task
 from farm.operators.evaluation import evaluate_with_ties, seeded_buffers
 from farm.operators.product import Product
 from farm.verify import accuracy
+from farm.verify.compare import Agreement
 
 if TYPE_CHECKING:
     from farm.verify.samples import Sample
@@ -36,7 +37,7 @@ class Case:
     outputs: Sequence[accuracy.Expected] = ()
     windows: Sequence[Operand] = ()
 
-    def check(self, outputs: Sequence[Array]) -> accuracy.Agreement:
+    def check(self, outputs: Sequence[Array]) -> Agreement:
         """Takes the whole buffers."""
         if self.sample:
             shaped = [a.reshape(e.shape) for a, e in zip(outputs, self.sample.outputs, strict=True)]
