@@ -1,14 +1,10 @@
 """The steps of an epilogue, in the words that a model's author would use."""
 
-from __future__ import annotations
-
 import math
 import operator
-from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
-if TYPE_CHECKING:
-    from farm.ir.task import Epilogue
+Steps = Sequence[tuple[str, tuple[str | float, ...]]]  # the name and the arguments of each
 
 _STEPS: Mapping[str, Callable[..., float]] = {
     "add": operator.add,
@@ -23,7 +19,7 @@ _STEPS: Mapping[str, Callable[..., float]] = {
     "tanh": math.tanh,
     "erf": math.erf,
 }
-# Exporters spell these in many ways, so they are known by their values.
+# Exporters decompose these in many ways, so they are recognised by their values.
 _ACTIVATIONS: Mapping[str, Callable[[float], float]] = {
     "ReLU": lambda x: max(x, 0),
     "ReLU6": lambda x: min(max(x, 0), 6),
@@ -39,35 +35,30 @@ _MOST_STEPS = 12  # of one activation
 _CLOSE = 2e-3  # lets GELU's form with tanh pass
 
 
-def epilogue_names(epilogue: Epilogue) -> Iterator[str]:
+def epilogue_names(steps: Steps, constants: set[str]) -> Iterator[str]:
+    """`constants` names the operands that are weights."""
     start = 0
-    while start < len(epilogue.steps):
-        ends = range(min(start + _MOST_STEPS, len(epilogue.steps)), start, -1)
-        named = ((name, end) for end in ends if (name := _activation(epilogue, start, end)))
-        name, start = next(named, (_plain_name(epilogue, start), start + 1))
+    while start < len(steps):
+        op, arguments = steps[start]
+        if constants.intersection(arguments):
+            op = {"add": "bias", "mul": "scale"}.get(op, op)
+        ends = range(min(start + _MOST_STEPS, len(steps)), start, -1)
+        named = ((name, end) for end in ends if (name := _activation(steps, start, end)))
+        name, start = next(named, (op, start + 1))
         yield name
 
 
-def _plain_name(epilogue: Epilogue, number: int) -> str:
-    step = epilogue.steps[number]
-    constants = {f"e{n}" for n, operand in enumerate(epilogue.operands) if operand.constant}
-    if constants.intersection(step.arguments):
-        return {"add": "bias", "mul": "scale"}.get(step.op, step.op)
-    return step.op
-
-
-def _activation(epilogue: Epilogue, start: int, end: int) -> str | None:
+def _activation(every: Steps, start: int, end: int) -> str | None:
     """What these steps compute, if it is a known function of one value."""
-    steps = {f"s{number}": epilogue.steps[number] for number in range(start, end)}
-    read = {a for step in steps.values() for a in step.arguments if isinstance(a, str)}
+    steps = {f"s{number}": every[number] for number in range(start, end)}
+    read = {a for _, arguments in steps.values() for a in arguments if isinstance(a, str)}
     if len(sources := read - steps.keys()) != 1 or len(steps.keys() - read) != 1:
         return None
 
     def value_at(x: float) -> float:
         values = dict.fromkeys(sources, x)
-        for name, step in steps.items():
-            arguments = (values[a] if isinstance(a, str) else a for a in step.arguments)
-            values[name] = _STEPS[step.op](*arguments)
+        for name, (op, arguments) in steps.items():
+            values[name] = _STEPS[op](*(values[a] if isinstance(a, str) else a for a in arguments))
         return values[f"s{end - 1}"]
 
     try:

@@ -4,16 +4,67 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
 
-from farm.host.lazy import np
-from farm.ir.strides import Array
-from farm.ir.task import Attribute, Shape, Task
+from farm.host.lazy import Array, np
+from farm.ir import strides
+from farm.ir.program import Control
+from farm.ir.task import Operand, Shape, Task, TaskOperator
 
-if TYPE_CHECKING:
-    from farm.passes.layout import Layout, Placed
+
+@dataclass(frozen=True)
+class Placed:
+    """A strided view of a flat buffer."""
+
+    buffer: int
+    view: Operand
+
+    @property
+    def shape(self) -> Shape:
+        return self.view.shape
+
+    def permute(self, order: Sequence[int]) -> Placed:
+        return replace(self, view=strides.permute(self.view, order))
+
+    def unpermute(self, order: Sequence[int]) -> Placed:
+        return self.permute(np.argsort(order).tolist())
+
+    def broadcast(self, shape: Shape) -> Placed:
+        return replace(self, view=strides.broadcast(self.view, shape))
+
+    def viewed_as(self, shape: Shape) -> Placed | None:
+        view = strides.reshape(self.view, shape)
+        return replace(self, view=view) if view else None
+
+    @property
+    def distinct(self) -> int:
+        """How many elements it has, not counting those that are broadcast."""
+        return math.prod(n for n, s in zip(self.shape, self.view.strides, strict=True) if s)
+
+
+class Arranger(Protocol):
+    """What an operator makes its buffers and calls with. `passes.layout` documents the methods."""
+
+    def buffer(self, shape: Shape, dtype: str) -> Placed: ...
+    def constant(self, array: Array) -> Placed: ...
+    def copy(self, value: Placed) -> Placed: ...
+    def dense(self, value: Placed) -> Placed: ...
+    def contiguous_rows(self, value: Placed) -> Placed: ...
+    def reshape(self, value: Placed, shape: Shape) -> Placed: ...
+    def control(self, step: Control) -> None: ...
+    def apply(self, step: str, arguments: Sequence[Placed | float], dtype: str) -> Placed: ...
+    def call(
+        self, operator: Computation, inputs: Sequence[Placed], shape: Shape | None = None
+    ) -> Placed: ...
+    def call_function(
+        self,
+        operator: Computation,
+        source: bytes,
+        inputs: Sequence[Placed],
+        types: Sequence[tuple[Shape, str]],
+    ) -> list[Placed]: ...
 
 
 @dataclass(frozen=True)
@@ -30,7 +81,7 @@ class Operator(ABC):
         return [(self.result_shape(shapes), self.result_dtype(dtypes))]
 
     @abstractmethod
-    def arrange(self, layout: Layout, *inputs: Placed) -> Placed | Sequence[Placed]:
+    def arrange(self, layout: Arranger, *inputs: Placed) -> Placed | Sequence[Placed]:
         """Given where its inputs lie in memory, makes the views and calls that give its result."""
 
     @property
@@ -40,59 +91,18 @@ class Operator(ABC):
 
     @property
     def is_inexact(self) -> bool:
-        """Whether nobody can count on its result's last bit, whatever goes in."""
+        """Whether it approximates its result, so that the last bit may differ between runtimes."""
         return False
 
 
 @dataclass(frozen=True)
-class Computation(Operator):
-    """An operator that becomes a task. Stored tasks know it by `name` and `attributes`."""
+class Computation(TaskOperator, Operator):
+    """An operator that becomes a task."""
 
-    name: ClassVar[str]
-    # It computes nothing, so its result has its input's type. Others read any type as float32.
-    only_moves: ClassVar[bool] = False
-
-    def result_dtype(self, dtypes: Sequence[str]) -> str:
-        return dtypes[0] if self.only_moves else "float32"
-
-    def arrange(self, layout: Layout, *inputs: Placed) -> Placed | Sequence[Placed]:
+    def arrange(self, layout: Arranger, *inputs: Placed) -> Placed | Sequence[Placed]:
         return layout.call(self, inputs)
-
-    @abstractmethod
-    def meaning(self, *inputs: Array) -> Array:
-        """The result in plain NumPy. Kernels are checked against it."""
-
-    @abstractmethod
-    def flops(self, task: Task) -> int: ...
-
-    def bytes_read(self, task: Task) -> int:
-        return sum(operand.distinct_bytes for operand in task.inputs)
-
-    def label(self, task: Task) -> str:
-        return f"{self.name} {shape_text(task.shape)}"
-
-    def test_data(self, task: Task, noise: list[Array], random: np.random.Generator) -> list[Array]:
-        """Flat inputs to check a kernel with. `noise` has floats of about 1, or any bytes."""
-        return noise
-
-    def spread(self, task: Task) -> float:
-        """About how large its result is on those."""
-        return 128 if task.inputs[0].itemsize == 1 else 1
-
-    def attributes(self) -> dict[str, Attribute]:
-        """Its fields as a task stores them. Leave a new one out wherever it has its default."""
-        return {}
-
-    @classmethod
-    def from_attributes(cls, attributes: Mapping[str, Any], shape: Shape) -> Self:
-        """The reverse, for a task whose result has this shape."""
-        return cls(**attributes)
 
 
 def elementwise_flops(task: Task) -> int:
     """For an operator whose own work is slight: one for each result and step of the epilogue."""
     return math.prod(task.shape) * max(1, len(task.epilogue.steps))
-
-
-def shape_text(shape: Shape) -> str:
-    return "x".join(map(str, shape)) or "1"

@@ -5,15 +5,14 @@ from __future__ import annotations
 import hashlib
 import json
 import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, ClassVar, Self
 
-from farm.host.lazy import np
+from farm.host.lazy import Array, np
 from farm.ir.epilogue_names import epilogue_names
-
-if TYPE_CHECKING:
-    from farm.ir.operator import Computation
 
 Shape = tuple[int, ...]
 Attribute = int | float | str | Shape
@@ -76,13 +75,55 @@ class Epilogue:
 
 
 @dataclass(frozen=True)
+class TaskOperator(ABC):
+    """What a task needs of its operator. Stored tasks know it by `name` and `attributes`."""
+
+    name: ClassVar[str]
+    # One that only moves data keeps its input's type. Others read any type as float32.
+    only_moves: ClassVar[bool] = False
+
+    def result_dtype(self, dtypes: Sequence[str]) -> str:
+        return dtypes[0] if self.only_moves else "float32"
+
+    @abstractmethod
+    def meaning(self, *inputs: Array) -> Array:
+        """The result in plain NumPy. Kernels are checked against it."""
+
+    @abstractmethod
+    def flops(self, task: Task) -> int: ...
+
+    def bytes_read(self, task: Task) -> int:
+        return sum(operand.distinct_bytes for operand in task.inputs)
+
+    def label(self, task: Task) -> str:
+        return f"{self.name} {shape_text(task.shape)}"
+
+    def test_data(self, task: Task, drawn: list[Array], random: np.random.Generator) -> list[Array]:
+        """Flat inputs to check a kernel with. `drawn` has random floats of about 1, or bytes."""
+        return drawn
+
+    def spread(self, task: Task) -> float:
+        """The typical size of its result on `test_data`."""
+        return 128 if task.inputs[0].itemsize == 1 else 1
+
+    def attributes(self) -> dict[str, Attribute]:
+        """Its fields as a task stores them. Leave a new one out wherever it has its default."""
+        return {}
+
+    @classmethod
+    def from_attributes(cls, attributes: Mapping[str, Any], shape: Shape) -> Self:
+        """The reverse, for a task whose result has this shape."""
+        return cls(**attributes)
+
+
+@dataclass(frozen=True)
 class Task:
     """An operator with its shapes and epilogue; free of weights, names, packing and TVM's version.
 
     Every output has the shape `shape`. It is dense, unless `windows` places it in a larger buffer.
     """
 
-    operator: Computation
+    operator: TaskOperator
     inputs: tuple[Operand, ...]
     shape: Shape
     epilogue: Epilogue = Epilogue()
@@ -134,12 +175,15 @@ class Task:
 
     def label(self) -> str:
         """A name for people."""
-        return " +".join([self.operator.label(self), *dict.fromkeys(epilogue_names(self.epilogue))])
+        steps = [(step.op, step.arguments) for step in self.epilogue.steps]
+        constants = {f"e{n}" for n, each in enumerate(self.epilogue.operands) if each.constant}
+        names = dict.fromkeys(epilogue_names(steps, constants))
+        return " +".join([self.operator.label(self), *names])
 
     def to_json(self) -> dict[str, Any]:
         """What is stored, and hashed for the id. `operators.task_from_json` reads it.
 
-        Every key is spelt out, so that changing a class changes no id. A new key must be left out
+        Every key is written out, so that changing a class changes no id. A new key must be left out
         wherever it has its default.
         """
         return {
@@ -154,6 +198,10 @@ class Task:
             },
             **({"windows": list(map(_operand_json, self.windows))} if self.windows else {}),
         }
+
+
+def shape_text(shape: Shape) -> str:
+    return "x".join(map(str, shape)) or "1"
 
 
 def _step_json(step: Step) -> dict[str, Any]:

@@ -6,18 +6,14 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from farm.host.lazy import np
 from farm.ir.graph import GraphBuilder, Value
-from farm.ir.operator import Operator
+from farm.ir.operator import Arranger, Operator, Placed
 from farm.ir.task import Shape
 from farm.operators.onnx_node import NotNative, OnnxNode, Rule, also_on_bytes
 from farm.operators.steps import STEPS
 from farm.operators.views import per_channel
-
-if TYPE_CHECKING:
-    from farm.passes.layout import Layout, Placed
 
 
 @dataclass(frozen=True)
@@ -37,7 +33,7 @@ class Pointwise(Operator):
     def result_shape(self, shapes: Sequence[Shape]) -> Shape:
         return np.broadcast_shapes(*shapes)
 
-    def arrange(self, layout: Layout, *inputs: Placed) -> Placed:
+    def arrange(self, layout: Arranger, *inputs: Placed) -> Placed:
         given = iter(inputs)
         arguments = [next(given) if n is None else n for n in self.numbers]
         return layout.apply(self.step, arguments, self.dtype)

@@ -6,17 +6,14 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from farm.host.lazy import np
-from farm.ir.operator import Computation, shape_text
+from farm.ir.operator import Arranger, Computation, Placed
 from farm.ir.strides import Array
-from farm.ir.task import Attribute, Shape, Step, Task
+from farm.ir.task import Attribute, Shape, Step, Task, shape_text
 from farm.operators.softmax import Softmax
 from farm.operators.steps import STEPS
-
-if TYPE_CHECKING:
-    from farm.passes.layout import Layout, Placed
 
 SCORE_STEPS = ("add", "sub", "mul", "div", "max", "min", "tanh", "where", "convert")
 
@@ -48,7 +45,7 @@ class Attend(Computation):
     def result_shape(self, shapes: Sequence[Shape]) -> Shape:
         return (*shapes[0][:-1], shapes[2][-1])
 
-    def arrange(self, layout: Layout, *inputs: Placed) -> Placed:
+    def arrange(self, layout: Arranger, *inputs: Placed) -> Placed:
         return layout.call(self, [layout.contiguous_rows(inputs[0]), *inputs[1:]])
 
     def meaning(self, *inputs: Array) -> Array:
@@ -69,10 +66,10 @@ class Attend(Computation):
     def label(self, task: Task) -> str:
         return f"attention {shape_text(task.inputs[0].shape)} over {task.inputs[1].shape[-1]}"
 
-    def test_data(self, task: Task, noise: list[Array], random: np.random.Generator) -> list[Array]:
+    def test_data(self, task: Task, drawn: list[Array], random: np.random.Generator) -> list[Array]:
         """Scores near 1, whatever multiplies them."""
         factors = [a for s in self.steps if s.op == "mul" for a in s.arguments if type(a) is float]
         scale = math.sqrt(task.inputs[0].shape[-1]) * max(abs(math.prod(factors)), 0.01)
         divides = any(step.op == "div" for step in self.steps)
-        operands = [1 + np.abs(each) if divides else each for each in noise[3:]]
-        return [noise[0] / scale, *noise[1:3], *operands]
+        operands = [1 + np.abs(each) if divides else each for each in drawn[3:]]
+        return [drawn[0] / scale, *drawn[1:3], *operands]

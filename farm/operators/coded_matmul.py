@@ -5,15 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from farm.host.lazy import np
-from farm.ir.operator import Computation, shape_text
+from farm.ir.operator import Arranger, Computation, Placed
 from farm.ir.strides import Array
-from farm.ir.task import Attribute, Shape, Task
-
-if TYPE_CHECKING:
-    from farm.passes.layout import Layout, Placed
+from farm.ir.task import Attribute, Shape, Task, shape_text
 
 MOST_ROWS = 8  # With more, the arithmetic takes longer than fetching float weights does.
 
@@ -35,7 +31,7 @@ class CodedMatmul(Computation):
     def result_shape(self, shapes: Sequence[Shape]) -> Shape:
         return shapes[0][0], shapes[1][1]
 
-    def arrange(self, layout: Layout, *inputs: Placed) -> Placed:
+    def arrange(self, layout: Arranger, *inputs: Placed) -> Placed:
         return layout.call(self, [inputs[0], *map(layout.dense, inputs[1:])])
 
     def meaning(self, *inputs: Array) -> Array:
@@ -50,7 +46,7 @@ class CodedMatmul(Computation):
     def label(self, task: Task) -> str:
         return f"{self.bits}-bit matmul {shape_text(task.inputs[0].shape)}>{task.shape[-1]}"
 
-    def test_data(self, task: Task, noise: list[Array], random: np.random.Generator) -> list[Array]:
-        left, codes, scales, zeros = noise
+    def test_data(self, task: Task, drawn: list[Array], random: np.random.Generator) -> list[Array]:
+        left, codes, scales, zeros = drawn
         scales = scales * 3 / 2**self.bits / math.sqrt(task.inputs[0].shape[-1])
         return [left, codes % 2**self.bits, scales, zeros % 2**self.bits]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from farm.host.lazy import np
 from farm.ir.graph import GraphBuilder, Value
-from farm.ir.operator import elementwise_flops
+from farm.ir.operator import Arranger, Placed, elementwise_flops
 from farm.ir.strides import Array, memory_order, with_axis
 from farm.ir.task import Attribute, Operand, Shape, Task
 from farm.loops.addressing import offset_of
@@ -20,7 +20,6 @@ from farm.operators.views import Broadcast
 
 if TYPE_CHECKING:
     from farm.loops.emitter import Emitter, Finish, Index, Pointer
-    from farm.passes.layout import Layout, Placed
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class Concat(PlainComputation):
     def result_shape(self, shapes: Sequence[Shape]) -> Shape:
         return with_axis(shapes[0], self.axis, sum(shape[self.axis] for shape in shapes))
 
-    def arrange(self, layout: Layout, *inputs: Placed) -> Placed:
+    def arrange(self, layout: Arranger, *inputs: Placed) -> Placed:
         """The result has the memory order of its largest computed part."""
         lead = max(inputs, key=lambda part: (not part.view.constant, math.prod(part.shape)))
         order = memory_order(lead.view)

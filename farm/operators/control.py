@@ -4,17 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from farm.host.lazy import np
 from farm.ir.graph import GraphBuilder, Value
-from farm.ir.operator import Operator
+from farm.ir.operator import Arranger, Operator, Placed
 from farm.ir.program import Control
 from farm.ir.task import Shape
 from farm.operators.arithmetic import apply
-
-if TYPE_CHECKING:
-    from farm.passes.layout import Layout, Placed
 
 _USUAL_TURNS = 1024  # Tuning expects no more of a loop.
 
@@ -32,7 +28,7 @@ class Variable(Operator):
     def result_dtype(self, dtypes: Sequence[str]) -> str:
         return self.dtype
 
-    def arrange(self, layout: Layout, *inputs: Placed) -> Placed:
+    def arrange(self, layout: Arranger, *inputs: Placed) -> Placed:
         return layout.buffer(self.shape, self.dtype)
 
 
@@ -55,7 +51,7 @@ class Steer(Statement):
 
     control: Control
 
-    def arrange(self, layout: Layout, *inputs: Placed) -> Sequence[Placed]:
+    def arrange(self, layout: Arranger, *inputs: Placed) -> Sequence[Placed]:
         layout.control(replace(self.control, inputs=tuple(layout.dense(i).buffer for i in inputs)))
         return []
 
@@ -64,7 +60,7 @@ class Steer(Statement):
 class Assign(Statement):
     """Takes variables, then as many values. All are read before any is written."""
 
-    def arrange(self, layout: Layout, *inputs: Placed) -> Sequence[Placed]:
+    def arrange(self, layout: Arranger, *inputs: Placed) -> Sequence[Placed]:
         variables, values = inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :]
         written = {variable.buffer for variable in variables}
         sources = [layout.copy(v) if v.buffer in written else layout.dense(v) for v in values]
@@ -79,7 +75,7 @@ class Assign(Statement):
 class Stack(Statement):
     """Takes a variable, a value and an index, and writes the value there along the first axis."""
 
-    def arrange(self, layout: Layout, *inputs: Placed) -> Sequence[Placed]:
+    def arrange(self, layout: Arranger, *inputs: Placed) -> Sequence[Placed]:
         variable, source, index = map(layout.dense, inputs)
         read, slots = (source.buffer, index.buffer), variable.shape[0]
         layout.control(Control("move", read, (variable.buffer,), source=source.view, slots=slots))

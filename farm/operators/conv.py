@@ -6,13 +6,12 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from farm.host.lazy import np
 from farm.ir.graph import Value
-from farm.ir.operator import shape_text
+from farm.ir.operator import Arranger, Placed
 from farm.ir.strides import Array
-from farm.ir.task import Attribute, Shape, Task
+from farm.ir.task import Attribute, Shape, Task, shape_text
 from farm.operators.arithmetic import convert
 from farm.operators.onnx_node import OnnxNode, Rule
 from farm.operators.product import Product, precision_label
@@ -26,10 +25,6 @@ from farm.operators.sliding import (
     window_pads,
 )
 from farm.operators.views import reshape
-
-if TYPE_CHECKING:
-    from farm.passes.layout import Layout, Placed
-
 
 # A convolution reads an image with this few channels where it lies, in any layout.
 MOST_STRIDED_CHANNELS = 4
@@ -79,7 +74,7 @@ class Grouped(Convolution):
 class Conv(Grouped):
     name = "conv"
 
-    def arrange(self, layout: Layout, *inputs: Placed) -> Placed:
+    def arrange(self, layout: Arranger, *inputs: Placed) -> Placed:
         if inputs[0].shape[3] <= MOST_STRIDED_CHANNELS:
             return layout.call(self, inputs)
         return super().arrange(layout, *inputs)

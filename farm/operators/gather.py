@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from farm.errors import InputError
 from farm.host.lazy import np
 from farm.ir.graph import Value
-from farm.ir.operator import elementwise_flops
+from farm.ir.operator import Arranger, Placed, elementwise_flops
 from farm.ir.strides import Array, with_axis
 from farm.ir.task import Attribute, Shape, Task
 from farm.operators.onnx_node import Invalid, OnnxNode, Rule, Spell, on_any_type
@@ -19,7 +19,6 @@ from farm.operators.views import Slice, reshape
 
 if TYPE_CHECKING:
     from farm.loops.emitter import Emitter, Finish, Pointer
-    from farm.passes.layout import Layout, Placed
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class Gather(PlainComputation):
     def result_shape(self, shapes: Sequence[Shape]) -> Shape:
         return with_axis(shapes[0], 1, shapes[1][0])
 
-    def arrange(self, layout: Layout, *inputs: Placed) -> Placed:
+    def arrange(self, layout: Arranger, *inputs: Placed) -> Placed:
         table, indices = inputs
         return layout.call(self, [table, layout.contiguous_rows(indices)])
 
@@ -50,8 +49,8 @@ class Gather(PlainComputation):
     def bytes_read(self, task: Task) -> int:
         return math.prod(task.shape) * task.inputs[0].itemsize + task.inputs[1].distinct_bytes
 
-    def test_data(self, task: Task, noise: list[Array], random: np.random.Generator) -> list[Array]:
-        return [noise[0], random.integers(task.inputs[0].shape[1], size=noise[1].size)]
+    def test_data(self, task: Task, drawn: list[Array], random: np.random.Generator) -> list[Array]:
+        return [drawn[0], random.integers(task.inputs[0].shape[1], size=drawn[1].size)]
 
     def emit(self, e: Emitter, task: Task, inputs: Sequence[Pointer], finish: Finish) -> None:
         table, indices = inputs
@@ -95,8 +94,8 @@ class InRange(PlainComputation):
     def flops(self, task: Task) -> int:
         return elementwise_flops(task)
 
-    def test_data(self, task: Task, noise: list[Array], random: np.random.Generator) -> list[Array]:
-        return [random.integers(-self.size, self.size, noise[0].size)]
+    def test_data(self, task: Task, drawn: list[Array], random: np.random.Generator) -> list[Array]:
+        return [random.integers(-self.size, self.size, drawn[0].size)]
 
     def emit(self, e: Emitter, task: Task, inputs: Sequence[Pointer], finish: Finish) -> None:
         for number in e.loop(task.shape[0]):

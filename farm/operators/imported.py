@@ -4,16 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from farm.host.lazy import np
-from farm.ir.operator import Computation, Operator, elementwise_flops, shape_text
+from farm.ir.operator import Arranger, Computation, Operator, Placed, elementwise_flops
 from farm.ir.source import ImportedFunction
 from farm.ir.strides import Array, memory_order
-from farm.ir.task import Attribute, Operand, Shape, Task
-
-if TYPE_CHECKING:
-    from farm.passes.layout import Layout, Placed
+from farm.ir.task import Attribute, Operand, Shape, Task, shape_text
 
 
 @dataclass(frozen=True)
@@ -47,7 +43,7 @@ class Imported(Computation):
     def label(self, task: Task) -> str:
         return f"{self.operator} {shape_text(task.shape)}"
 
-    def test_data(self, task: Task, noise: list[Array], random: np.random.Generator) -> list[Array]:
+    def test_data(self, task: Task, drawn: list[Array], random: np.random.Generator) -> list[Array]:
         def draw(operand: Operand) -> Array:
             if operand.dtype.startswith("float"):
                 return random.uniform(0.5, 1, operand.size)
@@ -79,7 +75,7 @@ class ImportedNode(Operator):
     def results(self, shapes: Sequence[Shape], dtypes: Sequence[str]) -> list[tuple[Shape, str]]:
         return list(self.types)
 
-    def arrange(self, layout: Layout, *inputs: Placed) -> Sequence[Placed]:
+    def arrange(self, layout: Arranger, *inputs: Placed) -> Sequence[Placed]:
         if self.reshaped:
             order = memory_order(inputs[0].view)
             source = inputs[0].permute(order)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from farm.host.lazy import np
 from farm.ir.graph import Value
-from farm.ir.operator import elementwise_flops
+from farm.ir.operator import Arranger, Placed, elementwise_flops
 from farm.ir.strides import Array
 from farm.ir.task import Attribute, Shape, Task
 from farm.loops.addressing import rows
@@ -21,7 +21,6 @@ from farm.operators.views import reshape
 
 if TYPE_CHECKING:
     from farm.loops.emitter import Emitter, Expr, Finish, Index, Pointer
-    from farm.passes.layout import Layout, Placed
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ class LayerNorm(PlainComputation):
     def result_shape(self, shapes: Sequence[Shape]) -> Shape:
         return shapes[0]
 
-    def arrange(self, layout: Layout, *inputs: Placed) -> Placed:
+    def arrange(self, layout: Arranger, *inputs: Placed) -> Placed:
         return layout.call(self, [layout.contiguous_rows(inputs[0])])
 
     def meaning(self, *inputs: Array) -> Array:

@@ -5,20 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from farm.host.lazy import np
 from farm.ir.graph import GraphBuilder, Value
-from farm.ir.operator import shape_text
+from farm.ir.operator import Arranger, Placed
 from farm.ir.strides import Array
-from farm.ir.task import Shape, Task
+from farm.ir.task import Shape, Task, shape_text
 from farm.operators.arithmetic import apply
 from farm.operators.onnx_node import OnnxNode, Rule
 from farm.operators.product import Product, precision_label
 from farm.operators.views import Broadcast, reshape, transpose
-
-if TYPE_CHECKING:
-    from farm.passes.layout import Layout, Placed
 
 
 @dataclass(frozen=True)
@@ -30,7 +26,7 @@ class Matmul(Product):
     def result_shape(self, shapes: Sequence[Shape]) -> Shape:
         return (*shapes[0][:-1], shapes[1][-1])
 
-    def arrange(self, layout: Layout, *inputs: Placed) -> Placed:
+    def arrange(self, layout: Arranger, *inputs: Placed) -> Placed:
         left, right, *zero_point = inputs
         are_weights = right.view.constant and len(right.shape) == 2
         return layout.call(self, [left, layout.dense(right) if are_weights else right, *zero_point])

@@ -46,13 +46,13 @@ class Product(Computation):
         """How many terms a sum has."""
         return math.prod(task.inputs[1].shape) // task.shape[-1]
 
-    def test_data(self, task: Task, noise: list[Array], random: np.random.Generator) -> list[Array]:
+    def test_data(self, task: Task, drawn: list[Array], random: np.random.Generator) -> list[Array]:
         if task.dtype == "int32":
             largest = self._largest_weight(task)
-            weights = random.integers(-largest, largest + 1, noise[1].size)
-            return [noise[0], weights, *noise[2:]]
+            weights = random.integers(-largest, largest + 1, drawn[1].size)
+            return [drawn[0], weights, *drawn[2:]]
         # Results near 1, as in a network, so that a clipping epilogue doesn't hide them.
-        return [noise[0], noise[1] / math.sqrt(self.depth(task))]
+        return [drawn[0], drawn[1] / math.sqrt(self.depth(task))]
 
     def spread(self, task: Task) -> float:
         if task.dtype != "int32":

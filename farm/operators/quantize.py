@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from farm.host.lazy import np
 from farm.ir.graph import GraphBuilder, Value
+from farm.ir.operator import Arranger, Placed
 from farm.ir.strides import Array, memory_order
 from farm.ir.task import BYTES, Shape, Task
 from farm.loops.sums import fold
@@ -27,7 +28,6 @@ from farm.operators.views import Slice, reshape
 
 if TYPE_CHECKING:
     from farm.loops.emitter import Emitter, Expr, Finish, Index, Pointer
-    from farm.passes.layout import Layout, Placed
 
 _CODE_TYPES = (*BYTES, "uint16", "int16")
 _FLOAT32 = 1  # as ONNX numbers its types
@@ -42,7 +42,7 @@ class Grid(PlainComputation):
     def result_shape(self, shapes: Sequence[Shape]) -> Shape:
         return (2,)
 
-    def arrange(self, layout: Layout, *inputs: Placed) -> Placed:
+    def arrange(self, layout: Arranger, *inputs: Placed) -> Placed:
         (value,) = inputs
         flat = layout.reshape(value.permute(memory_order(value.view)), (math.prod(value.shape),))
         return layout.call(self, [flat])

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from farm.host.lazy import np
 from farm.ir.graph import GraphBuilder, Value
+from farm.ir.operator import Arranger, Placed
 from farm.ir.strides import Array, memory_order
 from farm.ir.task import Shape, Task
 from farm.loops.sums import CHAINS, LONGEST_CHAIN, RUN, Runs, fold
@@ -22,7 +23,6 @@ from farm.operators.views import per_channel, reshape
 
 if TYPE_CHECKING:
     from farm.loops.emitter import Emitter, Expr, Finish, Pointer
-    from farm.passes.layout import Layout, Placed
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Reduce(PlainComputation):
     def result_shape(self, shapes: Sequence[Shape]) -> Shape:
         return tuple(1 if axis in self.axes else size for axis, size in enumerate(shapes[0]))
 
-    def arrange(self, layout: Layout, *inputs: Placed) -> Placed:
+    def arrange(self, layout: Arranger, *inputs: Placed) -> Placed:
         (value,), reduced = inputs, self.axes
         order = memory_order(value.view)
         last = max(at for at, axis in enumerate(order) if axis in reduced and value.shape[axis] > 1)

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 from farm.errors import InputError
 from farm.host.lazy import np
 from farm.ir.graph import Value
+from farm.ir.operator import Arranger, Placed
 from farm.ir.strides import Array
 from farm.ir.task import Attribute, Shape, Task
 from farm.loops.addressing import pixel
@@ -25,7 +26,6 @@ from farm.operators.views import transpose
 
 if TYPE_CHECKING:
     from farm.loops.emitter import Emitter, Expr, Finish, Index, Pointer
-    from farm.passes.layout import Layout, Placed
 
     # A bin along one axis: its number, and the box's first and last coordinate.
     Span = tuple[Index, Expr, Expr]
@@ -50,19 +50,19 @@ class Regions(PlainComputation):
     def result_shape(self, shapes: Sequence[Shape]) -> Shape:
         return shapes[1][0], self.height, self.width, shapes[0][3]
 
-    def arrange(self, layout: Layout, *inputs: Placed) -> Placed:
+    def arrange(self, layout: Arranger, *inputs: Placed) -> Placed:
         image, *boxes = inputs
         return layout.call(self, [layout.contiguous_rows(image), *map(layout.dense, boxes)])
 
     def flops(self, task: Task) -> int:
         return 32 * math.prod(task.shape)  # as for four samples to a bin
 
-    def test_data(self, task: Task, noise: list[Array], random: np.random.Generator) -> list[Array]:
+    def test_data(self, task: Task, drawn: list[Array], random: np.random.Generator) -> list[Array]:
         """Some boxes reach past the image, and some are inside out."""
         (batches, height, width, _), count = task.inputs[0].shape, task.shape[0]
         first = random.uniform(-0.2, 1, (count, 2))
         corners = np.stack([first, first + random.uniform(-0.05, 0.5, (count, 2))], 1)
-        return [noise[0], (corners * [width, height]).ravel(), random.integers(batches, size=count)]
+        return [drawn[0], (corners * [width, height]).ravel(), random.integers(batches, size=count)]
 
     def meaning(self, *inputs: Array) -> Array:
         image, boxes, batches = inputs
@@ -213,8 +213,8 @@ class RoiPool(Regions):
 
     name = "roi_pool"
 
-    def test_data(self, task: Task, noise: list[Array], random: np.random.Generator) -> list[Array]:
-        image, boxes, batches = super().test_data(task, noise, random)
+    def test_data(self, task: Task, drawn: list[Array], random: np.random.Generator) -> list[Array]:
+        image, boxes, batches = super().test_data(task, drawn, random)
         return [image, boxes.round(), batches]
 
     def pooled(self, image: Array, box: Array) -> Array:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from farm.host.lazy import np
 from farm.ir.graph import Value
-from farm.ir.operator import elementwise_flops
+from farm.ir.operator import Arranger, Placed, elementwise_flops
 from farm.ir.strides import Array
 from farm.ir.task import Shape, Task
 from farm.loops.addressing import pixel
@@ -24,7 +24,6 @@ from farm.operators.views import reshape, transpose
 
 if TYPE_CHECKING:
     from farm.loops.emitter import Emitter, Expr, Finish, Index, Pointer
-    from farm.passes.layout import Layout, Placed
 
 
 _MOST_UNROLLED_TAPS = 16
@@ -40,7 +39,7 @@ class Resize(PlainComputation):
     def result_shape(self, shapes: Sequence[Shape]) -> Shape:
         return shapes[0][0], shapes[1][0], shapes[3][0], shapes[0][3]
 
-    def arrange(self, layout: Layout, *inputs: Placed) -> Placed:
+    def arrange(self, layout: Arranger, *inputs: Placed) -> Placed:
         return layout.call(self, [layout.contiguous_rows(inputs[0]), *inputs[1:]])
 
     def meaning(self, *inputs: Array) -> Array:
@@ -51,10 +50,10 @@ class Resize(PlainComputation):
     def flops(self, task: Task) -> int:
         return elementwise_flops(task)
 
-    def test_data(self, task: Task, noise: list[Array], random: np.random.Generator) -> list[Array]:
+    def test_data(self, task: Task, drawn: list[Array], random: np.random.Generator) -> list[Array]:
         for table, size in zip((1, 3), task.inputs[0].shape[1:3], strict=True):
-            noise[table] = random.integers(size, size=noise[table].size)
-        return noise
+            drawn[table] = random.integers(size, size=drawn[table].size)
+        return drawn
 
     def emit(self, e: Emitter, task: Task, inputs: Sequence[Pointer], finish: Finish) -> None:
         source, rows, row_weights, columns, column_weights = inputs

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from farm.host.lazy import np
 from farm.ir.graph import Value
-from farm.ir.operator import elementwise_flops
+from farm.ir.operator import Arranger, Placed, elementwise_flops
 from farm.ir.strides import Array, with_axis
 from farm.ir.task import Attribute, Shape, Task
 from farm.operators.gather import places_of_elements, places_of_rows, within
@@ -19,7 +19,6 @@ from farm.operators.views import reshape
 
 if TYPE_CHECKING:
     from farm.loops.emitter import Emitter, Expr, Finish, Pointer
-    from farm.passes.layout import Layout, Placed
 
 
 _REDUCTIONS = {"add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
@@ -39,7 +38,7 @@ class Scatter(PlainComputation):
     def result_shape(self, shapes: Sequence[Shape]) -> Shape:
         return shapes[0]
 
-    def arrange(self, layout: Layout, *inputs: Placed) -> Placed:
+    def arrange(self, layout: Arranger, *inputs: Placed) -> Placed:
         return layout.call(self, list(map(layout.dense, inputs)))
 
     def meaning(self, *inputs: Array) -> Array:
@@ -54,8 +53,8 @@ class Scatter(PlainComputation):
     def flops(self, task: Task) -> int:
         return elementwise_flops(task) + math.prod(task.inputs[2].shape)
 
-    def test_data(self, task: Task, noise: list[Array], random: np.random.Generator) -> list[Array]:
-        return [noise[0], random.integers(task.shape[0], size=noise[1].size), noise[2]]
+    def test_data(self, task: Task, drawn: list[Array], random: np.random.Generator) -> list[Array]:
+        return [drawn[0], random.integers(task.shape[0], size=drawn[1].size), drawn[2]]
 
     def emit(self, e: Emitter, task: Task, inputs: Sequence[Pointer], finish: Finish) -> None:
         (table, places, updates), (entries, width) = inputs, task.shape

@@ -11,14 +11,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from farm.host.lazy import np
-from farm.ir.operator import elementwise_flops
+from farm.ir.operator import Arranger, Placed, elementwise_flops
 from farm.ir.strides import Array
 from farm.ir.task import Attribute, Shape, Task
 from farm.operators.plain import PlainComputation
 
 if TYPE_CHECKING:
     from farm.loops.emitter import Emitter, Expr, Finish, Pointer
-    from farm.passes.layout import Layout, Placed
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,7 @@ class Selection(PlainComputation):
     def result_dtype(self, dtypes: Sequence[str]) -> str:
         return "int64"
 
-    def arrange(self, layout: Layout, *inputs: Placed) -> Placed:
+    def arrange(self, layout: Arranger, *inputs: Placed) -> Placed:
         return layout.call(self, list(map(layout.dense, inputs)))
 
     def _with_count(self, found: Sequence[int] | Array, shapes: Sequence[Shape]) -> Array:
@@ -106,11 +105,11 @@ class Suppression(Selection):
     def flops(self, task: Task) -> int:
         return math.prod(task.inputs[1].shape) * min(self.most, 16)
 
-    def test_data(self, task: Task, noise: list[Array], random: np.random.Generator) -> list[Array]:
+    def test_data(self, task: Task, drawn: list[Array], random: np.random.Generator) -> list[Array]:
         """Whole corners keep each overlap clear of the limit."""
-        low = random.integers(16, size=(noise[0].size // 4, 2))
+        low = random.integers(16, size=(drawn[0].size // 4, 2))
         boxes = np.concatenate([low, low + random.integers(1, 9, low.shape)], -1).ravel()
-        return [boxes, *noise[1:3], np.array([self.most]), np.array([0.3141])]
+        return [boxes, *drawn[1:3], np.array([self.most]), np.array([0.3141])]
 
     def emit(self, e: Emitter, task: Task, inputs: Sequence[Pointer], finish: Finish) -> None:
         boxes, scores, competes, most, limit = inputs

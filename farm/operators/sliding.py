@@ -8,20 +8,16 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from farm.host.lazy import np
 from farm.ir.graph import Value
-from farm.ir.operator import Computation
+from farm.ir.operator import Arranger, Computation, Placed
 from farm.ir.strides import Array
 from farm.ir.task import Attribute, Shape
 from farm.operators.arithmetic import apply
 from farm.operators.onnx_node import NotNative, OnnxNode
 from farm.operators.views import per_channel, reshape, transpose
-
-if TYPE_CHECKING:
-    from farm.passes.layout import Layout, Placed
-
 
 Pair = tuple[int, int]  # down, then across
 
@@ -45,7 +41,7 @@ class Sliding(Computation):
         after: dict[str, Any] = {"pads_after": pads[2:]} if pads[2:] else {}
         return cls(output=two(shape[1:3]), pads_before=pads[:2], **after, **fields)
 
-    def arrange(self, layout: Layout, *inputs: Placed) -> Placed:
+    def arrange(self, layout: Arranger, *inputs: Placed) -> Placed:
         return layout.call(self, [layout.contiguous_rows(inputs[0]), *inputs[1:]])
 
     def taps(self, image: Array, window: Shape, fill: float) -> Iterator[tuple[int, int, Array]]:

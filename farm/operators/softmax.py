@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from farm.host.lazy import np
-from farm.ir.operator import elementwise_flops
+from farm.ir.operator import Arranger, Placed, elementwise_flops
 from farm.ir.strides import Array, memory_order
 from farm.ir.task import Shape, Task
 from farm.loops import elementary
@@ -19,7 +19,6 @@ from farm.operators.plain import PlainComputation
 
 if TYPE_CHECKING:
     from farm.loops.emitter import Emitter, Expr, Finish, Index, Pointer
-    from farm.passes.layout import Layout, Placed
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class Softmax(PlainComputation):
     def result_shape(self, shapes: Sequence[Shape]) -> Shape:
         return shapes[0]
 
-    def arrange(self, layout: Layout, *inputs: Placed) -> Placed:
+    def arrange(self, layout: Arranger, *inputs: Placed) -> Placed:
         order = [*(axis for axis in memory_order(inputs[0].view) if axis != self.axis), self.axis]
         return layout.call(Softmax(), [layout.contiguous_rows(inputs[0].permute(order))]).unpermute(
             order

@@ -6,17 +6,13 @@ import itertools
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from farm.host.lazy import np
 from farm.ir.graph import GraphBuilder, Value
-from farm.ir.operator import Operator
+from farm.ir.operator import Arranger, Operator, Placed
 from farm.ir.strides import Array, with_axis
 from farm.ir.task import Shape
 from farm.operators.onnx_node import OnnxNode, Rule, on_any_type
-
-if TYPE_CHECKING:
-    from farm.passes.layout import Layout, Placed
 
 
 @dataclass(frozen=True)
@@ -35,7 +31,7 @@ class Transpose(View):
     def result_shape(self, shapes: Sequence[Shape]) -> Shape:
         return tuple(shapes[0][axis] for axis in self.order)
 
-    def arrange(self, layout: Layout, *inputs: Placed) -> Placed:
+    def arrange(self, layout: Arranger, *inputs: Placed) -> Placed:
         return inputs[0].permute(self.order)
 
 
@@ -51,7 +47,7 @@ class Reshape(View):
     def result_shape(self, shapes: Sequence[Shape]) -> Shape:
         return self.shape
 
-    def arrange(self, layout: Layout, *inputs: Placed) -> Placed:
+    def arrange(self, layout: Arranger, *inputs: Placed) -> Placed:
         return layout.reshape(inputs[0], self.shape)
 
 
@@ -60,7 +56,7 @@ class Broadcast(Reshape):
     def meaning(self, array: Array) -> Array:
         return np.broadcast_to(array, self.shape)
 
-    def arrange(self, layout: Layout, *inputs: Placed) -> Placed:
+    def arrange(self, layout: Arranger, *inputs: Placed) -> Placed:
         return inputs[0].broadcast(self.shape)
 
 
@@ -78,7 +74,7 @@ class Slice(View):
     def result_shape(self, shapes: Sequence[Shape]) -> Shape:
         return with_axis(shapes[0], self.axis, self.count)
 
-    def arrange(self, layout: Layout, *inputs: Placed) -> Placed:
+    def arrange(self, layout: Arranger, *inputs: Placed) -> Placed:
         view = inputs[0].view
         stride = view.strides[self.axis]
         cut = replace(

@@ -4,12 +4,13 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from farm.ir.operator import Placed
 from farm.ir.program import WHOLE_MODEL, Call, Control, Kernel, Port, Program, loops
 from farm.ir.strides import is_dense, merge_axes
 from farm.ir.task import Epilogue, Operand, Task
 from farm.operators.copy import Copy
 from farm.passes import concats, requantizing, strips
-from farm.passes.drafts import Draft, Placed
+from farm.passes.drafts import Draft
 from farm.passes.layout import Layout
 
 _MOST_COUNTED = 4096  # turns of nested loops, for a task's weight

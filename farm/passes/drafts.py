@@ -1,44 +1,15 @@
 """Values that have a place in memory, and calls that are still being put together."""
 
-import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from farm.ir import strides
-from farm.ir.operator import Computation
+from farm.ir.operator import Computation, Placed
+from farm.ir.strides import Array
 from farm.ir.task import Operand, Shape, Step
-
-
-@dataclass(frozen=True)
-class Placed:
-    """A strided view of a flat buffer."""
-
-    buffer: int
-    view: Operand
-
-    @property
-    def shape(self) -> Shape:
-        return self.view.shape
-
-    def permute(self, order: Sequence[int]) -> "Placed":
-        return replace(self, view=strides.permute(self.view, order))
-
-    def unpermute(self, order: Sequence[int]) -> "Placed":
-        return self.permute(np.argsort(order).tolist())
-
-    def broadcast(self, shape: Shape) -> "Placed":
-        return replace(self, view=strides.broadcast(self.view, shape))
-
-    def viewed_as(self, shape: Shape) -> "Placed | None":
-        view = strides.reshape(self.view, shape)
-        return replace(self, view=view) if view else None
-
-    @property
-    def distinct(self) -> int:
-        """How many elements it has, not counting those that are broadcast."""
-        return math.prod(n for n, s in zip(self.shape, self.view.strides, strict=True) if s)
+from farm.passes.context import Context
 
 
 @dataclass(frozen=True)
@@ -67,3 +38,32 @@ class Draft:
     steps: list[Step] = field(default_factory=list)
     source: bytes | None = None
     widened: dict[Hashable, Placed | None] = field(default_factory=dict)  # deferred values
+
+
+class Drafts:
+    """The calls so far, and their buffers."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.drafts: list[Draft] = []
+        self.first_open = 0  # No step is fused into earlier drafts: a branch or loop lies between.
+        self.constants: dict[int, Array] = {}
+        self.producers: list[int] = []  # by buffer; -1 for inputs and constants
+        self.origin = ""  # of the node being arranged
+
+    def buffer(self, shape: Shape, dtype: str, producer: int = -1) -> Placed:
+        self.producers.append(producer)
+        return Placed(len(self.producers) - 1, Operand.dense(shape, dtype))
+
+    def constant(self, array: Array) -> Placed:
+        value = self.buffer(array.shape, array.dtype.name)
+        self.constants[value.buffer] = np.ascontiguousarray(array).reshape(-1)
+        return replace(value, view=replace(value.view, constant=True))
+
+    def array(self, constant: Placed) -> Array:
+        return strides.window(self.constants[constant.buffer], constant.view)
+
+    def varying(self, constant: Placed) -> Array:
+        """Its array, with a length of 1 along each axis that is broadcast."""
+        kept = tuple(slice(None) if stride else slice(1) for stride in constant.view.strides)
+        return self.array(constant)[(*kept, ...)]

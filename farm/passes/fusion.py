@@ -1,25 +1,20 @@
 """Elementwise steps join the epilogue of the call that makes their input."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from farm.ir import strides
+from farm.ir.operator import Placed
 from farm.ir.task import Step
 from farm.operators.copy import Copy
 from farm.operators.steps import STEPS
-from farm.passes.drafts import Deferred, Placed
-
-if TYPE_CHECKING:
-    from farm.passes.layout import Layout
+from farm.passes.drafts import Deferred, Drafts
 
 
 def fuse(
-    layout: Layout, op: str, arguments: Sequence[Placed | float], dtype: str, lead: Placed
+    layout: Drafts, op: str, arguments: Sequence[Placed | float], dtype: str, lead: Placed
 ) -> Placed | None:
     """The step's result, if the call that makes `lead`, which has the result's shape, takes it."""
     producer = layout.producers[lead.buffer]
@@ -63,7 +58,7 @@ def fuse(
     return result.unpermute(order)
 
 
-def _widened(layout: Layout, value: Deferred, lead: Placed) -> Placed | None:
+def _widened(layout: Drafts, value: Deferred, lead: Placed) -> Placed | None:
     """Once in each epilogue."""
     known, key = (
         layout.drafts[layout.producers[lead.buffer]].widened,
@@ -74,7 +69,7 @@ def _widened(layout: Layout, value: Deferred, lead: Placed) -> Placed | None:
     return known[key]
 
 
-def _in_reading_order(layout: Layout, value: Placed) -> Placed:
+def _in_reading_order(layout: Drafts, value: Placed) -> Placed:
     """Constants are rearranged now, so that the kernel reads them as vectors."""
     if not value.view.constant:
         return value

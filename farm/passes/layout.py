@@ -16,30 +16,22 @@ from farm.host import faults
 from farm.ir import strides
 from farm.ir.graph import Graph, Value
 from farm.ir.operator import Computation
+from farm.ir.operator import Placed as Placed
 from farm.ir.program import Control
-from farm.ir.strides import Array
-from farm.ir.task import Operand, Shape
+from farm.ir.task import Shape
 from farm.operators.arithmetic import Pointwise
 from farm.operators.copy import Copy
 from farm.passes import fusion
 from farm.passes.context import Context
-from farm.passes.drafts import Deferred, Draft
-from farm.passes.drafts import Placed as Placed
+from farm.passes.drafts import Deferred, Draft, Drafts
 
 
-class Layout:
+class Layout(Drafts):
     """The buffers and calls of a graph, which its operators arrange one after another."""
 
     def __init__(self, graph: Graph, context: Context) -> None:
-        self.context = context
-        self.drafts: list[Draft] = []
+        super().__init__(context)
         self.controls: dict[int, list[Control]] = {}  # by the number of the draft that follows
-        self.first_open = (
-            0  # Earlier drafts may have run another number of times than what follows.
-        )
-        self.constants: dict[int, Array] = {}
-        self.producers: list[int] = []  # by buffer; -1 for inputs and constants
-        self.origin = ""  # of the node being arranged
         self._graph = graph
         self._widened: dict[Placed, Placed] = {}
         self._places = {v: self.buffer(v.shape, v.dtype) for v in graph.inputs.values()}
@@ -72,23 +64,6 @@ class Layout:
         """In a buffer of its own shape. A copy that this takes counts as its node's work."""
         self.origin = self._origins.get(value, "")
         return self.dense(self.place(value))
-
-    def buffer(self, shape: Shape, dtype: str, producer: int = -1) -> Placed:
-        self.producers.append(producer)
-        return Placed(len(self.producers) - 1, Operand.dense(shape, dtype))
-
-    def constant(self, array: Array) -> Placed:
-        value = self.buffer(array.shape, array.dtype.name)
-        self.constants[value.buffer] = np.ascontiguousarray(array).reshape(-1)
-        return replace(value, view=replace(value.view, constant=True))
-
-    def array(self, constant: Placed) -> Array:
-        return strides.window(self.constants[constant.buffer], constant.view)
-
-    def varying(self, constant: Placed) -> Array:
-        """Its array, with a length of 1 along each axis that is broadcast."""
-        kept = tuple(slice(None) if stride else slice(1) for stride in constant.view.strides)
-        return self.array(constant)[(*kept, ...)]
 
     def call(
         self, operator: Computation, inputs: Sequence[Placed], shape: Shape | None = None
