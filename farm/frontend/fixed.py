@@ -13,6 +13,7 @@ from onnx import helper, numpy_helper
 from farm.errors import InputError
 from farm.frontend.bounds import Bounds
 from farm.frontend.lone_node import Argument, LoneNode
+from farm.ir.dtype import DType
 from farm.ir.graph import GraphBuilder, Node, Value
 from farm.ir.strides import Array
 from farm.ir.task import Shape
@@ -64,8 +65,7 @@ class FixedImporter:
         return self.results(LoneNode(proto, _OWN_OPSET), list(map(value, inputs)))
 
     def cast(self, value: Value, dtype: str) -> Value:
-        to = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-        return value if value.dtype == dtype else self("Cast", value, to=to)
+        return value if value.dtype == dtype else self("Cast", value, to=DType.named(dtype).onnx)
 
     def slice(self, value: Value, axis: int, start: int, end: int) -> Value:
         is_whole = (start, end) == (0, value.shape[axis])

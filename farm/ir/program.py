@@ -8,6 +8,7 @@ from farm.ir.source import ImportedFunction
 from farm.ir.strides import Array
 from farm.ir.task import Operand, Task
 
+MAX_RANK, MAX_THREADS = 32, 256  # as farm_api.h has them
 WHOLE_MODEL = "the model"  # stands for the node in a decision that concerns them all
 
 

@@ -12,13 +12,14 @@ from functools import cached_property
 from typing import Any, ClassVar, Self
 
 from farm.host.lazy import Array, np
+from farm.ir.dtype import DTYPES, DType
 from farm.ir.epilogue_names import epilogue_names
 
 Shape = tuple[int, ...]
 Attribute = int | float | str | Shape
 BYTES = ("uint8", "int8")
-INTEGERS = (*BYTES, "uint16", "int16", "uint32", "int32", "uint64", "int64")
-ALL_TYPES = (*INTEGERS, "bool", "float16", "float32", "float64")
+INTEGERS = tuple(name for name, each in DTYPES.items() if each.is_integer)
+ALL_TYPES = tuple(DTYPES)
 
 
 def in_kernels(dtype: str) -> str:
@@ -44,7 +45,7 @@ class Operand:
 
     @property
     def itemsize(self) -> int:
-        return np.dtype(self.dtype).itemsize
+        return DType.named(self.dtype).itemsize
 
     @property
     def distinct_bytes(self) -> int:
@@ -170,7 +171,7 @@ class Task:
     def traffic(self) -> int:
         """The bytes that are read or written at least once."""
         in_epilogue = sum(operand.distinct_bytes for operand in self.epilogue.operands)
-        written = sum(np.dtype(dtype).itemsize for dtype in self.output_dtypes)
+        written = sum(DType.named(dtype).itemsize for dtype in self.output_dtypes)
         return self.operator.bytes_read(self) + in_epilogue + written * math.prod(self.shape)
 
     def label(self) -> str:

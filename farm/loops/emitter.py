@@ -11,10 +11,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 from tvm import tirx
 from tvm.ir import StringImm
 
+from farm.ir.dtype import DTYPES
 from farm.ir.machine import CACHE_LINE, Machine
 
 Expr = Any
@@ -64,7 +64,7 @@ class Pointer:
 
     @property
     def itemsize(self) -> int:
-        return np.dtype(self.dtype).itemsize
+        return DTYPES[self.dtype].itemsize
 
     @property
     def line(self) -> int:
@@ -165,7 +165,7 @@ class Emitter:
 
     def _read_only(self, address: Expr, dtype: str) -> Pointer:
         buffer = tirx.decl_buffer(
-            (_UNBOUNDED,), dtype, "view", data_alignment=np.dtype(dtype).itemsize, layout=None
+            (_UNBOUNDED,), dtype, "view", data_alignment=DTYPES[dtype].itemsize, layout=None
         )
         self.add(tirx.DeclBuffer(buffer, data=address))
         return Pointer(self, buffer)
@@ -355,7 +355,7 @@ class Emitter:
     def reinterpret(self, value: Expr, dtype: str) -> Expr:
         """The same bits, as however many elements of another type they make."""
         own, lanes = _element_type(value)
-        count = lanes * np.dtype(own).itemsize // np.dtype(dtype).itemsize
+        count = lanes * DTYPES[own].itemsize // DTYPES[dtype].itemsize
         return value if own == dtype else tirx.reinterpret(_vector_type(dtype, count), value)
 
     def pick(self, vector: Expr, lanes: Sequence[int]) -> Expr:

@@ -157,7 +157,7 @@ RULES: dict[str, Rule] = {
         "Div", n.op("Sum", *map(n.optional, range(len(n.inputs)))), len(n.inputs)
     ),
     "Neg": lambda n: apply(n.graph, "mul", n[0], -1.0),
-    "Abs": lambda n: apply(n.graph, "prelu", n[0], -1.0),
+    "Abs": lambda n: apply(n.graph, "abs", n[0]),
     "Reciprocal": lambda n: apply(n.graph, "div", 1.0, n[0]),
     "HardSigmoid": lambda n: _hard_sigmoid(n, n.get("alpha", 0.2), n.get("beta", 0.5)),
     "HardSwish": lambda n: apply(n.graph, "mul", n[0], _hard_sigmoid(n, 1 / 6, 0.5)),

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from farm.host.lazy import np
 from farm.ir.strides import Array, window
 from farm.ir.task import Operand, Task
-from farm.operators.steps import CODES, STEPS
+from farm.operators.steps import BYTE_RANGE, STEPS
 from farm.operators.typed_steps import as_type
 
 _ZERO_POINTS = (100, 150)
@@ -70,7 +70,7 @@ def _quantizing_ranges(task: Task) -> dict[int, tuple[float, float]]:
             "dequantize": [(0.5 / spread, 1 / spread), _ZERO_POINTS],
             "quantize": [(spread / 50, spread / 25), _ZERO_POINTS],
             "affine": [(20 / spread, 40 / spread), _ZERO_POINTS],
-            "clamp": [(0, 20), (230, CODES)],
+            "clamp": [(0, 20), (230, BYTE_RANGE)],
             "mul": [(0.5 / spread, 1 / spread)] if spread > 1 else [],
         }
         ranges |= zip(step.arguments[1:], roles.get(step.op, []), strict=False)
@@ -94,7 +94,7 @@ def _finish(task: Task, given: Mapping[str, Array], nudge: float) -> list[Array]
 
     def own(name: str, nudge: float = 0) -> Array:
         is_rounded = name not in exact and not dtypes[name].startswith("float")
-        push = np.clip(nudge * CODES, -0.49, 0.49)
+        push = np.clip(nudge * BYTE_RANGE, -0.49, 0.49)
         value = np.rint(values[name] + push) if is_rounded else values[name]
         return np.asarray(value).astype(dtypes[name], order="C")
 

@@ -23,7 +23,7 @@ from farm.operators.onnx_node import FLOATS, NotNative, OnnxNode, Rule, Unsuppor
 from farm.operators.plain import PlainComputation
 from farm.operators.product import SMALL_PAIR, SMALL_SUM, Product
 from farm.operators.sliding import result_of
-from farm.operators.steps import CODES
+from farm.operators.steps import BYTE_RANGE
 from farm.operators.views import Slice, reshape
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class Grid(PlainComputation):
 
     def meaning(self, *inputs: Array) -> Array:
         low, high = np.nanmin(inputs[0], initial=0), np.nanmax(inputs[0], initial=0)
-        scale = (high - low) / CODES or 1.0
+        scale = (high - low) / BYTE_RANGE or 1.0
         return np.array([scale, np.rint(-low / scale)])
 
     def flops(self, task: Task) -> int:
@@ -63,7 +63,7 @@ class Grid(PlainComputation):
 
         low = fold(e, count, element, lambda total, value: e.minimum(value, total))
         high = fold(e, count, element, lambda total, value: e.maximum(value, total))
-        scale = e.let(e.select(high > low, (high - low) / e.constant(CODES), e.constant(1)))
+        scale = e.let(e.select(high > low, (high - low) / e.constant(BYTE_RANGE), e.constant(1)))
         finish(0, 0, scale, 1)
         finish(0, 1, e.rounded(e.absolute(low) / scale), 1)
 
@@ -73,7 +73,7 @@ def integer_product(
 ) -> Value | None:
     """Of bytes less their zero point, and int16 weights within +-255. None if it could overflow."""
     columns = weights.T if isinstance(product, Matmul) else weights
-    reach = CODES * np.abs(columns, dtype=np.int32).reshape(len(columns), -1).sum(1).max()
+    reach = BYTE_RANGE * np.abs(columns, dtype=np.int32).reshape(len(columns), -1).sum(1).max()
     # A depthwise sum is taken in float32.
     if reach >= (2**24 if isinstance(product, Depthwise) else 2**31):
         return None
@@ -141,7 +141,7 @@ def _quantize_dynamically(node: OnnxNode) -> list[Value]:
     graph = node.graph
     grid = graph.add(Grid(), node[0])
     scale, zero = (reshape(graph, graph.add(Slice(0, at, 1), grid), ()) for at in range(2))
-    codes = apply(graph, "quantize", node[0], scale, zero, 0.0, float(CODES), dtype="uint8")
+    codes = apply(graph, "quantize", node[0], scale, zero, 0.0, float(BYTE_RANGE), dtype="uint8")
     return [codes, scale, convert(graph, zero, "uint8")]
 
 

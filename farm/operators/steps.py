@@ -2,30 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import operator
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from farm.host.lazy import np
 from farm.ir.strides import Array
 from farm.ir.task import Epilogue, Step
 from farm.loops import elementary
-from farm.operators.step_kind import StepKind, nudged_by_size
+from farm.operators.step_kind import StepKind, formula, nudged_by_size, numpy_function
 from farm.operators.typed_steps import TYPED_STEPS
 
 if TYPE_CHECKING:
     from farm.loops.emitter import Emitter, Expr
 
 
-CODES = 255  # steps in the range of a byte
-
-
-def _numpy(function: str) -> Callable[..., Array]:
-    return lambda *arguments: getattr(np, function)(*arguments)
-
-
-def _prelu(x: Array, slope: Array | float) -> Array:
-    is_abs = isinstance(slope, float) and slope == -1
-    return np.abs(x) if is_abs else np.where(x < 0, x * slope, x)
+BYTE_RANGE = 255  # from the least quantised value to the greatest
 
 
 def _erf(x: Array) -> Array:
@@ -52,45 +44,90 @@ def _emit_quantize(
     return e.rounded(e.clamp(x / e.opaque(scale), low - zero, high - zero)) + zero
 
 
+def _extreme(function: str, sign: str) -> StepKind:
+    """Either argument's NaN is the result. Its source also works on vectors."""
+    return StepKind(
+        numpy_function(function),
+        lambda e, a, b, lanes: e.keeping_nan(a, getattr(e, function)(a, b)),
+        f"({{0}} {sign} {{1}} || isnan({{0}}) ? {{0}} : {{1}})",
+    )
+
+
+# In a source, `quotient`, `root` and `to_half` are correctly rounded. The back end defines them.
 STEPS = {
-    "add": StepKind(_numpy("add"), lambda e, a, b, lanes: a + b),
-    "sub": StepKind(_numpy("subtract"), lambda e, a, b, lanes: a - b),
-    "mul": StepKind(_numpy("multiply"), lambda e, a, b, lanes: a * b),
-    "div": StepKind(_numpy("divide"), lambda e, a, b, lanes: a / e.opaque(b), needs_positive=True),
-    "max": StepKind(_numpy("maximum"), lambda e, a, b, lanes: e.keeping_nan(a, e.maximum(a, b))),
-    "min": StepKind(_numpy("minimum"), lambda e, a, b, lanes: e.keeping_nan(a, e.minimum(a, b))),
-    "sqrt": StepKind(_numpy("sqrt"), lambda e, x, lanes: e.sqrt(x), needs_positive=True),
-    "half_power": StepKind(_half_power, elementary.half_power, needs_positive=True),
-    "prelu": StepKind(_prelu, lambda e, x, k, lanes: e.select(x < e.zero_like(x), x * k, x)),
-    "sigmoid": StepKind(lambda x: 1 / (1 + np.exp(-x)), elementary.sigmoid, fitted=True),
-    "erf": StepKind(_erf, elementary.erf, fitted=True),
-    "tanh": StepKind(_numpy("tanh"), elementary.tanh, fitted=True),
+    "add": formula(operator.add),
+    "sub": formula(operator.sub),
+    "mul": formula(operator.mul),
+    "div": StepKind(
+        numpy_function("divide"),
+        lambda e, a, b, lanes: a / e.opaque(b),
+        "quotient({0}, {1})",
+        needs_positive=True,
+    ),
+    "max": _extreme("maximum", ">"),
+    "min": _extreme("minimum", "<"),
+    "abs": StepKind(numpy_function("abs"), lambda e, x, lanes: e.absolute(x), "fabs({0})"),
+    "sqrt": StepKind(
+        numpy_function("sqrt"), lambda e, x, lanes: e.sqrt(x), "root({0})", needs_positive=True
+    ),
+    "half_power": StepKind(
+        _half_power,
+        elementary.half_power,
+        "{0} == -INFINITY ? INFINITY : fabs(root({0}))",
+        needs_positive=True,
+    ),
+    "prelu": StepKind(
+        lambda x, slope: np.where(x < 0, x * slope, x),
+        lambda e, x, slope, lanes: e.select(x < e.zero_like(x), x * slope, x),
+        "{0} < 0.0f ? {0} * {1} : {0}",
+    ),
+    "sigmoid": StepKind(
+        lambda x: 1 / (1 + np.exp(-x)), elementary.sigmoid, "1.0f / (1.0f + exp(-{0}))", fitted=True
+    ),
+    "erf": StepKind(_erf, elementary.erf, "erf({0})", fitted=True),
+    "tanh": StepKind(
+        numpy_function("tanh"),
+        elementary.tanh,
+        "fabs({0}) > 10.0f ? sign({0}) : tanh({0})",  # A driver's own may overflow.
+        fitted=True,
+    ),
     "floor": StepKind(
-        _numpy("floor"), lambda e, x, lanes: e.instruction("floor", x, x), nudged=nudged_by_size
+        numpy_function("floor"),
+        lambda e, x, lanes: e.instruction("floor", x, x),
+        "floor({0})",
+        nudged=nudged_by_size,
     ),
     # It changes only the type that is stored. "half" is ONNX's Cast, which rounds in any case.
-    "convert": StepKind(_numpy("asarray"), lambda e, x, lanes: x, instructions=0),
+    "convert": formula(lambda x: x, instructions=0),
     "half": StepKind(
         lambda x: x.astype(np.float16).astype(np.float64),
         lambda e, x, lanes: e.cast(e.cast(x, "float16"), "float32"),
+        "to_half({0})",
         nudged=lambda share, x: x * (1 + np.sign(share) * 2.0**-10),
     ),
-    "dequantize": StepKind(
-        lambda codes, scale, zero: (codes - zero) * scale,
-        lambda e, codes, scale, zero, lanes: (codes - zero) * scale,
-        instructions=2,
-    ),
+    "dequantize": formula(lambda x, scale, zero: (x - zero) * scale, instructions=2),
     "quantize": StepKind(
         _quantize,
         _emit_quantize,
-        nudged=lambda share, x, scale, *_: x + share * CODES * scale,
+        "fmin(fmax(rint(quotient({0}, {1})) + {2}, {3}), {4})",
+        nudged=lambda share, x, scale, *_: x + share * BYTE_RANGE * scale,
         instructions=10,
     ),
     # What `passes.requantizing` makes of "quantize" and the steps before it.
-    "affine": StepKind(lambda x, a, b: x * a + b, lambda e, x, a, b, lanes: e.fma(x, a, b)),
-    "clamp": StepKind(_clamp, lambda e, x, low, high, lanes: e.clamp(x, low, high), instructions=3),
+    "affine": StepKind(
+        lambda x, a, b: x * a + b, lambda e, x, a, b, lanes: e.fma(x, a, b), "{0} * {1} + {2}"
+    ),
+    "clamp": StepKind(
+        _clamp,
+        lambda e, x, low, high, lanes: e.clamp(x, low, high),
+        "fmin(fmax({0}, {1}), {2})",
+        instructions=3,
+    ),
     "round": StepKind(
-        _numpy("rint"), lambda e, x, lanes: e.rounded(x), nudged=lambda share, x: x + share * CODES
+        numpy_function("rint"),
+        lambda e, x, lanes: e.rounded(x),
+        "rint({0})",
+        nudged=lambda share, x: x + share * BYTE_RANGE,
     ),
     **TYPED_STEPS,
 }
@@ -117,8 +154,6 @@ def emit_step(e: Emitter, step: Step, values: Mapping[str, Expr], lanes: int) ->
         case "clamp", (str(name), 0.0, float(high)):
             # A bound of +0 becomes a comparison and a mask.
             return e.clamp(values[name], e.constant(-0.0, lanes), e.constant(high, lanes))
-        case "prelu", (str(name), -1.0):
-            return e.absolute(values[name])  # Stored tasks spell Abs so. It must also turn -0.
     arguments = [values[a] if isinstance(a, str) else e.constant(a, lanes) for a in step.arguments]
     if 0 in step.arguments:
         arguments = list(map(e.opaque, arguments))

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from farm.host.lazy import np
+from farm.ir.dtype import DTYPES
 from farm.ir.strides import Array
 from farm.ir.task import in_kernels
-from farm.operators.step_kind import StepKind, nudged_by_size
+from farm.operators.step_kind import StepKind, formula, nudged_by_size, numpy_function
 
 if TYPE_CHECKING:
     from farm.loops.emitter import Emitter, Expr
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 def as_type(array: Array, dtype: str) -> Array:
     """A typed step's result. A float goes to a short integer through a long one, and so wraps."""
     array = np.asarray(array)
-    is_truncated = array.dtype.kind == "f" and np.dtype(dtype).kind in "iu"
+    is_truncated = array.dtype.kind == "f" and DTYPES[dtype].is_integer
     return (array.astype(np.int64) if is_truncated else array).astype(dtype)
 
 
@@ -29,7 +30,7 @@ def emit_as_type(e: Emitter, value: Expr, dtype: str, lanes: int) -> Expr:
         return e.select(e.equal(value, e.zero_like(value)), zero, one)
     if own.startswith("bool"):
         return e.select(value, one, zero)
-    if own.startswith("float") and np.dtype(dtype).kind in "iu":
+    if own.startswith("float") and DTYPES[dtype].is_integer:
         value = e.cast(value, "int64" if dtype in ("uint32", "int64", "uint64") else "int32")
     return e.cast(value, dtype)
 
@@ -49,7 +50,7 @@ def _emit_quotient(e: Emitter, a: Expr, b: Expr, lanes: int) -> Expr:
     return e.select(negates, zero - a, e.quotient(a, safe))
 
 
-def _shift(function: Callable[[Any, Any], Any]) -> StepKind:
+def _shift(function: Callable[[Any, Any], Any], source: str) -> StepKind:
     """By the type's width or more, all bits are shifted out. LLVM leaves that undefined."""
 
     def meaning(a: Array, b: Array) -> Array:
@@ -59,44 +60,54 @@ def _shift(function: Callable[[Any, Any], Any]) -> StepKind:
         return np.asarray(np.where(outside, function(most, 1), most))
 
     def emit(e: Emitter, a: Expr, b: Expr, lanes: int) -> Expr:
-        last = e.constant_like(8 * np.dtype(str(a.ty.dtype).split("x")[0]).itemsize - 1, a)
+        last = e.constant_like(DTYPES[str(a.ty.dtype).split("x")[0]].bits - 1, a)
         amount = e.let(e.select(b < e.zero_like(b), last, e.minimum(b, last)))
         most = e.let(function(a, amount))
         return e.select(e.equal(amount, b), most, function(most, e.constant_like(1, a)))
 
-    return StepKind(meaning, emit, typed=True)
+    return StepKind(meaning, emit, source, typed=True)
 
 
-def _plain(function: Callable[[Any, Any], Any], **traits: Any) -> StepKind:
-    """For an operator of Python's that means the same on arrays and in code."""
-    return StepKind(function, lambda e, a, b, lanes: function(a, b), typed=True, **traits)
-
-
+# In a source, integers wrap around only as {bits}, a type without a sign. {last} numbers their
+# highest bit.
 TYPED_STEPS = {
-    "cast": StepKind(lambda x: x, lambda e, x, lanes: x, nudged=nudged_by_size, typed=True),
+    "cast": formula(lambda x: x, nudged=nudged_by_size, typed=True),
     "equal": StepKind(
-        operator.eq, lambda e, a, b, lanes: e.equal(a, b), nudged=nudged_by_size, typed=True
-    ),
-    "less": _plain(operator.lt, nudged=nudged_by_size),
-    "at_most": _plain(operator.le, nudged=nudged_by_size),
-    "where": StepKind(
-        lambda flag, a, b: np.asarray(np.where(flag, a, b)),
-        lambda e, flag, a, b, lanes: e.select(e.equal(flag, e.zero_like(flag)), b, a),
+        operator.eq,
+        lambda e, a, b, lanes: e.equal(a, b),
+        "{0} == {1}",
+        nudged=nudged_by_size,
         typed=True,
     ),
-    "and": _plain(operator.and_),
-    "or": _plain(operator.or_),
-    "xor": _plain(operator.xor),
-    "shift_left": _shift(operator.lshift),
-    "shift_right": _shift(operator.rshift),
-    "integer_add": _plain(operator.add),
-    "integer_sub": _plain(operator.sub),
-    "integer_mul": _plain(operator.mul),
-    "integer_div": StepKind(_quotient, _emit_quotient, instructions=20, typed=True),
+    "less": formula(operator.lt, nudged=nudged_by_size, typed=True),
+    "at_most": formula(operator.le, nudged=nudged_by_size, typed=True),
+    "where": StepKind(
+        numpy_function("where"),
+        lambda e, flag, a, b, lanes: e.select(e.equal(flag, e.zero_like(flag)), b, a),
+        "{0} ? {1} : {2}",
+        typed=True,
+    ),
+    "and": formula(operator.and_, typed=True),
+    "or": formula(operator.or_, typed=True),
+    "xor": formula(operator.xor, typed=True),
+    "shift_left": _shift(operator.lshift, "({bits}){1} > {last} ? 0 : ({bits}){0} << {1}"),
+    "shift_right": _shift(
+        operator.rshift, "({bits}){1} > {last} ? {0} >> {last} >> 1 : {0} >> {1}"
+    ),
+    "integer_add": formula(operator.add, "({bits})", typed=True),
+    "integer_sub": formula(operator.sub, "({bits})", typed=True),
+    "integer_mul": formula(operator.mul, "({bits})", typed=True),
+    "integer_div": StepKind(
+        _quotient,
+        _emit_quotient,
+        "{1} == 0 ? {0} : {1} < 1 && {1} + 1 == 0 ? -({bits}){0} : {0} / {1}",
+        instructions=20,
+        typed=True,
+    ),
     "integer_max": StepKind(
-        lambda a, b: np.maximum(a, b), lambda e, a, b, lanes: e.maximum(a, b), typed=True
+        numpy_function("maximum"), lambda e, a, b, _: e.maximum(a, b), "max({0}, {1})", typed=True
     ),
     "integer_min": StepKind(
-        lambda a, b: np.minimum(a, b), lambda e, a, b, lanes: e.minimum(a, b), typed=True
+        numpy_function("minimum"), lambda e, a, b, _: e.minimum(a, b), "min({0}, {1})", typed=True
     ),
 }

@@ -46,7 +46,7 @@ class _Coded:
 
 def compute_on_codes(graph: Graph, context: Context) -> Graph:
     """A GPU's kernels compute on floats."""
-    return graph if context.machine.gpu else _Rewrite(graph).result
+    return _Rewrite(graph).result if context.backend.computes_on_integers else graph
 
 
 class _Rewrite:

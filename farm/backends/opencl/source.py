@@ -8,19 +8,17 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from farm.host.lazy import np
+from farm.ir.dtype import DTYPES
 from farm.ir.strides import ceil_div, merge_axes
 from farm.ir.task import Shape
 
 Index = str | int
 Role = Literal["input", "output", "scratch", "flag"]
 
-# In registers, float16 is a float: only `vload_half` and its kin work on every GPU.
-C_TYPES = {
-    **{"float32": "float", "float16": "float", "bool": "uchar"},
-    **{"int8": "char", "int16": "short", "int32": "int", "int64": "long"},
-    **{"uint8": "uchar", "uint16": "ushort", "uint32": "uint", "uint64": "ulong"},
-}
-# As embedded/gpu/gpu.h numbers them.
+# What holds each type in registers. Not every GPU computes in half or has double.
+C_TYPES = {name: each.opencl for name, each in DTYPES.items() if name != "float64"}
+C_TYPES["float16"] = "float"
+# As embedded/gpu.h numbers them.
 _ROLES = ("input", "output", "scratch", "flag")
 _IMAGE_VIEWS = {"float32": 1, "float16": 2}
 
@@ -37,7 +35,7 @@ class Memory:
 
     @property
     def bytes(self) -> int:
-        return self.size * np.dtype(self.dtype).itemsize
+        return self.size * DTYPES[self.dtype].itemsize
 
 
 @dataclass
@@ -187,7 +185,7 @@ class Function:
     def _declaration(self, memory: Memory, writes: bool) -> str:
         if memory.as_image:
             return f"__read_only image1d_buffer_t {self.name_of(memory)}"
-        kind = "half" if memory.dtype == "float16" else C_TYPES[memory.dtype]
+        kind = DTYPES[memory.dtype].opencl
         pointer = f"{'const ' * (not writes)}{kind}*{' restrict' * bool(self.items)}"
         return f"__global {pointer} {self.name_of(memory)}"
 
@@ -209,7 +207,7 @@ class GpuProgram:
         return self.kernels[-1]
 
     def text(self) -> str:
-        """Its first line tells the launcher how to run it, as embedded/gpu/gpu.h describes."""
+        """Its first line tells the launcher how to run it, as embedded/gpu.h describes."""
         numbers = [len(self.buffers)]
         numbers += [n for each in self.buffers for n in (_ROLES.index(each.role), each.bytes)]
         numbers.append(len(self.kernels))

@@ -1,9 +1,11 @@
-"""The steps of an epilogue in OpenCL C, for one value. `operators/steps.py` has their meanings."""
+"""Writes an epilogue in OpenCL C, for one value, from the sources of its steps."""
 
 from collections.abc import Mapping
 
 from farm.backends.opencl.source import C_TYPES, Function, literal
+from farm.ir.dtype import DTYPES
 from farm.ir.task import Step, Task
+from farm.operators.steps import STEPS
 
 # OpenCL lets a quotient or a root be off by a few bits, which a rounding after it would show.
 HELPERS = {
@@ -22,51 +24,8 @@ HELPERS = {
 }""",
 }
 
-# These keep a NaN, unlike OpenCL's own, and also work on quads.
-LARGER, SMALLER = (f"({{0}} {sign} {{1}} || isnan({{0}}) ? {{0}} : {{1}})" for sign in "><")
-
-_ON_FLOATS = {
-    "add": "{0} + {1}",
-    "sub": "{0} - {1}",
-    "mul": "{0} * {1}",
-    "div": "quotient({0}, {1})",
-    "max": LARGER,
-    "min": SMALLER,
-    "sqrt": "root({0})",
-    "half_power": "{0} == -INFINITY ? INFINITY : fabs(root({0}))",
-    "prelu": "{0} < 0.0f ? {0} * {1} : {0}",
-    "sigmoid": "1.0f / (1.0f + exp(-{0}))",
-    "erf": "erf({0})",
-    "tanh": "fabs({0}) > 10.0f ? sign({0}) : tanh({0})",  # A quotient of powers would overflow.
-    "floor": "floor({0})",
-    "convert": "{0}",
-    "half": "to_half({0})",
-    "dequantize": "({0} - {2}) * {1}",
-    "quantize": "fmin(fmax(rint(quotient({0}, {1})) + {2}, {3}), {4})",
-    "affine": "{0} * {1} + {2}",
-    "clamp": "fmin(fmax({0}, {1}), {2})",
-    "round": "rint({0})",
-}
-# Integers wrap around only as `bits`, a type without a sign. `last` numbers their highest bit.
-_TYPED = {
-    "cast": "{0}",
-    "equal": "{0} == {1}",
-    "less": "{0} < {1}",
-    "at_most": "{0} <= {1}",
-    "where": "{0} ? {1} : {2}",
-    "and": "{0} & {1}",
-    "or": "{0} | {1}",
-    "xor": "{0} ^ {1}",
-    "shift_left": "({bits}){1} > {last} ? 0 : ({bits}){0} << {1}",
-    "shift_right": "({bits}){1} > {last} ? {0} >> {last} >> 1 : {0} >> {1}",
-    "integer_add": "({bits}){0} + ({bits}){1}",
-    "integer_sub": "({bits}){0} - ({bits}){1}",
-    "integer_mul": "({bits}){0} * ({bits}){1}",
-    "integer_div": "{1} == 0 ? {0} : {1} < 1 && {1} + 1 == 0 ? -({bits}){0} : {0} / {1}",
-    "integer_max": "max({0}, {1})",
-    "integer_min": "min({0}, {1})",
-}
-KNOWN_STEPS = _ON_FLOATS.keys() | _TYPED.keys()
+LARGER = STEPS["max"].source
+KNOWN_STEPS = STEPS.keys()
 
 
 def emit_epilogue(f: Function, task: Task, given: Mapping[str, str]) -> list[str]:
@@ -86,7 +45,7 @@ def emit_epilogue(f: Function, task: Task, given: Mapping[str, str]) -> list[str
         return f"convert_{kind}_sat_rte({floats[name]})"
 
     for number, step in enumerate(task.epilogue.steps):
-        if step.op in _TYPED:
+        if STEPS[step.op].typed:
             names = list(map(str, step.arguments))
             arguments = [
                 f"to_half({own(name)})" if dtypes[name] == "float16" else own(name)
@@ -95,16 +54,15 @@ def emit_epilogue(f: Function, task: Task, given: Mapping[str, str]) -> list[str
             value = _typed(step, arguments, dtypes[names[0]])
             exact[f"s{number}"] = f.let(value, C_TYPES[step.dtype])
         else:
-            is_abs = step.op == "prelu" and step.arguments[1] == -1  # It must also turn -0.
-            form = "fabs({0})" if is_abs else _ON_FLOATS[step.op]
-            floats[f"s{number}"] = f.let(form.format(*map(as_float, step.arguments)), "float")
+            value = STEPS[step.op].source.format(*map(as_float, step.arguments))
+            floats[f"s{number}"] = f.let(value, "float")
     return list(map(own, task.epilogue.outputs))
 
 
 def _typed(step: Step, arguments: list[str], dtype: str) -> str:
-    width = int("".join(filter(str.isdigit, dtype)) or 8)
+    width = DTYPES[dtype].bits
     bits = "ulong" if width == 64 else "uint"
-    value = f"({_TYPED[step.op].format(*arguments, bits=bits, last=width - 1)})"
+    value = f"({STEPS[step.op].source.format(*arguments, bits=bits, last=width - 1)})"
     if step.dtype == "bool":
         return f"{value} != 0"
     if step.dtype == "float16":
