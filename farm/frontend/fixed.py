@@ -29,7 +29,7 @@ from farm.operators.views import View
 MOST_ELEMENTS = 2**30  # kernels index with 32 bits
 SHAPELESS = "the shape of its result depends on the data, and has no bound that farm can find"
 _OWN_OPSET = 21
-_KEEPING_CODES = ("DequantizeLinear", "Transpose", "Reshape")
+_KEEPING_QUANTISED = ("DequantizeLinear", "Transpose", "Reshape")
 # These treat every element alike, so they can run on a value in whatever order it has in memory.
 _ORDER_BLIND = {
     *("Exp", "Log", "Softplus", "Softsign", "Elu", "Selu", "Celu", "Mish", "ThresholdedRelu"),
@@ -40,7 +40,7 @@ Inputs = Sequence[Value | None]
 
 
 class FixedImporter:
-    """Adds nodes to `graph`. Rules call it to add further ones: see `Spell`."""
+    """Adds nodes to `graph`. Rules call it to add further ones: see `OpBuilder`."""
 
     def __init__(self) -> None:
         self.graph = GraphBuilder()
@@ -117,9 +117,9 @@ class FixedImporter:
     def _constants(
         self, node: LoneNode, given: Inputs, specs: Sequence[TensorSpec] | None
     ) -> Sequence[Value]:
-        """Quantised weights, and views of them, also keep the nodes that lead from their codes."""
+        """Quantised weights, and views of them, also keep the nodes that dequantise them."""
         graph, first = self.graph, len(self.graph.nodes)
-        if node.operator in _KEEPING_CODES:
+        if node.operator in _KEEPING_QUANTISED:
             with contextlib.suppress(NotNative):
                 results = self._native(node, given, specs)
                 for each in graph.nodes[first:]:

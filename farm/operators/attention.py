@@ -7,17 +7,17 @@ from farm.host.lazy import np
 from farm.ir.graph import Value
 from farm.operators.control import require
 from farm.operators.gather import row_numbers, within
-from farm.operators.onnx_node import NotNative, OnnxNode, Rule, Spell, on_any_type
+from farm.operators.onnx_node import NotNative, OnnxNode, OpBuilder, Rule, on_any_type
 
 _MASKED = -10000.0  # what is added to a masked score, unless the node says otherwise
 
 
-def _heads(op: Spell, x: Value, count: int) -> Value:
+def _heads(op: OpBuilder, x: Value, count: int) -> Value:
     """(batches, tokens, heads * size) as (batches, heads, tokens, size)."""
     return op("Transpose", op("Reshape", x, [*x.shape[:2], count, -1]), perm=[0, 2, 1, 3])
 
 
-def _merged(op: Spell, x: Value) -> Value:
+def _merged(op: OpBuilder, x: Value) -> Value:
     return op("Reshape", op("Transpose", x, perm=[0, 2, 1, 3]), [x.shape[0], x.shape[2], -1])
 
 
@@ -103,7 +103,7 @@ def _multi_head_attention(node: OnnxNode) -> Sequence[Value]:
 
 
 def _rotated(
-    op: Spell, x: Value, positions: Value, tables: Sequence[Value], interleaved: int
+    op: OpBuilder, x: Value, positions: Value, tables: Sequence[Value], interleaved: int
 ) -> Value:
     """(batches, heads, tokens, size), by the cosines and sines at (batches, tokens) positions."""
     cos, sin = (op("Unsqueeze", op("Gather", table, positions), [1]) for table in tables)

@@ -16,7 +16,7 @@ MOST_ROWS = 8  # With more, the arithmetic takes longer than fetching float weig
 
 @dataclass(frozen=True)
 class CodedMatmul(Computation):
-    """It takes (rows, depth), unsigned codes as (depth, columns), their scales and zero points.
+    """It takes (rows, depth), unsigned weights as (depth, columns), their scales and zero points.
 
     The last two are (blocks, columns), where a block is a multiple of 8 along the depth.
     """
@@ -35,10 +35,10 @@ class CodedMatmul(Computation):
         return layout.call(self, [inputs[0], *map(layout.dense, inputs[1:])])
 
     def meaning(self, *inputs: Array) -> Array:
-        left, codes, scales, zeros = inputs
-        blocks = codes.reshape(len(scales), -1, codes.shape[1])
+        left, quantised, scales, zeros = inputs
+        blocks = quantised.reshape(len(scales), -1, quantised.shape[1])
         weights = (blocks - zeros[:, None]) * scales[:, None]
-        return np.asarray(left @ weights.reshape(codes.shape))
+        return np.asarray(left @ weights.reshape(quantised.shape))
 
     def flops(self, task: Task) -> int:
         return 2 * math.prod(task.shape) * task.inputs[0].shape[-1]
@@ -47,6 +47,6 @@ class CodedMatmul(Computation):
         return f"{self.bits}-bit matmul {shape_text(task.inputs[0].shape)}>{task.shape[-1]}"
 
     def test_data(self, task: Task, drawn: list[Array], random: np.random.Generator) -> list[Array]:
-        left, codes, scales, zeros = drawn
+        left, quantised, scales, zeros = drawn
         scales = scales * 3 / 2**self.bits / math.sqrt(task.inputs[0].shape[-1])
-        return [left, codes % 2**self.bits, scales, zeros % 2**self.bits]
+        return [left, quantised % 2**self.bits, scales, zeros % 2**self.bits]

@@ -36,7 +36,8 @@ class Variable(Operator):
 class Statement(Operator):
     """An operator with no result."""
 
-    is_jump = True  # Nobody follows a variable to its readers, so one of them may be a jump.
+    # No pass traces which operators read a variable. So assume that one of them rounds or compares.
+    is_jump = True
 
     def result_shape(self, shapes: Sequence[Shape]) -> Shape:
         raise TypeError("A statement has no result.")

@@ -50,17 +50,17 @@ def seeded_buffers(task: Task) -> list[Array]:
             return random.uniform(0.5, 1, operand.size)
         return random.standard_normal(operand.size, np.float32)
 
-    noise = list(map(draw, operands))
-    noise[:count] = task.operator.test_data(task, noise[:count], random)
+    data = list(map(draw, operands))
+    data[:count] = task.operator.test_data(task, data[:count], random)
     for number, (low, high) in _quantizing_ranges(task).items():
         if task.epilogue.operands[number].dtype.startswith("float"):
-            drawn = random.uniform(low, high, noise[count + number].size)
-            noise[count + number] = drawn.round() if (low, high) == _ZERO_POINTS else drawn
-    return [array.astype(o.dtype, copy=False) for array, o in zip(noise, operands, strict=True)]
+            drawn = random.uniform(low, high, data[count + number].size)
+            data[count + number] = drawn.round() if (low, high) == _ZERO_POINTS else drawn
+    return [array.astype(o.dtype, copy=False) for array, o in zip(data, operands, strict=True)]
 
 
 def _quantizing_ranges(task: Task) -> dict[int, tuple[float, float]]:
-    """For the operands that are scales, zero points or bounds: values that leave codes in range."""
+    """For the operands that are scales, zero points or bounds: values that avoid saturation."""
     spreads: dict[str | float, float] = {"x": task.operator.spread(task)}
     spreads |= {f"e{n}": 128 for n, each in enumerate(task.epilogue.operands) if each.itemsize == 1}
     ranges: dict[str | float, tuple[float, float]] = {}

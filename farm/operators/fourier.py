@@ -5,7 +5,7 @@ import math
 from farm.host.lazy import np
 from farm.ir.graph import Value
 from farm.ir.strides import Array
-from farm.operators.onnx_node import NotNative, OnnxNode, Rule, Spell
+from farm.operators.onnx_node import NotNative, OnnxNode, OpBuilder, Rule
 
 _LONGEST_DIRECT, _LONGEST_PRIME = 512, 4096  # The matrix grows with the square of the length.
 
@@ -14,7 +14,7 @@ def _waves(rows: int, columns: int, length: int, sign: int) -> Array:
     return np.exp(sign * 2j * np.pi * (np.outer(range(rows), range(columns)) % length) / length)
 
 
-def _times(op: Spell, x: Value, matrix: Array) -> Value:
+def _times(op: OpBuilder, x: Value, matrix: Array) -> Value:
     """(..., samples, parts) times a complex matrix. It has one part if it is real, and else two."""
     real = np.stack([np.stack([m.real, m.imag], -1) for m in (matrix, 1j * matrix)], 1)
     weights = real[:, : x.shape[-1]].reshape(-1, 2 * matrix.shape[1]).astype(x.dtype)
@@ -22,7 +22,7 @@ def _times(op: Spell, x: Value, matrix: Array) -> Value:
     return op("Reshape", product, [*x.shape[:-2], -1, 2])
 
 
-def _transform(op: Spell, x: Value, bins: int, sign: int) -> Value:
+def _transform(op: OpBuilder, x: Value, bins: int, sign: int) -> Value:
     """The first `bins` of (lines, length, parts)."""
     lines, length, parts = x.shape
     short = max(n for n in range(1, math.isqrt(length) + 1) if length % n == 0)
@@ -47,7 +47,7 @@ def _transform(op: Spell, x: Value, bins: int, sign: int) -> Value:
     return op.slice(op("Reshape", second, [lines, length, 2]), 1, 0, bins)
 
 
-def _with_length(op: Spell, x: Value, length: int) -> Value:
+def _with_length(op: OpBuilder, x: Value, length: int) -> Value:
     return op("Pad", x, [0, length - x.shape[1]], None, [1])
 
 

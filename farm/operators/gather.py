@@ -13,7 +13,7 @@ from farm.ir.graph import Value
 from farm.ir.operator import Arranger, Placed, elementwise_flops
 from farm.ir.strides import Array, with_axis
 from farm.ir.task import Attribute, Shape, Task
-from farm.operators.onnx_node import Invalid, OnnxNode, Rule, Spell, on_any_type
+from farm.operators.onnx_node import Invalid, OnnxNode, OpBuilder, Rule, on_any_type
 from farm.operators.plain import PlainComputation
 from farm.operators.views import Slice, reshape
 
@@ -119,7 +119,7 @@ def _check_range(indices: Array, size: int, message: str = "") -> None:
         raise InputError(f"The model can't run: {reason}. Give other data with --input.")
 
 
-def from_start(op: Spell, indices: Value, size: int, message: str = "") -> Value:
+def from_start(op: OpBuilder, indices: Value, size: int, message: str = "") -> Value:
     """As int64. A run fails if one is out of range."""
     graph = op.graph
     if indices in graph.constants:
@@ -130,7 +130,7 @@ def from_start(op: Spell, indices: Value, size: int, message: str = "") -> Value
     return reshape(graph, graph.add(InRange(size, message), flat), indices.shape)
 
 
-def within(op: Spell, values: Value, most: int, message: str) -> Value:
+def within(op: OpBuilder, values: Value, most: int, message: str) -> Value:
     """Lengths, or indices that can't count from the end, as int64.
 
     A run that uses the result fails unless all are from 0 to `most`. Unlike `control.require`, the
@@ -140,11 +140,11 @@ def within(op: Spell, values: Value, most: int, message: str) -> Value:
     return from_start(op, op("Where", op("Less", values, 0), most + 1, values), most + 1, message)
 
 
-def sequence_lengths(op: Spell, lengths: Value, steps: int) -> Value:
+def sequence_lengths(op: OpBuilder, lengths: Value, steps: int) -> Value:
     return within(op, lengths, steps, f"sequence_lens must be from 0 to {steps}")
 
 
-def row_numbers(op: Spell, ids: Value, table: Value, name: str) -> Value:
+def row_numbers(op: OpBuilder, ids: Value, table: Value, name: str) -> Value:
     last = table.shape[0] - 1
     return within(op, ids, last, f"{name} must be from 0 to {last}")
 

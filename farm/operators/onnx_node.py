@@ -26,7 +26,7 @@ class Invalid(Unsupported):
     """The node's inputs don't fit it, so that no runtime could run it."""
 
 
-class Spell(Protocol):
+class OpBuilder(Protocol):
     """Adds standard ONNX operators, of opset 21, to a graph.
 
     An input is a value, an array, None, a list of sizes, or a number of the last value's type.
@@ -45,6 +45,9 @@ class Spell(Protocol):
     def slice(self, value: Value, axis: int, start: int, end: int) -> Value: ...
 
 
+Spell = OpBuilder
+
+
 @dataclass(frozen=True)
 class OnnxNode:
     """A node's inputs, with None for one that is left out, and its outputs' `shapes` and `dtype`.
@@ -52,7 +55,7 @@ class OnnxNode:
     The rule `accepts` inputs of these types, and may build its results of other nodes with `op`.
     An operator outside the standard has no `shapes`, and its first input's `dtype`.
 
-    The methods note what is `read`, and a node with anything else is refused: see `models.unread`.
+    The methods note what is `read`, and `networks.unread` refuses a node with anything else.
     """
 
     graph: GraphBuilder
@@ -60,7 +63,7 @@ class OnnxNode:
     shapes: Sequence[Shape]
     dtype: str
     attributes: Mapping[str, Any]
-    op: Spell
+    op: OpBuilder
     accepts: tuple[str, ...] = FLOATS
     read: set[Part] = field(default_factory=set)
 

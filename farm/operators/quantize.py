@@ -1,6 +1,6 @@
 """Changes of type, and ONNX's operators on quantised tensors.
 
-A quantised tensor holds integer codes. Each stands for (code - zero point) * scale.
+A quantised tensor holds integers. Each stands for (integer - zero point) * scale.
 """
 
 from __future__ import annotations
@@ -29,12 +29,12 @@ from farm.operators.views import Slice, reshape
 if TYPE_CHECKING:
     from farm.loops.emitter import Emitter, Expr, Finish, Index, Pointer
 
-_CODE_TYPES = (*BYTES, "uint16", "int16")
+_QUANTISED_TYPES = (*BYTES, "uint16", "int16")
 _FLOAT32 = 1  # as ONNX numbers its types
 
 
 @dataclass(frozen=True)
-class Grid(PlainComputation):
+class ScaleAndZeroPoint(PlainComputation):
     """The scale, then the zero point, with which uint8 just covers a tensor's values and 0."""
 
     name = "grid"
@@ -69,7 +69,7 @@ class Grid(PlainComputation):
 
 
 def integer_product(
-    graph: GraphBuilder, product: Product, codes: Value, zero: Value | int, weights: Array
+    graph: GraphBuilder, product: Product, quantised: Value, zero: Value | int, weights: Array
 ) -> Value | None:
     """Of bytes less their zero point, and int16 weights within +-255. None if it could overflow."""
     columns = weights.T if isinstance(product, Matmul) else weights
@@ -87,19 +87,20 @@ def integer_product(
         )
     fits_int8 = weights.min() >= -128 and weights.max() < 128
     stored = graph.constant(weights.astype(np.int8 if fits_int8 else np.int16))
-    codes, *zero_point = _unsigned(graph, codes, zero)
-    return graph.add(product, codes, stored, *zero_point)
+    quantised, *zero_point = _unsigned(graph, quantised, zero)
+    return graph.add(product, quantised, stored, *zero_point)
 
 
-def _unsigned(graph: GraphBuilder, codes: Value, zero: Value | int) -> list[Value]:
+def _unsigned(graph: GraphBuilder, quantised: Value, zero: Value | int) -> list[Value]:
     """As uint8, then its zero point, unless that is 0."""
-    shift = 128 if codes.dtype == "int8" else 0
+    shift = 128 if quantised.dtype == "int8" else 0
     if shift:
-        codes = apply(graph, "add", codes, 128.0, dtype="uint8")
+        quantised = apply(graph, "add", quantised, 128.0, dtype="uint8")
     if isinstance(zero, int):
-        return [codes, graph.constant(np.array([zero + shift], np.uint8))][: 1 + bool(zero + shift)]
+        point = graph.constant(np.array([zero + shift], np.uint8))
+        return [quantised, point] if zero + shift else [quantised]
     zero = reshape(graph, zero, (1,))
-    return [codes, apply(graph, "add", zero, 128.0, dtype="uint8") if shift else zero]
+    return [quantised, apply(graph, "add", zero, 128.0, dtype="uint8") if shift else zero]
 
 
 def _parameters(node: OnnxNode) -> tuple[Value, Value | float]:
@@ -123,7 +124,7 @@ def _parameters(node: OnnxNode) -> tuple[Value, Value | float]:
 
 
 def _quantize(node: OnnxNode) -> Value:
-    if node.dtype not in _CODE_TYPES:
+    if node.dtype not in _QUANTISED_TYPES:
         raise NotNative
     if node.get("precision", 0) not in (0, _FLOAT32):
         raise Unsupported("farm only divides by its scale in float32")
@@ -133,16 +134,18 @@ def _quantize(node: OnnxNode) -> Value:
 
 
 def _dequantize(node: OnnxNode) -> Value:
-    codes = replace(node, accepts=(*_CODE_TYPES, "int32"))[0]
-    return apply(node.graph, "dequantize", codes, *_parameters(node))
+    quantised = replace(node, accepts=(*_QUANTISED_TYPES, "int32"))[0]
+    return apply(node.graph, "dequantize", quantised, *_parameters(node))
 
 
 def _quantize_dynamically(node: OnnxNode) -> list[Value]:
     graph = node.graph
-    grid = graph.add(Grid(), node[0])
-    scale, zero = (reshape(graph, graph.add(Slice(0, at, 1), grid), ()) for at in range(2))
-    codes = apply(graph, "quantize", node[0], scale, zero, 0.0, float(BYTE_RANGE), dtype="uint8")
-    return [codes, scale, convert(graph, zero, "uint8")]
+    found = graph.add(ScaleAndZeroPoint(), node[0])
+    scale, zero = (reshape(graph, graph.add(Slice(0, at, 1), found), ()) for at in range(2))
+    quantised = apply(
+        graph, "quantize", node[0], scale, zero, 0.0, float(BYTE_RANGE), dtype="uint8"
+    )
+    return [quantised, scale, convert(graph, zero, "uint8")]
 
 
 def _cast(node: OnnxNode) -> Value:

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 from farm.host.lazy import np
 from farm.ir.graph import Value
-from farm.operators.onnx_node import OnnxNode, Rule, Spell
+from farm.operators.onnx_node import OnnxNode, OpBuilder, Rule
 from farm.operators.views import reshape
 
 _CUBIC = -0.75
 _FARTHEST = 2.0**22  # pixels; float32 still counts them one by one
 
 
-def _taps(op: Spell, x: Value, mode: str) -> tuple[Value, Value | None]:
+def _taps(op: OpBuilder, x: Value, mode: str) -> tuple[Value, Value | None]:
     """The pixels near each coordinate of (batches, places, 1), and their weights."""
     if mode == "nearest":
         return op("Round", x), None
@@ -34,7 +34,7 @@ def _taps(op: Spell, x: Value, mode: str) -> tuple[Value, Value | None]:
     return op("Add", below, offsets), polynomial(*factors)
 
 
-def _reflected(op: Spell, x: Value, low: float, high: float) -> Value:
+def _reflected(op: OpBuilder, x: Value, low: float, high: float) -> Value:
     period = 2 * (high - low) or 1
     shifted = op("Sub", x, low)
     rest = op("Sub", shifted, op("Mul", op("Floor", op("Div", shifted, period)), period))
@@ -42,7 +42,7 @@ def _reflected(op: Spell, x: Value, low: float, high: float) -> Value:
 
 
 def sample(
-    op: Spell,
+    op: OpBuilder,
     image: Value,
     coordinates: Sequence[Value],
     mode: str,

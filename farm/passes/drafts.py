@@ -46,7 +46,7 @@ class Drafts:
     def __init__(self, context: Context) -> None:
         self.context = context
         self.drafts: list[Draft] = []
-        self.first_open = 0  # No step is fused into earlier drafts: a branch or loop lies between.
+        self.first_open = 0  # Earlier drafts take no more steps: a branch or loop lies between.
         self.constants: dict[int, Array] = {}
         self.producers: list[int] = []  # by buffer; -1 for inputs and constants
         self.origin = ""  # of the node being arranged

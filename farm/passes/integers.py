@@ -1,4 +1,4 @@
-"""Moves each dequantisation past the operators that can work on codes.
+"""Moves each dequantisation past the operators that can work on quantised values.
 
 Views, pools, resizes and concats then handle bytes, and products take exact integer sums.
 """
@@ -32,10 +32,10 @@ _LONGEST_BLOCK = 1024  # of weights that are summed before their scale is applie
 
 
 @dataclass(frozen=True)
-class _Coded:
-    """A value that is (codes - zero) * scale. The arrays have its rank, and broadcast."""
+class _Quantised:
+    """A tensor that is (`values` - zero) * scale. The arrays have its rank, and broadcast."""
 
-    codes: Value
+    values: Value
     scale: Array
     zero: Array
 
@@ -44,15 +44,17 @@ class _Coded:
         return math.prod(shape) == math.prod(shape[axis] for axis in axes)
 
 
-def compute_on_codes(graph: Graph, context: Context) -> Graph:
-    """A GPU's kernels compute on floats."""
+def compute_on_integers(graph: Graph, context: Context) -> Graph:
     return _Rewrite(graph).result if context.backend.computes_on_integers else graph
+
+
+compute_on_codes = compute_on_integers
 
 
 class _Rewrite:
     def __init__(self, graph: Graph) -> None:
         self._graph = GraphBuilder.rewriting(graph)
-        self._coded: dict[Value, _Coded] = {}
+        self._quantised: dict[Value, _Quantised] = {}
         self._renamed: dict[Value, Value] = {}
         for node in graph.nodes:
             self._graph.origin = node.origin
@@ -65,38 +67,38 @@ class _Rewrite:
         return tuple(self._renamed.get(value, value) for value in values)
 
     def _rewrite(self, node: Node) -> None:
-        graph, result = self._graph, self._on_codes(node)
+        graph, result = self._graph, self._on_integers(node)
         if result is None:
             graph.nodes.append(node)
             return
         (old,) = node.outputs
         if isinstance(result, Value):
             self._renamed[old] = result
-        elif result.codes in graph.constants:
+        elif result.values in graph.constants:
             graph.nodes.append(node)  # for whatever wants the floats
-            self._coded[old] = result
+            self._quantised[old] = result
         else:
             scale, zero = (array.astype(np.float32) for array in (result.scale, result.zero))
             constants = graph.constant(scale), graph.constant(zero) if zero.any() else 0.0
-            new = apply(graph, "dequantize", result.codes, *constants, dtype=old.dtype)
-            self._renamed[old], self._coded[new] = new, result
+            new = apply(graph, "dequantize", result.values, *constants, dtype=old.dtype)
+            self._renamed[old], self._quantised[new] = new, result
 
-    def _on_codes(self, node: Node) -> _Coded | Value | None:
+    def _on_integers(self, node: Node) -> _Quantised | Value | None:
         """The node's result, unless the node stays as it is."""
-        operator, coded = node.operator, [self._coded.get(value) for value in node.inputs]
+        operator, quantised = node.operator, [self._quantised.get(value) for value in node.inputs]
         if isinstance(operator, Pointwise):
             return self._pointwise(operator, node.inputs)
         if isinstance(operator, Conv | Depthwise | Matmul) and node.outputs[0].dtype == "float32":
-            return self._product(operator, node.inputs, *coded)
+            return self._product(operator, node.inputs, *quantised)
         if isinstance(operator, Concat):
-            return self._concat(operator, coded)
-        if not (coded and (first := coded[0])):
+            return self._concat(operator, quantised)
+        if not (quantised and (first := quantised[0])):
             return None
         if isinstance(operator, View):
             return self._view(operator, first)
         scale, zero, by_channel = first.scale, first.zero, first.varies_only_along(-1)
         match operator:
-            case _ if first.codes.dtype not in BYTES:
+            case _ if first.values.dtype not in BYTES:
                 return None
             case MaxPool() if by_channel and (scale > 0).all():
                 pass
@@ -107,89 +109,93 @@ class _Rewrite:
             case Max() if first.varies_only_along() and (scale > 0).all():
                 pass
             case Sum() if first.varies_only_along():
-                zero = zero * math.prod(first.codes.shape[axis] for axis in operator.axes)
+                zero = zero * math.prod(first.values.shape[axis] for axis in operator.axes)
             case _:
                 return None
-        return _Coded(self._graph.add(operator, first.codes, *node.inputs[1:]), scale, zero)
+        return _Quantised(self._graph.add(operator, first.values, *node.inputs[1:]), scale, zero)
 
-    def _pointwise(self, operator: Pointwise, inputs: Sequence[Value]) -> _Coded | Value | None:
+    def _pointwise(self, operator: Pointwise, inputs: Sequence[Value]) -> _Quantised | Value | None:
         graph, (value, *parameters) = self._graph, inputs
         is_constant = all(each in graph.constants for each in parameters)
         if operator.step not in ("quantize", "dequantize") or not is_constant:
             return None
         none = np.zeros((1,) * len(value.shape), np.float32)
         scale, zero, *_ = (*(compact(graph.constants[each]) for each in parameters), none)
-        inner = self._coded.get(value)
+        inner = self._quantised.get(value)
         if operator.step == "dequantize":
-            if inner:  # An integer that is a shifted code, so its own scale is 1.
-                return _Coded(inner.codes, scale, zero + inner.zero)
-            return _Coded(value, scale, zero)
+            if inner:  # An integer that is a shifted quantised value, so its own scale is 1.
+                return _Quantised(inner.values, scale, zero + inner.zero)
+            return _Quantised(value, scale, zero)
         if operator.dtype not in BYTES:
             return None
         # Signed bytes are kept as unsigned ones, which is what products read.
         shift = 128 if operator.dtype == "int8" else 0
         zero = zero + shift
         is_same = inner and (inner.scale == scale).all() and (inner.zero == zero).all()
-        if inner and is_same and inner.codes.dtype == "uint8":
-            codes = inner.codes
+        if inner and is_same and inner.values.dtype == "uint8":
+            values = inner.values
         else:
             constants = graph.constant(scale), graph.constant(zero) if zero.any() else 0.0
-            codes = apply(graph, "quantize", value, *constants, 0.0, 255.0, dtype="uint8")
-        return _Coded(codes, none + 1, none + shift) if shift else codes
+            values = apply(graph, "quantize", value, *constants, 0.0, 255.0, dtype="uint8")
+        return _Quantised(values, none + 1, none + shift) if shift else values
 
-    def _view(self, view: View, coded: _Coded) -> _Coded:
-        graph, codes = self._graph, coded.codes
+    def _view(self, view: View, quantised: _Quantised) -> _Quantised:
+        graph, values = self._graph, quantised.values
         scale, zero = (
-            compact(view.meaning(np.broadcast_to(array, codes.shape)))
-            for array in (coded.scale, coded.zero)
+            compact(view.meaning(np.broadcast_to(array, values.shape)))
+            for array in (quantised.scale, quantised.zero)
         )
-        if codes in graph.constants:
-            return _Coded(graph.constant(view.meaning(graph.constants[codes])), scale, zero)
-        return _Coded(graph.add(view, codes), scale, zero)
+        if values in graph.constants:
+            return _Quantised(graph.constant(view.meaning(graph.constants[values])), scale, zero)
+        return _Quantised(graph.add(view, values), scale, zero)
 
-    def _concat(self, concat: Concat, given: Sequence[_Coded | None]) -> _Coded | None:
+    def _concat(self, concat: Concat, given: Sequence[_Quantised | None]) -> _Quantised | None:
         parts = [part for part in given if part and part.varies_only_along(concat.axis)]
-        if len(parts) < len(given) or {part.codes.dtype for part in parts} not in _ONE_BYTE_TYPE:
+        if len(parts) < len(given) or {part.values.dtype for part in parts} not in _ONE_BYTE_TYPE:
             return None
 
         def joined(arrays: Sequence[Array]) -> Array:
             spread = [
                 np.broadcast_to(
-                    array, with_axis(array.shape, concat.axis, part.codes.shape[concat.axis])
+                    array, with_axis(array.shape, concat.axis, part.values.shape[concat.axis])
                 )
                 for array, part in zip(arrays, parts, strict=True)
             ]
             return compact(np.concatenate(spread, concat.axis))
 
-        codes = self._graph.add(concat, *(part.codes for part in parts))
-        return _Coded(codes, joined([p.scale for p in parts]), joined([p.zero for p in parts]))
+        values = self._graph.add(concat, *(part.values for part in parts))
+        return _Quantised(values, joined([p.scale for p in parts]), joined([p.zero for p in parts]))
 
     def _product(
-        self, product: Product, inputs: Sequence[Value], left: _Coded | None, weights: _Coded | None
-    ) -> _Coded | Value | None:
+        self,
+        product: Product,
+        inputs: Sequence[Value],
+        left: _Quantised | None,
+        weights: _Quantised | None,
+    ) -> _Quantised | Value | None:
         constants, is_matmul = self._graph.constants, isinstance(product, Matmul)
-        if not (weights and weights.codes in constants and weights.codes.dtype in BYTES):
+        if not (weights and weights.values in constants and weights.values.dtype in BYTES):
             return None
-        if is_matmul and len(weights.codes.shape) != 2:
+        if is_matmul and len(weights.values.shape) != 2:
             return None
         channels = (-1,) if isinstance(product, Depthwise) else ()
         if (
             left
-            and left.codes.dtype in BYTES
+            and left.values.dtype in BYTES
             and left.zero.size == 1
             and left.varies_only_along(*channels)
             and weights.varies_only_along(1 if is_matmul else 0)
         ):
-            centred = constants[weights.codes] - weights.zero.astype(np.int16)
+            centred = constants[weights.values] - weights.zero.astype(np.int16)
             zero = int(left.zero.item())
-            if sums := integer_product(self._graph, product, left.codes, zero, centred):
+            if sums := integer_product(self._graph, product, left.values, zero, centred):
                 shape = (*[1] * (len(sums.shape) - 1), -1)
                 scale = left.scale.reshape(shape) * weights.scale.reshape(shape).astype(np.float64)
-                return _Coded(sums, scale, np.zeros(scale.ndim * (1,)))
-        return self._with_coded_weights(inputs[0], weights) if is_matmul else None
+                return _Quantised(sums, scale, np.zeros(scale.ndim * (1,)))
+        return self._with_quantised_weights(inputs[0], weights) if is_matmul else None
 
-    def _with_coded_weights(self, left: Value, weights: _Coded) -> Value | None:
-        graph, (depth, columns) = self._graph, weights.codes.shape
+    def _with_quantised_weights(self, left: Value, weights: _Quantised) -> Value | None:
+        graph, (depth, columns) = self._graph, weights.values.shape
         rows = math.prod(left.shape[:-1])
         if rows > coded_matmul.MOST_ROWS:
             return None
@@ -205,10 +211,10 @@ class _Rewrite:
             np.broadcast_to(array, (depth, columns))[::block]
             for array in (weights.scale, weights.zero)
         )
-        codes = graph.constants[weights.codes].astype(np.int16)
-        least = min(codes.min(), int(zeros.min()))
-        bits = 4 if max(codes.max(), zeros.max()) - least < 16 else 8
-        arrays = (codes - least).astype(np.uint8), scales, (zeros - least).astype(np.uint8)
+        values = graph.constants[weights.values].astype(np.int16)
+        least = min(values.min(), int(zeros.min()))
+        bits = 4 if max(values.max(), zeros.max()) - least < 16 else 8
+        arrays = (values - least).astype(np.uint8), scales, (zeros - least).astype(np.uint8)
         operands = reshape(graph, left, (rows, depth)), *map(graph.constant, arrays)
         result = graph.add(coded_matmul.CodedMatmul(bits), *operands)
         return reshape(graph, result, (*left.shape[:-1], columns))

@@ -1,6 +1,6 @@
 """Folds the scales, bias, sum and clip before an epilogue's "quantize" into a few multiply-adds.
 
-That rounds differently, so a value next to a tie may get the other code.
+That rounds differently, so a value next to a tie may round the other way.
 """
 
 from collections.abc import Mapping
@@ -91,7 +91,7 @@ class _Folding:
         return None
 
     def _clamped(self, quantize: Step) -> str | None:
-        """The codes before they are rounded."""
+        """The quantised values before they are rounded."""
         value, scale, zero, *bounds = map(self._form, quantize.arguments)
         if scale.factors or zero.factors:
             return None
