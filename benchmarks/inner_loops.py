@@ -5,7 +5,8 @@ import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from farm.backends import BACKENDS, machine_for, space
+from farm.backends import machine_for, space
+from farm.backends.cpu.codegen import compile_kernel
 from farm.ir.config import Config
 from farm.ir.program import Kernel
 from farm.ir.target import Target
@@ -80,7 +81,7 @@ def inner_loop(task: Task, target: Target) -> InnerLoop:
     machine = machine_for(target, 1)
     config = space.default_config(task, machine)
     kernel = Kernel(task), space.template_for(task, config, machine), config
-    assembly = BACKENDS["cpu"].compile("kernel", *kernel, target).inspect_source("s")
+    assembly = compile_kernel("kernel", *kernel, target, for_timing=False).inspect_source("s")
     code = re.sub(r"^(\t\.|\.Ltmp).*\n", "", assembly, flags=re.MULTILINE)
     loops = [
         InnerLoop(target, config, tuple(line.strip() for line in body.splitlines()))

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ParamSpec, TypedDict, TypeVar
 
 from farm.errors import InputError
-from farm.ir.target import BACKEND_NAMES
+from farm.ir.target import BACKEND_NAMES, DEFAULT_BACKEND
 
 if TYPE_CHECKING:
     from farm.networks.network import Array
@@ -44,7 +44,7 @@ DEFAULTS = ModelOptions(
     calibrate=None,
     tolerance=None,
     preprocessing=None,
-    backend="cpu",
+    backend=DEFAULT_BACKEND,
 )
 
 

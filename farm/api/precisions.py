@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from farm.api.options import ModelOptions
-from farm.backends import space
+from farm.backends import BACKENDS, space
 from farm.errors import InputError
 from farm.frontend.model import Model
 from farm.host import cores
@@ -26,8 +26,11 @@ def check_options(options: ModelOptions, has_image: bool = False) -> None:
     precision, tolerance = options["precision"], options["tolerance"]
     if precision not in (None, *PRECISIONS):
         raise InputError(f"--precision is one of {', '.join(PRECISIONS)}, not {precision!r}.")
-    if precision == "int8" and options["backend"] != "cpu":
-        raise InputError("A GPU computes in float32 or float16. For int8, leave out --backend.")
+    backend = BACKENDS.get(options["backend"])
+    if precision == "int8" and backend and not backend.computes_on_integers:
+        raise InputError(
+            f"A {backend.processor} computes in float32 or float16. For int8, leave out --backend."
+        )
     if tolerance is not None and not 0 <= tolerance < math.inf:
         raise InputError(f"--tolerance must be 0 or more, like 0.05, not {tolerance}.")
     if precision is None and (options["calibrate"] is not None or tolerance is not None):

@@ -11,7 +11,6 @@ from farm.api import precisions
 from farm.api.options import ModelOptions
 from farm.api.shapes import each_shape, only_shapes, shape_sets
 from farm.backends import space
-from farm.backends.opencl.copies import cpu_notices
 from farm.builds import fingerprints
 from farm.builds.builder import LibraryBuilder
 from farm.builds.pool import LocalPool
@@ -26,7 +25,7 @@ from farm.host import cores, install
 from farm.ir.config import Config
 from farm.ir.machine import Machine
 from farm.ir.program import Program
-from farm.ir.target import DeviceClass
+from farm.ir.target import DEFAULT_BACKEND, DeviceClass
 from farm.ir.task import Task
 from farm.link.variant import Variant
 from farm.measure.runner import Fault
@@ -192,7 +191,7 @@ def make_spec(
             identity = replace(identity, allowed_precision="float32")
             selection = store.selection_to_build(identity, scope)
     program = _lower(model, machine, None if untuned else selection)
-    notices += cpu_notices(program, machine)
+    notices += backends.backend_of(machine).notices(program, machine)
     # Where a shape depends on the data, an app must make room for the largest.
     ports = zip(model.outputs, program.outputs, strict=True)
     model = replace(model, outputs=tuple(replace(spec, shape=p.view.shape) for spec, p in ports))
@@ -266,7 +265,7 @@ def _borrow(
 
 def tuning_flags(key: str, scope: Scope, model: Model) -> str:
     flags = f"--key {key} --threads {scope.threads} --precision {model.identity.allowed_precision}"
-    backend = f" --backend {scope.backend}".removesuffix(" --backend cpu")
+    backend = f" --backend {scope.backend}" * (scope.backend != DEFAULT_BACKEND)
     return flags.removesuffix(" --precision float32") + backend
 
 

@@ -2,17 +2,13 @@
 
 import contextlib
 import math
-import queue
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from farm import backends
-from farm.backends import space
-from farm.backends.opencl.copies import cpu_notices
 from farm.builds.builder import Built, LibraryBuilder
-from farm.builds.fingerprints import KernelFingerprints
 from farm.builds.worker import WorkFailed
 from farm.coordinator.client import Farm
 from farm.errors import FarmError
@@ -21,8 +17,7 @@ from farm.frontend.model import Model
 from farm.host import cores, install
 from farm.host.background import Stopped, spawn
 from farm.ir.config import Config
-from farm.ir.program import Program
-from farm.ir.target import DeviceClass
+from farm.ir.target import DEFAULT_BACKEND, DeviceClass
 from farm.measure import disturbance, leases, sampling, watching
 from farm.measure.device_pool import DevicePool
 from farm.measure.disturbance import Patience
@@ -30,19 +25,18 @@ from farm.measure.monitor import DeviceMonitor
 from farm.measure.runner import DeviceRunner
 from farm.precision import makeup
 from farm.precision.mixer import Mixer
-from farm.records import Mix, Run, RunStatus, Scope, Selection, Trial
+from farm.records import Mix, Run, RunStatus, Scope, Selection
 from farm.search.planner import FINALISTS, Planner
 from farm.store.database import Store
 from farm.tuning import choosing, finals, searching, selecting
-from farm.tuning.logbook import Logbook
 from farm.tuning.mixing import MixStage
 from farm.tuning.progress import Phase, Progress, TuneResult, bottleneck_note
 from farm.tuning.searching import Budget, Search
 from farm.tuning.selecting import Configs, Lowering, SelectionStage
 from farm.tuning.trials import Trials
+from farm.tuning.workload import Workload
 from farm.version import __version__
 
-EXPERIENCE = 5000
 # For planning: seconds for one task's finals, and for the trials under way to end.
 FINALS_SECONDS, DRAIN_SECONDS = 0.15, 2.0
 MENTION_WAIT_AFTER = 3.0
@@ -64,7 +58,7 @@ class RunSpec:
     priority: int
     settings: Mapping[str, object]
     mixer: Mixer | None = None
-    backend: str = "cpu"
+    backend: str = DEFAULT_BACKEND
 
 
 class ClassRun:
@@ -84,6 +78,7 @@ class ClassRun:
         self._spec, self._class, self._started = spec, device_class, time.monotonic()
         self._builder, self._store = builder, store
         self._machine = backends.machine_for(device_class.target, builder.threads)
+        self._backend = backends.backend_of(self._machine)
         scope = Scope(
             device_class.id, builder.threads, install.check_install(), backend=spec.backend
         )
@@ -92,7 +87,7 @@ class ClassRun:
             choices = selection.choices if selection else None
             program = lowering.lower(spec.model, self._machine, choices)
         self.run = Run(spec.model.identity, key, scope, __version__, spec.settings)
-        self._take(Lowering(spec.model, program))
+        self._work = Workload(Lowering(spec.model, program), self.run, builder, store)
         self._mixing: MixStage | None = None
         self._phase = Phase.PREPARING
         self._device_pool: DevicePool | None = None
@@ -106,7 +101,7 @@ class ClassRun:
     def execute(self, farm: Farm, monitor: DeviceMonitor) -> TuneResult:
         try:
             self._store.save_class(self._class, self.run.key)
-            self._save_tasks()
+            self._work.save()
             self._store.start_run(self.run)
             peak_kernel = self._builder.peak_kernel()
             scope = self.run.scope
@@ -140,9 +135,9 @@ class ClassRun:
             Phase.WAITING if waiting else self._phase,
             self.run.key,
             self._class.id,
-            len(self._kernels),
-            self._logbook.tasks_timed,
-            self._logbook.trials,
+            len(self._work.kernels),
+            self._work.logbook.tasks_timed,
+            self._work.logbook.trials,
             estimate and 1e3 * estimate,
             None if waiting else self._seconds_left(),
             self._note(waiting),
@@ -152,15 +147,8 @@ class ClassRun:
 
     def _take(self, chosen: Lowering) -> None:
         """Makes its tasks those of the run."""
-        store, kernels = self._store, chosen.program.kernels
-        self._lowering, self._kernels = chosen, kernels
-        self._fingerprints = KernelFingerprints(
-            store, self.run.scope, self._builder.target, kernels
-        )
-        self._logbook = Logbook(store, kernels, (), self._fingerprints)
-
-    def _save_tasks(self) -> None:
-        self._store.save_model(self.run.model, [(k.task, k.count) for k in self._kernels.values()])
+        self._work = Workload(chosen, self.run, self._builder, self._store)
+        self._work.save()
 
     def _mix(self, device_pool: DevicePool) -> None:
         if mixer := self._spec.mixer:
@@ -175,7 +163,6 @@ class ClassRun:
                 self._patience,
             )
             self._take(self._mixing.choose(self._spec.budget))
-            self._save_tasks()
 
     def _patience(self, is_for_models: bool = False) -> Patience | None:
         """For one stage. An emulator's timings are not worth repeating."""
@@ -192,73 +179,86 @@ class ClassRun:
         self._mix(device_pool)
         previous = store.best_selection(run.model, run.scope)
         self._choose(device_pool, previous)
+        work = self._work
         self._selection = selection = SelectionStage(
-            self._lowering, self._builder, device_pool, peak_kernel, store, run
+            work.lowering, self._builder, device_pool, peak_kernel, store, run
         )
-        planner = self._make_planner(peak)
+        planner = work.start_search(peak, spec.seed, spec.budget.deadline)
         self._trials = trials = Trials(
-            run, self._kernels, self._builder, device_pool, self._logbook, self._patience
+            run, work.kernels, self._builder, device_pool, work.logbook, self._patience
         )
-        is_same_mix = previous and _recipe(previous.mix) == _recipe(self._lowering.mix)
-        variants = {selecting.PREVIOUS: self._variant(previous)} if is_same_mix else {}
-        imported = store.imported_selection(run.model, run.scope)
-        only_retime = spec.budget.trials == 0 and bool(variants)
-        variants[selecting.DEFAULT] = self._variant(None)
-        if (
-            imported
-            and not only_retime
-            and imported.created > (previous.created if previous else 0)
-        ):
-            variants[selecting.IMPORTED] = self._variant(imported)
+        plans, only_retime = self._known_plans(previous)
         # The libraries that are known already are built while the search starts.
         early_builds = [
             spawn(selection.build, configs, plan)
-            for plan, configs in (*variants.values(), *self._rivals.values())
+            for plan, configs in (*plans.values(), *self._rivals.values())
         ]
+        self._search_configs(planner, trials, device_pool)
 
+        self._finishes_at = time.monotonic() + self._finals_seconds() + self._model_seconds()
+        if only_retime:
+            configs = plans[selecting.PREVIOUS][1]
+            self._hold(trials, device_pool, work.outdated(configs), [configs])
+        else:
+            self._phase, known = Phase.FINALS, [configs for _, configs in plans.values()]
+            self._hold(trials, device_pool, work.finalists(planner, known), known)
+            searching.require_a_timing(work.logbook)
+
+        self._phase, self._finishes_at = Phase.BUILDING, time.monotonic() + self._model_seconds()
+        for build in early_builds:
+            # A library that is still wanted is built again below, which reports these.
+            with contextlib.suppress(WorkFailed, FarmError, OSError):
+                build.result()
+        for name, (plan, configs) in plans.items():
+            selection.add_variant(name, work.completed(plan.program, configs), plan)
+        if not only_retime:
+            selection.add_variant(selecting.NEW, work.winners())
+        for name, (rival, its_configs) in self._rivals.items():
+            selection.add_variant(name, its_configs, rival)
+        return self._select(selection, previous, only_retime)
+
+    def _known_plans(
+        self, previous: Selection | None
+    ) -> tuple[dict[str, tuple[Lowering, Configs]], bool]:
+        """Those that the search must beat, and whether the run only times them again."""
+        work, plans = self._work, {}
+        if previous and _recipe(previous.mix) == _recipe(work.lowering.mix):
+            plans[selecting.PREVIOUS] = work.plan_of(previous)
+        only_retime = self._spec.budget.trials == 0 and bool(plans)
+        plans[selecting.DEFAULT] = work.plan_of(None)
+        imported = self._store.imported_selection(self.run.model, self.run.scope)
+        is_newer = imported and imported.created > (previous.created if previous else 0)
+        if is_newer and not only_retime:
+            plans[selecting.IMPORTED] = work.plan_of(imported)
+        return plans, only_retime
+
+    def _search_configs(self, planner: Planner, trials: Trials, device_pool: DevicePool) -> None:
         self._phase = Phase.SEARCHING
         self._search = Search(
             planner,
             trials,
             device_pool,
             self._builder.pool,
-            self._logbook,
-            spec.budget,
+            self._work.logbook,
+            self._spec.budget,
             lambda: self._finals_seconds() + self._model_seconds(),
             self._builder.stop,
         )
         self._search.run()
-        searching.require_a_timing(self._logbook)
+        searching.require_a_timing(self._work.logbook)
 
-        self._finishes_at = time.monotonic() + self._finals_seconds() + self._model_seconds()
-        if not only_retime:
-            self._phase = Phase.FINALS
-            self._hold_finals(
-                planner, trials, device_pool, [configs for _, configs in variants.values()]
-            )
-            searching.require_a_timing(self._logbook)
-        else:
-            self._retime_outdated(trials, device_pool, variants[selecting.PREVIOUS][1])
-        self._phase, self._finishes_at = Phase.BUILDING, time.monotonic() + self._model_seconds()
-        for build in early_builds:
-            # A library that is still wanted is built again below, which reports these.
-            with contextlib.suppress(WorkFailed, FarmError, OSError):
-                build.result()
-        for name, (plan, configs) in variants.items():
-            selection.add_variant(name, self._completed(plan.program, configs), plan)
-        if not only_retime:
-            selection.add_variant(selecting.NEW, self._winners())
-        for name, (rival, its_configs) in self._rivals.items():
-            selection.add_variant(name, its_configs, rival)
-        self._phase = Phase.CHECKING
+    def _select(
+        self, selection: SelectionStage, previous: Selection | None, only_retime: bool
+    ) -> TuneResult:
+        self._phase, run, work = Phase.CHECKING, self.run, self._work
         try:
             found = selection.compare(self._patience(is_for_models=True), self._first_peaks)
             keeps_mix = self._class.emulated or bool(self._mixing and self._mixing.is_shared)
             won = selection.record(found, previous, only_retime, keeps_mix)
         except selecting.ModelWrong as wrong:
             # A build may choose a mixture of configs that wasn't among the variants.
-            stored = store.best_configs(run.model, run.scope, self._kernels).configs
-            selection.block({task: c for task, c in stored.items() if self._fits(task)(c)}, wrong)
+            stored = self._store.best_configs(run.model, run.scope, work.kernels).configs
+            selection.block({task: c for task, c in stored.items() if work.fits(task)(c)}, wrong)
             raise
         mix, size = won.selection.mix, won.selection.library_bytes
         result = self._result(RunStatus.DONE)
@@ -275,7 +275,7 @@ class ClassRun:
             peak_memory_bytes=won.timing.peak_memory_bytes,
             notices=result.notices
             + makeup.notices_of(mix)
-            + cpu_notices(won.program, self._machine),
+            + self._backend.notices(won.program, self._machine),
         )
 
     def _choose(self, device_pool: DevicePool, previous: Selection | None) -> None:
@@ -284,24 +284,15 @@ class ClassRun:
             return
         self._phase, known = Phase.CHOOSING, previous.configs if previous else {}
         chosen = choosing.choose(
-            self._lowering,
-            lambda program: self._completed(program, known),
+            self._work.lowering,
+            lambda program: self._work.completed(program, known),
             self._builder,
             device_pool,
             self._spec.budget,
             self._patience(),
         )
-        if chosen is not self._lowering:
+        if chosen is not self._work.lowering:
             self._take(chosen)
-            self._save_tasks()
-
-    def _variant(self, selection: Selection | None) -> tuple[Lowering, Configs]:
-        """A selection's plan and configs, or the usual ones, in the run's mix."""
-        plan, choices = self._lowering, selection.choices if selection else None
-        if plan.program.offers and choices != plan.program.choices:
-            with cores.working(self._builder.stop):
-                plan = replace(plan, program=lowering.lower(plan.model, self._machine, choices))
-        return plan, self._completed(plan.program, selection.configs if selection else {})
 
     def _measure_peak(self, device_pool: DevicePool, peak_kernel: Built) -> float:
         timeout = 2 * self._builder.timeouts.answer
@@ -312,78 +303,12 @@ class ClassRun:
             return samples, disturbance.was_kept_waiting(runner.session)
 
         samples, is_disturbed = device_pool.run(measure, timeout)
-        flops = backends.BACKENDS[self._machine.backend].peak_flops(self._machine)
+        flops = self._backend.peak_flops(self._machine)
         peak = flops / max(min(samples), 1e-9)
         if is_disturbed:
             peak = max(peak, self._store.peak(self.run.scope) or 0.0)
         self._store.save_peak(self.run.scope, peak)
         return peak
-
-    def _make_planner(self, peak: float) -> Planner:
-        store, scope = self._store, self.run.scope
-        with cores.working(self._builder.stop):
-            history = store.trials(scope, self._kernels)
-        self._learn_fingerprints(history)
-        with cores.working(self._builder.stop):
-            self._logbook = Logbook(store, self._kernels, history, self._fingerprints)
-            experience = [
-                (task, backends.machine_for(device_class.target, trial.scope.threads), trial)
-                for task, device_class, trial in store.experience(scope, EXPERIENCE)
-            ]
-            tasks = [(kernel.task, kernel.count) for kernel in self._kernels.values()]
-            return Planner(tasks, self._machine, history, experience, self._spec.seed, peak)
-
-    def _learn_fingerprints(self, history: list[Trial]) -> None:
-        """After a change to farm, compiles the configs whose records may be of other code."""
-        now = time.monotonic()
-        # Those that are left count as other code, which only costs their finals.
-        until = now + ((self._spec.budget.deadline or math.inf) - now) / 4
-        doubts = queue.SimpleQueue[tuple[str, Config]]()
-        for task_id, config in self._fingerprints.in_doubt(history):
-            if self._fits(task_id)(config):
-                doubts.put((task_id, config))
-
-        def learn() -> None:
-            with contextlib.suppress(queue.Empty):
-                while time.monotonic() < until:
-                    task_id, config = doubts.get_nowait()
-                    with contextlib.suppress(WorkFailed):
-                        built = self._builder.kernel(self._kernels[task_id], config)
-                        self._fingerprints.note(task_id, config, built.fingerprint)
-
-        for learner in [spawn(learn) for _ in range(self._builder.pool.width)]:
-            learner.result()
-
-    def _retime_outdated(self, trials: Trials, device_pool: DevicePool, configs: Configs) -> None:
-        logbook = self._logbook
-        finalists = {
-            task_id: [config]
-            for task_id, config in configs.items()
-            if task_id in logbook.tasks
-            and config in logbook.outdated[task_id].verified
-            and config not in logbook.tasks[task_id].verified
-        }
-        self._hold(trials, device_pool, finalists, [configs])
-
-    def _hold_finals(
-        self, planner: Planner, trials: Trials, device_pool: DevicePool, selections: list[Configs]
-    ) -> None:
-        def weight(task_id: str) -> float:
-            return self._kernels[task_id].count * (planner.best_seconds(task_id) or 0)
-
-        finalists = {}
-        for task_id in sorted(self._kernels, key=weight, reverse=True):
-            nominated = planner.finalists(task_id) + [
-                each[task_id] for each in selections if task_id in each
-            ]
-            nominated += filter(None, [self._logbook.outdated[task_id].winner])
-            notes = self._logbook.tasks[task_id]
-            field = finals.contenders(notes, nominated, self._fits(task_id))
-            # A GPU would compile a lone finalist again, only to time it as before.
-            is_lone = len(field) == 1 and field[0] in notes.verified
-            if field and not (is_lone and self._machine.gpu):
-                finalists[task_id] = field
-        self._hold(trials, device_pool, finalists, selections)
 
     def _hold(
         self,
@@ -397,59 +322,22 @@ class ClassRun:
             device_pool.size, self._builder.pool.width, device_pool.takes_turns
         )
         until, model = (deadline or math.inf) - self._model_seconds(), None
-        # Neither an emulator nor a GPU has caches that keep much from one kernel to the next.
-        is_cached = not (self._class.emulated or self._machine.gpu)
+        # Timing inside the model matters only where caches keep data from one kernel to the next.
+        is_cached = self._backend.keeps_caches and not self._class.emulated
         if finalists and is_cached and time.monotonic() < until:
             with contextlib.suppress(WorkFailed):  # The last stage reports it.
-                configs = self._completed(self._lowering.program, {})
-                model = selecting.subject(self._lowering, configs, self._builder)
+                configs = self._work.completed(self._work.lowering.program, {})
+                model = selecting.subject(self._work.lowering, configs, self._builder)
         finals.hold(trials, finalists, model, selections, at_once, until)
-
-    def _fits(self, task_id: str) -> Callable[[Config], bool]:
-        return lambda config: space.fits(self._kernels[task_id].task, config, self._machine)
-
-    def _completed(self, program: Program, selected: Configs) -> dict[str, Config]:
-        """A config for every task: the selected one, else the default, but none that has failed."""
-        configs, logbook = {}, self._logbook
-        for task_id, kernel in program.kernels.items():
-            default, is_known = (
-                space.default_config(kernel.task, self._machine),
-                task_id in logbook.tasks,
-            )
-            usable = (
-                config
-                for config in (selected.get(task_id), default, is_known and logbook.winner(task_id))
-                if isinstance(config, Config)
-                and not (is_known and logbook.has_failed(task_id, config))
-                and space.fits(kernel.task, config, self._machine)
-            )
-            configs[task_id] = next(usable, default)
-        return configs
-
-    def _winners(self) -> dict[str, Config]:
-        configs = self._completed(self._lowering.program, {})
-        for task_id in self._kernels:
-            leanest = self._logbook.tasks[task_id].ranking.leanest(self._memory(task_id))
-            winner = leanest or self._logbook.winner(task_id)
-            if winner and self._fits(task_id)(winner):
-                configs[task_id] = winner
-        return configs
-
-    def _memory(self, task_id: str) -> Callable[[Config], float]:
-        return lambda config: space.packed_bytes(self._kernels[task_id].task, config, self._machine)
 
     def _finals_seconds(self) -> float:
         devices = max(self._device_pool.size, 1) if self._device_pool else 1
-        if self._machine.gpu:  # Its driver compiles each finalist again, as for a trial.
-            rivals = max(0, self._logbook.trials - self._logbook.tasks_timed)
-            finalists = min(rivals, FINALISTS * len(self._kernels) / 2)
-            return (
-                DRAIN_SECONDS
-                + finalists * (self._trials.pace.device if self._trials else 0) / devices
-            )
-        return (
-            DRAIN_SECONDS + FINALS_SECONDS * len(self._kernels) / devices + self._in_model_seconds()
-        )
+        logbook, tasks = self._work.logbook, len(self._work.kernels)
+        if self._backend.compiles_on_device:  # Each finalist is compiled again, as for a trial.
+            finalists = min(max(0, logbook.trials - logbook.tasks_timed), FINALISTS * tasks / 2)
+            pace = self._trials.pace.device if self._trials else 0
+            return DRAIN_SECONDS + finalists * pace / devices
+        return DRAIN_SECONDS + FINALS_SECONDS * tasks / devices + self._in_model_seconds()
 
     def _in_model_seconds(self) -> float:
         estimate = (self._search.estimated_seconds if self._search else None) or 0.0
@@ -463,7 +351,7 @@ class ClassRun:
         variants = 3 + len(self._rivals)
         if self._selection is None:
             return 0.0
-        patience = self._patience(is_for_models=True) if self._logbook.was_disturbed else None
+        patience = self._patience(is_for_models=True) if self._work.logbook.was_disturbed else None
         repeating = patience.allowance if patience else 0.0
         return self._selection.expected_seconds(variants, estimate or 0.0) + repeating
 
@@ -484,7 +372,7 @@ class ClassRun:
         if waiting:
             states = "; ".join(map(leases.state_text, device_pool.devices))
             return f"giving up after {device_pool.wait_allowed:.0f} s without one ({states})"
-        if self._phase is not Phase.SEARCHING or not self._trials or not self._logbook.trials:
+        if self._phase is not Phase.SEARCHING or not self._trials or not self._work.logbook.trials:
             return None
         pace = self._trials.pace
         return bottleneck_note(pace.build, pace.device, self._builder.pool.width, device_pool.size)
@@ -505,14 +393,14 @@ class ClassRun:
             self.run.key,
             self._class.id,
             status,
-            len(self._kernels),
-            self._logbook.trials,
-            devices=dict(self._logbook.devices),
+            len(self._work.kernels),
+            self._work.logbook.trials,
+            devices=dict(self._work.logbook.devices),
             threads=self.run.scope.threads,
             emulated=self._class.emulated,
             run_id=self.run.id,
             shapes=self.run.model.shapes,
-            notices=self._notices() + self._logbook.notices,
+            notices=self._notices() + self._work.logbook.notices,
         )
 
     def _end(self, status: RunStatus, error: str | None = None) -> None:

@@ -90,9 +90,7 @@ class RunGroup:
                 run.interrupt()
 
     def _noted(self, result: TuneResult, monitor: DeviceMonitor) -> TuneResult:
-        idle = (
-            leases.gpu_problems(monitor.of_key(result.key)) if self._spec.backend != "cpu" else []
-        )
+        idle = leases.backend_problems(monitor.of_key(result.key), self._spec.backend)
         return replace(result, notices=(*result.notices, *idle), backend=self._spec.backend)
 
     def _start_new_classes(self, monitor: DeviceMonitor) -> None:
@@ -123,10 +121,7 @@ class RunGroup:
             overdue = time.monotonic() > (self._spec.budget.deadline or math.inf)
             return newcomer and not overdue and waited < STARTING_TIMEOUT
         overdue = bool(self._runs) and time.monotonic() > (self._spec.budget.deadline or math.inf)
-        is_for_gpu = self._spec.backend != "cpu"
-        if hopeless := leases.full_disk(devices) or (
-            leases.no_gpu(devices) if is_for_gpu else None
-        ):
+        if hopeless := leases.full_disk(devices) or leases.no_backend(devices, self._spec.backend):
             self._fail(key, None, hopeless)
             return False
         if not overdue and (waited < self._wait or (newcomer and waited < STARTING_TIMEOUT)):

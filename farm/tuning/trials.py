@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
+from farm.backends import backend_of
 from farm.builds.builder import Built, LibraryBuilder
 from farm.builds.timeouts import DRIVER_SECONDS, work_of
 from farm.builds.worker import WorkFailed
@@ -312,7 +313,7 @@ class Trials:
         return self._builder.timeouts.for_kernel(calls, best, self._work[task_id])
 
     def _limit(self, task_id: str, calls: int, patience: Patience | None = None) -> float:
-        compiling = 2 * DRIVER_SECONDS if self._builder.target.gpu else 0
+        compiling = 2 * DRIVER_SECONDS * backend_of(self._builder.target).compiles_on_device
         repeating = patience.left if patience else 0
         return self._builder.timeouts.answer + compiling + repeating + self._timeout(task_id, calls)
 
