@@ -1,4 +1,4 @@
-"""A study with no samples, from the calibration that was stored with another mix."""
+"""A study with no samples, which works from the calibration that was stored with another mix."""
 
 import math
 from dataclasses import replace
@@ -6,26 +6,27 @@ from dataclasses import replace
 from farm.frontend.model import Model
 from farm.precision import choice, mixed
 from farm.precision.choice import ByForm, Times
-from farm.precision.findings import findings_of
 from farm.precision.layers import find_layers
 from farm.precision.recipe import Form, Forms, Recipe
+from farm.precision.stored_calibration import calibration_of
 from farm.precision.study import BaseStudy
 from farm.records import Mix
 
-FLOAT16_EXCESS = 3.0  # by which sums in float16 multiply the noise that the host simulates
-_CAUTION = 2.0  # by which a harm is multiplied where it goes beyond what was measured
-# The forms that lose no more than a given one, beside itself.
+FLOAT16_EXCESS = 3.0  # how many times sums in float16 multiply the simulated error
+_CAUTION = 2.0  # multiplies any harm beyond the amount that was measured
+# For a form, another that is at least as accurate.
 _FINER = {Form.INT7: Form.INT8, Form.WEIGHTS4: Form.WEIGHTS8}
 
 
 class BorrowedStudy(BaseStudy):
-    """It estimates noise from the layers' harms, starting from the noise that was measured.
+    """Estimates the quantisation error by scaling the lender's measured error with the harms.
 
-    If the lender has no harms, no layer may lose more than it does there, and the noise is kept.
+    If the lender stored no harms, each layer must be at least as accurate as in the lender's mix,
+    and the lender's error is reported.
     """
 
     def __init__(self, model: Model, lender: Mix) -> None:
-        self._lender, self._found = lender, findings_of(lender)
+        self._lender, self._found = lender, calibration_of(lender)
         if self._found.harms:
             options = {layer: tuple(harms) for layer, harms in self._found.harms.items()}
             grids = self._found.grids
@@ -63,7 +64,7 @@ class BorrowedStudy(BaseStudy):
         return math.sqrt(rate * (harm - beyond) + max(rate, _CAUTION) * beyond)
 
     def judged(self, recipe: Recipe, tolerance: float, is_lent: bool) -> tuple[Mix, None]:
-        """The noise is infinite for a recipe of another calibration."""
+        """The error is infinite for a recipe that comes from another calibration."""
         text, forms = recipe.to_text(), self.possible(recipe.forms)
         noise = self.own_noise(forms) if self.recipe(forms).to_text() == text else math.inf
         samples, calibration = self._lender.samples, self._lender.calibration

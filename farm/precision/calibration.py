@@ -1,4 +1,4 @@
-"""Calibration: from the values that samples give each layer to a grid for its input."""
+"""Calibration: finds the range of each layer's input on the samples, and the scales that fit it."""
 
 import functools
 from collections.abc import Mapping, Sequence
@@ -10,23 +10,24 @@ from farm.frontend.model import Model
 from farm.networks.network import Array
 from farm.precision import simulation
 from farm.precision.layers import Layer, weights_by_channel
-from farm.precision.recipe import Form, Grid
+from farm.precision.recipe import ActivationGrid, Form
 from farm.precision.samples import Feed
 from farm.precision.simulation import Stage
 
 LARGEST_FLOAT16 = 65504
 # Well below that, since other inputs give larger values than the samples did.
 FLOAT16_LIMIT = LARGEST_FLOAT16 / 8
-# Of the widest channel. One that the samples left quiet may wake on other inputs.
+# A channel's least range, as a share of the widest. One that is small on the samples may not be on
+# other inputs.
 _LEAST_RANGE = 0.03
 
 
 @dataclass(frozen=True, eq=False)
 class Spread:
-    """What `count` samples gave a layer.
+    """The statistics of one layer on `count` samples.
 
-    `low`, `high` and the `total` of the samples' means are by channel of its source, and the range
-    includes 0. `peak` is the largest magnitude that it read or wrote.
+    `low`, `high` and `total` (the sum of the samples' means) are by channel of its input, and the
+    range includes 0. `peak` is the largest magnitude that it read or wrote.
     """
 
     low: Array
@@ -46,7 +47,7 @@ class Spread:
 
 
 def observe(model: Model, stages: Sequence[Stage], feeds: Sequence[Feed]) -> dict[str, Spread]:
-    """The spread of each product."""
+    """Runs the samples, and gives the statistics of each convolution and matrix product."""
 
     def spreads(before: Feed) -> dict[str, Spread]:
         found = {}
@@ -65,7 +66,7 @@ def observe(model: Model, stages: Sequence[Stage], feeds: Sequence[Feed]) -> dic
 
 
 def safe_forms(model: Model, layer: Layer, spread: Spread) -> tuple[Form, ...]:
-    """A product's forms that can hold its values."""
+    """The layer's forms in which none of its values overflows."""
     weights = [model.weights[name] for name in layer.node.input if name in model.weights]
     peak = np.maximum(spread.peak, _peak(weights))
     if not np.isfinite(peak):
@@ -75,8 +76,8 @@ def safe_forms(model: Model, layer: Layer, spread: Spread) -> tuple[Form, ...]:
 
 def make_grids(
     model: Model, layers: Sequence[Layer], spreads: Mapping[str, Spread]
-) -> dict[str, Grid]:
-    """One for each tensor that products can read as integers."""
+) -> dict[str, ActivationGrid]:
+    """A grid for each tensor that convolutions or matrix products can read as integers."""
     readers: dict[str, list[Layer]] = {}
     for layer in layers:
         if layer.is_product and Form.INT8 in layer.forms:
@@ -90,11 +91,12 @@ def make_grids(
     }
 
 
-def _grid(spread: Spread, weights: Sequence[Array]) -> Grid:
-    """A fine step for a narrow channel makes its weights small, and so coarsely rounded.
+def _grid(spread: Spread, weights: Sequence[Array]) -> ActivationGrid:
+    """Chooses a scale for each channel, and one zero point.
 
-    The square root shares that loss between the two. A depthwise layer has a scale for each
-    channel's weights, so there the steps follow the ranges, except for some room to spare.
+    The scales are folded into the weights, so a fine scale makes a channel's weights small, and so
+    coarsely rounded. The square root shares that loss between the two, as SmoothQuant does. A
+    depthwise layer scales each channel's weights apart, so its scales nearly follow the ranges.
     """
     ranges = _floored(spread.high.astype(np.float64) - spread.low)
     if all(each.shape[2] == 1 for each in weights):
@@ -105,7 +107,9 @@ def _grid(spread: Spread, weights: Sequence[Array]) -> Grid:
     low, high = (spread.low / shares).min(), (spread.high / shares).max()
     step = (high - low) / 255 or 1.0
     scales = np.maximum(shares * step, np.finfo(np.float32).tiny).astype(np.float32)
-    return Grid(scales, round(-low / step), (spread.total / spread.count).astype(np.float32))
+    return ActivationGrid(
+        scales, round(-low / step), (spread.total / spread.count).astype(np.float32)
+    )
 
 
 def _floored(values: Array) -> Array:

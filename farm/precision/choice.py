@@ -1,4 +1,4 @@
-"""Chooses each layer's form from its time and its harm. No I/O."""
+"""Chooses each layer's form from its time and its harm (its share of the error). No I/O."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -8,7 +8,7 @@ from functools import cached_property
 from farm.precision.recipe import Form, Forms
 
 ByForm = Mapping[str, Mapping[Form, float]]  # by layer, then by form
-# Below the tolerance, so that inputs which are like the samples stay within it too.
+# The share of the tolerance to aim for, so that inputs other than the samples stay within it too.
 AIM = 0.92
 _CLOSE_ENOUGH = 0.93  # of the aim
 _MOST_TRIES = 5
@@ -16,7 +16,7 @@ _MOST_TRIES = 5
 
 @dataclass(frozen=True)
 class Link:
-    """Neighbouring layers, and what it costs if they keep their activations in different types."""
+    """Neighbouring layers, and the seconds to convert between them if their types differ."""
 
     first: str
     second: str
@@ -67,13 +67,16 @@ class Move:
 
 
 def fastest(times: Times) -> Forms:
-    """Whatever the harm. Of forms that are equally fast, the first."""
+    """The fastest forms, whatever their harm. Of forms that are equally fast, the first."""
     forms = {layer: min(each, key=each.__getitem__) for layer, each in times.seconds.items()}
     return _improved(forms, times, {}, math.inf)
 
 
 def fastest_within(times: Times, harms: ByForm, budget: float) -> Forms:
-    """Gives up the least time for the most harm until the budget holds, then spends the rest."""
+    """The fastest forms whose harms fit the budget, found greedily.
+
+    It makes layers more accurate, cheapest first, until they fit, and then spends what is left.
+    """
     forms = dict(fastest(times))
     while total_harm(forms, harms) > budget:
         safer = (move for move in _moves(forms, times, harms) if move.harm < 0)
@@ -89,10 +92,10 @@ def total_harm(forms: Forms, harms: ByForm) -> float:
 def choose(
     times: Times, harms: Callable[[], ByForm], noise_of: Callable[[Forms], float], tolerance: float
 ) -> Forms:
-    """The fastest forms found whose real noise is within the tolerance; at worst, none.
+    """The fastest forms found whose measured error is within the tolerance; at worst, none.
 
-    Harms are costly, so they are asked for only if needed. They are also rough, so each try's
-    noise corrects the budget of the next.
+    Harms are slow to measure, so they are asked for only if needed. They are also rough, so the
+    error of each try corrects the budget of the next.
     """
     aim, forms = AIM * tolerance, fastest(times)
     noise = noise_of(forms)
@@ -110,7 +113,7 @@ def choose(
             best, passed = min(best, forms, key=times.of), budget
             if noise >= _CLOSE_ENOUGH * aim:
                 break
-        # Towards the middle of what is close enough, or further if nothing has passed yet.
+        # Aim at the middle of the acceptable range, or at its bottom if nothing has passed yet.
         wanted = aim * (1 + _CLOSE_ENOUGH) / 2 if passed else aim * _CLOSE_ENOUGH
         budget = harm * (wanted / noise) ** 2 if noise else math.inf
         if not passed < budget < failed:

@@ -24,7 +24,7 @@ from farm.vision.photos import PhotoInput, open_inputs
 _ARRAY_SUFFIXES = (".npy", ".npz")
 _MOST_FILES = 512  # that are read, and so checked
 _ENOUGH = 16
-_ENOUGH_PHOTOS = 32  # fewer are filled up with crops of them
+_ENOUGH_PHOTOS = 32  # with fewer photos, random crops of them make up this number
 
 
 class _WrongShape(InputError):
@@ -40,7 +40,7 @@ def read_samples(
 ) -> Samples:
     """The inputs named in `given` keep their data wherever a sample has none for them.
 
-    A sample that has another of `all_shapes` is left to the model at that shape.
+    A sample with another of `all_shapes` is skipped, since the model at that shape reads it.
     """
     reader = _Reader(model, given, how)
     files = _files(folder)
@@ -53,7 +53,7 @@ def read_samples(
             if wrong.shape in all_shapes or (1, *wrong.shape) in all_shapes:
                 continue
             raise
-        # A copy would be judged by what the calibration has seen.
+        # Duplicates are dropped, or the error would be measured on samples that were calibrated on.
         if len(kept) < wanted and (digest := samples.digest_of([feed])) not in seen:
             kept[file] = feed
             seen.add(digest)
@@ -79,7 +79,7 @@ def read_samples(
 
 
 def _files(folder: Path) -> list[Path]:
-    """In its subfolders too. Links are followed, as ImageFolder does, but each folder once."""
+    """The samples in the folder and its subfolders. Links are followed, but each folder once."""
 
     def refuse(error: OSError) -> None:
         raise InputError(
@@ -127,7 +127,7 @@ class _Reader:
         return self._model.sample.feed | found
 
     def crops(self, files: Sequence[Path], count: int) -> Iterator[tuple[str, Feed]]:
-        """Parts of the photos, which show the layers more of the values that they will meet."""
+        """Random crops of the photos, which give the layers a wider range of values."""
         photos, chance = [file for file in files if not _is_array(file)], random.Random(0)
         for number in range(count if photos else 0):
             file = photos[number % len(photos)]

@@ -1,4 +1,4 @@
-"""Harm: the square of the noise that one layer causes by itself. Harms roughly add up."""
+"""A layer's harm: the squared quantisation error of the outputs if only that layer is lowered."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -7,26 +7,27 @@ import numpy as np
 from farm.frontend.model import Model
 from farm.networks.network import Array
 from farm.precision import simulation
-from farm.precision.recipe import Form, Grid, Recipe
+from farm.precision.recipe import ActivationGrid, Form, Recipe
 from farm.precision.samples import Feed
 from farm.precision.simulation import Stage
 from farm.verify.quantisation_error import Answers, Parts, quantisation_error
 
 _MOST_HARM = 1e6  # stands for NaN and overflow, and keeps sums finite
-# Of a layer's own relative error. An integer output may not change on a few samples.
+# The least share of a layer's own relative error that counts as reaching the outputs. Without it, a
+# layer would seem harmless where an integer output happens not to change on a few samples.
 _LEAST_GAIN = 1e-3
 
 
 def measure_harms(
     model: Model,
     stages: Sequence[Stage],
-    grids: Mapping[str, Grid],
+    grids: Mapping[str, ActivationGrid],
     feeds: Sequence[Feed],
     expected: Answers,
     parts: Parts,
     checkpoint: Callable[[], None],
 ) -> dict[str, dict[Form, float]]:
-    """The harm of each layer in each of its forms, for about half a pass a layer and sample.
+    """The harm of each layer in each of its forms, at about half a pass per layer and sample.
 
     The layers before it needn't run again. Only one form's error is followed to the outputs; the
     others' harms are in proportion to their errors at the layer itself.

@@ -16,11 +16,11 @@ BLOCK = 32  # 4-bit weights along the depth that share a scale
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """A product, or a sum that can read 8 bits where it would read 32.
+    """A convolution or matrix product, or an Add that can read its input in 8 bits.
 
-    It goes by its `output`, since the user's `name` for the node needn't be unique. `source` is the
-    input that an integer form rounds, with its channels along `axis`.
-    `forms` are those that it can take beside float32, and `work` counts its multiply-adds.
+    It is identified by its `output`, since a node's `name` needn't be unique. `source` is the input
+    that an integer form quantises, with its channels along `axis`. `forms` are those that it can
+    take beside float32, and `work` counts its multiply-adds.
     """
 
     node: onnx.NodeProto
@@ -62,10 +62,10 @@ def find_layers(model: Model) -> list[Layer]:
     return [found[node.output[0]] for node in nodes if node.output[0] in found]
 
 
-def pools_of_codes(model: Model, forms: Forms) -> list[str]:
+def integer_pools(model: Model, forms: Forms) -> list[str]:
     """The outputs of the max pools that only integer convolutions read.
 
-    Rounding keeps order, so it does the same before such a pool as after it.
+    Quantising keeps the order of values, so such a pool can work on the quantised ones.
     """
     nodes, outputs = model.graph.graph.node, {spec.name for spec in model.outputs}
     pools = [n.output[0] for n in nodes if n.op_type == "MaxPool" and _is_float(n, model)]
@@ -127,7 +127,7 @@ def _product(node: onnx.NodeProto, model: Model, axes: dict[str, int]) -> Layer:
 
 
 def _sum(node: onnx.NodeProto, model: Model, axes: dict[str, int]) -> Layer | None:
-    """A sum that reads a tensor's codes spares that tensor its float32 copy."""
+    """An Add that can read a quantised tensor, which then needs no float32 copy."""
     if not any(name in model.weights for name in node.input):
         for name in node.input:
             if name in axes:

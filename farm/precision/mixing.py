@@ -1,26 +1,126 @@
-"""From a study and the layers' times to a mix, with what the user should know of it."""
+"""Gets a mix for a model: a stored one, or a new one from a study and the layers' times."""
 
 import math
+import threading
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Any
 
+from farm import backends
 from farm.frontend.model import Model
 from farm.ir.machine import Machine
-from farm.precision import choice
-from farm.precision.borrowing import FLOAT16_EXCESS
+from farm.precision import choice, reuse, samples
+from farm.precision.borrowing import FLOAT16_EXCESS, BorrowedStudy
 from farm.precision.choice import Times
 from farm.precision.layers import find_layers
 from farm.precision.mixed import mixed_model
 from farm.precision.recipe import Form, Forms, Recipe
-from farm.precision.study import BaseStudy
-from farm.records import Mix
+from farm.precision.reuse import Decision, Request
+from farm.precision.samples import Samples
+from farm.precision.stored_calibration import calibration_of
+from farm.precision.study import BaseStudy, Study
+from farm.records import Mix, Scope
+from farm.store.database import Store
 
-_OFFERED_HARMS = (1 / 16, 1 / 4, 1)  # of the fastest forms' harm
+_OFFERED_HARMS = (1 / 16, 1 / 4, 1)  # shares of the fastest forms' harm, for suggesting tolerances
+
+
+class Mixer:
+    """Reuses or chooses a model's mix during one command, for all of its device classes.
+
+    Hold `lock` while using the study, which caches its results. With several shapes, the `first`
+    chooses a mix that suits them all. The others read it from the store, or else from `chosen`.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        tolerance: float | None,
+        given: Samples | None,
+        first: "Mixer | None" = None,
+    ) -> None:
+        self.model, self._given, self._first = model, given, first
+        self.lock: threading.Lock = first.lock if first else threading.Lock()
+        self.notices = given.notices if given else ()
+        self.chosen: dict[Scope, Mix] = {}
+        digest = given.digest if given else None
+        self._request = Request(model.identity.allowed_precision, tolerance, digest)
+        self._stored: list[Mix] = []
+        self._study: BaseStudy | None = None
+        self._shapes: list[Mixer] = first._shapes if first else []
+        self._shapes.append(self)
+
+    def read(self, store: Store) -> None:
+        """Raises InputError if samples are needed, and none were given."""
+        self._stored = store.mixes(self.model.identity)
+        reuse.decide(self._request, None, [], self._stored, is_tuning=False)
+
+    @property
+    def stored_preprocessing(self) -> Mapping[str, Any] | None:
+        """How the photos of the latest calibration were prepared."""
+        return calibration_of(self._stored[0]).preprocessing if self._stored else None
+
+    def decision(self, store: Store, scope: Scope, machine: Machine, is_tuning: bool) -> Decision:
+        """Raises InputError if samples are needed, and none were given."""
+        self._stored = stored = store.mixes(self.model.identity)
+        kinds = {each.id: each.target for each in store.classes()}
+        alike = [
+            mix
+            for other in store.selection_scopes(self.model.identity)
+            if (target := kinds.get(other.device_class))
+            and backends.machine_for(target, machine.threads) == machine
+            and (mix := self._selected(store, other))
+        ]
+        own = self._selected(store, scope)
+        decision = reuse.decide(self._request, own, alike, stored, is_tuning)
+        if first := self._first:
+            return replace(
+                decision, shared=first.chosen.get(scope) or first._selected(store, scope)
+            )
+        return decision
+
+    def ready(
+        self,
+        decision: Decision,
+        checkpoint: Callable[[], None] = lambda: None,
+        is_lent: bool = True,
+    ) -> tuple[Mix, Model] | None:
+        """The mix that needs no choosing, if any: a stored one, or that of the first shape."""
+        if decision.kept:
+            return decision.kept, mixed_model(self.model, decision.kept)
+        if decision.shared:
+            study = self.study(checkpoint)
+            recipe = study.adopted(Recipe.from_text(decision.shared.recipe))
+            mix, model = judged_mix(study, recipe, decision.tolerance, is_lent)
+            if mix.noise <= decision.tolerance:
+                return replace(mix, remark=decision.shared.remark), model
+        return None
+
+    def study(self, checkpoint: Callable[[], None] = lambda: None) -> BaseStudy:
+        if self._study is None:
+            first, *others = (each._new_study(checkpoint) for each in self._shapes)
+            first.serve(others)
+            for mixer, study in zip(self._shapes, (first, *others), strict=True):
+                mixer._study = study
+        assert self._study
+        return self._study
+
+    def _new_study(self, checkpoint: Callable[[], None]) -> BaseStudy:
+        precision = self._request.precision
+        if self._given is None and precision == "int8":
+            return BorrowedStudy(self.model, reuse.lender(self._stored) or self._stored[0])
+        found = self._given or samples.made_up(self.model)
+        return Study(self.model, precision, found, checkpoint)
+
+    def _selected(self, store: Store, scope: Scope) -> Mix | None:
+        selection = store.selection_to_build(self.model.identity, scope)
+        return selection.mix if selection else None
 
 
 def choose_mix(
     study: BaseStudy, times: Times, tolerance: float, excess: float = 1.0, is_lent: bool = True
 ) -> tuple[Mix, Model]:
-    """`excess` is by how many times a device's noise was found to exceed the simulated one."""
+    """`excess` is the ratio of the error that a device gave to the simulated error."""
     forms = study.choose(times, tolerance / excess)
     mix, model = judged_mix(study, study.recipe(forms), tolerance, is_lent)
     if forms:
@@ -32,17 +132,18 @@ def choose_mix(
 def choose_blind(
     study: BaseStudy, times: Times, tolerance: float, machine: Machine
 ) -> tuple[Mix, Model]:
-    """For where no device tells what its float16 sums add to the noise. It isn't stored."""
-    is_noisier = study.precision == "float16" and sums_in_float16(machine)
-    return choose_mix(study, times, tolerance, FLOAT16_EXCESS if is_noisier else 1.0, is_lent=False)
+    """Chooses with no device to measure the error of sums in float16. The mix isn't stored."""
+    has_half_sums = backends.backend_of(machine).sums_in_float16(machine)
+    excess = FLOAT16_EXCESS if study.precision == "float16" and has_half_sums else 1.0
+    return choose_mix(study, times, tolerance, excess, is_lent=False)
 
 
 def sums_in_float16(machine: Machine) -> bool:
-    return machine.gpu.half if machine.gpu else "fullfp16" in machine.features
+    return backends.backend_of(machine).sums_in_float16(machine)
 
 
 def can_be_lowered(model: Model) -> bool:
-    """To the precision that it allows. It can't if the file itself has lowered all that can be."""
+    """Whether any layer can take the allowed precision. None can if the file is quantised."""
     form = Form(model.identity.allowed_precision)
     return any(form in layer.forms for layer in find_layers(model))
 
@@ -50,13 +151,13 @@ def can_be_lowered(model: Model) -> bool:
 def judged_mix(
     study: BaseStudy, recipe: Recipe, tolerance: float, is_lent: bool = True
 ) -> tuple[Mix, Model]:
-    """The recipe needn't be the study's own, nor within the tolerance."""
+    """The mix of any recipe, with its measured error, which may be over the tolerance."""
     mix, evidence = study.judged(recipe, tolerance, is_lent)
     return mix, mixed_model(study.model, mix, evidence)
 
 
 def in_float32(mix: Mix, remark: str = "") -> Mix:
-    """What is stored where float32 has won, so that builds needn't ask for samples again."""
+    """The mix that is stored where float32 has won, so that builds need no samples."""
     top1 = None if mix.top1_agreement is None else 1.0
     return replace(mix, recipe=Recipe().to_text(), noise=0.0, top1_agreement=top1, remark=remark)
 

@@ -16,8 +16,8 @@ from farm.precision.simulation import Stage
 
 # The RMS of inputs that any model may meet: from quiet sound to pixels of 0 to 255.
 _LEVELS = (1 / 256, 16, 128)
-# Nearly every layer of a ReLU network overflows at this RMS, which its inputs never have. But a
-# model that takes a logarithm, as of a power spectrum, expects values of any size before it.
+# Tried only on the layers before a logarithm, which may get values of any size, such as a power
+# spectrum. Nearly every layer of a ReLU network would overflow at this RMS.
 _LEVEL_BEFORE_A_LOGARITHM = 2**20
 _BOUNDING = ("Exp", "Sigmoid", "Softmax", "Tanh")  # A logarithm of these only undoes them.
 _SHRINKINGS = tuple(16.0**-n for n in range(8))
@@ -48,7 +48,7 @@ def at_any_level(model: Model, stages: Sequence[Stage]) -> set[str]:
 def fitting_feed(
     model: Model, layers: Sequence[Layer], ranges: Mapping[str, Sequence[float]]
 ) -> Feed:
-    """The model's own sample, drawn towards the real inputs' `ranges` until `layers` hold it."""
+    """The model's own sample, shrunk into the real inputs' `ranges` until no layer overflows."""
     stages, own = simulation.stages(model, layers), model.sample.feed
 
     def shrunk(name: str, array: Array, factor: float) -> Array:
@@ -68,7 +68,7 @@ def fitting_feed(
 
 
 def _data(model: Model) -> dict[str, Array]:
-    """The inputs whose size is the data's to choose."""
+    """The float inputs that hold data, and not a setting or a mask."""
     return {
         name: array
         for name, array in model.sample.feed.items()
@@ -83,7 +83,7 @@ def _feed(model: Model, changed: Mapping[str, Array]) -> Feed:
 
 
 def _peaks(model: Model, stages: Sequence[Stage], feed: Feed) -> dict[str, float]:
-    """By product. There are none if the model refuses the input."""
+    """Each product's largest magnitude. Empty if the model refuses the input."""
     with contextlib.suppress(InputError):
         return {name: s.peak for name, s in calibration.observe(model, stages, [feed]).items()}
     return {}

@@ -1,4 +1,4 @@
-"""A recipe: all that turns a float model into one of lower precision, with no samples."""
+"""A recipe: everything needed to lower a float model's precision without the samples."""
 
 import base64
 import json
@@ -32,10 +32,10 @@ Forms = Mapping[str, Form]  # by the layer's output; a layer that is left out st
 
 
 @dataclass(frozen=True, eq=False)
-class Grid:
-    """How a tensor is stored in uint8: a value is (code - zero_point) * its channel's scale.
+class ActivationGrid:
+    """How a tensor is quantised to uint8: a value is (quantised - zero_point) * channel's scale.
 
-    `means` are the channels' means, with which a layer's bias makes up for its rounded weights.
+    `means` are the channels' means. With them, a layer's bias corrects for its rounded weights.
     """
 
     scales: Vector
@@ -43,12 +43,15 @@ class Grid:
     means: Vector
 
 
+Grid = ActivationGrid  # its old name
+
+
 @dataclass(frozen=True, eq=False)
 class Recipe:
-    """`grids`, by tensor, are the calibration."""
+    """Each layer's form, and the grid of each tensor that is quantised."""
 
     forms: Forms = field(default_factory=dict)
-    grids: Mapping[str, Grid] = field(default_factory=dict)
+    grids: Mapping[str, ActivationGrid] = field(default_factory=dict)
 
     def to_text(self) -> str:
         """JSON, the same for equal recipes."""
@@ -65,7 +68,7 @@ class Recipe:
             stored = json.loads(text)
             forms = {name: Form(form) for name, form in stored["forms"].items()}
             grids = {
-                name: Grid(_decoded(scales), zero_point, _decoded(means))
+                name: ActivationGrid(_decoded(scales), zero_point, _decoded(means))
                 for name, (scales, zero_point, means) in stored["grids"].items()
             }
         except (KeyError, TypeError, AttributeError) as error:

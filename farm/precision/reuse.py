@@ -1,11 +1,11 @@
-"""Whether a command can go by a stored mix, or must choose one. No I/O."""
+"""Whether a command can reuse a stored mix, or must choose one. No I/O."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from farm.errors import InputError
-from farm.precision.findings import findings_of
 from farm.precision.recipe import Recipe
+from farm.precision.stored_calibration import calibration_of
 from farm.records import Mix
 
 DEFAULT_TOLERANCES = {"float16": 0.01, "int8": 0.05}
@@ -23,9 +23,9 @@ class Request:
 
 @dataclass(frozen=True)
 class Decision:
-    """`kept` is None where a mix must be chosen, within `tolerance`.
+    """`kept` is the stored mix to reuse, or None if one must be chosen within `tolerance`.
 
-    `shared` is the mix of the first shape, for a later one of several.
+    With several shapes, `shared` is the mix of the first, for the later ones.
     """
 
     tolerance: float
@@ -37,10 +37,10 @@ class Decision:
 def decide(
     request: Request, own: Mix | None, alike: Sequence[Mix], stored: Sequence[Mix], is_tuning: bool
 ) -> Decision:
-    """`own` is that of the scope's selection, and `alike` are those of its kind of CPU.
+    """`own` is the mix stored for this scope, and `alike` those for the same kind of CPU.
 
-    `stored` are those of any scope, newest first. They only lend their calibration.
-    Tuning chooses anew whenever it has samples, since the timings may have changed.
+    `stored` are those of any scope, newest first, of which only the calibration is used. Tuning
+    chooses anew whenever it has samples, since the timings may have changed.
     """
     is_made_up = request.precision == "float16" and request.samples is None
     candidates = [mix for mix in (own, *([] if is_made_up else stored)) if mix]
@@ -68,7 +68,7 @@ def decide(
         )
     if fitting[0] is own and not is_tuning:
         kept = own
-    else:  # That float32 won once, or elsewhere, says little.
+    else:  # That float32 won in another run or scope is no reason to stay in it.
         lowered = [mix for mix in fitting if mix in (own, *alike) and not is_float32(mix)]
         if not lowered and not is_made_up and lender(stored):
             return Decision(tolerance)
@@ -85,8 +85,8 @@ def decide(
 
 
 def lender(stored: Sequence[Mix]) -> Mix | None:
-    """The newest whose calibration another kind of CPU can choose from."""
-    return next((mix for mix in stored if not is_float32(mix) or findings_of(mix).harms), None)
+    """The newest mix whose calibration lets another kind of CPU choose its own."""
+    return next((mix for mix in stored if not is_float32(mix) or calibration_of(mix).harms), None)
 
 
 def is_float32(mix: Mix) -> bool:

@@ -68,7 +68,7 @@ class Rewrite:
             self._layer = (
                 Layer(node, (), node.input[0], 1) if is_pool else by_output[node.output[0]]
             )
-            # A pool's input is rounded as its result would have been.
+            # A pool's input is quantised with the grid of its result.
             self._gridded = self._layer.output if is_pool else self._layer.source
             if form is Form.FLOAT16:
                 self._in_float16()
@@ -109,7 +109,7 @@ class Rewrite:
         weights, axis = self._weights[weights_name], output_axis(layer)
         grid = self._recipe.grids[self._gridded]
         rounded = round_weights(weights_by_channel(layer, weights), form, grid)
-        codes, scales = (a.T if axis else a for a in (rounded.codes, rounded.scales))
+        quantised, scales = (a.T if axis else a for a in (rounded.quantised, rounded.scales))
         layout: dict[str, Any]
         if form is Form.WEIGHTS4:
             layout = {"axis": 1 - axis, "block_size": BLOCK}
@@ -117,11 +117,11 @@ class Rewrite:
             layout, scales = {"axis": axis}, scales.ravel()
         name = f"{layer.output} (weights)"
         stored = [
-            self._constant(f"{name} codes", codes.reshape(weights.shape)),
+            self._constant(f"{name} codes", quantised.reshape(weights.shape)),
             self._constant(f"{name} scales", scales),
         ]
         inputs = [
-            self._codes() if form.is_integer else source,
+            self._unscaled() if form.is_integer else source,
             self._add("DequantizeLinear", stored, name, weights_name, **layout),
         ]
         shift = rounded.shift + self._weights[bias[0]] if bias else rounded.shift
@@ -132,8 +132,8 @@ class Rewrite:
         else:
             self._itself([*inputs, corrected])
 
-    def _codes(self) -> str:
-        """The layer's input in steps of its grid."""
+    def _unscaled(self) -> str:
+        """The layer's quantised input less its zero point. The weights carry its scales."""
         source, zero_point = self._layer.source, self._recipe.grids[self._gridded].zero_point
         inputs = [
             self._quantised(),
@@ -143,7 +143,7 @@ class Rewrite:
         return self._add("DequantizeLinear", inputs, f"{inputs[0]} steps", source)
 
     def _rounded(self) -> str:
-        """The layer's input, as near as its grid holds it."""
+        """The layer's input, quantised and dequantised."""
         layer, inputs = self._layer, [self._quantised(), *self._grid()]
         name = f"{inputs[0]} values"
         return self._add("DequantizeLinear", inputs, name, layer.source, axis=layer.axis)
@@ -178,7 +178,7 @@ class Rewrite:
         dtype: str = "float32",
         **attributes: Any,
     ) -> str:
-        """Only once for each output, so that the readers of a tensor share its conversion."""
+        """Adds a node unless its output exists, so that a tensor's readers share its conversion."""
         if output not in self._written:
             self._written.add(output)
             self.tensors[output] = TensorSpec(output, shape_of(shaped_like, self._model), dtype)
@@ -207,7 +207,7 @@ class Rewrite:
 
 
 def _with_blocks(network: Network) -> Network:
-    """At an opset that has blocks. The converter mustn't meet them before."""
+    """Converts to an opset with blocked scales, hiding them from ONNX's converter meanwhile."""
     if network.opset >= _BLOCKS_OPSET:
         return network
     outline = network.outline()

@@ -1,4 +1,4 @@
-"""Samples: inputs to calibrate on, and others to judge by."""
+"""Samples: inputs to calibrate on, and separate ones to judge the quantisation error by."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -34,7 +34,7 @@ class Samples:
 
     @property
     def input_ranges(self) -> dict[str, list[float]]:
-        """Each input's least and greatest value. Made-up samples have none worth telling."""
+        """Each input's least and greatest value. Empty for made-up samples."""
         feeds = [*self.calibrating.values(), *self.judging.values()]
         return {
             name: [
@@ -61,7 +61,7 @@ def made_up(model: Model, first: Feed | None = None) -> Samples:
     for _ in range(1, _MADE_UP):
         feeds.append(dict(feeds[0]))
         for name, array in feeds[0].items():
-            # Given integers may be coordinates, which are only in range where they stand.
+            # Given integers may be coordinates, which shuffling would put out of range.
             is_free = array.dtype.kind == "f" or sample.kind != GIVEN
             if is_free and "mask" not in name.lower():
                 feeds[-1][name] = random.permutation(array.ravel()).reshape(array.shape)

@@ -1,6 +1,5 @@
 """Runs a model, or a part of one, in ONNX Runtime on many samples."""
 
-import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 import onnx
 
 from farm.frontend.model import Model
+from farm.host import cores
 from farm.networks import opsets, reference
 from farm.networks.network import Array, Network, copy_of, reads
 from farm.precision.layers import Layer
@@ -82,12 +82,10 @@ def answers_of(model: Model, feeds: Sequence[Feed]) -> list[tuple[Array, ...]]:
 def session(network: Network) -> reference.Session:
     """Unoptimised, as ONNX Runtime's own integer kernels saturate on AVX2."""
     proto = copy_of(network.proto)
-    opsets.name_nodes(proto.graph.node)  # It wants a name of its own for each.
+    opsets.name_nodes(proto.graph.node)  # ONNX Runtime needs a unique name for each.
     return reference.Session(Network(proto, network.weights), reference.plain_options())
 
 
 def threads() -> ThreadPoolExecutor:
     """A thread takes whole samples, so that results don't depend on how many there are."""
-    has_affinity = hasattr(os, "sched_getaffinity")
-    cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
-    return ThreadPoolExecutor(min(cores, _MOST_THREADS))
+    return ThreadPoolExecutor(min(cores.available(), _MOST_THREADS))

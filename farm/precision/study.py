@@ -1,4 +1,4 @@
-"""What samples tell about a model's precision, on the host and for any device."""
+"""Measures a model's quantisation error on samples. It runs on the host, for any device."""
 
 import functools
 from abc import ABC, abstractmethod
@@ -11,12 +11,12 @@ from farm.errors import InputError
 from farm.frontend.model import Model
 from farm.precision import calibration, choice, harm, overflow, rewrite, simulation
 from farm.precision.choice import ByForm, Times
-from farm.precision.findings import Findings
-from farm.precision.layers import Layer, find_layers, pools_of_codes
+from farm.precision.layers import Layer, find_layers, integer_pools
 from farm.precision.mixed import has_grid
 from farm.precision.parts import find_parts
-from farm.precision.recipe import Form, Forms, Grid, Recipe
+from farm.precision.recipe import ActivationGrid, Form, Forms, Recipe
 from farm.precision.samples import Samples
+from farm.precision.stored_calibration import StoredCalibration
 from farm.records import Mix
 from farm.verify.quantisation_error import Answers, quantisation_error, top1_agreement
 from farm.verify.tolerance import Evidence
@@ -26,10 +26,14 @@ _HARM_SAMPLES = (2, 64)
 
 
 class BaseStudy(ABC):
-    """`layers` have only the forms, down to `precision`, that can hold their values."""
+    """`layers` have only the forms, down to `precision`, in which their values don't overflow."""
 
     def __init__(
-        self, model: Model, precision: str, layers: Sequence[Layer], grids: Mapping[str, Grid]
+        self,
+        model: Model,
+        precision: str,
+        layers: Sequence[Layer],
+        grids: Mapping[str, ActivationGrid],
     ) -> None:
         self.model, self.precision, self.grids = model, precision, grids
         self.layers = [layer for layer in layers if layer.is_product or layer.source in grids]
@@ -42,16 +46,16 @@ class BaseStudy(ABC):
 
     @abstractmethod
     def own_noise(self, forms: Forms) -> float:
-        """At this study's shape."""
+        """The quantisation error at this study's shape."""
 
     @abstractmethod
     def judged(
         self, recipe: Recipe, tolerance: float, is_lent: bool
     ) -> tuple[Mix, Evidence | None]:
-        """A mix that `is_lent` holds all that another kind of CPU needs to choose its own."""
+        """The recipe's mix. With `is_lent`, it stores all that another CPU needs to choose anew."""
 
     def serve(self, other_shapes: Sequence["BaseStudy"]) -> None:
-        """From now on, its forms must suit the model at these shapes too."""
+        """From now on, only chooses forms that suit the model at these shapes too."""
         self._other_shapes = other_shapes
         for other in other_shapes:
             theirs = {layer.output: layer.forms for layer in other.layers}
@@ -63,7 +67,7 @@ class BaseStudy(ABC):
             ]
 
     def noise(self, forms: Forms) -> float:
-        """At the worst of the shapes that it serves."""
+        """The quantisation error at the worst of the shapes that it serves."""
         return max(each.own_noise(each.possible(forms)) for each in (self, *self._other_shapes))
 
     def choose(self, times: Times, tolerance: float) -> Forms:
@@ -73,11 +77,11 @@ class BaseStudy(ABC):
         """Those that its layers can take."""
         return {e.output: forms[e.output] for e in self.layers if forms.get(e.output) in e.forms}
 
-    def recipe(self, forms: Forms, grids: Mapping[str, Grid] | None = None) -> Recipe:
-        """With the pools that these forms let work on codes, and only the grids that they need."""
+    def recipe(self, forms: Forms, grids: Mapping[str, ActivationGrid] | None = None) -> Recipe:
+        """The forms, the max pools that can then be quantised, and the grids that they need."""
         lowered = (layer for layer in self.layers if layer.output in forms)
         needed = {layer.source for layer in lowered if forms[layer.output] is not Form.FLOAT16}
-        pools = dict.fromkeys(pools_of_codes(self.model, forms), Form.INT8)
+        pools = dict.fromkeys(integer_pools(self.model, forms), Form.INT8)
         return Recipe({**forms, **pools}, {name: (grids or self.grids)[name] for name in needed})
 
     def adopted(self, other: Recipe) -> Recipe:
@@ -90,7 +94,7 @@ class BaseStudy(ABC):
 
 
 class Study(BaseStudy):
-    """It measures noise on samples. Long work calls `checkpoint`, which may raise to stop it."""
+    """A study on real or made-up samples. Long work calls `checkpoint`, which may raise to stop."""
 
     def __init__(
         self,
@@ -109,7 +113,7 @@ class Study(BaseStudy):
         self._answers: dict[str, Answers] = {Recipe().to_text(): self.expected}
 
         found = find_layers(model)
-        # Whether a value overflows is no matter of fitting, so every sample has a say in it.
+        # Finding overflows fits nothing to the samples, so the judging ones can take part too.
         feeds = [*samples.calibrating.values(), *(self._judging if precision == "float16" else ())]
         stages = simulation.stages(model, found)
         self._spreads = spreads = calibration.observe(model, stages, feeds)
@@ -152,10 +156,10 @@ class Study(BaseStudy):
     def judged(self, recipe: Recipe, tolerance: float, is_lent: bool) -> tuple[Mix, Evidence]:
         evidence = Evidence(self._judging, self.expected, self.answers(recipe), self._parts)
         samples, measured = self.samples, evidence.noise
-        found = Findings(samples.preprocessing, samples.input_ranges)
-        # Without samples, float16 is judged on made-up ones and borrows nothing.
+        found = StoredCalibration(samples.preprocessing, samples.input_ranges)
+        # Only int8 is lent. Without samples, float16 is judged on made-up ones.
         if is_lent and self.precision == "int8" and measured <= tolerance:
-            # Estimates are best near a measured noise, and a borrower's will be near the tolerance.
+            # Estimates are best near a measured error, and a borrower aims near the tolerance.
             is_near = measured > tolerance / 2
             forms = self.possible(recipe.forms) if is_near else self._most_in_int8(tolerance)
             total, known = choice.total_harm(forms, self.harms), self.own_noise(forms)

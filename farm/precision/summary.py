@@ -9,12 +9,12 @@ from farm.ir.target import DEFAULT_BACKEND
 
 @dataclass(frozen=True, kw_only=True)
 class Summary:
-    """`precision` is the lowest that any layer uses, and `noise` is 0 unless farm lowered it.
+    """`precision` is the lowest that any layer uses. `noise` is the quantisation error.
 
-    The rest is empty unless farm could choose. `work_shares` has each form's share of the
-    multiply-adds, and `float_layers` names the products that were left above `precision`.
-    `judged_samples` is 0 where the noise is an estimate. `input_ranges` has each input's least and
-    greatest value in the samples, and `preprocessing` says how photos became those.
+    That is 0 unless farm lowered the precision, and an estimate if `judged_samples` is 0. The rest
+    is empty unless farm could choose. `work_shares` has each form's share of the multiply-adds, and
+    `float_layers` names the products left above `precision`. `input_ranges` has each input's least
+    and greatest value in the samples, and `preprocessing` says how photos became those.
     """
 
     precision: str | None = None

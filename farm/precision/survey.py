@@ -1,4 +1,4 @@
-"""Each layer's time in each form, from the tasks of the model with all its layers in that form."""
+"""Finds each layer's time in each form, by compiling the whole model once in each form."""
 
 import math
 import statistics
@@ -29,7 +29,7 @@ _RIVALS = {
     Form.WEIGHTS4: Form.WEIGHTS8,
 }
 _PROMISING = 0.95
-# Where float16 is asked for and is as fast as float32, its size decides.
+# If float16 is asked for and is as fast as float32, this makes it win, as it is smaller.
 _SMALLER = 0.98
 _CONVERSION_CYCLES = 0.2  # for one value that an epilogue converts, or stores in a second type
 _CYCLE_SECONDS = 4e-10  # with no timings, only ratios matter
@@ -77,7 +77,7 @@ class Survey:
 
         seconds: dict[str, dict[Form, float]] = {}
         for layer, bills in self._bills.items():
-            # An estimate is best at comparing a layer with itself.
+            # Estimates compare best within a layer, so its own float32 timing scales them.
             own, cycles = measure(bills[Form.FLOAT32]), self._estimate(bills[Form.FLOAT32])
             own_rate = own / cycles if own and cycles else rate
             seconds[layer] = {}
@@ -104,7 +104,7 @@ class Survey:
         return calls
 
     def _add(self, form: Form, floats: Calls) -> None:
-        """A layer pays for its own calls, and for what its conversions add to other nodes'."""
+        """Bills each layer for its own calls, and for what its conversions add to other nodes."""
         calls = self._calls(form)
         takers = {layer.output for layer in self._study.layers if form in layer.forms}
         for layer in takers:
@@ -129,7 +129,7 @@ class Survey:
         return sum(self._cycles[task_id] * calls for task_id, calls in bill.items())
 
     def _neighbours(self) -> Iterator[tuple[str, str, int]]:
-        """Layers that share a tensor, with its size: its maker and a reader, or two readers."""
+        """Layers that share a tensor, with its size: its producer and a reader, or two readers."""
         model, layers = self._model, self._study.layers
         makers = {name: node for node in model.graph.graph.node for name in node.output}
         products = {layer.output for layer in layers if layer.is_product}

@@ -10,8 +10,8 @@ from farm.ir.machine import Machine
 from farm.precision import mixing
 from farm.precision.borrowing import BorrowedStudy
 from farm.precision.choice import Times
-from farm.precision.makeup import notices_of
 from farm.precision.recipe import Form, Recipe
+from farm.precision.summarising import notices_of
 from farm.precision.survey import Survey
 
 A76 = Machine(16, 32, by_lane=True, features=("dotprod", "fullfp16"))

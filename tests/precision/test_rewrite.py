@@ -9,7 +9,7 @@ from farm.errors import InputError
 from farm.frontend.loading import load_model
 from farm.networks import opsets
 from farm.networks.network import Network
-from farm.precision import makeup, mixed, mixing, simulation
+from farm.precision import mixed, mixing, simulation, summarising
 from farm.precision.layers import find_layers
 from farm.precision.recipe import Form, Recipe
 from farm.precision.rewrite import rewritten
@@ -93,7 +93,7 @@ def test_values_that_would_overflow_rule_out_float16():
 def test_what_the_file_has_quantised_is_left_alone(samples):
     model = load_model(str(samples / "models" / "mobile_int8_qdq.onnx"))
     assert not [layer for layer in find_layers(model) if layer.is_product]
-    assert makeup.lowest_precision(model) == "int8"
+    assert summarising.lowest_precision(model) == "int8"
 
 
 def test_a_sample_that_the_float_model_cannot_answer_is_named():
@@ -104,10 +104,10 @@ def test_a_sample_that_the_float_model_cannot_answer_is_named():
         Study(model, "int8", samples_for(model))
 
 
-def test_the_makeup_names_the_layers_left_in_float(study):
+def test_the_summary_names_the_layers_left_in_float(study):
     forms = {"wide": Form.INT8, "depthwise": Form.INT7, "hidden": Form.FLOAT16}
     mix, model = mixing.judged_mix(study, study.recipe(forms), 0.05)
-    summary = makeup.summarise(model, mix, "cpu", None)
+    summary = summarising.summarise(model, mix, "cpu", None)
     assert (summary.precision, summary.float_layers) == ("int8", ("stem", "hidden", "head"))
     assert summary.work_shares["int8"] == pytest.approx(32768 / 293504)
     assert sum(summary.work_shares.values()) == pytest.approx(1)

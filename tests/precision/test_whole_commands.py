@@ -12,7 +12,7 @@ from farm.api import specs
 from farm.api.options import DEFAULTS
 from farm.cli.precision_view import precision_lines
 from farm.devices.local import local_class
-from farm.precision import makeup, mixed, mixing
+from farm.precision import mixed, mixing, summarising
 from farm.precision.choice import Times
 from farm.precision.recipe import Form
 from farm.precision.survey import Survey
@@ -72,7 +72,7 @@ def test_shapes_take_one_mix_that_is_within_the_tolerance_at_each(rows, monkeypa
             (shapes,) = specs.make_specs(store, "rows.onnx", options, "local", [local_class()], 1)
         assert shapes[0].mix.recipe == shapes[1].mix.recipe
         assert all(spec.mix.noise <= tolerance for spec in shapes)
-        assert makeup.NOT_SHARED not in shapes[1].notices
+        assert summarising.NOT_SHARED not in shapes[1].notices
         return json.loads(shapes[0].mix.recipe)["forms"]
 
     monkeypatch.setattr(Survey, "times", times)
@@ -119,7 +119,7 @@ def test_a_night_gives_its_shapes_one_mix(rows, cli):
     cli("nightly")
     built = farm.build("rows.onnx", "both", precision="int8", shapes=BOTH)
     alone = farm.build("rows.onnx", "alone", precision="int8", shapes={"x": (48, 256)})
-    assert (built.precision, makeup.NOT_SHARED in str(built.notices)) == ("int8", False)
+    assert (built.precision, summarising.NOT_SHARED in str(built.notices)) == ("int8", False)
     assert built.library_bytes < alone.library_bytes + 256 * 256
 
 
