@@ -4,10 +4,11 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import helper, numpy_helper
 
 from farm.frontend.model import Model
-from farm.networks.network import Array, Network, reads
+from farm.networks.network import Array, reads
+from farm.networks.writer import Builder, value_info
 from farm.precision import simulation
 from farm.precision.samples import Feed
 from farm.verify.quantisation_error import Parts
@@ -33,25 +34,21 @@ def find_parts(model: Model, feeds: Sequence[Feed]) -> Parts:
     if not any(node.op_type in _JOINING for node in moves):
         return []
     moved = {name for node in moves for name in node.output}
-    weights, fills = dict(model.weights), []
+    fills = Builder(weights=model.weights)
     for number, name in enumerate(sorted(n for n in traced if _numbers(n) not in moved), start=1):
         shape, value = f"{name} (shape)", numpy_helper.from_array(np.array([number], np.int32))
         if name in model.tensors:
-            weights[shape] = np.array(model.tensors[name].shape, np.int64)
+            fills.constant(shape, np.array(model.tensors[name].shape, np.int64))
         else:
-            fills.append(helper.make_node("Shape", [name], [shape]))
-        fills.append(helper.make_node("ConstantOfShape", [shape], [_numbers(name)], value=value))
+            fills.add("Shape", name, output=shape)
+        fills.add("ConstantOfShape", shape, output=_numbers(name), value=value)
     outputs = [_numbers(spec.name) for spec in model.outputs]
-    needed = _needed([*nodes, *fills, *reversed(moves)], outputs)
+    needed = _needed([*nodes, *fills.nodes, *reversed(moves)], outputs)
     read = {name for node in needed for name in reads(node)}
     inputs = [value for value in model.graph.graph.input if value.name in read]
-    results = [helper.make_tensor_value_info(name, TensorProto.INT32, None) for name in outputs]
-    proto = helper.make_model(
-        helper.make_graph(needed, "parts", inputs, results),
-        opset_imports=model.graph.opset_import,
-        ir_version=model.graph.ir_version,
-    )
-    session = simulation.session(Network(proto, weights))
+    results = [value_info(name, "int32") for name in outputs]
+    network = Builder(needed, fills.weights).network(model.graph, inputs, results)
+    session = simulation.session(network)
 
     def run(feed: Feed) -> tuple[Array, ...]:
         return session.run({value.name: feed[value.name] for value in inputs})

@@ -10,8 +10,9 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper, version_converter
 
 from farm.frontend.model import Model
-from farm.networks.network import Array, Network, TensorSpec, copy_of, reads
+from farm.networks.network import Array, Network, TensorSpec, copy_of
 from farm.networks.shapes import infer_dtypes
+from farm.networks.writer import Builder, value_info
 from farm.precision.layers import (
     BLOCK,
     Layer,
@@ -54,15 +55,14 @@ class Rewrite:
         self, model: Model, nodes: Iterable[onnx.NodeProto], layers: Sequence[Layer], recipe: Recipe
     ) -> None:
         self._model, self._recipe = model, recipe
-        self._nodes: list[onnx.NodeProto] = []
-        self._weights = dict(model.weights)
+        self._new = Builder(weights=model.weights)
         self._written: set[str] = set()
         self.tensors = dict(model.tensors)
         by_output = {layer.output: layer for layer in layers}
         for node in nodes:
             form = recipe.forms.get(node.output[0], Form.FLOAT32)
             if form is Form.FLOAT32:
-                self._nodes.append(node)
+                self._new.nodes.append(node)
                 continue
             is_pool = node.op_type == "MaxPool"
             self._layer = (
@@ -79,16 +79,8 @@ class Rewrite:
                 self._itself([self._rounded() if name == source else name for name in node.input])
 
     def network(self, inputs: Iterable[str], outputs: Iterable[str]) -> Network:
-        graph = helper.make_graph(
-            self._nodes, "main", list(map(self._typed, inputs)), list(map(self._typed, outputs))
-        )
-        original = self._model.graph
-        proto = helper.make_model(
-            graph, opset_imports=original.opset_import, ir_version=original.ir_version
-        )
-        used = {name for node in self._nodes for name in reads(node)}
-        used.update(value.name for value in graph.output)
-        network = Network(proto, {n: array for n, array in self._weights.items() if n in used})
+        typed = (list(map(self._typed, names)) for names in (inputs, outputs))
+        network = self._new.network(self._model.graph, *typed)
         return _with_blocks(network) if Form.WEIGHTS4 in self._recipe.forms.values() else network
 
     def _in_float16(self) -> None:
@@ -100,13 +92,13 @@ class Rewrite:
     def _halved(self, name: str) -> str:
         half = f"{name} (float16)"
         if name in self._model.weights:
-            return self._constant(half, self._weights[name].astype(np.float16))
+            return self._constant(half, self._new.weights[name].astype(np.float16))
         return self._add("Cast", [name], half, name, "float16", to=TensorProto.FLOAT16)
 
     def _with_integer_weights(self, form: Form) -> None:
         layer = self._layer
         source, weights_name, *bias = filter(None, layer.node.input)
-        weights, axis = self._weights[weights_name], output_axis(layer)
+        weights, axis = self._new.weights[weights_name], output_axis(layer)
         grid = self._recipe.grids[self._gridded]
         rounded = round_weights(weights_by_channel(layer, weights), form, grid)
         quantised, scales = (a.T if axis else a for a in (rounded.quantised, rounded.scales))
@@ -124,7 +116,7 @@ class Rewrite:
             self._unscaled() if form.is_integer else source,
             self._add("DequantizeLinear", stored, name, weights_name, **layout),
         ]
-        shift = rounded.shift + self._weights[bias[0]] if bias else rounded.shift
+        shift = rounded.shift + self._new.weights[bias[0]] if bias else rounded.shift
         corrected = self._constant(f"{layer.output} (bias)", shift)
         if layer.node.op_type == "MatMul":
             product = self._itself(inputs, f"{layer.output} (product)")
@@ -182,24 +174,19 @@ class Rewrite:
         if output not in self._written:
             self._written.add(output)
             self.tensors[output] = TensorSpec(output, shape_of(shaped_like, self._model), dtype)
-            node = helper.make_node(operator, inputs, [output], self._layer.name, **attributes)
-            self._nodes.append(node)
+            self._new.add(operator, *inputs, output=output, name=self._layer.name, **attributes)
         return output
 
     def _constant(self, name: str, array: Array) -> str:
-        self._weights[name] = np.asarray(array, order="C")
         self.tensors[name] = TensorSpec(name, array.shape, array.dtype.name)
-        return name
+        return self._new.constant(name, np.asarray(array, order="C"))
 
     def _typed(self, name: str) -> onnx.ValueInfoProto:
-        if name in self._weights or name in self.tensors:
-            known = self._weights[name] if name in self._weights else self.tensors[name]
-            dtype, shape = np.dtype(known.dtype), known.shape
-        elif name in self._dtypes:  # The data decides its shape.
-            dtype, shape = self._dtypes[name], None
-        else:
-            return helper.make_empty_tensor_value_info(name)
-        return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), shape)
+        if (known := self._new.weights.get(name, self.tensors.get(name))) is not None:
+            return value_info(name, known.dtype, known.shape)
+        if name in self._dtypes:  # The data decides its shape.
+            return value_info(name, self._dtypes[name])
+        return helper.make_empty_tensor_value_info(name)
 
     @cached_property
     def _dtypes(self) -> dict[str, np.dtype]:
