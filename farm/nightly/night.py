@@ -130,7 +130,7 @@ def _only_night() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _devices_kept_up(settings: Settings) -> Iterator[None]:
-    """With no `farm up`, the coordinator would otherwise stop and start between jobs."""
+    """Holds the coordinator up. With no `farm up`, it would stop and start between jobs."""
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(FarmError):  # Each job meets the same error, and reports it.
             stack.enter_context(connect(settings))

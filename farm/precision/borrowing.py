@@ -55,7 +55,7 @@ class BorrowedStudy(BaseStudy):
             return super().choose(times, tolerance)
         return choice.fastest(times) if self._lender.noise <= tolerance else {}
 
-    def own_noise(self, forms: Forms) -> float:
+    def own_error(self, forms: Forms) -> float:
         found, harm = self._found, choice.total_harm(forms, self.harms)
         if not found.harms:
             return self._lender.noise if forms else 0.0
@@ -66,6 +66,6 @@ class BorrowedStudy(BaseStudy):
     def judged(self, recipe: Recipe, tolerance: float, is_lent: bool) -> tuple[Mix, None]:
         """The error is infinite for a recipe that comes from another calibration."""
         text, forms = recipe.to_text(), self.possible(recipe.forms)
-        noise = self.own_noise(forms) if self.recipe(forms).to_text() == text else math.inf
+        error = self.own_error(forms) if self.recipe(forms).to_text() == text else math.inf
         samples, calibration = self._lender.samples, self._lender.calibration
-        return Mix(text, tolerance, noise, None, samples, 0, calibration=calibration), None
+        return Mix(text, tolerance, error, None, samples, 0, calibration=calibration), None

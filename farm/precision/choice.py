@@ -90,7 +90,7 @@ def total_harm(forms: Forms, harms: ByForm) -> float:
 
 
 def choose(
-    times: Times, harms: Callable[[], ByForm], noise_of: Callable[[Forms], float], tolerance: float
+    times: Times, harms: Callable[[], ByForm], error_of: Callable[[Forms], float], tolerance: float
 ) -> Forms:
     """The fastest forms found whose measured error is within the tolerance; at worst, none.
 
@@ -98,24 +98,24 @@ def choose(
     error of each try corrects the budget of the next.
     """
     aim, forms = AIM * tolerance, fastest(times)
-    noise = noise_of(forms)
-    if noise <= aim:
+    error = error_of(forms)
+    if error <= aim:
         return forms
     best: Forms = {}
     passed, failed = 0.0, total_harm(forms, harms())  # the budget lies between these harms
-    budget = failed * (aim / noise) ** 2 if math.isfinite(noise) else aim**2
+    budget = failed * (aim / error) ** 2 if math.isfinite(error) else aim**2
     for _ in range(_MOST_TRIES):
         forms = fastest_within(times, harms(), budget)
-        noise, harm = noise_of(forms), total_harm(forms, harms())
-        if noise > aim:
+        error, harm = error_of(forms), total_harm(forms, harms())
+        if error > aim:
             failed = harm
         else:
             best, passed = min(best, forms, key=times.of), budget
-            if noise >= _CLOSE_ENOUGH * aim:
+            if error >= _CLOSE_ENOUGH * aim:
                 break
         # Aim at the middle of the acceptable range, or at its bottom if nothing has passed yet.
         wanted = aim * (1 + _CLOSE_ENOUGH) / 2 if passed else aim * _CLOSE_ENOUGH
-        budget = harm * (wanted / noise) ** 2 if noise else math.inf
+        budget = harm * (wanted / error) ** 2 if error else math.inf
         if not passed < budget < failed:
             budget = (passed + failed) / 2
     return best

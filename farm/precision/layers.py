@@ -43,7 +43,7 @@ class Layer:
 
 
 def find_layers(model: Model) -> list[Layer]:
-    """In the graph's order. What the file itself has quantised is left alone."""
+    """The layers in the graph's order, without those that the file itself has quantised."""
     nodes = [node for node in model.graph.graph.node if not node.domain]
     quantised = {node.output[0] for node in nodes if node.op_type == "DequantizeLinear"}
     nodes = [n for n in nodes if _is_float(n, model) and quantised.isdisjoint(n.input)]

@@ -9,12 +9,12 @@ from farm.errors import InputError
 from farm.frontend.model import Model
 from farm.networks.network import Array
 from farm.precision import overflow, samples, simulation
-from farm.precision.findings import findings_of
 from farm.precision.layers import Layer, find_layers, shape_of
 from farm.precision.parts import find_parts
-from farm.precision.recipe import Form, Grid, Recipe
+from farm.precision.recipe import ActivationGrid, Form, Recipe
 from farm.precision.rewrite import rewritten
 from farm.precision.samples import Feed
+from farm.precision.stored_calibration import calibration_of
 from farm.records import Mix, ModelIdentity
 from farm.verify import accuracy, compare, tolerance
 from farm.verify.compare import distance, rms
@@ -28,7 +28,7 @@ check_model, OVERFLOWED = accuracy.check_model, tolerance.OVERFLOWED
 
 @dataclass(frozen=True, kw_only=True)
 class MixedModel(Model):
-    """Its samples are those of `original`. It has no `evidence` if its precisions were stored."""
+    """A float model, rewritten in a mix. It has no `evidence` if that mix came from the store."""
 
     original: Model
     mix: Mix
@@ -41,16 +41,16 @@ class MixedModel(Model):
 
     @cached_property
     def _feed(self) -> Feed:
-        """Made-up input may be far larger than the real samples, for which float16 was chosen."""
+        """The sample input, shrunk if it is made up and would overflow the float16 layers."""
         layers = find_layers(self.original)
         halved = [each for each in layers if self.recipe.forms.get(each.output) is Form.FLOAT16]
         if not halved or self.mix.samples is None or self.sample.kind == GIVEN:
             return self.sample.feed
-        return overflow.fitting_feed(self.original, halved, findings_of(self.mix).input_ranges)
+        return overflow.fitting_feed(self.original, halved, calibration_of(self.mix).input_ranges)
 
     @cached_property
     def made_up(self) -> Evidence:
-        """Its first feed has the `sample_inputs`."""
+        """The answers on made-up inputs, the first of which is `sample_inputs`."""
         feeds = list(samples.made_up(self.original, self._feed).judging.values())
         expected = simulation.answers(self.original, Recipe(), feeds)
         simulated = simulation.answers_of(self, feeds)
@@ -65,7 +65,7 @@ class MixedModel(Model):
         return Tolerance(self.mix.tolerance, evidence, names, self.evidence is not None, real)
 
     def example(self) -> Iterator[tuple[Array, float]]:
-        """Each output for the `sample_inputs`, and how far ties can move a right one from it."""
+        """Each output for `sample_inputs`, with the RMS error that a right library may have."""
         outputs = zip(self.made_up.simulated[0], self.made_up.expected[0], strict=True)
         return ((ours, TIE_MARGIN * rms(distance(ours, exact))) for ours, exact in outputs)
 
@@ -92,7 +92,7 @@ def recipe_of(model: Model, mix: Mix) -> Recipe:
     return recipe
 
 
-def has_grid(model: Model, layer: Layer, grids: Mapping[str, Grid]) -> bool:
+def has_grid(model: Model, layer: Layer, grids: Mapping[str, ActivationGrid]) -> bool:
     grid = grids.get(layer.source)
     return grid is not None and grid.scales.size == shape_of(layer.source, model)[layer.axis]
 
@@ -106,7 +106,7 @@ def library_identity(model: Model) -> ModelIdentity:
 
 
 def _check_fit(model: Model, recipe: Recipe) -> None:
-    """A recipe may come from another farm's export."""
+    """Raises ValueError unless the recipe fits the model. It may come from an import."""
     layers = {layer.output: layer for layer in find_layers(model)}
     pools = {node.output[0] for node in model.graph.graph.node if node.op_type == "MaxPool"}
     for name, form in recipe.forms.items():

@@ -173,7 +173,7 @@ def _why_float32(study: BaseStudy, times: Times, tolerance: float, excess: float
     offers: dict[str, Forms] = {}
     for share in _OFFERED_HARMS:
         forms = choice.fastest_within(times, study.harms, share * harm)
-        needed = excess * study.noise(forms) / choice.AIM
+        needed = excess * study.error(forms) / choice.AIM
         if forms and math.isfinite(needed):
             offers.setdefault(_rounded_up(max(needed, tolerance)), forms)
     gains = [

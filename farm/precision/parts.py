@@ -25,7 +25,10 @@ _JOINING = ("Concat", "ScatterND")  # The latter is how an assignment to a slice
 
 
 def find_parts(model: Model, feeds: Sequence[Feed]) -> Parts:
-    """Each joined tensor is filled with a number of its own, and moved as the model moves it."""
+    """Which part each output value belongs to, so that each part's error is measured apart.
+
+    It fills each joined tensor with a number of its own, and moves it as the model does.
+    """
     nodes, traced, moves = model.graph.graph.node, {spec.name for spec in model.outputs}, []
     for node in reversed(nodes):
         if not traced.isdisjoint(node.output) and (sources := _sources(node, model)):
@@ -80,7 +83,7 @@ def _sources(node: onnx.NodeProto, model: Model) -> Sequence[int]:
 
 
 def _has_only_scalars(node: onnx.NodeProto, but: Sequence[int], model: Model) -> bool:
-    """Then nothing is broadcast, though the result's shape isn't known."""
+    """Whether the other inputs are scalars, so that the result keeps its open shape."""
     others = (name for at, name in enumerate(node.input) if name and at not in but)
     return all(name in model.weights and model.weights[name].ndim == 0 for name in others)
 

@@ -43,9 +43,6 @@ class ActivationGrid:
     means: Vector
 
 
-Grid = ActivationGrid  # its old name
-
-
 @dataclass(frozen=True, eq=False)
 class Recipe:
     """Each layer's form, and the grid of each tensor that is quantised."""

@@ -28,7 +28,7 @@ _BLOCKS_OPSET = 21  # the first with a scale for each block
 
 
 def rewritten(model: Model, recipe: Recipe) -> Model:
-    """It keeps the float model's identity and samples."""
+    """The model in the recipe's forms. It keeps the float model's identity and samples."""
     rewrite = Rewrite(model, model.graph.graph.node, find_layers(model), recipe)
     network = rewrite.network((s.name for s in model.inputs), (s.name for s in model.outputs))
     return replace(

@@ -39,7 +39,7 @@ class Stage:
         self._session = session(rewrite.network(piece.inputs, piece.outputs))
 
     def run(self, before: Feed) -> Feed:
-        """From the tensors that are alive before it to those that are after it."""
+        """Takes the tensors that are alive before the piece, and gives those alive after it."""
         piece = self.piece
         results = self._session.run({name: before[name] for name in piece.inputs})
         kept = {name: array for name, array in before.items() if name in piece.alive}

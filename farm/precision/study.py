@@ -42,10 +42,10 @@ class BaseStudy(ABC):
     @property
     @abstractmethod
     def harms(self) -> ByForm:
-        """Of each layer in each of its forms."""
+        """The harm of each layer in each of its forms."""
 
     @abstractmethod
-    def own_noise(self, forms: Forms) -> float:
+    def own_error(self, forms: Forms) -> float:
         """The quantisation error at this study's shape."""
 
     @abstractmethod
@@ -66,15 +66,15 @@ class BaseStudy(ABC):
                 for each in self.layers
             ]
 
-    def noise(self, forms: Forms) -> float:
+    def error(self, forms: Forms) -> float:
         """The quantisation error at the worst of the shapes that it serves."""
-        return max(each.own_noise(each.possible(forms)) for each in (self, *self._other_shapes))
+        return max(each.own_error(each.possible(forms)) for each in (self, *self._other_shapes))
 
     def choose(self, times: Times, tolerance: float) -> Forms:
-        return choice.choose(times, lambda: self.harms, self.noise, tolerance)
+        return choice.choose(times, lambda: self.harms, self.error, tolerance)
 
     def possible(self, forms: Forms) -> Forms:
-        """Those that its layers can take."""
+        """Those of the forms that its layers can take."""
         return {e.output: forms[e.output] for e in self.layers if forms.get(e.output) in e.forms}
 
     def recipe(self, forms: Forms, grids: Mapping[str, ActivationGrid] | None = None) -> Recipe:
@@ -131,7 +131,7 @@ class Study(BaseStudy):
         super().__init__(model, precision, layers, calibration.make_grids(model, layers, spreads))
 
     def serve(self, other_shapes: Sequence[BaseStudy]) -> None:
-        """One calibration covers the samples of all, so that they round their weights alike."""
+        """Calibrates on the samples of all shapes, so that they share their rounded weights."""
         super().serve(other_shapes)
         others = [each for each in other_shapes if isinstance(each, Study)]
         for other in others:
@@ -150,7 +150,7 @@ class Study(BaseStudy):
             self._answers[key] = simulation.answers(self.model, recipe, self._judging)
         return self._answers[key]
 
-    def own_noise(self, forms: Forms) -> float:
+    def own_error(self, forms: Forms) -> float:
         return quantisation_error(self.answers(self.recipe(forms)), self.expected, self._parts)
 
     def judged(self, recipe: Recipe, tolerance: float, is_lent: bool) -> tuple[Mix, Evidence]:
@@ -162,7 +162,7 @@ class Study(BaseStudy):
             # Estimates are best near a measured error, and a borrower aims near the tolerance.
             is_near = measured > tolerance / 2
             forms = self.possible(recipe.forms) if is_near else self._most_in_int8(tolerance)
-            total, known = choice.total_harm(forms, self.harms), self.own_noise(forms)
+            total, known = choice.total_harm(forms, self.harms), self.own_error(forms)
             if known < np.inf:
                 found = replace(found, grids=self.grids, harms=self.harms, harm=total, noise=known)
         top1, count = top1_agreement(evidence.simulated, self.expected), len(self._judging)
@@ -183,7 +183,7 @@ class Study(BaseStudy):
 
     @functools.cached_property
     def harms(self) -> ByForm:
-        """On as many samples as the model's size allows."""
+        """Measures the harms on as many samples as the model's size allows."""
         layers = [layer for layer in self.layers if layer.forms]
         work = len(layers) * sum(layer.work for layer in self.layers) / 2
         count = int(np.clip(_HARM_WORK / max(work, 1), *_HARM_SAMPLES))

@@ -64,7 +64,7 @@ class Survey:
         }
 
     def times(self, measured: Mapping[str, float]) -> Times:
-        """From the seconds of some tasks, and estimates for the rest. A failed task's are inf."""
+        """The layers' times, from the `measured` tasks (inf if failed) and else from estimates."""
         timed = {t: s for t, s in measured.items() if t in self.kernels and math.isfinite(s)}
         rates = [seconds / self._estimate({task_id: 1}) for task_id, seconds in timed.items()]
         rate = statistics.median(rates or [_CYCLE_SECONDS])

@@ -54,7 +54,7 @@ def remarks(result: Result) -> str:
 
 
 def layers_gap(result: Result) -> str:
-    """Empty where the layers add up to the model."""
+    """A remark if the layers' times don't add up to the model's, and otherwise empty."""
     layers, model = result.layers_ms, result.latency_ms
     if not layers or not model or abs(layers / model - 1) <= _ADDS_UP:
         return ""

@@ -195,7 +195,7 @@ def _last_run(series: Series) -> RunRow | None:
 
 
 def tallies_by_device(series: list[Series]) -> dict[tuple[str, str], list[TallyRow]]:
-    """By device name and class, oldest first. Timing a whole model is a tally of no trials."""
+    """The tallies by device name and class, oldest first. A model's timing is one of 0 trials."""
     found = defaultdict(list)
     for one in series:
         for tally in one.tallies:

@@ -28,7 +28,7 @@ class Filter:
 
     @property
     def description(self) -> str:
-        """Empty where nothing is left out."""
+        """The filter in words. Empty if it leaves nothing out."""
         parts = {
             "of {}": self.model,
             "on {}": self.key,
@@ -154,7 +154,7 @@ def _id(model: ModelIdentity, scope: Scope) -> str:
 
 
 def _one_a_night(timings: list[TimingRow], first_runs: dict[str, str]) -> list[TimingRow]:
-    """A night that timed its model again keeps the fastest quiet timing, under its first run."""
+    """Each night's fastest quiet timing, filed under the night's first run."""
     nights: dict[object, list[TimingRow]] = defaultdict(list)
     for number, timing in enumerate(timings):
         run = first_runs.get(timing.run or "", timing.run)

@@ -132,7 +132,7 @@ def _all_caveats(results: tuple[Result, ...]) -> list[str]:
 
 
 def _choices(result: Result, results: tuple[Result, ...]) -> Iterator[RenderableType]:
-    """Once for each model and class."""
+    """The table of choices, shown only before a model's first result on a class."""
     rows = choices.beside(result, results)
     if len(rows) > 1 and rows[0] is result:
         yield Text()

@@ -149,7 +149,7 @@ class Planner:
         return budget.trials_wanted(state)
 
     def _states(self) -> Iterator[tuple[TaskSearch, SearchState]]:
-        """Of the tasks with configs left to try. One with no timing yet gets the average share."""
+        """The state of each task with configs left. One with no timing gets the average share."""
         searches = self._searches.values()
         weights = [search.count * search.ledger.record for search in searches]
         known = [weight for weight in weights if weight < math.inf]

@@ -68,7 +68,7 @@ class TaskSearch:
 
     @cached_property
     def estimated_cycles(self) -> float:
-        """Of all the task's occurrences with the default config, before any timing."""
+        """The estimate for all of the task's calls with the default config."""
         if self.sampled:
             return math.inf
         return (

@@ -63,7 +63,7 @@ def _beside(address: str, location: str) -> str:
 
 
 def _label(address: str) -> str:
-    """Without the query, which may hold a token."""
+    """The address for messages, without its query, which may hold a token."""
     return address.partition("?")[0]
 
 

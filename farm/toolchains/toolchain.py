@@ -63,7 +63,7 @@ class Toolchain:
         return Path(self.cxx[0]).name, *self.cxx[1:], *_C_FLAGS
 
     def compile_c(self, source: Path, output: Path, *flags: str) -> None:
-        """For the ABI's baseline CPU. It needs no C++ library, and so takes a moment."""
+        """Compiles for the ABI's baseline CPU. C needs no C++ library, so this is quick."""
         command = [self.cxx[0], *self.c_command()[1:], *flags, str(source), "-o", str(output)]
         with disk.writing_to(output.parent):
             self.run(command, _LINK_SECONDS)

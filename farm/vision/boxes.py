@@ -63,7 +63,7 @@ def read_boxes(
     size: tuple[int, int],
     names: Sequence[str],
 ) -> tuple[Box, ...]:
-    """Of the batch's first image, the most certain first."""
+    """The boxes of the batch's first image, the most certain first."""
     is_batched = outputs[layout.corners[0]].ndim == 3
     corners, scores, classes = (
         np.asarray(outputs[at][0] if is_batched else outputs[at], float)[..., columns]

@@ -64,7 +64,7 @@ def read_labels(path: Path) -> list[str]:
 
 
 def imagenet_labels(classes: int) -> list[str]:
-    """From the hub, once. TensorFlow's models have a background class before the 1,000."""
+    """ImageNet's class names, downloaded once. TensorFlow's models start with a background."""
     names = json.loads(downloads.fetch_file(_IMAGENET_NAMES).read_bytes())["id2label"]
     background = ["background"] * (classes - IMAGENET_CLASSES)
     return background + [names[str(index)] for index in range(IMAGENET_CLASSES)]

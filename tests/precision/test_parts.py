@@ -43,7 +43,7 @@ def test_scores_are_held_to_the_tolerance_beside_boxes_in_pixels():
     rounded = study.answers(study.recipe({"logits": Form.INT8}))
     scores = ([[y[..., 4:]] for (y,) in each] for each in (rounded, study.expected))
     assert quantisation_error(rounded, study.expected) < 1e-4
-    assert study.noise({"logits": Form.INT8}) == pytest.approx(quantisation_error(*scores)) != 0
+    assert study.error({"logits": Form.INT8}) == pytest.approx(quantisation_error(*scores)) != 0
 
     _, lowered = mixing.choose_mix(study, times, 0.002)
     assert lowered.recipe.forms == {"place": Form.INT8}

@@ -38,14 +38,14 @@ def load(text, weights):
         (Form.WEIGHTS4, 0.02, 0.2),
     ],
 )
-def test_each_form_is_standard_onnx_with_the_noise_of_its_bits(study, form, least, most):
+def test_each_form_is_standard_onnx_with_the_error_of_its_bits(study, form, least, most):
     forms = uniform(study, form)
     lowered = rewritten(study.model, Recipe.from_text(study.recipe(forms).to_text()))
     whole = Network(lowered.graph, lowered.weights).whole()
     opsets.name_nodes(whole.graph.node)
     onnx.checker.check_model(whole, full_check=True)
     answers = simulation.answers_of(lowered, list(study.samples.judging.values()))
-    assert least < quantisation_error(answers, study.expected) == study.noise(forms) < most
+    assert least < quantisation_error(answers, study.expected) == study.error(forms) < most
 
 
 def test_seven_bit_weights_cannot_saturate(study):
@@ -69,7 +69,7 @@ def test_a_pool_takes_codes_only_where_that_changes_nothing(study):
 def test_harms_add_up_to_about_the_square_of_the_noise(study):
     forms = uniform(study, Form.INT7)
     harm = sum(study.harms[layer][form] for layer, form in forms.items())
-    assert harm**0.5 == pytest.approx(study.noise(forms), rel=0.3)
+    assert harm**0.5 == pytest.approx(study.error(forms), rel=0.3)
 
 
 def test_channels_of_very_different_sizes_keep_their_share_of_the_answer():
@@ -79,7 +79,7 @@ def test_channels_of_very_different_sizes_keep_their_share_of_the_answer():
         s = Mul (x, sizes)  t = Relu (s)  y = MatMul (t, w) }"""
     model = load(text, {"sizes": sizes, "w": weights})
     # One scale for the whole tensor would leave the smallest channels two or three codes.
-    assert Study(model, "int8", samples_for(model)).noise({"y": Form.INT8}) < 0.06
+    assert Study(model, "int8", samples_for(model)).error({"y": Form.INT8}) < 0.06
 
 
 def test_values_that_would_overflow_rule_out_float16():
