@@ -9,7 +9,7 @@ from farm.frontend.lone_node import LoneNode, type_of
 from farm.ir.graph import Value
 from farm.networks.network import nested_nodes
 from farm.operators.gather import row_numbers, within
-from farm.operators.onnx_node import Spell
+from farm.operators.onnx_node import OpBuilder
 
 
 def definition(node: LoneNode, inputs: Sequence[Value | None]) -> onnx.GraphProto | None:
@@ -33,7 +33,9 @@ def definition(node: LoneNode, inputs: Sequence[Value | None]) -> onnx.GraphProt
     return helper.make_graph(function.node, node.operator, first, last)
 
 
-def checked_inputs(op: Spell, node: LoneNode, inputs: Sequence[Value | None]) -> list[Value | None]:
+def checked_inputs(
+    op: OpBuilder, node: LoneNode, inputs: Sequence[Value | None]
+) -> list[Value | None]:
     """Checks lengths and positions, since the standard's definitions accept invalid ones."""
     given = dict(enumerate(inputs))
     if node.operator == "RotaryEmbedding" and (ids := given.get(3)) and (table := given[1]):

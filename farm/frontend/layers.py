@@ -6,6 +6,7 @@ from dataclasses import replace
 import onnx
 
 from farm.frontend.model import Model
+from farm.networks.cutting import needed_nodes
 from farm.networks.network import Array, copy_of, reads
 from farm.networks.writer import Builder, value_info
 from farm.verify import ties
@@ -39,13 +40,10 @@ def cut_model(model: Model) -> tuple[Model, list[str]]:
 
 def layer_sample(sample: Sample, result: str, values: Mapping[str, Array]) -> Sample:
     """The nodes that compute `result` from the others of `values`, with those as their data."""
-    whole, needed = sample.network.proto, {result}
-    nodes: list[onnx.NodeProto] = []
-    for node in reversed(whole.graph.node):
-        if any(name in needed and (name == result or name not in values) for name in node.output):
-            nodes.insert(0, node)
-            needed.update(reads(node))
-    feed = {name: array for name, array in values.items() if name in needed and name != result}
+    whole = sample.network.proto
+    nodes = needed_nodes(whole.graph.node, [result], values)
+    needed = {name for node in nodes for name in reads(node)}
+    feed = {name: array for name, array in values.items() if name in needed}
     inputs = [value_info(name, array.dtype, array.shape) for name, array in feed.items()]
     outputs = [onnx.ValueInfoProto(name=result)]
     layer = Builder(nodes, sample.network.weights).network(whole, inputs, outputs)

@@ -1,32 +1,40 @@
 """Cuts a model at the tensors that --outputs names."""
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import onnx
 
 from farm.errors import InputError
-from farm.networks.network import Network, copy_of, reads
+from farm.networks.network import Network, reads, with_nodes
 
 
 def cut_at(network: Network, outputs: Sequence[str]) -> Network:
     """Without the nodes, weights and inputs that these don't need."""
     graph = network.proto.graph
-    makers = {name: node for node in graph.node for name in node.output if name}
+    computed = {name for node in graph.node for name in node.output if name}
     for name in outputs:
-        if name not in makers:
-            close = difflib.get_close_matches(name, makers, n=1)
+        if name not in computed:
+            close = difflib.get_close_matches(name, computed, n=1)
             hint = f"Did you mean {close[0]!r}?" if close else "Name a node's output."
             raise InputError(f"--outputs names {name!r}, which the model doesn't compute. {hint}")
-    needed, pending = set(outputs), list(outputs)
-    while pending:
-        if node := makers.get(pending.pop()):
-            pending += set(reads(node)) - needed
-            needed.update(reads(node))
-    needed.discard("")
-    proto = copy_of(network.proto)
-    del proto.graph.node[:], proto.graph.input[:], proto.graph.output[:]
-    proto.graph.node.extend(node for node in graph.node if not needed.isdisjoint(node.output))
+    nodes = needed_nodes(graph.node, outputs)
+    needed = {name for node in nodes for name in reads(node)}
+    proto = with_nodes(network.proto, nodes)
+    del proto.graph.input[:], proto.graph.output[:]
     proto.graph.input.extend(value for value in graph.input if value.name in needed)
     proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
     return Network(proto, {name: a for name, a in network.weights.items() if name in needed})
+
+
+def needed_nodes(
+    nodes: Sequence[onnx.NodeProto], outputs: Iterable[str], given: Iterable[str] = ()
+) -> list[onnx.NodeProto]:
+    """Those that compute the outputs from the graph's inputs and the `given` tensors."""
+    makers = {name: node for node in nodes for name in node.output}
+    needed, pending, known = set[str](), set(outputs), {"", *given}
+    while pending:
+        needed.add(name := pending.pop())
+        if name in makers:
+            pending |= set(reads(makers[name])) - needed - known
+    return [node for node in nodes if not needed.isdisjoint(node.output)]

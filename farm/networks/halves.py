@@ -7,7 +7,7 @@ import onnx
 from onnx import TensorProto, numpy_helper
 
 from farm.networks import shapes
-from farm.networks.network import Array, Network, copy_of, subgraphs
+from farm.networks.network import Array, Network, copy_of, subgraphs, with_nodes
 from farm.networks.writer import Builder
 
 _HALF, _SINGLE = TensorProto.FLOAT16, TensorProto.FLOAT
@@ -47,7 +47,7 @@ def widen(network: Network) -> Network:
                 result, node.output[0] = node.output[0], node.output[0] + _ROUNDED
                 _cast(new, node.output[0], result, _SINGLE)
     return Network(
-        _with_nodes(proto, new.nodes), {n: wide_array(a) for n, a in network.weights.items()}
+        with_nodes(proto, new.nodes), {n: wide_array(a) for n, a in network.weights.items()}
     )
 
 
@@ -95,7 +95,7 @@ def narrow(network: Network, halves: Collection[str], known: Collection[str]) ->
             for at in floats:
                 node.input[at] = converted(node.input[at], half and _takes_half(node, at, network))
         new.nodes.append(node)
-    return Network(_with_nodes(proto, new.nodes), weights)
+    return Network(with_nodes(proto, new.nodes), weights)
 
 
 def _takes_half(node: onnx.NodeProto, position: int, network: Network) -> bool:
@@ -105,10 +105,3 @@ def _takes_half(node: onnx.NodeProto, position: int, network: Network) -> bool:
 
 def _cast(new: Builder, source: str, result: str, kind: int) -> None:
     new.add("Cast", source, output=result, name=f"{result}/Cast", to=kind)
-
-
-def _with_nodes(proto: onnx.ModelProto, nodes: list[onnx.NodeProto]) -> onnx.ModelProto:
-    changed = copy_of(proto)
-    del changed.graph.node[:]
-    changed.graph.node.extend(nodes)
-    return changed

@@ -1,6 +1,6 @@
 """A graph with its weights held apart, so that graph passes never copy them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -103,6 +103,13 @@ def network_of(whole: onnx.ModelProto) -> Network:
 
 def copy_of(proto: onnx.ModelProto) -> onnx.ModelProto:
     return onnx.ModelProto.FromString(proto.SerializeToString())
+
+
+def with_nodes(proto: onnx.ModelProto, nodes: Iterable[onnx.NodeProto]) -> onnx.ModelProto:
+    changed = copy_of(proto)
+    del changed.graph.node[:]
+    changed.graph.node.extend(nodes)
+    return changed
 
 
 def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from farm.networks.network import Network, copy_of
+from farm.networks.network import Network, copy_of, with_nodes
 from farm.networks.writer import Builder
 
 
@@ -24,10 +24,8 @@ def after_conversion_from_opset_10(network: Network) -> Network:
 
     The converter always rounds down, so what may shrink is done by a Resize of its own.
     """
-    graph = network.proto.graph
-    constants = dict(network.weights)
-    nodes = []
-    for node in graph.node:
+    constants, nodes = dict(network.weights), []
+    for node in network.proto.graph.node:
         if node.op_type == "Constant" and node.attribute[0].name == "value":
             constants[node.output[0]] = numpy_helper.to_array(node.attribute[0].t)
         if node.op_type == "Resize" and _text(node, "mode") in ("", "nearest"):
@@ -37,9 +35,7 @@ def after_conversion_from_opset_10(network: Network) -> Network:
             elif scales is None or scales.min() < 1:
                 nodes += _take_over_shrinking(node)
         nodes.append(node)
-    del graph.node[:]
-    graph.node.extend(nodes)
-    return network
+    return Network(with_nodes(network.proto, nodes), network.weights)
 
 
 def _take_over_shrinking(resize: onnx.NodeProto) -> list[onnx.NodeProto]:

@@ -8,7 +8,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from farm.networks import shapes
-from farm.networks.network import Array, Network, copy_of, reads
+from farm.networks.network import Array, Network, reads, with_nodes
 from farm.networks.unread import NotingReads, unread
 from farm.operators.onnx_node import Part
 
@@ -119,19 +119,18 @@ def decompose(network: Network, decompositions: Decompositions) -> Network:
     graph = network.proto.graph
     if not any(operator_name(node) in decompositions for node in graph.node):
         return network
-    proto, dtypes = copy_of(network.proto), shapes.infer_dtypes(network)
-    weights = dict(network.weights)
-    del proto.graph.node[:]
+    nodes, weights, dtypes = [], dict(network.weights), shapes.infer_dtypes(network)
     for node in graph.node:
         rule = decompositions.get(operator_name(node))
         write = rule and _written(rule, Writer(node, dtypes, network))
         if not write:
-            proto.graph.node.append(node)
+            nodes.append(node)
             continue
         for written, name in zip(write.new.nodes[::-1], node.output[::-1], strict=False):
             written.output[0] = name
-        proto.graph.node.extend(write.new.nodes)
+        nodes += write.new.nodes
         weights.update(write.new.weights)
+    proto = with_nodes(network.proto, nodes)
     return Network(proto, weights) if proto != network.proto else network
 
 
