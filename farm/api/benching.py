@@ -18,6 +18,7 @@ from farm.coordinator.client import Farm, connect
 from farm.errors import InputError
 from farm.frontend.model import Model
 from farm.ir.program import Call
+from farm.ir.target import DEFAULT_BACKEND, DeviceClass
 from farm.measure import leases, sampling, timing
 from farm.measure.disturbance import Patience
 from farm.measure.timing import Latency
@@ -93,7 +94,7 @@ class BenchResult(Summary):
 
     `tuned` is None if no task is tuned, and `onnxruntime` unless the device is this machine.
     `precisions` has float32, the precision that was asked for and any other that is tuned.
-    `backends` has the CPU, and the GPU if that was asked for or is tuned.
+    `backends` has the CPU, and each other back end that was asked for or is tuned.
     `load_ms` and `peak_memory_bytes` are what the best library takes up to its first answer.
     `disturbed` means that other work on the device slowed the timings.
     """
@@ -150,14 +151,14 @@ def bench(
             with specs.off_device_cores(settings):
                 spec = specs.make_spec(store, loaded, key, chosen, threads, mixer)
                 others = dict(_other_precisions(store, loaded, spec, options["precision"]))
-                beside = dict(_other_backend(store, farm, loaded, spec, threads))
+                beside = dict(_other_backends(store, farm, loaded, spec, threads))
         libraries = _compile(spec, others, settings)
         for name, other in beside.items():
             with specs.off_device_cores(settings), specs.builder_for(other, settings) as builder:
                 libraries[name] = other.build(builder)
         best = "tuned" if "tuned" in libraries else "default"
         by_backend = sorted({best: spec, **beside}.items(), key=lambda each: each[1].scope.backend)
-        # The session needs the CPU's threads, on a device that has the GPU.
+        # The session needs the CPU's threads, on a device that has the accelerator.
         threads, leased = by_backend[0][1].scope.threads, by_backend[-1][1].device_class
         with (
             leases.lease(farm, key, leased.id, threads, lifetime=_LEASE_SECONDS) as held,
@@ -254,26 +255,29 @@ def _other_precisions(
             yield precision, specs.make_spec(store, other, *place, mixer)
 
 
-def _other_backend(
+def _other_backends(
     store: Store, farm: Farm, model: Model, spec: BuildSpec, threads: int | None
 ) -> Iterator[tuple[str, BuildSpec]]:
-    """The CPU beside a GPU, or a GPU that is tuned. It is in float32 unless tuned for less."""
-    backend = "opencl" if spec.scope.backend == "cpu" else "cpu"
+    """The CPU, and the other back ends that are tuned. Each is in float32 unless tuned for less."""
     devices = (d for d in farm.devices() if d.key == spec.key and d.is_of(spec.device_class.id))
-    known = next(filter(None, (d.class_for(backend) for d in devices if d.is_working)), None)
-    if known is None:
-        return
-    for other in (model, specs.allowing(model, "float32")):
-        scopes = [s for s in store.selection_scopes(other.identity) if s.device_class == known.id]
-        is_lowered = other.identity.allowed_precision != "float32"
-        selection = store.selection_to_build(other.identity, scopes[0]) if scopes else None
-        if selection or (backend == "cpu" and not is_lowered):
-            mixer = Mixer(other, None, None) if selection and selection.mix else None
-            own_threads = (
-                selection.scope.threads if selection and (mixer or known.target.gpu) else threads
-            )
-            yield backend, specs.make_spec(store, other, spec.key, known, own_threads, mixer)
-            return
+    classes: dict[str, DeviceClass] = {}
+    for known in (known for d in devices if d.is_working for known in d.classes):
+        if known.target.backend != spec.scope.backend:
+            classes.setdefault(known.target.backend, known)
+    for backend, known in classes.items():
+        is_default = backend == DEFAULT_BACKEND
+        for other in (model, specs.allowing(model, "float32")):
+            scopes = [
+                s for s in store.selection_scopes(other.identity) if s.device_class == known.id
+            ]
+            selection = store.selection_to_build(other.identity, scopes[0]) if scopes else None
+            if selection or (is_default and other.identity.allowed_precision == "float32"):
+                mixer = Mixer(other, None, None) if selection and selection.mix else None
+                own = (
+                    selection.scope.threads if selection and (mixer or not is_default) else threads
+                )
+                yield backend, specs.make_spec(store, other, spec.key, known, own, mixer)
+                break
 
 
 def _compile(

@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from farm.backends import cpu_class
 from farm.builds.timeouts import Timeouts
 from farm.coordinator import state
 from farm.coordinator.client import Farm, connect
@@ -12,7 +13,7 @@ from farm.devices.named_targets import named_class
 from farm.devices.status import State
 from farm.errors import FarmError, InputError
 from farm.host import waiting
-from farm.ir.target import DeviceClass
+from farm.ir.target import DEFAULT_BACKEND, DeviceClass
 from farm.measure import leases
 from farm.settings import Settings, load_settings
 from farm.store.database import Store
@@ -44,7 +45,7 @@ def classes_to_build(
     class_id: str | None,
     target: str | None,
     every: bool,
-    backend: str = "cpu",
+    backend: str = DEFAULT_BACKEND,
 ) -> tuple[str, list[DeviceClass]]:
     """The key and its class or, with `every`, all its classes. A named target is its own key."""
     if target is not None:
@@ -59,7 +60,11 @@ def classes_to_build(
 
 
 def known_class(
-    settings: Settings, store: Store, key: str | None, class_id: str | None, backend: str = "cpu"
+    settings: Settings,
+    store: Store,
+    key: str | None,
+    class_id: str | None,
+    backend: str = DEFAULT_BACKEND,
 ) -> tuple[str, DeviceClass]:
     """The key and class. A device is asked only if the database has no class for its key."""
 
@@ -81,10 +86,10 @@ def known_class(
     key = key or leases.choose_keys(settings, [])[0]
     ways_in = {device.via for device in settings.devices if device.key == key}
     # Records imported from another farm's "local" are not this machine's.
-    if ways_in == {"local"} or stored(key):
-        is_alone = ways_in == {"local"}
-        local = _local_classes(settings, key, backend, is_needed=is_alone)
-        return key, pick_class(local if is_alone else [*stored(key), *local], None)
+    if ways_in == {"local"}:
+        return key, pick_class(_local_classes(settings, key, backend, is_needed=True), None)
+    if classes := stored(key):
+        return key, pick_class([*classes, *_local_classes(settings, key, backend)], None)
     with connect(settings, [key]) as farm:
         return key, attached_class(farm, store, key, None, backend, needs_device=False)
 
@@ -94,7 +99,7 @@ def attached_class(
     store: Store,
     key: str,
     class_id: str | None,
-    backend: str = "cpu",
+    backend: str = DEFAULT_BACKEND,
     needs_device: bool = True,
 ) -> DeviceClass:
     """Waits for the key's devices to be probed and, with `needs_device`, for one to start."""
@@ -109,10 +114,8 @@ def attached_class(
             and _is_named(known, class_id)
             for device in devices
         )
-        all_probed = all(
-            device.device_class if backend == "cpu" else device.gpu for device in starting
-        )
-        if backend != "cpu" and (error := leases.no_gpu(devices)):
+        all_probed = all(d.class_for(backend) or d.problem_with(backend) for d in starting)
+        if error := leases.no_backend(devices, backend):
             raise error
         waited = time.monotonic() - start
         if classes and (not starting or (all_probed and (is_served or not needs_device))):
@@ -120,7 +123,7 @@ def attached_class(
                 store.save_class(known, key)
             return pick_class(classes, class_id)
         # A stock server may be about to register, but a device with a fault has said so.
-        lacks = (d.reason or (backend != "cpu" and d.gpu) for d in devices)
+        lacks = (d.reason or backend in d.accelerators for d in devices)
         is_hopeless = devices and not starting and all(lacks)
         allowed = _START_SECONDS if starting else Timeouts.device
         if is_hopeless or waited > allowed:
@@ -151,14 +154,14 @@ def pick_class(classes: Sequence[DeviceClass], class_id: str | None) -> DeviceCl
 
 
 def _is_named(known: DeviceClass, class_id: str | None) -> bool:
-    """A GPU's class also answers to its CPU's id."""
-    return class_id in (None, known.id, known.id.rpartition("-gpu-")[0] or known.id)
+    """An accelerator's class also answers to its CPU's id."""
+    return class_id in (None, known.id, cpu_class(known).id)
 
 
 def _local_classes(
     settings: Settings, key: str, backend: str, is_needed: bool = False
 ) -> list[DeviceClass]:
-    """A device with no GPU is passed over, unless a class `is_needed` and there is no other."""
+    """A device that lacks the processor is passed over, unless one `is_needed` and none has it."""
     local = [device for device in settings.devices if device.key == key and device.via == "local"]
     others = [device for device in settings.devices if device not in local]
     classes = []
@@ -167,6 +170,6 @@ def _local_classes(
         try:
             classes.append(local_class(alone, key, backend))
         except FarmError:
-            if backend == "cpu" or (is_needed and not classes and device is local[-1]):
+            if backend == DEFAULT_BACKEND or (is_needed and not classes and device is local[-1]):
                 raise
     return classes

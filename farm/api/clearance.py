@@ -29,7 +29,7 @@ _WAIT_SECONDS = 30.0
 
 @dataclass(frozen=True)
 class Finding:
-    """Where a code gave the right answers. That is None for a GPU's code that couldn't be run."""
+    """Where a code gave the right answers. That is None if no driver could run it."""
 
     place: str | None
     is_device: bool = False
@@ -132,7 +132,7 @@ def _this_machine(spec: BuildSpec, settings: Settings) -> str | None:
         if device.key == spec.key and device.via == "local":
             is_plain = not device.emulator and not device.target
             alone = settings.model_copy(update={"devices": (device,)})
-            with contextlib.suppress(FarmError):  # It may have no GPU.
+            with contextlib.suppress(FarmError):  # It may lack that processor.
                 known = local_class(alone, backend=spec.scope.backend) if is_plain else None
                 if known and known.id == spec.device_class.id:
                     return device.name

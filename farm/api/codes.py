@@ -13,7 +13,7 @@ from farm.devices.local import local_class
 from farm.errors import InputError
 from farm.frontend.lowering import lower
 from farm.host import cores
-from farm.ir.target import DeviceClass, Gpu, Target
+from farm.ir.target import DeviceClass, Target
 from farm.link.variant import Variant
 from farm.store.database import Store
 from farm.toolchains.elf import cpu_family
@@ -39,6 +39,10 @@ class Code:
     @property
     def target(self) -> Target:
         return self.device_class.target
+
+    @property
+    def needs_driver(self) -> bool:
+        return backends.backend_of(self.target).driver is not None
 
     @property
     def threads(self) -> int:
@@ -80,18 +84,20 @@ def android_classes(key: str, classes: Sequence[DeviceClass]) -> list[DeviceClas
 
 
 def for_bundle(store: Store, shapes: Sequence[BuildSpec]) -> list[Code]:
-    """A GPU's code is followed by code for any GPU, and for the CPU."""
-    return _with_fallbacks(store, [Code(shapes)], lambda t: replace(t, gpu=t.gpu and Gpu()))
+    """An accelerator's code is followed by code for any of its kind, and for the CPU."""
+    return _with_fallbacks(
+        store, [Code(shapes)], lambda c: backends.generic_class(c, c.target.backend)
+    )
 
 
 def for_aar(store: Store, by_class: Sequence[Sequence[BuildSpec]]) -> list[Code]:
     """For the classes of one ABI. Its baselines run on any phone."""
     codes = [Code(shapes, _core_parts(shapes[0].device_class)) for shapes in by_class]
-    return _with_fallbacks(store, codes, lambda t: named_targets.android_baseline(t).target)
+    return _with_fallbacks(store, codes, lambda c: named_targets.android_baseline(c.target))
 
 
 def _with_fallbacks(
-    store: Store, codes: Sequence[Code], baseline_of: Callable[[Target], Target]
+    store: Store, codes: Sequence[Code], baseline_of: Callable[[DeviceClass], DeviceClass]
 ) -> list[Code]:
     """Of those that suit a device equally, the library takes the first."""
     # It can't tell classes of one target and the same cores apart.
@@ -99,10 +105,10 @@ def _with_fallbacks(
     for code in sorted(codes, key=lambda code: not any(spec.configs for spec in code.shapes)):
         distinct.setdefault((code.target, code.cores), code)
     kept = list(distinct.values())
-    baseline = baseline_of(kept[0].target)
+    baseline = baseline_of(kept[0].device_class).target
     if all(code.target != baseline for code in kept):
         kept.append(Code([_untuned(spec, baseline) for spec in kept[0].shapes], is_baseline=True))
-    if baseline.gpu:
+    if backends.backend_of(baseline).driver:  # A device may lack it.
         on_cpu = [replace(c, shapes=[_on_cpu(store, spec) for spec in c.shapes]) for c in codes]
         kept += _with_fallbacks(store, on_cpu, baseline_of)
     return kept
@@ -117,12 +123,10 @@ def _untuned(spec: BuildSpec, target: Target) -> BuildSpec:
 
 
 def _on_cpu(store: Store, spec: BuildSpec) -> BuildSpec:
-    """For the CPU beside a GPU, with what is tuned for it. It keeps the precisions too."""
-    gpu = spec.device_class
-    cpu_id = gpu.id.partition("-gpu-")[0]
-    unknown = replace(gpu, id=cpu_id, target=replace(gpu.target, gpu=None), threads=_USUAL_THREADS)
+    """For the CPU beside an accelerator, with what is tuned for it. It keeps the precisions too."""
+    unknown = replace(backends.cpu_class(spec.device_class), threads=_USUAL_THREADS)
     known = (*store.classes(spec.key), local_class())
-    cpu = next((each for each in known if each.id == cpu_id), unknown)
+    cpu = next((each for each in known if each.id == unknown.id), unknown)
     return replace(make_spec(store, spec.model, spec.key, cpu, None, None), model=spec.model)
 
 

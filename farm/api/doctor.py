@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from farm.api.fleet import FleetStatus, status
+from farm.devices.accelerators import NOT_PROBED, probe_accelerators
 from farm.devices.adb_server import NO_PHONE, attached_phones, stop_own_server
-from farm.devices.gpu import NOT_PROBED, probe_gpu
 from farm.devices.health import health_library
 from farm.devices.probe import declared_class
 from farm.devices.status import State
 from farm.devices.transports import place_for, transport_for
 from farm.errors import FarmError
 from farm.host.install import check_install
-from farm.ir.target import DeviceClass, Target
+from farm.ir.target import PROCESSORS, DeviceClass, Target
 from farm.settings import DeviceSettings, Settings, load_settings
 from farm.toolchains.choice import toolchain_of
 
@@ -73,7 +73,7 @@ def _check_entry(entry: DeviceSettings, settings: Settings) -> list[Finding]:
 
 def _check_device(device: DeviceSettings, settings: Settings) -> list[Finding]:
     try:
-        known, gpu = _reach(device, settings)
+        known, accelerators = _reach(device, settings)
     except FarmError as error:
         return _unreachable(device, settings, error)
     summary = f"{known.description}; {known.target.mtriple}, {known.target.mcpu}; class {known.id}"
@@ -83,25 +83,25 @@ def _check_device(device: DeviceSettings, settings: Settings) -> list[Finding]:
         health_library(toolchain)
         return f"{toolchain.name} links for it"
 
-    linked = _finding(f"{device.name}: toolchain", build_test_kernel)
-    # A device needs no GPU, so its absence is no problem.
-    of_gpu = f"none. {gpu}" if isinstance(gpu, str) else f"{gpu.description}; class {gpu.id}"
-    return [
-        Finding(device.name, True, summary),
-        linked,
-        Finding(f"{device.name}: GPU", True, of_gpu),
-    ]
+    findings = [Finding(device.name, True, summary)]
+    findings.append(_finding(f"{device.name}: toolchain", build_test_kernel))
+    for backend, it in accelerators.items():  # A device needs none, so absence is no problem.
+        detail = f"none. {it}" if isinstance(it, str) else f"{it.description}; class {it.id}"
+        findings.append(Finding(f"{device.name}: {PROCESSORS[backend]}", True, detail))
+    return findings
 
 
-def _reach(device: DeviceSettings, settings: Settings) -> tuple[DeviceClass, DeviceClass | str]:
-    """Its class, and its GPU's or why it has none."""
+def _reach(
+    device: DeviceSettings, settings: Settings
+) -> tuple[DeviceClass, dict[str, DeviceClass | str]]:
+    """Its class, and what `probe_accelerators` finds."""
     if device.via == "external":
         return declared_class(device, device.threads or 1), NOT_PROBED
     with tempfile.TemporaryDirectory(prefix="farm-", dir="/tmp") as sockets:
         transport = transport_for(device, settings, place_for(device, Path(sockets)))
         with contextlib.closing(transport):
             cpu = transport.probe().device_class
-            return cpu, probe_gpu(transport, device, cpu, settings)
+            return cpu, probe_accelerators(transport, device, cpu, settings)
 
 
 def _unreachable(device: DeviceSettings, settings: Settings, error: FarmError) -> list[Finding]:

@@ -8,11 +8,12 @@ from pathlib import Path
 
 from farm.api.codes import Code, Library
 from farm.api.specs import BuildSpec, joint_identity
-from farm.backends import space
+from farm.backends import DRIVERS, space
 from farm.builds.timeouts import work_of
 from farm.devices.local import local_class
 from farm.errors import FarmError
 from farm.host import cache, cores, paths
+from farm.ir.config import Config
 from farm.ir.target import Target
 from farm.measure import host_model
 from farm.measure.host_model import Emulator
@@ -41,11 +42,11 @@ class StandIn:
 
 
 class NowhereToRun(Exception):
-    """A GPU's code, on a machine with no OpenCL that can run it."""
+    """The code needs a driver, and this machine has none that can run it."""
 
 
 def check(library: Library, number: int, fingerprint: str) -> str | None:
-    """Where the code ran, or None if it is a GPU's and can't. Raises FarmError if it is wrong."""
+    """Where the code ran, or None if it lacks its driver. Raises FarmError if it is wrong."""
     code = library.codes[number]
     stand_ins = list(_stand_ins(library, number))
 
@@ -54,7 +55,7 @@ def check(library: Library, number: int, fingerprint: str) -> str | None:
             try:
                 _check_on(stand_in, code, library)
             except host_model.CannotStart:
-                if stand_in is stand_ins[-1] and not code.target.gpu:
+                if stand_in is stand_ins[-1] and not code.needs_driver:
                     raise
             else:
                 note.write_text(stand_in.name)
@@ -112,20 +113,21 @@ def _stand_ins(library: Library, number: int) -> Iterator[StandIn]:
         same, linked = _linked_for(Target(triple), library).build, ", linked for Linux"
     if triple == host.mtriple:
         yield StandIn(f"the host{linked}", same, number)
-    elif not code.target.gpu and _work(code) <= MOST_EMULATED_WORK:
+    elif not code.needs_driver and _work(code) <= MOST_EMULATED_WORK:
         for emulator in host_model.emulators(triple):
             yield StandIn(f"{emulator.name}{linked}", same, number, emulator)
 
     name = "the host, compiled for its CPU"
-    if not code.target.gpu:
+    if not code.needs_driver:
         yield StandIn(name, lambda: _compiled_for(host, code, library))
         return
-    with contextlib.suppress(FarmError):  # It may have no OpenCL.
+    with contextlib.suppress(FarmError):  # It may have no such driver.
         own = local_class(backend=code.target.backend).target
         if cpu_family(code.target) != cpu_family(host):
-            same_kernels = replace(host, gpu=code.target.gpu)
+            same_kernels = code.target.with_cpu_of(host)
             yield StandIn(name, lambda: _compiled_for(same_kernels, code, library))
-        yield StandIn(f"{name} and its OpenCL", lambda: _compiled_for(own, code, library))
+        driver = DRIVERS[code.target.backend]
+        yield StandIn(f"{name} and its {driver.name}", lambda: _compiled_for(own, code, library))
 
 
 def _work(code: Code) -> int:
@@ -139,12 +141,16 @@ def _linked_for(target: Target, library: Library) -> Library:
 
 def _compiled_for(target: Target, code: Code, library: Library) -> Path:
     """The same programs, and so the same graph, alternatives and places in memory."""
-    keeps_gpu = target.gpu == code.target.gpu
+    is_alike = target == code.target.with_cpu_of(target)
+
+    def still_fits(config: Config) -> bool:
+        return is_alike and space.owner(config).compiles_on_device
+
     variants = [
         replace(
             variant,
             target=target,
-            configs={t: c for t, c in variant.configs.items() if keeps_gpu and space.is_for_gpu(c)},
+            configs={t: c for t, c in variant.configs.items() if still_fits(c)},
         )
         for variant in code.variants
     ]

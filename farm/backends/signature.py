@@ -1,10 +1,12 @@
-"""A kernel's parameters. Its code, its callers and its checks all go by this one list."""
+"""A kernel's parameters, which its code, its callers and its checks all go by."""
 
 from __future__ import annotations
 
+import io
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -39,6 +41,14 @@ class Parameter:
     role: Literal["input", "packed", "output", "ring", "cursor"]
 
 
+@dataclass(frozen=True)
+class Candidate:
+    """A compiled kernel. Its `code` is an object file, or text for a device's driver."""
+
+    code: bytes
+    arguments: tuple[Parameter, ...]
+
+
 def with_cold_weights(parameters: Sequence[Parameter]) -> list[Parameter]:
     """For timing, packed weights lie in a "ring", where a last parameter, the "cursor", says.
 
@@ -51,3 +61,10 @@ def with_cold_weights(parameters: Sequence[Parameter]) -> list[Parameter]:
 
     cold = [ring(each) if each.role == "packed" else each for each in parameters]
     return cold + [Parameter((1,), "int64", "cursor")] * (cold != list(parameters))
+
+
+def object_code_of(module: Any) -> bytes:
+    """Of a TVM module."""
+    with io.FileIO(os.memfd_create("kernel")) as file:  # A real file can take as long as LLVM.
+        module.write_to_file(f"/proc/self/fd/{file.fileno()}", "o")
+        return file.readall()

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 
-from farm.backends import BACKENDS
-from farm.backends.opencl import gpu_templates
-from farm.backends.opencl.template import GpuTemplate
+from farm.backends import BACKENDS, backend_for
+from farm.backends.backend import Backend
 from farm.backends.template import Template
 from farm.host.lazy import np
 from farm.ir.config import METASCHEDULE, THREADS, Config
@@ -15,9 +14,8 @@ from farm.ir.machine import Machine
 from farm.ir.task import Task
 
 # A template's name is its own among all the back ends.
-TEMPLATES = {
-    name: kind for backend in BACKENDS.values() for name, kind in backend.templates.items()
-}
+_OWNERS = {name: backend for backend in BACKENDS.values() for name in backend.templates}
+TEMPLATES = {name: backend.templates[name] for name, backend in _OWNERS.items()}
 KNOBS = {(name, kind.version): dict(kind.knobs) for name, kind in TEMPLATES.items()}
 
 # Configs whose guess is this many times the best guess are not worth a trial.
@@ -28,12 +26,7 @@ _LAUNCH_CYCLES, _SHORT_CYCLES = 2500, 100_000
 
 
 def template_for(task: Task, config: Config, machine: Machine) -> Template:
-    kind = _kind_of(config)
-    if machine.gpu:
-        for template in gpu_templates(task, machine):
-            if type(template) is kind:
-                return template
-    return kind(task, replace(machine, threads=_threads(config, machine)))
+    return _kind_of(config).of(task, replace(machine, threads=_threads(config, machine)))
 
 
 def checked_template(task: Task, config: Config, machine: Machine) -> Template:
@@ -43,10 +36,7 @@ def checked_template(task: Task, config: Config, machine: Machine) -> Template:
 
 
 def default_config(task: Task, machine: Machine) -> Config:
-    for template in gpu_templates(task, machine):
-        if template.is_usual:
-            return Config.of(template.name, template.version, **template.usual)
-    return _ranked(task, machine)[0]
+    return backend_for(task, machine).usual_config(task, machine) or _ranked(task, machine)[0]
 
 
 def configs(task: Task, machine: Machine) -> list[Config]:
@@ -74,12 +64,13 @@ def fits(task: Task, config: Config, machine: Machine) -> bool:
     """Whether this version of farm can build the config for the task."""
     if problem_with(config):
         return False
-    is_for_it = _kind_of(config) in BACKENDS[machine.backend].templates_for(task, machine)
+    own = backend_for(task, machine).templates_for(task, machine)
+    is_for_it = _kind_of(config) in map(type, own)
     return is_for_it and template_for(task, config, machine).accepts(config)
 
 
-def is_for_gpu(config: Config) -> bool:
-    return issubclass(_kind_of(config), GpuTemplate)
+def owner(config: Config) -> Backend:
+    return _OWNERS[_kind_of(config).name]
 
 
 def packed_bytes(task: Task, config: Config, machine: Machine) -> float:
@@ -108,19 +99,19 @@ def _kind_of(config: Config) -> type[Template]:
 @lru_cache(maxsize=1024)
 def _ranked(task: Task, machine: Machine) -> tuple[Config, ...]:
     guesses: list[tuple[float, Config]] = []
-    is_on_gpu = bool(gpu_templates(task, machine))
-    for kind in BACKENDS[machine.backend].templates_for(task, machine):
-        template = kind(task, machine)
-        own = [Config.of(kind.name, kind.version, **knobs) for knobs in template.choices()]
+    backend = backend_for(task, machine)
+    usual = backend.usual_config(task, machine)
+    for template in backend.templates_for(task, machine):
+        own = [Config.of(template.name, template.version, **knobs) for knobs in template.choices()]
         ranked = sorted(
             ((template.features(config)["estimate"], config) for config in own),
             key=lambda guess: guess[0],
         )
         hopeful = (g for g in ranked[:_MOST_PER_TEMPLATE] if g[0] <= _HOPELESS * ranked[0][0])
-        guesses += ranked if is_on_gpu else hopeful  # No guess can rule out a GPU's config.
+        guesses += ranked if usual else hopeful
     order = [config for _, config in sorted(guesses, key=lambda guess: guess[0])]
-    if is_on_gpu:
-        return tuple(dict.fromkeys([default_config(task, machine), *order]))
+    if usual:
+        return tuple(dict.fromkeys([usual, *order]))
     default = next(c for c in order if template_for(task, c, machine).is_precise(c))
     first = sorted(
         [default, *_with_fewer_threads(task, default, machine)],

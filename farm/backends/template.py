@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import ClassVar
 
 from farm.backends.signature import Packing, Parameter
@@ -28,6 +29,16 @@ class Template:
     def __init__(self, task: Task, machine: Machine) -> None:
         self.task = task
         self.machine = machine
+
+    @classmethod
+    @lru_cache(maxsize=4096)
+    def of(cls, task: Task, machine: Machine) -> Template:
+        """A shared instance, since a search asks one template about thousands of configs."""
+        return cls(task, machine)
+
+    def computes(self) -> bool:
+        """Whether the task's types and sizes are for this template and machine."""
+        return True
 
     def choices(self) -> Iterable[Mapping[str, int]]:
         """The knob values that are worth trying."""

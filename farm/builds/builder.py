@@ -4,17 +4,14 @@ import collections
 import contextlib
 import functools
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from farm import backends
 from farm.backends import space
-from farm.backends.opencl import peak
-from farm.backends.opencl.source import GpuProgram
-from farm.backends.opencl.template import GpuTemplate
-from farm.backends.signature import Parameter
+from farm.backends.backend import Backend
+from farm.backends.signature import Candidate, Parameter
 from farm.builds import compiling, fingerprints, libraries
 from farm.builds.pool import BuildPool, LocalPool
 from farm.builds.timeouts import Timeouts
@@ -26,6 +23,7 @@ from farm.ir.config import Config
 from farm.ir.program import Kernel, Program
 from farm.ir.strides import Array
 from farm.ir.target import Target
+from farm.link import candidate
 from farm.link.variant import Part, Variant
 from farm.records import ModelIdentity
 from farm.runtime import embedded
@@ -41,7 +39,7 @@ _one_model = threading.Lock()
 
 @dataclass(frozen=True)
 class Built:
-    """A shared library with the function "kernel" or, for a GPU's `program`, the launcher."""
+    """A shared library with the function "kernel" or, for a driver's `program`, the launcher."""
 
     library: bytes
     arguments: tuple[Parameter, ...]
@@ -66,24 +64,21 @@ class LibraryBuilder:
     stop: threading.Event
     parts: dict[str, bytes] = field(default_factory=dict)  # the object code of each so far
 
+    @property
+    def backend(self) -> Backend:
+        return backends.backend_of(self.target)
+
     def kernel(self, kernel: Kernel, config: Config) -> Built:
         """Raises WorkFailed if the config doesn't compile."""
-        if space.is_for_gpu(config):
-            machine = backends.machine_for(self.target, self.threads)
-            template = space.checked_template(kernel.task, config, machine)
-            assert isinstance(template, GpuTemplate)
-            return self._for_gpu(template.program(config), template.parameters(config, kernel))
-        return self._build(compiling.kernel, kernel, config, self.target, self.threads)
+        return self._build(space.owner(config), candidate.build_candidate, kernel, config)
 
     def sample(self, kernel: Kernel, seed: int) -> Config:
         arguments = kernel, self.target, self.threads, seed
-        return self.pool.call(compiling.sample, *arguments, timeout=self.timeouts.build)
+        return self.pool.call(candidate.sample_config, *arguments, timeout=self.timeouts.build)
 
     def peak_kernel(self) -> Built:
-        if self.target.gpu:
-            return self._for_gpu(peak.program(self.target.gpu.group), peak.PARAMETERS)
         try:
-            return self._build(compiling.peak_kernel, self.target, self.threads)
+            return self._build(self.backend, candidate.build_peak_kernel)
         except WorkFailed as failure:
             raise FarmError(
                 f"cannot compile for {self.target.mtriple}, {self.target.mcpu}: {failure}. "
@@ -98,11 +93,12 @@ class LibraryBuilder:
             packed = self.local.call(
                 cases.packed_inputs, *arguments, timeout=self.timeouts.build, at_once=True
             )
+        has_ring = not space.owner(config).compiles_on_device
         with cores.working(self.stop):
-            return cases.make_case(kernel, packed, has_ring=not space.is_for_gpu(config))
+            return cases.make_case(kernel, packed, has_ring)
 
     def pass_timeout(self, program: Program) -> float:
-        return self.timeouts.for_pass(program, bool(self.target.gpu))
+        return self.timeouts.for_pass(program, self.backend.compiles_on_device)
 
     def model(
         self,
@@ -137,7 +133,7 @@ class LibraryBuilder:
             with contextlib.suppress(IndexError):
                 while part := waiting.popleft():
                     self.parts[part.name] = self.pool.call(
-                        compiling.part, part, timeout=self.timeouts.build
+                        candidate.build_part, part, timeout=self.timeouts.build
                     )
 
         for worker in [spawn(work) for _ in range(self.pool.width)]:
@@ -156,22 +152,23 @@ class LibraryBuilder:
         return embedded.candidate_objects(self.toolchain) if self.threads > 1 else []
 
     @functools.cached_property
-    def _gpu_launcher(self) -> bytes:
+    def _launcher(self) -> bytes:
         with cores.working(self.stop):
-            return embedded.gpu_launcher(self.toolchain)
+            return embedded.launcher(self.toolchain, backends.DRIVERS[self.backend.name])
 
-    def _for_gpu(self, program: GpuProgram, parameters: Sequence[Parameter]) -> Built:
-        text = program.text()
-        fingerprint = fingerprints.of_kernel(text.encode())
-        return Built(self._gpu_launcher, tuple(parameters), 0.0, fingerprint, text)
-
-    def _build(self, function: Any, *arguments: object) -> Built:
-        compiled = self.pool.call(
+    def _build(
+        self, backend: Backend, function: Callable[..., Candidate], *subject: object
+    ) -> Built:
+        arguments = *subject, self.target, self.threads
+        if backend.compiles_on_device:  # Writing its text takes less than asking a worker would.
+            made = function(*arguments)
+            fingerprint = fingerprints.of_kernel(made.code)
+            return Built(self._launcher, made.arguments, 0.0, fingerprint, made.code.decode())
+        made, seconds = self.pool.call(
             compiling.timed, function, *arguments, timeout=self.timeouts.build
         )
-        (object_code, kernel_arguments), seconds = compiled
-        fingerprint = fingerprints.of_kernel(object_code)
-        return Built(self.link(object_code), kernel_arguments, seconds, fingerprint)
+        fingerprint = fingerprints.of_kernel(made.code)
+        return Built(self.link(made.code), made.arguments, seconds, fingerprint)
 
 
 @dataclass(frozen=True)

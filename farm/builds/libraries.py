@@ -7,15 +7,12 @@ import shutil
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from farm.builds import source_digest
 from farm.host import cache, paths
 from farm.link.variant import Variant
 from farm.records import ModelIdentity
-
-if TYPE_CHECKING:
-    from farm.toolchains import Toolchain
+from farm.toolchains import Toolchain
 
 CACHE_BYTES = 2 << 30
 # What was asked for this lately may be about to be uploaded, and stays whatever its size.
@@ -26,7 +23,7 @@ ABANDONED_SECONDS = 24 * 3600
 def cached_library(
     variants: Sequence[Variant],
     identity: ModelIdentity,
-    toolchain: "Toolchain",
+    toolchain: Toolchain,
     build: Callable[..., None],
     name: str | None = None,
 ) -> Path:

@@ -22,7 +22,7 @@ from farm.host.background import Stopped
 
 T = TypeVar("T")
 
-COMPILER_MODULES = ("farm.link.candidate", "farm.link.library", "farm.backends.cpu.packing")
+COMPILER_MODULES = ("farm.link.library",)
 START_TIMEOUT = 300.0
 # A worker that dies this often on one call was killed by it.
 ATTEMPTS = 3

@@ -9,7 +9,7 @@ from farm.ir.task import Task
 ENDLESS_FACTOR = 50
 # Until a task has a timing. An emulated board manages several times this.
 SLOWEST_FLOPS = 5e6
-# Seconds for a GPU's driver to compile one task's kernels. Some leave part of it to the first call.
+# Seconds for a driver to compile one task's kernels. Some leave part of it to the first call.
 DRIVER_SECONDS = 45.0
 
 
@@ -34,10 +34,10 @@ class Timeouts:
         each = ENDLESS_FACTOR * best_seconds if best_seconds else flops / SLOWEST_FLOPS
         return self.answer + calls * each
 
-    def for_pass(self, program: Program, has_gpu: bool) -> float:
+    def for_pass(self, program: Program, has_driver: bool) -> float:
         """For a model that may never have run."""
         work = sum(kernel.count * work_of(kernel.task) for kernel in program.kernels.values())
-        return self.for_kernel(1, None, work) + has_gpu * DRIVER_SECONDS * len(program.kernels)
+        return self.for_kernel(1, None, work) + has_driver * DRIVER_SECONDS * len(program.kernels)
 
 
 def work_of(task: Task) -> int:

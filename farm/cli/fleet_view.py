@@ -9,6 +9,7 @@ from rich.text import Text
 
 from farm.api.fleet import FleetStatus
 from farm.devices.status import DeviceStatus, State
+from farm.ir.target import PROCESSORS
 
 if TYPE_CHECKING:
     from farm.api.doctor import Finding
@@ -37,8 +38,9 @@ def print_status(status: FleetStatus) -> None:
     classes = {device.device_class for device in status.devices if device.device_class}
     lines = sorted({f"{known.id}: {known.description}" for known in classes})
     for each in status.devices:
-        if gpu := each.class_for("opencl"):
-            lines.append(f"GPU of {each.name}: {gpu.description}, class {gpu.id}")
+        for beside in filter(None, map(each.class_for, each.accelerators)):
+            processor = PROCESSORS[beside.target.backend]
+            lines.append(f"{processor} of {each.name}: {beside.description}, class {beside.id}")
     if status.tracker:
         lines += [f"{each.name}: {each.reason}" for each in status.devices if each.reason]
         lines.append(f"Tracker: {status.tracker}")

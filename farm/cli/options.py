@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from farm.api.options import ModelOptions
+from farm.ir.target import DEFAULT_BACKEND, BackendName
 
 ModelArgument = Annotated[
     str,
@@ -60,16 +61,19 @@ def _read_model_flags(
         typer.Option(case_sensitive=False, help="The lowest that farm may choose for a layer."),
     ] = None,
     backend: Annotated[
-        Literal["cpu", "opencl"],
+        BackendName,
         typer.Option(case_sensitive=False, help="opencl is for the device's GPU."),
-    ] = "cpu",
+    ] = DEFAULT_BACKEND,
     calibrate: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Real inputs: photos, or .npy or .npz files."),
     ] = None,
     tolerance: Annotated[
         float | None,
-        typer.Option(metavar="X", help="The most noise. Default: 0.01 for float16, 0.05 for int8."),
+        typer.Option(
+            metavar="X",
+            help="The most quantisation error. Default: 0.01 for float16, 0.05 for int8.",
+        ),
     ] = None,
     pixels: Annotated[
         Literal["imagenet", "0..1", "-1..1", "0..255"] | None,

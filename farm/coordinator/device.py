@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -31,7 +31,7 @@ class Condition:
     outage: str | None = None
     step: str | None = None
     probe: Probe | None = None
-    gpu: DeviceClass | str | None = None
+    accelerators: Mapping[str, DeviceClass | str] = field(default_factory=dict)
     shares_host_cores: bool = False
     server: Server | None = None
     presence: Presence = Presence.GONE
@@ -127,8 +127,8 @@ class Device:
         now = self.condition
         is_working = now.state(time.monotonic())[0] in (State.READY, State.BUSY)
         cpu_class = now.probe.device_class.id if now.probe else None
-        gpu_class = now.gpu.id if isinstance(now.gpu, DeviceClass) else None
-        return Listing(self.settings.name, cpu_class, not is_working, gpu_class)
+        others = tuple(c.id for c in now.accelerators.values() if isinstance(c, DeviceClass))
+        return Listing(self.settings.name, cpu_class, not is_working, others)
 
     def status(self) -> DeviceStatus:
         now = self.condition
@@ -144,7 +144,7 @@ class Device:
             temperature=now.temperature,
             software=now.probe.software,
             throttled_at=now.throttled_at,
-            gpu=now.gpu,
+            accelerators=now.accelerators,
             holder=now.holder,
             cores=len(now.probe.cpus + now.probe.spare),
         )

@@ -5,7 +5,7 @@ import time
 from farm.coordinator.device import Device
 from farm.coordinator.quarantine import retry_seconds
 from farm.coordinator.supervision import SupervisorContext, pause, run_check
-from farm.devices.gpu import NOT_PROBED
+from farm.devices.accelerators import NOT_PROBED
 from farm.devices.health import health_library
 from farm.devices.probe import Probe, declared_class
 from farm.errors import FarmError
@@ -69,7 +69,7 @@ class ExternalSupervisor:
     def _learn_class(self, threads: int) -> None:
         device_class = declared_class(self._device.settings, threads)
         self._context.on_class(device_class, self._device.settings.key)
-        self._device.update(probe=Probe(device_class), gpu=NOT_PROBED)
+        self._device.update(probe=Probe(device_class), accelerators=NOT_PROBED)
 
     def _how_to_start(self, was_here: bool) -> str:
         what = "Its server has left the tracker" if was_here else "No server has registered"

@@ -10,7 +10,7 @@ from farm.coordinator.device import Device
 from farm.coordinator.gate import Gate
 from farm.coordinator.quarantine import retry_seconds
 from farm.coordinator.supervision import SupervisorContext, pause, run_check
-from farm.devices.gpu import probe_gpu
+from farm.devices.accelerators import probe_accelerators
 from farm.devices.health import health_library
 from farm.devices.local import shared_cpus
 from farm.devices.probe import Probe
@@ -77,20 +77,20 @@ class ManagedSupervisor:
             # A first build takes seconds, which must not keep the server from being stopped.
             builder = ThreadPoolExecutor(2)
             library = builder.submit(health_library, toolchain)
-            gpu = builder.submit(
-                probe_gpu,
+            accelerators = builder.submit(
+                probe_accelerators,
                 self._transport,
                 device.settings,
                 probe.device_class,
                 self._context.settings,
             )
-            for work in (library, gpu):
+            for work in (library, accelerators):
                 work.add_done_callback(lambda _: device.wake.set())
             builder.shutdown(wait=False)
-            while not (server.has_answered and library.done() and gpu.done()):
+            while not (server.has_answered and library.done() and accelerators.done()):
                 if not self._wait(server):
                     return
-            device.update(gpu=gpu.result())
+            device.update(accelerators=accelerators.result())
             with self._gate(probe, shares) as gate:
                 try:
                     self._watch(server, gate, probe, library.result())

@@ -5,9 +5,9 @@ import shlex
 from pathlib import Path
 
 from farm.agent.runtime import Progress, build_agent
+from farm.backends.driver import Driver
 from farm.devices import readings, scripts, waking
 from farm.devices.adb_server import adb_command, attached_phones, explain
-from farm.devices.gpu import probe_program
 from farm.devices.probe import Probe, probe
 from farm.devices.transport import (
     COMMAND_SECONDS,
@@ -18,6 +18,7 @@ from farm.devices.transport import (
     run_command,
 )
 from farm.errors import FarmError
+from farm.runtime.embedded import probe_program
 from farm.settings import DeviceSettings, Settings
 from farm.toolchains import Toolchain
 from farm.toolchains.ndk import API_LEVEL
@@ -86,8 +87,9 @@ class AdbTransport:
         adb = (*adb_command(), "-s", self._serial)
         return ["sh", "-c", _TUNNEL, "sh", *ends, "; ".join(steps), *adb]
 
-    def describe_gpu(self, toolchain: Toolchain) -> str:
-        return scripts.run_once(probe_program(toolchain), self._place.name, self._run, self._put)
+    def run_probe(self, toolchain: Toolchain, driver: Driver) -> str:
+        program = probe_program(toolchain, driver)
+        return scripts.run_once(program, self._place.name, self._run, self._put)
 
     def readings(self) -> readings.Readings:
         return readings.parse_android(self._run(readings.ANDROID_SCRIPT, READING_SECONDS))

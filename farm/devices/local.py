@@ -9,21 +9,24 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from farm.agent.runtime import Progress, build_agent
+from farm.backends.driver import Driver
 from farm.devices import scripts
+from farm.devices.accelerators import probe_accelerators
 from farm.devices.facts import SYSFS_FILES, Facts
-from farm.devices.gpu import probe_gpu, probe_library
 from farm.devices.probe import Probe, probe
 from farm.devices.readings import LINUX_FILES, Readings, parse_linux
+from farm.devices.status import lack_text
 from farm.devices.transport import Place, run_command
 from farm.errors import FarmError
 from farm.host import paths
-from farm.ir.target import DeviceClass
+from farm.ir.target import DEFAULT_BACKEND, DeviceClass
+from farm.runtime.embedded import probe_library
 from farm.settings import DeviceSettings, Settings
 from farm.toolchains import Toolchain
 
 
 def local_class(
-    settings: Settings | None = None, key: str | None = None, backend: str = "cpu"
+    settings: Settings | None = None, key: str | None = None, backend: str = DEFAULT_BACKEND
 ) -> DeviceClass:
     """This machine's class, with the overrides of its entry in the settings, if it has one.
 
@@ -37,12 +40,12 @@ def local_class(
     ]
     device = (*entries, *Settings().devices)[0]
     cpu = probe(_host_facts(), device, shared_cpus(settings)).device_class
-    if backend == "cpu":
+    if backend == DEFAULT_BACKEND:
         return cpu
     transport = LocalTransport(device, settings, Place("", Path()))
-    found = probe_gpu(transport, device, cpu, settings)
+    found = probe_accelerators(transport, device, cpu, settings)[backend]
     if isinstance(found, str):
-        raise FarmError(f"{device.name} has no usable GPU. {found}")
+        raise FarmError(lack_text(device.name, backend, found))
     return found
 
 
@@ -81,10 +84,10 @@ class LocalTransport:
         script = scripts.serve(shlex.join(program), emulator, str(self._place.socket), launch)
         return ["sh", "-c", f"root={shlex.quote(str(scratch_folder()))}; {script}"]
 
-    def describe_gpu(self, toolchain: Toolchain) -> str:
+    def run_probe(self, toolchain: Toolchain, driver: Driver) -> str:
         call = "import ctypes, sys; ctypes.CDLL(sys.argv[1]).main()"
         return run_command(
-            [sys.executable, "-IS", "-c", call, str(probe_library(toolchain))]
+            [sys.executable, "-IS", "-c", call, str(probe_library(toolchain, driver))]
         ).stdout
 
     def readings(self) -> Readings:

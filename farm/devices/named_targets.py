@@ -1,10 +1,9 @@
 """The targets of `--target`: families of devices, of which none need ever be attached."""
 
-from dataclasses import replace
-
+from farm.backends import generic_class
 from farm.devices.targets import generic_target
 from farm.errors import InputError
-from farm.ir.target import DeviceClass, Gpu, Target
+from farm.ir.target import DEFAULT_BACKEND, DeviceClass, Target
 from farm.toolchains.elf import cpu_family
 
 # Most phones and boards have four cores or more.
@@ -14,7 +13,7 @@ _DOTPROD = "asimd asimdhp asimddp"
 _SSE4 = "ssse3 sse4_1 sse4_2 popcnt"
 _AVX2 = f"{_SSE4} avx avx2 fma f16c bmi1 bmi2 abm movbe"
 
-# Name: the triple, and the features as the kernel spells them. The first of each triple is its
+# Name: the triple, and the features as the kernel names them. The first of each triple is its
 # baseline, which needs only what the system itself demands of a CPU.
 _TARGETS = {
     "android-arm64": ("aarch64-unknown-linux-android", "asimd"),
@@ -31,15 +30,13 @@ _TARGETS = {
 NAMES = tuple(_TARGETS)
 
 
-def named_class(name: str, backend: str = "cpu") -> DeviceClass:
+def named_class(name: str, backend: str = DEFAULT_BACKEND) -> DeviceClass:
     """A class with no devices and no records, whose id is `name`."""
     if name not in _TARGETS:
         raise InputError(f"There is no target {name!r}. The targets are: {', '.join(NAMES)}.")
     triple, flags = _TARGETS[name]
     target = generic_target(triple, set(flags.split()))
-    if backend != "cpu":
-        return DeviceClass(name, f"any GPU of {name}", replace(target, gpu=Gpu()), threads=1)
-    return DeviceClass(name, f"any {name} device", target, _THREADS)
+    return generic_class(DeviceClass(name, f"any {name} device", target, _THREADS), backend)
 
 
 def android_baseline(target: Target) -> DeviceClass:

@@ -4,8 +4,8 @@ import shlex
 from pathlib import Path
 
 from farm.agent.runtime import Progress, build_agent
+from farm.backends.driver import Driver
 from farm.devices import facts, readings, scripts, waking
-from farm.devices.gpu import probe_program
 from farm.devices.probe import Probe, probe
 from farm.devices.transport import (
     COMMAND_SECONDS,
@@ -16,6 +16,7 @@ from farm.devices.transport import (
     run_command,
 )
 from farm.errors import FarmError
+from farm.runtime.embedded import probe_program
 from farm.settings import DeviceSettings, Settings
 from farm.toolchains import Toolchain
 
@@ -55,8 +56,9 @@ class SshTransport:
         options = ["-o", "ControlMaster=yes", "-L", f"{place.socket}:{socket}"]
         return self._command(f"{scripts.sweep(place.name)}; {serve}", options)
 
-    def describe_gpu(self, toolchain: Toolchain) -> str:
-        return scripts.run_once(probe_program(toolchain), self._place.name, self._run, self._put)
+    def run_probe(self, toolchain: Toolchain, driver: Driver) -> str:
+        program = probe_program(toolchain, driver)
+        return scripts.run_once(program, self._place.name, self._run, self._put)
 
     def readings(self) -> readings.Readings:
         script = f"{facts.print_files(readings.LINUX_FILES)} 2>/dev/null; true"

@@ -1,9 +1,10 @@
 """What the coordinator tells others about a device."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
 
-from farm.ir.target import BACKEND_NAMES, DeviceClass
+from farm.ir.target import BACKEND_NAMES, PROCESSORS, DeviceClass
 
 
 class State(StrEnum):
@@ -21,9 +22,10 @@ class State(StrEnum):
 class DeviceStatus:
     """A snapshot of one device.
 
-    `throttled_at` is when the device was last seen hot, in Unix seconds. `gpu` is its GPU's class,
-    or why it has none, or None until it has been asked. `holder` is the process of farm's that has
-    leased it. `cores` is how many it may run threads on, or 0 if that is unknown.
+    `throttled_at` is when the device was last seen hot, in Unix seconds. `accelerators` is empty
+    until the device has been asked. Then it has, for each back end with a driver, the class or why
+    there is none. `holder` is the process of farm's that has leased it. `cores` is how many it may
+    run threads on, or 0 if that is unknown.
     """
 
     name: str
@@ -37,25 +39,32 @@ class DeviceStatus:
     temperature: float | None = None
     software: str = ""
     throttled_at: float | None = None
-    gpu: DeviceClass | str | None = None
+    accelerators: Mapping[str, DeviceClass | str] = field(default_factory=dict, hash=False)
     holder: int | None = None
     cores: int = 0
 
+    @property
+    def classes(self) -> list[DeviceClass]:
+        found = (self.device_class, *self.accelerators.values())
+        return [known for known in found if isinstance(known, DeviceClass)]
+
     def class_for(self, backend: str) -> DeviceClass | None:
-        if backend == "cpu":
-            return self.device_class
-        return self.gpu if isinstance(self.gpu, DeviceClass) else None
+        return next((known for known in self.classes if known.target.backend == backend), None)
+
+    def problem_with(self, backend: str) -> str | None:
+        reason = self.accelerators.get(backend)
+        return lack_text(self.name, backend, reason) if isinstance(reason, str) else None
 
     def is_of(self, class_id: str) -> bool:
-        return any(known and known.id == class_id for known in map(self.class_for, BACKEND_NAMES))
+        return any(known.id == class_id for known in self.classes)
 
     @property
     def is_working(self) -> bool:
         return self.state in (State.READY, State.BUSY)
 
     def to_json(self) -> dict[str, object]:
-        known, gpu = self.device_class, self.class_for("opencl")
-        return {
+        known = self.device_class
+        fields: dict[str, object] = {
             "name": self.name,
             "key": self.key,
             "state": self.state.value,
@@ -68,6 +77,13 @@ class DeviceStatus:
             "cpus": list(self.cpus),
             "threads": self.threads if known else None,
             "temperature": self.temperature,
-            "gpu": gpu and {"device_class": gpu.id, **gpu.target.to_json()["gpu"]},
-            "gpu_problem": self.gpu if isinstance(self.gpu, str) else None,
         }
+        for backend in BACKEND_NAMES[1:]:
+            name, known = PROCESSORS[backend].lower(), self.class_for(backend)
+            fields[name] = known and {"device_class": known.id, **known.target.to_json()[name]}
+            fields[f"{name}_problem"] = None if known else self.accelerators.get(backend)
+        return fields
+
+
+def lack_text(device: str, backend: str, reason: str) -> str:
+    return f"{device} has no usable {PROCESSORS[backend]}. {reason}"

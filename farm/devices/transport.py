@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 from farm.agent.runtime import Progress
+from farm.backends.driver import Driver
 from farm.devices.probe import Probe
 from farm.devices.readings import Readings
 from farm.errors import FarmError
@@ -38,8 +39,8 @@ class Transport(Protocol):
     def prepare(self, toolchain: Toolchain, progress: Progress) -> list[str]:
         """Installs the server. Returns the host's command that runs it until its input ends."""
 
-    def describe_gpu(self, toolchain: Toolchain) -> str:
-        """What the GPU's probe prints there."""
+    def run_probe(self, toolchain: Toolchain, driver: Driver) -> str:
+        """What the driver's probe prints there."""
 
     def readings(self) -> Readings: ...
 

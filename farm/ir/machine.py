@@ -24,10 +24,6 @@ class Machine:
     gpu: Gpu | None = None
 
     @property
-    def backend(self) -> str:
-        return "opencl" if self.gpu else "cpu"
-
-    @property
     def lanes(self) -> int:
         """How many 32-bit values fit a register."""
         return self.vector_bytes // 4

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, get_args
 
 # As stored records, settings and options have them. Every device has the first.
 BackendName = Literal["cpu", "opencl"]
 BACKEND_NAMES: tuple[BackendName, ...] = get_args(BackendName)
 DEFAULT_BACKEND = BACKEND_NAMES[0]
+PROCESSORS = dict[str, str](zip(BACKEND_NAMES, ("CPU", "GPU"), strict=True))  # as messages say
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,9 @@ class Target:
     @property
     def backend(self) -> str:
         return "opencl" if self.gpu else "cpu"
+
+    def with_cpu_of(self, other: "Target") -> "Target":
+        return replace(other, gpu=self.gpu)
 
     def to_json(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if value is not None}

@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from farm.backends.signature import object_code_of
 from farm.host import disk
 from farm.link import relax_main, tables
-from farm.link.candidate import build_part, object_code_of
+from farm.link.candidate import build_part
 from farm.link.features import needed_features
 from farm.link.schedule import TargetCode
 from farm.link.variant import Variant
@@ -56,12 +57,14 @@ def build_library(
         for object_code in (*kernels, *map(object_code_of, others)):
             objects.append(folder / f"code{len(objects)}.o")
             objects[-1].write_bytes(object_code)
-        (folder / "tables.c").write_text(tables.write_tables(groups[0], ranked, weights_path, name))
+        driver = next((code.driver for code in codes if code.driver), None)
+        source = tables.write_tables(groups[0], ranked, weights_path, name, driver)
+        (folder / "tables.c").write_text(source)
+        includes = [f"-I{embedded.FOLDER}", *([f"-I{driver.folder}"] if driver else [])]
         with disk.writing_to(folder, weights.size):
-            toolchain.compile_c(folder / "tables.c", folder / "tables.o", f"-I{embedded.FOLDER}")
+            toolchain.compile_c(folder / "tables.c", folder / "tables.o", *includes)
         weights_path.unlink()
-        for_gpu = any(code.gpu for code in codes)
-        objects += [folder / "tables.o", *embedded.runtime_objects(toolchain, for_gpu)]
+        objects += [folder / "tables.o", *embedded.runtime_objects(toolchain, driver)]
         symbols = [f"{start}_{each}" for start in ("farm", name) for each in embedded.FUNCTIONS]
         toolchain.link_library(objects, path, [*symbols, *_FOR_TVM])
 

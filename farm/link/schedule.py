@@ -4,10 +4,8 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
-from farm.backends import BACKENDS, machine_for, space
-from farm.backends.opencl.copies import crossings
-from farm.backends.opencl.schedule import GpuCode
-from farm.backends.opencl.template import GpuTemplate
+from farm.backends import backend_of, machine_for, space
+from farm.backends.packing import compile_packers, packer_code
 from farm.backends.signature import Packing
 from farm.ir import arena
 from farm.ir.placed import Argument, Place, PlacedCall, PlacedControl, bytes_of
@@ -28,7 +26,7 @@ from farm.link.weights import WeightFile
 class Schedule:
     """How to compute one variant. `packings` are by their number among the target's.
 
-    A step that is None is the GPU's. `in_half` has the steps that must not overflow float16.
+    A step that is None is the driver's. `in_half` has the steps that must not overflow float16.
     """
 
     packings: Mapping[int, PlacedCall]
@@ -47,7 +45,6 @@ class TargetCode:
         first = variants[0]
         self.target, self.threads, self.cores = first.target, first.threads, first.cores
         self._machine = machine_for(self.target, self.threads)
-        self._backend = BACKENDS[self._machine.backend]
         self.number, self._weights = number, weights
         self.parts: dict[str, Part] = {}  # by name
         self._packers: dict[Any, str] = {}
@@ -55,7 +52,8 @@ class TargetCode:
         # Room for a flag for each packing, of which there can't be more than inputs.
         calls = [call for variant in variants for call in variant.program.calls]
         self.packed_bytes = arena.aligned(sum(len(call.inputs) for call in calls))
-        self.gpu = GpuCode() if self.target.gpu else None
+        self.driver = backend_of(self.target).driver
+        self.offload = self.driver.offload(self.target) if self.driver else None
         self.schedules = [self._schedule(variant) for variant in variants]
 
     @property
@@ -63,17 +61,16 @@ class TargetCode:
         return [*self.parts, *self._packers.values()]
 
     def compile_packers(self) -> Any:
-        packers = {name: packer for packer, name in self._packers.items()}
-        return self._backend.compile_packers(packers, self.target)
+        return compile_packers({name: code for code, name in self._packers.items()}, self.target)
 
     def _schedule(self, variant: Variant) -> Schedule:
         program, names, parameters, packers = variant.program, {}, {}, {}
-        on_gpu = {}
+        offloaded = {}
         for task_id, config in variant.all_configs().items():
             kernel = program.kernels[task_id]
             template = space.checked_template(kernel.task, config, self._machine)
-            if isinstance(template, GpuTemplate):
-                on_gpu[task_id] = template.program(config)
+            if space.owner(config).compiles_on_device:
+                offloaded[task_id] = template, config
             else:
                 part = Part(kernel, config, self.target, self.threads)
                 self.parts[part.name], names[task_id] = part, part.name
@@ -96,21 +93,18 @@ class TargetCode:
             array = program.constants[call.inputs[position]]
             return argument(call.inputs[position], array.dtype.name, (array.size,))
 
-        def gpu_constant(call: Call, position: int) -> Argument | PlacedCall:
+        def constant(call: Call, position: int) -> Argument | PlacedCall:
             if position not in packers[call.task.id]:
                 return weights(call, position)
             packer, packing = packers[call.task.id][position]
             packed = Argument("IN_PORT", 0, packing.dtype, (packing.size,))
             return PlacedCall(packer, (weights(call, position), packed))
 
-        if self.gpu:
-            self.gpu.add(
-                program,
-                crossings(program, self._machine),
-                on_gpu,
-                gpu_constant,
-                lambda buffer, size: argument(buffer, "uint8", (size,)),
-            )
+        def raw(buffer: int, size: int) -> Argument:
+            return argument(buffer, "uint8", (size,))
+
+        if self.offload:
+            self.offload.add(program, offloaded, constant, raw)
         labels = {
             step.label: number
             for number, step in enumerate(program.steps)
@@ -124,7 +118,7 @@ class TargetCode:
                 given = (argument(b, "uint8", size, shift) for b, shift in shifted(call))
                 steps.append(PlacedControl(call, tuple(given), labels.get(call.label, 0)))
                 continue
-            if call.task.id in on_gpu:
+            if call.task.id in offloaded:
                 steps.append(None)
                 continue
             buffers = zip(shifted(call), parameters[call.task.id], strict=True)
@@ -142,8 +136,8 @@ class TargetCode:
 
     def _packer_name(self, packing: Packing, kernel: Kernel, position: int) -> str:
         source = kernel.task.inputs[position]
-        packer = self._backend.packer(packing, source.size, source.dtype, self._machine)
-        return self._packers.setdefault(packer, f"code{self.number}_packer{len(self._packers)}")
+        code = packer_code(packing, source.size, source.dtype, self._machine)
+        return self._packers.setdefault(code, f"code{self.number}_packer{len(self._packers)}")
 
     def _packing(self, packer: str, packing: Packing, source: Argument) -> tuple[int, PlacedCall]:
         key = packer, source.offset

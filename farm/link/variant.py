@@ -48,9 +48,9 @@ class Variant:
         }
 
     def parts(self) -> list[Part]:
-        """A GPU's kernels aren't among them: its driver compiles those."""
+        """Those that are compiled on the host, and not by the device's driver."""
         return [
             Part(self.program.kernels[task_id], config, self.target, self.threads)
             for task_id, config in self.all_configs().items()
-            if not space.is_for_gpu(config)
+            if not space.owner(config).compiles_on_device
         ]

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from farm.backends import DRIVERS
 from farm.builds.timeouts import Timeouts
 from farm.coordinator import link
 from farm.coordinator.client import Farm
@@ -165,24 +166,17 @@ def crowding_notices(devices: Sequence[DeviceStatus], threads: int) -> list[str]
     ]
 
 
-def gpu_problems(devices: Sequence[DeviceStatus]) -> list[str]:
-    return [f"{d.name} has no usable GPU. {d.gpu}" for d in devices if isinstance(d.gpu, str)]
-
-
-def no_gpu(devices: Sequence[DeviceStatus]) -> FarmError | None:
-    """The error, once it is known of every device that it has none."""
-    problems = gpu_problems(devices)
-    advice = "docs/gpu.md says what a device needs. Without --backend, farm uses the CPU."
-    is_certain = problems and len(problems) == len(devices)
-    return FarmError("\n".join([*problems, advice])) if is_certain else None
-
-
 def backend_problems(devices: Sequence[DeviceStatus], backend: str) -> list[str]:
-    return gpu_problems(devices) if backend != "cpu" else []
+    return list(filter(None, (device.problem_with(backend) for device in devices)))
 
 
 def no_backend(devices: Sequence[DeviceStatus], backend: str) -> FarmError | None:
-    return no_gpu(devices) if backend != "cpu" else None
+    """The error, once it is known of every device that it lacks the back end's processor."""
+    problems = backend_problems(devices, backend)
+    if not problems or len(problems) < len(devices):
+        return None
+    advice = "says what a device needs. Without --backend, farm uses the CPU."
+    return FarmError("\n".join([*problems, f"{DRIVERS[backend].manual} {advice}"]))
 
 
 def state_text(device: DeviceStatus) -> str:

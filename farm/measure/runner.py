@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,7 @@ class Fault(Exception):
 
 
 class Refused(FarmError):
-    """A GPU's driver wouldn't compile or launch the code of `subject`. The session is sound."""
+    """A device's driver wouldn't compile or launch the code of `subject`. The session is sound."""
 
     outcome = Outcome.BUILD_FAILED
 
@@ -61,10 +61,12 @@ class DeviceRunner:
     ) -> "LoadedKernel":
         """With `inputs` the kernel is timed on those, until the next such kernel is loaded."""
         if built.program:
-            if self._launcher is None:  # A GPU that doesn't start is the device's fault.
+            if self._launcher is None:  # A driver that doesn't start is the device's fault.
                 self._launcher = self.session.load(built.library)
                 self._launcher.function("farm_start")(timeout=DRIVER_SECONDS)
-            return GpuKernel(self, self._launcher, built.arguments, subject, False, built.program)
+            return LaunchedKernel(
+                self, self._launcher, built.arguments, subject, False, built.program
+            )
         name = self.session.upload_library(built.library)
         with self.running(subject):
             module = self.session.load_library(name, len(built.library))
@@ -99,7 +101,7 @@ class DeviceRunner:
         return replace(wanted, address=buffer.address)
 
 
-@dataclass(frozen=True)
+@dataclass
 class LoadedKernel:
     """A kernel in a device's session. `subject` is what a failure of it is held against."""
 
@@ -144,26 +146,27 @@ class LoadedKernel:
         return case.check(outputs)
 
     def release(self) -> None:
-        """A library of CPU code is small, and lasts as the session does."""
+        """A kernel's own library is small, and lasts as the session does."""
 
     def _call(self, buffers: Sequence[Tensor], timeout: float) -> None:
         with self.runner.running(self.subject):
             self.module.function(ENTRY)(*buffers, timeout=timeout)
 
 
-@dataclass(frozen=True)
-class GpuKernel(LoadedKernel):
-    """A `program` that the launcher, embedded/gpu/candidates.c, compiles as it is first called."""
+@dataclass
+class LaunchedKernel(LoadedKernel):
+    """A `program` that the launcher has the device's driver compile as it is first called."""
 
     program: str
-    _compiled: list[int] = field(default_factory=list)
+    _handle: int | None = None
 
     def time(self, number: int, repeat: int, timeout: float) -> list[float]:
         return self._launch(self.runner.buffers(self.arguments, False), number, repeat, timeout)
 
     def release(self) -> None:
-        if self._compiled:
-            self.module.function("farm_release")(self._compiled.pop())
+        if self._handle is not None:
+            handle, self._handle = self._handle, None
+            self.module.function("farm_release")(handle)
 
     def _call(self, buffers: Sequence[Tensor], timeout: float) -> None:
         self._launch(buffers, 0, 1, timeout)
@@ -173,14 +176,14 @@ class GpuKernel(LoadedKernel):
     ) -> list[float]:
         session, find = self.runner.session, self.module.function
         samples, call = session.empty((repeat,), "float64"), find("farm_call")
-        if not self._compiled:
+        if self._handle is None:
             text = session.tensor(np.frombuffer(self.program.encode() + b"\0", np.uint8))
             with self._running():
-                self._compiled.append(find("farm_compile")(text, timeout=DRIVER_SECONDS))
+                self._handle = find("farm_compile")(text, timeout=DRIVER_SECONDS)
             session.free(text)
             timeout += DRIVER_SECONDS
         with self._running():
-            call(self._compiled[0], number, samples, *buffers, timeout=timeout)
+            call(self._handle, number, samples, *buffers, timeout=timeout)
         seconds: list[float] = session.read(samples).tolist()
         session.free(samples)
         return seconds
@@ -191,7 +194,7 @@ class GpuKernel(LoadedKernel):
             try:
                 yield
             except RemoteError as error:
-                if reason := str(error).partition("The GPU refused: ")[2]:
+                if reason := str(error).partition("The driver refused: ")[2]:
                     raise Refused(self.subject, reason, self.runner.device) from None
                 raise
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
-from farm.backends import BACKENDS
+from farm.backends import backend_of
 from farm.ir.graph import Graph
 from farm.ir.machine import Machine
 from farm.ir.program import Port, Program
@@ -22,7 +22,7 @@ PASSES: tuple[Callable[[Graph, Context], Graph], ...] = (
 
 def make_program(graph: Graph, machine: Machine, choices: Mapping[str, str] | None) -> Program:
     """A choice that isn't on offer is ignored. None takes the usual ones."""
-    context = Context(BACKENDS[machine.backend], machine, choices)
+    context = Context(backend_of(machine), machine, choices)
     for rewrite in PASSES:
         graph = rewrite(graph, context)
     layout = Layout(graph, context)

@@ -25,7 +25,7 @@ class Listing:
     device: str
     device_class: str | None
     withheld: bool
-    gpu_class: str | None = None
+    accelerators: tuple[str, ...] = ()  # their classes
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +52,7 @@ def accepts(selector: Selector | None, listing: Listing | None) -> bool:
     return (
         (selector.for_check or not listing.withheld)
         and selector.device in (None, listing.device)
-        and selector.device_class in (None, listing.device_class, listing.gpu_class)
+        and selector.device_class in (None, listing.device_class, *listing.accelerators)
     )
 
 

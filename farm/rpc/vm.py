@@ -55,7 +55,7 @@ class RemoteModel:
         self.library = session.load(library) if isinstance(library, Path) else library
         self._pass, self._time = map(self.library.function, ("farm_pass", "farm_time"))
         threads = session.function("runtime.NumThreads")()
-        # A GPU's driver compiles the kernels now.
+        # A device's driver compiles the kernels now.
         room = self.library.function("farm_start")(code, threads, timeout=FIRST_RUN_TIMEOUT)
         self._inputs, self._outputs = session.empty((0,), "uint8"), session.empty((room,), "uint8")
 

@@ -66,7 +66,6 @@ class LoadedModel:
     @property
     def backend(self) -> str:
         """It is "cpu" or "opencl". A bundle for the GPU takes the CPU where no GPU works."""
-        self._library.farm_backend.restype = ctypes.c_char_p
         return str(self._library.farm_backend(self._handle).decode())
 
     def close(self) -> None:
@@ -118,7 +117,7 @@ def load(
         ) from None
     except AttributeError:
         raise InputError(f"{path} is from an older version of farm. Build it again.") from None
-    if cache is not None and hasattr(library, "farm_set_cache"):  # An older one is for a CPU.
+    if cache is not None:
         c_interface.check(library, library.farm_set_cache(os.fsencode(Path(cache).expanduser())))
     return LoadedModel(library, threads or 0)
 

@@ -23,7 +23,7 @@ from pydantic import (
 )
 
 from farm.errors import InputError
-from farm.ir.target import Target
+from farm.ir.target import DEFAULT_BACKEND, BackendName, Target
 from farm.settings import values
 from farm.settings.values import Address
 
@@ -215,7 +215,7 @@ class NightlyJob(_Section):
     outputs: Annotated[tuple[str, ...], _from_text(lambda text: [text])] = ()
     random_weights: bool = False
     precision: Annotated[Literal["float32", "float16", "int8"], _ANY_CASE] | None = None
-    backend: Annotated[Literal["cpu", "opencl"], _ANY_CASE] = "cpu"
+    backend: Annotated[BackendName, _ANY_CASE] = DEFAULT_BACKEND
     calibrate: SettingsPath | None = None
     tolerance: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
     # How the photos of `calibrate` become the model's input.

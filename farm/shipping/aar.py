@@ -5,6 +5,7 @@ import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from farm.backends import backend_of
 from farm.host import disk
 from farm.runtime.embedded import HEADER
 from farm.shipping.bundle import library_folder
@@ -27,14 +28,8 @@ _MANIFEST = """\
     <uses-sdk android:minSdkVersion="{api_level}" />
 {application}</manifest>
 """
-# From Android 12, an app may only load the maker's libraries that it names. The last of these
-# loads the others where they aren't public.
-_DRIVERS = (
-    *("libOpenCL.so", "libOpenCL-pixel.so", "libGLES_mali.so", "libmali.so", "libPVROCL.so"),
-    "libvndksupport.so",
-)
+# From Android 12, an app may only load the maker's libraries that it names.
 _USES = '        <uses-native-library android:name="{}" android:required="false" />\n'
-_FOR_GPU = f"    <application>\n{''.join(map(_USES.format, _DRIVERS))}    </application>\n"
 _KEEP_RULES = """\
 # The JNI library finds its class and methods by name.
 -keep class {package}.* {{ *; }}
@@ -49,7 +44,9 @@ def java_package(name: str) -> str:
 def write_aar(path: Path, name: str, libraries: Sequence[tuple[Toolchain, Path]], jdk: Jdk) -> None:
     """`libraries` has one for each ABI, built under `name`, with the toolchain that linked it."""
     package = java_package(name)
-    application = _FOR_GPU if any(toolchain.target.gpu for toolchain, _ in libraries) else ""
+    drivers = dict.fromkeys(backend_of(toolchain.target).driver for toolchain, _ in libraries)
+    uses = "".join(_USES.format(n) for each in drivers if each for n in each.android_libraries)
+    application = f"    <application>\n{uses}    </application>\n" if uses else ""
     with disk.scratch() as scratch:
         entries: dict[str, Path | str] = {
             "AndroidManifest.xml": _MANIFEST.format(

@@ -20,7 +20,7 @@ from pydantic import (
 from farm import records
 from farm.backends import space
 from farm.ir.config import Config
-from farm.ir.target import DeviceClass, Gpu, Target
+from farm.ir.target import DEFAULT_BACKEND, DeviceClass, Gpu, Target
 from farm.ir.traces import check_trace
 from farm.operators import task_from_json
 from farm.records import IncidentKind, ModelIdentity, Outcome, RunStatus, Scope
@@ -71,8 +71,8 @@ class _Scope(_Fields):
     threads: Count
     tvm_version: Id
     timing_method: Count
-    # Its records would be of no use under another spelling, such as "CPU".
-    backend: Annotated[str, Field(pattern=r"^[a-z][a-z0-9]{0,31}$")] = "cpu"
+    # Its records would be of no use under another name, such as "CPU".
+    backend: Annotated[str, Field(pattern=r"^[a-z][a-z0-9]{0,31}$")] = DEFAULT_BACKEND
 
 
 class _Model(_Fields):
@@ -96,7 +96,7 @@ class _Mix(_Fields):
     @model_validator(mode="after")
     def _is_within_its_tolerance(self) -> Self:
         if self.noise > self.tolerance:
-            raise ValueError("the noise is over the tolerance")
+            raise ValueError("the quantisation error is over the tolerance")
         return self
 
 

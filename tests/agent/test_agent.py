@@ -84,7 +84,7 @@ def test_neon_templates_give_right_answers(device, tmp_path):
             lasts = {config.template: config for config in configs}
             for config in dict.fromkeys([*firsts.values(), *lasts.values()]):
                 built = candidate.build_candidate(kernel, config, target, 2)
-                (tmp_path / "k.o").write_bytes(built.object_code)
+                (tmp_path / "k.o").write_bytes(built.code)
                 toolchain.link([tmp_path / "k.o"], tmp_path / "k.so")
                 with open_session(farm, "arm64", threads=2) as opened:
                     check(

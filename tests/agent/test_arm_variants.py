@@ -66,7 +66,7 @@ def test_random_kernels_agree(settings, tmp_path):
             for name, task in tasks:
                 config = any_config(draw, name, task, machine)
                 made = candidate.build_candidate(Kernel(task), config, target, 2)
-                (tmp_path / "k.o").write_bytes(made.object_code)
+                (tmp_path / "k.o").write_bytes(made.code)
                 toolchain_for(target, Settings()).link([tmp_path / "k.o"], tmp_path / "k.so")
                 kernel = runner.load(Built((tmp_path / "k.so").read_bytes(), made.arguments))
                 case = cases.make_case(Kernel(task), cases.packed_inputs(task, config, machine))

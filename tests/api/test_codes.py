@@ -8,7 +8,7 @@ from farm.api import codes
 from farm.api.building import merged_notices
 from farm.api.specs import make_spec
 from farm.backends import space
-from farm.devices.gpu import with_gpu
+from farm.backends.opencl.driver import with_gpu
 from farm.devices.named_targets import named_class
 from farm.frontend.loading import load_model
 from farm.ir.target import Gpu

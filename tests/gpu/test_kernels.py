@@ -9,7 +9,6 @@ from farm.backends import space
 from farm.backends.opencl import OpenCl
 from farm.backends.opencl.source import GpuProgram
 from farm.backends.opencl.steps import KNOWN_STEPS
-from farm.backends.opencl.template import GpuTemplate
 from farm.ir.task import INTEGERS, Epilogue, Operand, Step
 from farm.operators.evaluation import evaluate
 from farm.operators.steps import STEPS
@@ -48,8 +47,7 @@ def test_bytes_and_their_epilogues(tmp_path):
 
 
 def test_every_template_and_step_is_covered():
-    own = {name for name, kind in OpenCl.templates.items() if issubclass(kind, GpuTemplate)}
-    assert own == set(TEMPLATES.values())
+    assert set(OpenCl.templates) == set(TEMPLATES.values())
     assert STEPS.keys() == KNOWN_STEPS
 
 

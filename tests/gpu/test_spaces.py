@@ -6,9 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from farm.backends import machine_for, space
-from farm.backends.opencl.copies import cpu_notices, crossings
-from farm.devices.gpu import parse_gpu, with_gpu
+from farm.backends import BACKENDS, backend_for, machine_for, space
+from farm.backends.opencl.driver import parse_gpu, with_gpu
 from farm.devices.named_targets import named_class
 from farm.errors import FarmError
 from farm.frontend.loading import load_model
@@ -21,6 +20,7 @@ from tests.support import networks, tasks
 from tests.support.gpu_kernels import TEMPLATES
 from tests.support.kernels import task_of
 
+OPENCL = BACKENDS["opencl"]
 PHONE = named_class("android-arm64")
 ADRENO = Gpu(
     "QUALCOMM Adreno(TM)", "OpenCL 2.0 Adreno(TM) 640", "E031", 2, 1024, 32768, 2**30, 2**27, True
@@ -70,7 +70,7 @@ def test_every_config_is_within_the_devices_limits(kind, gpu):
     configs = space.configs(task, on)
     assert configs[0] == space.default_config(task, on)
     for config in (configs[0], *draw.choices(configs, k=8)):
-        assert space.is_for_gpu(config) and space.fits(task, config, on)
+        assert space.owner(config) is OPENCL and space.fits(task, config, on)
         for kernel in space.template_for(task, config, on).program(config).kernels:
             assert kernel.group[0] * kernel.group[1] * kernel.group[2] <= gpu.group
             assert all(m.size <= 4 * gpu.image_pixels for m in kernel.used if m.as_image)
@@ -88,7 +88,7 @@ def test_a_config_serves_only_its_own_back_end():
 def test_what_a_gpu_cannot_hold_is_for_the_cpu():
     doubles = task_of("elementwise", [Operand.dense((8,), "float64")], (8,))
     for task in (doubles, conv(1024, 64, 1)):
-        assert not space.is_for_gpu(space.default_config(task, machine(Gpu())))
+        assert space.owner(space.default_config(task, machine(Gpu()))) is not OPENCL
 
 
 def test_an_image_is_never_of_a_buffer_that_its_kernel_may_write():
@@ -104,8 +104,9 @@ def test_an_operator_on_the_cpu_is_named_with_its_copies(tmp_path):
     )
     path = networks.save(tmp_path / "m.onnx", text, {"axis": np.array(1)})
     program = lower(load_model(str(path)), machine(MALI))
-    assert list(crossings(program, machine(MALI)).on_gpu) == [0, 2]
-    (notice,) = cpu_notices(program, machine(MALI))
+    owners = [backend_for(call.task, machine(MALI)).name for call in program.calls]
+    assert owners == ["opencl", "cpu", "opencl"]
+    (notice,) = OPENCL.notices(program, machine(MALI))
     assert notice.startswith("cumulative 4x25 (") and "800 bytes" in notice and "2 times" in notice
 
 

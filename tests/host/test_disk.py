@@ -70,14 +70,14 @@ def test_a_kernel_compiles_though_the_temporary_folder_is_full(tmp_path):
     script = """if True:
         import os, tempfile
         from farm.ir.target import Target
-        from farm.builds import compiling
         from farm.builds import pool
+        from farm.link.candidate import build_peak_kernel
         target = Target(os.uname().machine + "-unknown-linux-gnu")
         with pool.LocalPool(1) as workers, tempfile.TemporaryFile(buffering=0) as filler:
-            workers.call(compiling.peak_kernel, target, 1, timeout=300)
+            workers.call(build_peak_kernel, target, 1, timeout=300)
             filler.write(bytes(1 << 20))
-            code, _ = workers.call(compiling.peak_kernel, target, 1, timeout=300)
-            print(code[1:4].decode())
+            made = workers.call(build_peak_kernel, target, 1, timeout=300)
+            print(made.code[1:4].decode())
     """
     small = tmp_path / "small"
     done = on_small_disk(small, 64, "-c", script, environment={"TMPDIR": str(small)})

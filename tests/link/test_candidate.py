@@ -28,7 +28,7 @@ def prepared(kernel, config, path):
     """The candidate's function, its arguments filled with a case, and what to expect."""
     target = local_class().target
     candidate = build_candidate(kernel, config, target, 2)
-    path.with_suffix(".o").write_bytes(candidate.object_code)
+    path.with_suffix(".o").write_bytes(candidate.code)
     toolchain_for(target, Settings()).link([path.with_suffix(".o")], path.with_suffix(".so"))
     case = make_case(kernel, packed_inputs(kernel.task, config, host_machine(2)))
     tensors = []

@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 import tvm
 
-from farm.backends import BACKENDS, machine_for, space
+from farm.backends import DRIVERS, machine_for, space
+from farm.backends.packing import pack_here
 from farm.devices.local import local_class
 from farm.ir.config import Config
 from farm.ir.strides import window
@@ -32,7 +33,7 @@ _MOST_FLOPS = 400_000  # Oclgrind is an interpreter.
 
 
 def launcher():
-    library = embedded.gpu_launcher(toolchain_for(local_class().target, Settings()))
+    library = embedded.launcher(toolchain_for(local_class().target, Settings()), DRIVERS["opencl"])
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "launcher.so").write_bytes(library)
         module = tvm.runtime.load_module(f"{folder}/launcher.so")
@@ -82,7 +83,7 @@ def problem_with(module, task, config, machine, buffers=None):
     expected = cases.expected_outputs(task, buffers)
     arrays = [buffer.view(in_kernels(buffer.dtype.name)) for buffer in buffers]
     for number, packing in template.packings(config).items():
-        arrays[number] = BACKENDS["opencl"].pack(packing, arrays[number], machine)
+        arrays[number] = pack_here(packing, arrays[number], machine)
     arrays += [np.full(each.size, 77, in_kernels(each.dtype)) for each in task.outputs]
     outputs = run_program(module, template.program(config).text(), arrays)[len(buffers) :]
     seen = [window(*pair).ravel() for pair in zip(outputs, task.outputs, strict=True)]

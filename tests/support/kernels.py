@@ -7,7 +7,9 @@ import numpy as np
 import tvm
 import tvm.relax
 
-from farm.backends import BACKENDS, machine_for, space
+from farm.backends import machine_for, space
+from farm.backends.cpu.codegen import compile_kernel
+from farm.backends.packing import pack_here
 from farm.devices.local import local_class
 from farm.frontend.lowering import lower
 from farm.ir.program import Kernel
@@ -40,10 +42,10 @@ def kernel_error(task, config, machine):
 
 def run_kernel(task, config, machine, buffers, target=None):
     buffers = [buffer.view(in_kernels(buffer.dtype.name)) for buffer in buffers]
-    template, backend = space.template_for(task, config, machine), BACKENDS[machine.backend]
+    template = space.template_for(task, config, machine)
     for number, packing in template.packings(config).items():
-        buffers[number] = backend.pack(packing, buffers[number], machine)
-    module = backend.compile(
+        buffers[number] = pack_here(packing, buffers[number], machine)
+    module = compile_kernel(
         "kernel", Kernel(task), template, config, target or local_class().target
     )
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from farm.runtime import embedded
+from farm.backends import DRIVERS
 from tests.support.tools import require, unavailable
 
 ROOT = Path(__file__).parents[2]
@@ -45,7 +45,7 @@ def watched_driver(folder):
         "-fPIC",
         "-Wall",
         "-Werror",
-        f"-I{embedded.FOLDER}/gpu",
+        f"-I{DRIVERS['opencl'].folder}",
         "-Wl,--no-as-needed",
     ]
     subprocess.run([require("cc"), *flags, source, "-l:libOpenCL.so.1", "-o", library], check=True)

@@ -1,10 +1,9 @@
 """The CPU back end: templates as vector loops, compiled by LLVM."""
 
-from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from farm.backends.backend import Backend
-from farm.backends.cpu import machines, peak
+from farm.backends.cpu import peak
 from farm.backends.cpu.templates import (
     attention,
     coded,
@@ -16,12 +15,11 @@ from farm.backends.cpu.templates import (
     window,
     winograd,
 )
-from farm.backends.signature import Packing, Parameter
+from farm.backends.signature import ENTRY, Candidate, object_code_of, with_cold_weights
 from farm.backends.template import Template
 from farm.ir.config import Config
 from farm.ir.machine import Machine
 from farm.ir.program import Kernel
-from farm.ir.strides import Array
 from farm.ir.target import Target
 
 _TEMPLATES: Sequence[type[Template]] = (
@@ -43,43 +41,28 @@ _TEMPLATES: Sequence[type[Template]] = (
 class Cpu(Backend):
     name = "cpu"
     templates = {template.name: template for template in _TEMPLATES}  # noqa: RUF012
-    longest_epilogue = 32
+    computes_on_integers = keeps_caches = True
 
-    def machine_for(self, target: Target, threads: int) -> Machine:
-        return machines.machine_for(target, threads)
+    def sums_in_float16(self, machine: Machine) -> bool:
+        return "fullfp16" in machine.features
 
     def compile(
-        self,
-        name: str,
-        kernel: Kernel,
-        template: Template,
-        config: Config,
-        target: Target,
-        for_timing: bool = False,
-    ) -> Any:
+        self, kernel: Kernel, config: Config, template: Template, target: Target, name: str | None
+    ) -> Candidate:
         from farm.backends.cpu import codegen
 
-        return codegen.compile_kernel(name, kernel, template, config, target, for_timing)
+        module = codegen.compile_kernel(name or ENTRY, kernel, template, config, target, not name)
+        own = template.parameters(config, kernel)
+        return Candidate(object_code_of(module), tuple(own if name else with_cold_weights(own)))
 
-    def pack(self, packing: Packing, weights: Array, machine: Machine) -> Array:
-        from farm.backends.cpu.packing import pack_here
+    def sample_config(self, kernel: Kernel, target: Target, threads: int, seed: int) -> Config:
+        from farm.backends.cpu import codegen
 
-        return pack_here(packing, weights, machine)
+        return codegen.sample_config(kernel, target, threads, seed)
 
-    def packer(self, packing: Packing, size: int, dtype: str, machine: Machine) -> Hashable:
-        from farm.backends.cpu.packing import packer
-
-        return packer(packing, size, dtype, machine)
-
-    def compile_packers(self, packers: Mapping[str, Any], target: Target) -> Any:
-        from farm.backends.cpu import packing
-
-        return packing.compile_packers(packers, target)
-
-    def peak_kernel(
-        self, name: str, target: Target, machine: Machine
-    ) -> tuple[Any, list[Parameter]]:
-        return peak.module(name, target, machine), peak.parameters(machine)
+    def peak_kernel(self, target: Target, machine: Machine) -> Candidate:
+        module = peak.module(ENTRY, target, machine)
+        return Candidate(object_code_of(module), tuple(peak.parameters(machine)))
 
     def peak_flops(self, machine: Machine) -> int:
         return peak.flops(machine)

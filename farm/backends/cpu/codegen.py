@@ -11,7 +11,7 @@ from tvm import tirx
 from farm.backends.backend import CompileError
 from farm.backends.cpu.function import kernel_function
 from farm.backends.cpu.machines import machine_for
-from farm.backends.cpu.schedules import scheduled_function
+from farm.backends.cpu.schedules import sample_trace, scheduled_function
 from farm.backends.cpu.template import CpuTemplate
 from farm.backends.signature import with_cold_weights
 from farm.backends.template import Template
@@ -23,7 +23,12 @@ from farm.ir.target import Target
 
 
 def compile_kernel(
-    name: str, kernel: Kernel, template: Template, config: Config, target: Target, for_timing: bool
+    name: str,
+    kernel: Kernel,
+    template: Template,
+    config: Config,
+    target: Target,
+    for_timing: bool = False,
 ) -> Any:
     try:
         return _compile(name, kernel, template, config, target, for_timing)
@@ -31,6 +36,12 @@ def compile_kernel(
         raise
     except Exception as error:
         raise CompileError(_blame(kernel, target, error)) from error
+
+
+def sample_config(kernel: Kernel, target: Target, threads: int, seed: int) -> Config:
+    if kernel.source is None:
+        raise ValueError(f"{kernel.task.id} has a template; its configs come from that")
+    return sample_trace(ImportedFunction.from_bytes(kernel.source), target, threads, seed)
 
 
 def _blame(kernel: Kernel, target: Target, error: Exception) -> str:

@@ -18,7 +18,7 @@ _FEATURES = {
 def machine_for(target: Target, threads: int) -> Machine:
     unit = _vector_unit(target)
     features = tuple(name for name in _FEATURES.get(unit, ()) if _has(target, name))
-    return replace(unit, threads=threads, features=features)
+    return replace(unit, threads=threads, features=features, gpu=target.gpu)
 
 
 def _vector_unit(target: Target) -> Machine:

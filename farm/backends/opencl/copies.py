@@ -4,11 +4,9 @@ A buffer that a GPU kernel touches lives on the GPU. A step on the CPU fetches w
 those, and sends back what it changes.
 """
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
-from farm.backends.opencl import gpu_templates
-from farm.ir.machine import Machine
 from farm.ir.program import Call, Control, Program, buffer_bytes
 
 _MOST_NAMED = 8
@@ -25,11 +23,12 @@ class Crossings:
     uploads: Mapping[int, list[int]]
 
 
-def crossings(program: Program, machine: Machine) -> Crossings:
+def find_crossings(program: Program, tasks: Container[str]) -> Crossings:
+    """`tasks` has the ids of those that run on the GPU."""
     on_gpu = {
         number: step
         for number, step in enumerate(program.steps)
-        if isinstance(step, Call) and gpu_templates(step.task, machine)
+        if isinstance(step, Call) and step.task.id in tasks
     }
     written = {buffer for call in on_gpu.values() for buffer in call.outputs}
     touched = written.union(*(call.inputs for call in on_gpu.values()))
@@ -49,11 +48,9 @@ def crossings(program: Program, machine: Machine) -> Crossings:
     return Crossings(on_gpu, inputs, sorted(written & results), downloads, uploads)
 
 
-def cpu_notices(program: Program, machine: Machine) -> tuple[str, ...]:
-    """Names what a GPU leaves to the CPU, with what that costs, the dearest first."""
-    if not machine.gpu:
-        return ()
-    found, sizes = crossings(program, machine), buffer_bytes(program)
+def notices(program: Program, tasks: Container[str]) -> tuple[str, ...]:
+    """Names what a GPU leaves to the CPU, with what that costs, the costliest first."""
+    found, sizes = find_crossings(program, tasks), buffer_bytes(program)
     costs: dict[str, tuple[int, int]] = {}
     for number, downloads in found.downloads.items():
         step, uploads = program.steps[number], found.uploads[number]

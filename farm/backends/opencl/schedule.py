@@ -1,12 +1,16 @@
-"""Gives the GPU's steps their programs and buffers, as embedded/plan.h has them."""
+"""Gives the GPU's steps their programs and buffers, as embedded/tables.h has them."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
-from farm.backends.opencl.copies import Crossings
+from farm.backends import c_literals as c
+from farm.backends.driver import Constant, Kernels, Offload, Placement
+from farm.backends.opencl.copies import Crossings, find_crossings
 from farm.backends.opencl.source import GpuProgram
+from farm.backends.opencl.template import GpuTemplate
 from farm.ir.placed import Argument, PlacedCall
 from farm.ir.program import Call, Program, buffer_bytes, lifetimes
+from farm.ir.target import Gpu
 
 _FLAG = "flag"
 
@@ -48,32 +52,41 @@ class GpuSchedule:
     steps: Sequence[GpuStep]
 
 
-class GpuCode:
-    """What the variants of one target share. Only one of them runs at a time."""
+class GpuCode(Offload):
+    """Only one of a target's programs runs at a time, so they share buffers."""
 
-    def __init__(self) -> None:
+    def __init__(self, gpu: Gpu) -> None:
+        self.gpu, self.description = gpu, gpu.description
         self.programs: dict[str, int] = {}  # by text
         self.buffers: list[GpuBuffer] = []
         self.bindings = 0
         self.schedules: list[GpuSchedule] = []
         self._lasting: dict[Hashable, int] = {}
 
-    def add(
-        self,
-        program: Program,
-        crossings: Crossings,
-        kernels: Mapping[str, GpuProgram],
-        constant: Callable[[Call, int], Argument | PlacedCall],
-        place: Callable[[int, int], Argument],
-    ) -> None:
-        """`constant` gives the source of a call's input; `place` a buffer's bytes on the CPU."""
+    def table(self) -> str:
+        code = c.struct(
+            *map(c.string, (self.gpu.model, self.gpu.version, self.gpu.driver)),
+            c.counted("char* const", list(map(c.string, self.programs))),
+            c.counted("GpuBuffer", list(map(_buffer_literal, self.buffers))),
+            self.bindings,
+            c.array("GpuPlan", map(_plan_literal, self.schedules)),
+        )
+        return c.array("GpuCode", [code])
+
+    def add(self, program: Program, kernels: Kernels, constant: Constant, place: Placement) -> None:
+        sources = {
+            task_id: template.program(config)
+            for task_id, (template, config) in kernels.items()
+            if isinstance(template, GpuTemplate)
+        }
+        crossings = find_crossings(program, sources)
         sizes = buffer_bytes(program)
         sizes |= {port.buffer: port.view.distinct_bytes for port in program.inputs.values()}
         calls = crossings.on_gpu
-        slots = self._share_buffers(program, calls, kernels, sizes, crossings)
+        slots = self._share_buffers(program, calls, sources, sizes, crossings)
         numbers = {
-            task_id: self.programs.setdefault(kernel.text(), len(self.programs))
-            for task_id, kernel in kernels.items()
+            task_id: self.programs.setdefault(source.text(), len(self.programs))
+            for task_id, source in sources.items()
         }
 
         def copies(buffers: Sequence[int]) -> list[Copy]:
@@ -86,7 +99,7 @@ class GpuCode:
                 steps.append(GpuStep(downloads=copies(downloads), uploads=copies(uploads)))
                 continue
             given, buffers = (*call.inputs, *call.outputs), []
-            for at, memory in enumerate(kernels[call.task.id].buffers):
+            for at, memory in enumerate(sources[call.task.id].buffers):
                 if memory.role == _FLAG:
                     buffers.append(flag := self._lasting_buffer(memory.bytes, None))
                 elif memory.role == "scratch":
@@ -110,7 +123,7 @@ class GpuCode:
         self,
         program: Program,
         calls: Mapping[int, Call],
-        kernels: Mapping[str, GpuProgram],
+        sources: Mapping[str, GpuProgram],
         sizes: Mapping[int, int],
         crossings: Crossings,
     ) -> dict[Hashable, int]:
@@ -124,7 +137,7 @@ class GpuCode:
         for number, call in calls.items():
             for buffer in {*call.inputs, *call.outputs} - program.constants.keys():
                 wanted[buffer] = sizes[buffer], *lives[buffer]
-            for memory in kernels[call.task.id].buffers:
+            for memory in sources[call.task.id].buffers:
                 if memory.role == "scratch":
                     wanted[number, memory.number] = memory.bytes, number, number
         lasting = set(self._lasting.values())
@@ -140,3 +153,30 @@ class GpuCode:
             self.buffers[slot].bytes = max(size, self.buffers[slot].bytes)
             taken.setdefault(slot, []).append((first, last))
         return slots
+
+
+def _buffer_literal(buffer: GpuBuffer) -> str:
+    source = buffer.source
+    offset = source.offset if isinstance(source, Argument) else 0
+    packer = c.call(source) if isinstance(source, PlacedCall) else "{0}"
+    return c.struct(buffer.bytes, int(source is not None), offset, packer)
+
+
+def _plan_literal(schedule: GpuSchedule) -> str:
+    steps = [
+        c.struct(
+            s.program,
+            s.binding,
+            c.array("int", s.buffers),
+            _copies_literal(s.downloads),
+            _copies_literal(s.uploads),
+        )
+        for s in schedule.steps
+    ]
+    ports = _copies_literal(schedule.inputs), _copies_literal(schedule.outputs)
+    return c.struct(*ports, schedule.flag, c.array("GpuStep", steps))
+
+
+def _copies_literal(copies: Sequence[Copy]) -> str:
+    items = [c.struct(each.buffer, each.place.bytes, c.argument(each.place)) for each in copies]
+    return c.struct(c.counted("Copy", items))

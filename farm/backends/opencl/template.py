@@ -65,7 +65,6 @@ class GpuTemplate(Template):
         return True
 
     def computes(self) -> bool:
-        """Whether the task's types and sizes are for this GPU."""
         task = self.task
         operands = (*task.inputs, *task.epilogue.operands, *task.outputs)
         return (

@@ -2,21 +2,23 @@
 
 import hashlib
 import importlib.util
+from collections.abc import Sequence
 from pathlib import Path
 
+from farm.backends.driver import Driver
 from farm.host import cache, disk, paths
 from farm.toolchains import Toolchain
 
 FOLDER = Path(__file__).parent
-_GPU = FOLDER / "gpu"
+_LINK_SECONDS = 600
 HEADER = FOLDER / "farm_api.h"
 FUNCTIONS = ("info", "set_cache", "open", "run", "threads", "target", "backend", "close", "error")
 
 
-def runtime_objects(toolchain: Toolchain, for_gpu: bool) -> list[Path]:
+def runtime_objects(toolchain: Toolchain, driver: Driver | None) -> list[Path]:
     sources = sorted(FOLDER.glob("*.c"))
     own = _objects(toolchain, [each for each in sources if each.stem != "candidate"])
-    return own + (gpu_objects(toolchain, "passes", "programs", "binaries") if for_gpu else [])
+    return own + (_driver_objects(toolchain, driver, driver.library_sources) if driver else [])
 
 
 def candidate_objects(toolchain: Toolchain) -> list[Path]:
@@ -24,19 +26,33 @@ def candidate_objects(toolchain: Toolchain) -> list[Path]:
     return _objects(toolchain, [FOLDER / "candidate.c", FOLDER / "sharing.c"])
 
 
-def gpu_objects(toolchain: Toolchain, *names: str) -> list[Path]:
-    """These parts of the OpenCL launcher, and the one that finds the driver."""
-    sources = [*_GPU.glob("*.c"), FOLDER / "errors.c"]
-    return _objects(toolchain, sorted(each for each in sources if each.stem in ("driver", *names)))
-
-
-def gpu_launcher(toolchain: Toolchain) -> bytes:
-    """The library that compiles and times a GPU's candidates, on its device."""
-    objects = gpu_objects(toolchain, "candidates", "programs", "binaries", "errors")
+def launcher(toolchain: Toolchain, driver: Driver) -> bytes:
+    """The library that has the driver compile and time candidates, on its device."""
+    objects = _tool_objects(toolchain, driver, driver.launcher_sources)
     exports = [f"__tvm_ffi_farm_{name}" for name in ("start", "compile", "call", "release")]
     with disk.scratch() as scratch:
         toolchain.link_library(objects, scratch / "launcher.so", exports)
         return (scratch / "launcher.so").read_bytes()
+
+
+def probe_program(toolchain: Toolchain, driver: Driver) -> Path:
+    def link(program: Path) -> None:
+        objects = map(str, _tool_objects(toolchain, driver, driver.probe_sources))
+        with toolchain.compiling() as compiler:
+            command = [*compiler.cxx_linker(), *objects, "-s", "-ldl", *compiler.program_flags]
+            compiler.run([*command, "-o", str(program)], _LINK_SECONDS)
+
+    return cache.cached_file(cache_folder(toolchain, driver.folder) / "probe", link)
+
+
+def probe_library(toolchain: Toolchain, driver: Driver) -> Path:
+    """For this machine, whose Python can call it. A program would take Zig far longer to link."""
+
+    def link(library: Path) -> None:
+        objects = _tool_objects(toolchain, driver, driver.probe_sources)
+        toolchain.link_library(objects, library, ["main"])
+
+    return cache.cached_file(cache_folder(toolchain, driver.folder) / "probe.so", link)
 
 
 def runner(toolchain: Toolchain) -> Path:
@@ -49,30 +65,30 @@ def runner(toolchain: Toolchain) -> Path:
     return cache.cached_file(cache_folder(toolchain) / "runner.so", link)
 
 
-def cache_folder(toolchain: Toolchain) -> Path:
-    """For what this toolchain makes of these sources."""
+def cache_folder(toolchain: Toolchain, *others: Path) -> Path:
+    """For what this toolchain makes of these sources, and of those in the `others` folders."""
     digest = hashlib.sha256(repr((toolchain.name, toolchain.c_command())).encode())
-    for source in sorted(FOLDER.rglob("*.[ch]")):
+    for source in sorted(each for folder in (FOLDER, *others) for each in folder.rglob("*.[ch]")):
         digest.update(source.read_bytes())
     return paths.cache() / "embedded" / f"{toolchain.target.mtriple}-{digest.hexdigest()[:16]}"
 
 
-def _objects(toolchain: Toolchain, sources: list[Path]) -> list[Path]:
-    folder = cache_folder(toolchain)
+def _tool_objects(toolchain: Toolchain, driver: Driver, names: Sequence[str]) -> list[Path]:
+    return _objects(toolchain, [FOLDER / "errors.c"]) + _driver_objects(toolchain, driver, names)
+
+
+def _driver_objects(toolchain: Toolchain, driver: Driver, names: Sequence[str]) -> list[Path]:
+    return _objects(toolchain, [driver.folder / f"{name}.c" for name in names], driver.folder)
+
+
+def _objects(toolchain: Toolchain, sources: list[Path], *others: Path) -> list[Path]:
+    folder = cache_folder(toolchain, *others)
     return [_object(toolchain, source, folder / f"{source.stem}.o") for source in sources]
 
 
 def _object(toolchain: Toolchain, source: Path, path: Path) -> Path:
-    return cache.cached_file(path, lambda made: toolchain.compile_c(source, made, *ffi_headers()))
-
-
-def string_literal(text: str) -> str:
-    """In C's syntax."""
-    plain = (
-        chr(b) if chr(b) not in '"\\?' and 32 <= b < 127 else f"\\{b:03o}"
-        for b in text.encode(errors="surrogateescape")
-    )
-    return f'"{"".join(plain)}"'
+    flags = f"-I{FOLDER}", *ffi_headers()
+    return cache.cached_file(path, lambda made: toolchain.compile_c(source, made, *flags))
 
 
 def ffi_headers() -> list[str]:

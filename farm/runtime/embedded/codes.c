@@ -1,5 +1,5 @@
-// The code that a library's open models share, with its packed weights and its GPU. The first model
-// to open picks it, and the last to close releases it.
+// The code that a library's open models share, with its packed weights and its driver. The first
+// model to open picks it, and the last to close releases it.
 #include <limits.h>
 #include <string.h>
 
@@ -22,22 +22,23 @@ FarmStatus farm_set_cache(const char* folder) {
   return FARM_OK;
 }
 
-static bool starts_on_gpu(FarmModel* model, const Code* code) {
+static bool starts_offload(FarmModel* model, const Code* code) {
   const char* folder = *cache ? cache : getenv("FARM_GPU_CACHE");
   enter_model(model);  // The kernels that pack its weights are the CPU's.
-  const bool is_ready = library.gpu->compile(code->gpu, folder && *folder ? folder : NULL);
+  const bool is_ready = library.offload->compile(code->offload, folder && *folder ? folder : NULL);
   return leave_model() == FARM_OK && is_ready;
 }
 
 // Tries the codes from the best down, so that one whose kernels a driver refuses gives way.
 static FarmStatus pick(FarmModel* model, int number, const Code** picked) {
-  const bool wants_gpu = library.gpu && (number == ANY_CODE || library.codes[number].gpu);
-  const bool has_gpu = wants_gpu && library.gpu->hold();
-  bool has_gpu_failed = wants_gpu && !has_gpu;
+  const bool wants_driver =
+      library.offload && (number == ANY_CODE || library.codes[number].offload);
+  const bool has_driver = wants_driver && library.offload->hold();
+  bool has_failed = wants_driver && !has_driver;
   int merits[library.code_count];
   for (int i = 0; i < library.code_count; ++i) {
     const Code* code = &library.codes[i];
-    const bool is_wanted = (number == ANY_CODE || number == i) && (has_gpu || !code->gpu);
+    const bool is_wanted = (number == ANY_CODE || number == i) && (has_driver || !code->offload);
     merits[i] = is_wanted ? merit_of(code) : -1;
   }
   for (*picked = NULL; !*picked;) {
@@ -46,17 +47,17 @@ static FarmStatus pick(FarmModel* model, int number, const Code** picked) {
     if (merits[best] < 0) break;
     merits[best] = -1;
     const Code* code = &library.codes[best];
-    if (!code->gpu || starts_on_gpu(model, code)) *picked = code;
-    has_gpu_failed |= !*picked;
+    if (!code->offload || starts_offload(model, code)) *picked = code;
+    has_failed |= !*picked;
   }
-  if (has_gpu && !(*picked && (*picked)->gpu)) library.gpu->release();
-  return *picked ? FARM_OK : has_gpu_failed ? FARM_NO_GPU : refuse_cpu();
+  if (has_driver && !(*picked && (*picked)->offload)) library.offload->release();
+  return *picked ? FARM_OK : has_failed ? FARM_NO_GPU : refuse_cpu();
 }
 
 static FarmStatus hold_first(FarmModel* model, int number) {
   const FarmStatus status = pick(model, number, &held);
   if (status || (packed = map_zeros(held->packed_bytes))) return status;
-  if (held->gpu) library.gpu->release();
+  if (held->offload) library.offload->release();
   return fail(FARM_NO_RESOURCES, "There is no memory left for the model.");
 }
 
@@ -75,7 +76,7 @@ void release_code(void) {
   acquire(&lock);
   if (--holders == 0) {
     unmap(packed, held->packed_bytes);
-    if (held->gpu) library.gpu->release();
+    if (held->offload) library.offload->release();
   }
   let_go(&lock);
 }

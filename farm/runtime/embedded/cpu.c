@@ -114,13 +114,13 @@ static int matching_cores(const Code* code) {
   return code->core_count;
 }
 
-// The GPU counts first, and then the cores that the code was tuned on.
+// The accelerator counts first, and then the cores that the code was tuned on.
 int merit_of(const Code* code) {
   unsigned words[WORDS] = {0};
   read_features(words);
   if (!can_run(words, code)) return -1;
-  const int of_gpu = code->gpu ? 1 + library.gpu->affinity(code->gpu) : 0;
-  return FARM_MAX_THREADS * of_gpu + matching_cores(code);
+  const int of_offload = code->offload ? 1 + library.offload->affinity(code->offload) : 0;
+  return FARM_MAX_THREADS * of_offload + matching_cores(code);
 }
 
 FarmStatus refuse_cpu(void) {

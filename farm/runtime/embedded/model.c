@@ -8,7 +8,7 @@ int farm_threads(const FarmModel* model) { return model ? model->threads : 0; }
 const char* farm_target(const FarmModel* model) { return model ? model->code->description : ""; }
 
 const char* farm_backend(const FarmModel* model) {
-  return !model ? "" : model->code->gpu ? "opencl" : "cpu";
+  return !model ? "" : model->code->offload ? "opencl" : "cpu";
 }
 
 static FarmStatus start(FarmModel* model, int threads) {
@@ -121,7 +121,8 @@ FarmStatus farm_run(FarmModel* model, const FarmTensor* inputs, int input_count,
   place_ports(model, signature, inputs, outputs, ports);
   const bool failed =
       pack_weights(plan, model->packed) ||
-      (model->code->gpu ? library.gpu->run(signature, plan, ports) : run_steps(plan, ports));
+      (model->code->offload ? library.offload->run(signature, plan, ports)
+                            : run_steps(plan, ports));
   for (int i = 0; i < output_count && !failed; ++i) {
     deliver(&wanted[i], plan, i, ports, &outputs[i]);
   }

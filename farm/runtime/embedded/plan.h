@@ -59,59 +59,16 @@ typedef struct {
   bool must_be_finite;    // its outputs, if its inputs are: for float16 with no flag for overflow
 } Plan;
 
-// A constant is made of the file's bytes at `offset`, or of what its `packer` writes to port 0.
-typedef struct {
-  size_t bytes;
-  bool is_constant;
-  size_t offset;
-  Call packer;
-} GpuBuffer;
-
-// Between one of the GPU's buffers and the CPU's memory.
-typedef struct {
-  int buffer;
-  size_t bytes;
-  Argument place;
-} Copy;
-
-typedef struct {
-  int count;
-  const Copy* items;
-} Copies;
-
-// With `buffers`, a program takes the place of the plan's step. Else the CPU takes that, between
-// its copies.
-typedef struct {
-  int program, binding;
-  const int* buffers;
-  Copies downloads, uploads;
-} GpuStep;
-
-typedef struct {
-  Copies inputs, outputs;
-  int flag;  // the buffer in which kernels refuse an index, or -1
-  const GpuStep* steps;
-} GpuPlan;
-
-typedef struct {
-  const char *model, *version, *driver;  // empty, if it is for any GPU
-  int program_count;
-  const char* const* programs;
-  int buffer_count;
-  const GpuBuffer* buffers;
-  int binding_count;
-  const GpuPlan* plans;  // by signature
-} GpuCode;
-
-// gpu/passes.c, which only a library for a GPU is linked with.
+// The steps that a back end's driver runs, and what runs them. The back end's own C code defines
+// both, and only a library for it is linked with that.
+typedef struct OffloadCode OffloadCode;
 typedef struct {
   bool (*hold)(void);
-  int (*affinity)(const GpuCode* code);
-  bool (*compile)(const GpuCode* code, const char* cache);
+  int (*affinity)(const OffloadCode* code);
+  bool (*compile)(const OffloadCode* code, const char* cache);
   int (*run)(int signature, const Plan* plan, char* const* ports);
   void (*release)(void);
-} GpuRuntime;
-extern const GpuRuntime opencl_runtime;
+} OffloadRuntime;
 
 // A bit in one of the words that cpu.c reads.
 typedef struct {
@@ -131,7 +88,7 @@ typedef struct {
   size_t arena_bytes;
   size_t packed_bytes;
   const Plan* plans;  // by signature
-  const GpuCode* gpu;
+  const OffloadCode* offload;
   int number;  // by which farm asks for it
 } Code;
 
@@ -142,7 +99,7 @@ typedef struct {
   size_t weight_bytes;
   int code_count;
   const Code* codes;  // the most demanding first
-  const GpuRuntime* gpu;  // if any code is for one
+  const OffloadRuntime* offload;  // if any code has such steps
 } Library;
 
 extern const Library library;

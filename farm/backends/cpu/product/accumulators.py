@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from farm.backends.cpu.product.tiling import Tiling
 from farm.loops.sums import Runs
 
 if TYPE_CHECKING:
-    from farm.backends.cpu.product.tiles import Tiling, Write
     from farm.loops.emitter import Emitter, Expr, Index, Pointer
+
+    # (batch, row, column, value, lanes)
+    Write = Callable[[Index, Index, Index, Expr, int], None]
 
 # By the accumulators' type: a reduction of more steps than the first is cut into runs of the
 # second, which are added in the third.

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from farm.backends.cpu.product.tiles import KNOBS, Problem, Tiling
+from farm.backends.cpu.product.tiling import KNOBS, Problem, Tiling
 from farm.ir.machine import AVX512, Machine
 from farm.ir.strides import ceil_div
 

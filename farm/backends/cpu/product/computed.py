@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from farm.backends.cpu.product.tiles import Tiling
+from farm.backends.cpu.product.tiling import Tiling
 from farm.ir.task import Operand
 from farm.loops.addressing import offset_of
 

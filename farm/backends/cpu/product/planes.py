@@ -11,7 +11,8 @@ import numpy as np
 
 from farm.backends.cpu.product import choices, tiles
 from farm.backends.cpu.product.tiled import TiledTemplate
-from farm.backends.cpu.product.tiles import Problem, Tiling
+from farm.backends.cpu.product.tiling import KNOBS as TILE_KNOBS
+from farm.backends.cpu.product.tiling import Problem, Tiling
 from farm.ir.config import Config
 from farm.ir.machine import CACHE_LINE
 from farm.ir.strides import ceil_div
@@ -20,7 +21,7 @@ from farm.operators.steps import instructions
 if TYPE_CHECKING:
     from farm.loops.emitter import Emitter, Index, Pointer
 
-KNOBS = {**tiles.KNOBS, "passes": range(1, 2**20)}
+KNOBS = {**TILE_KNOBS, "passes": range(1, 2**20)}
 _LARGEST_WORKSPACE = 16 * 2**20  # bytes, for each thread
 _FEWEST_PATCHES_IN_A_PASS = 6
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import ClassVar
 
-from farm.backends.cpu.product import choices, tiles
+from farm.backends.cpu.product import choices
 from farm.backends.cpu.product.inner import InnerProduct, inner_product
 from farm.backends.cpu.product.staging import has_offset
-from farm.backends.cpu.product.tiles import Problem, Tiling
+from farm.backends.cpu.product.tiling import KNOBS, Problem, Tiling
 from farm.backends.cpu.template import CpuTemplate
 from farm.ir.config import Config
 from farm.ir.strides import ceil_div
@@ -17,7 +17,7 @@ from farm.operators.steps import instructions
 
 
 class TiledTemplate(CpuTemplate):
-    knobs: ClassVar[Mapping[str, range]] = tiles.KNOBS
+    knobs: ClassVar[Mapping[str, range]] = KNOBS
 
     @cached_property
     def inner(self) -> InnerProduct:

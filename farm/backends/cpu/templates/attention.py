@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, ClassVar
 from farm.backends.cpu.finisher import Finisher
 from farm.backends.cpu.product import choices, tiles
 from farm.backends.cpu.product.computed import pack_matrices
-from farm.backends.cpu.product.tiles import Problem, Tiling
+from farm.backends.cpu.product.tiling import KNOBS, Problem, Tiling
 from farm.backends.cpu.template import CpuTemplate
 from farm.ir.config import Config
 from farm.ir.machine import CACHE_LINE, Machine
@@ -38,11 +38,7 @@ class AttentionTemplate(CpuTemplate):
     ops = ("attention",)
     knobs: ClassVar[Mapping[str, range]] = {
         "queries": range(1, 257),
-        **{
-            f"{part}{knob}": tiles.KNOBS[knob]
-            for part in ("", "value_")
-            for knob in ("rows", "vectors")
-        },
+        **{f"{part}{knob}": KNOBS[knob] for part in ("", "value_") for knob in ("rows", "vectors")},
     }
 
     def __init__(self, task: Task, machine: Machine) -> None:

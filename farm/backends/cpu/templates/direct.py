@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, ClassVar
 from farm.backends.cpu.product import tiles
 from farm.backends.cpu.product.staging import Staging, has_offset
 from farm.backends.cpu.product.tiled import TiledTemplate
-from farm.backends.cpu.product.tiles import Problem
+from farm.backends.cpu.product.tiling import KNOBS, Problem
 from farm.backends.signature import Packing
 from farm.ir.config import Config
 from farm.ir.machine import Machine
@@ -35,7 +35,7 @@ class Direct(TiledTemplate):
 
     name = "conv"
     ops = ("conv",)
-    knobs: ClassVar[Mapping[str, range]] = {**tiles.KNOBS, "staged": range(2)}
+    knobs: ClassVar[Mapping[str, range]] = {**KNOBS, "staged": range(2)}
 
     def __init__(self, task: Task, machine: Machine) -> None:
         super().__init__(task, machine)

@@ -10,7 +10,7 @@ from farm.backends.cpu.product import tiles
 from farm.backends.cpu.product.computed import pack_matrices
 from farm.backends.cpu.product.staging import Staging
 from farm.backends.cpu.product.tiled import TiledTemplate
-from farm.backends.cpu.product.tiles import Problem
+from farm.backends.cpu.product.tiling import Problem
 from farm.backends.signature import Packing
 from farm.ir.config import Config
 from farm.ir.task import Operand

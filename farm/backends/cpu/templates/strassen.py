@@ -14,7 +14,7 @@ import numpy as np
 
 from farm.backends.cpu.product import planes, tiles
 from farm.backends.cpu.product.planes import PlanarTemplate, Planes
-from farm.backends.cpu.product.tiles import Problem, Tiling
+from farm.backends.cpu.product.tiling import Problem, Tiling
 from farm.backends.cpu.templates.direct import Direct
 from farm.backends.cpu.templates.matmul import MatmulTemplate
 from farm.backends.cpu.templates.winograd import Winograd

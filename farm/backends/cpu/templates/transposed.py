@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from farm.backends.cpu.product import tiles
 from farm.backends.cpu.product.tiled import TiledTemplate
-from farm.backends.cpu.product.tiles import Problem
+from farm.backends.cpu.product.tiling import Problem
 from farm.backends.signature import Packing
 from farm.ir.config import Config
 from farm.ir.machine import Machine

@@ -18,7 +18,7 @@ from farm.backends import toom
 from farm.backends.cpu.product import planes, tiles
 from farm.backends.cpu.product.inner import FLOAT16, FLOAT32, InnerProduct, inner_product, on_words
 from farm.backends.cpu.product.planes import PlanarTemplate, Planes
-from farm.backends.cpu.product.tiles import Problem
+from farm.backends.cpu.product.tiling import Problem
 from farm.backends.signature import Packing
 from farm.ir.config import Config
 from farm.ir.machine import Machine

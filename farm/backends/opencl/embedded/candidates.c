@@ -12,7 +12,7 @@
 // measure/runner.py knows a driver's refusal by its first words. Only one line reaches it.
 static int refuse(void) {
   char text[ERROR_BYTES];
-  snprintf(text, sizeof(text), "The GPU refused: %s", farm_error());
+  snprintf(text, sizeof(text), "The driver refused: %s", farm_error());
   for (char* end = text; (end = strchr(end, '\n'));) *end = ' ';
   void (*set)(const char*, const char*) = dlsym(RTLD_DEFAULT, "TVMFFIErrorSetRaisedFromCStr");
   if (set) set("RuntimeError", text);

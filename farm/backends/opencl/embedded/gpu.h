@@ -5,8 +5,9 @@
 
 #include <time.h>
 
-#include "../internal.h"
+#include "internal.h"
 #include "opencl.h"
+#include "tables.h"
 
 #define NAME_BYTES 256
 #define LAUNCHES_BETWEEN_FLUSHES 16  // Some drivers start nothing until they are flushed.

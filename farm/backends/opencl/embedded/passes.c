@@ -118,7 +118,7 @@ static bool make_binding(const GpuStep* step) {
 // A driver may leave part of its compiling, and so its refusal, to a kernel's first launch.
 static bool make_and_try_bindings(void) {
   const Code* whole = library.codes;
-  while (whole->gpu != code) ++whole;
+  while (whole->offload != code) ++whole;
   bool is_tried[code->program_count + 1];
   memset(is_tried, 0, sizeof(is_tried));
   for (int signature = 0; signature < library.info.signature_count; ++signature) {
@@ -239,4 +239,4 @@ static int run(int signature, const Plan* plan, char* const* ports) {
   return entries ? give_up(fail(FARM_FAILED, "an index is outside its %d entries", (int)entries)) : 0;
 }
 
-const GpuRuntime opencl_runtime = {hold, affinity, prepare, run, release};
+const OffloadRuntime opencl_runtime = {hold, affinity, prepare, run, release};
