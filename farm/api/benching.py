@@ -24,7 +24,7 @@ from farm.measure.disturbance import Patience
 from farm.measure.timing import Latency
 from farm.measure.watching import DURATION, ROUNDS, Watch
 from farm.precision import mixed
-from farm.precision.mixer import Mixer
+from farm.precision.mixing import Mixer
 from farm.precision.summary import Summary
 from farm.records import PRECISIONS
 from farm.rpc import vm

@@ -17,11 +17,11 @@ from farm.devices import named_targets
 from farm.devices.local import local_class
 from farm.errors import FarmError
 from farm.measure import leases
-from farm.precision import mixed
 from farm.records import Check, Outcome
 from farm.rpc.vm import RemoteModel
 from farm.settings import Settings
 from farm.store.database import Store
+from farm.verify.accuracy import check_model
 
 # A run gives a device back several times within this.
 _WAIT_SECONDS = 30.0
@@ -109,7 +109,7 @@ def _on_device(
             return []
         with device_errors(device := held.device.name):
             remote = RemoteModel(held.session, path, number)
-            return [(device, mixed.check_model(spec.model, remote.run).problem) for spec in shapes]
+            return [(device, check_model(spec.model, remote.run).problem) for spec in shapes]
 
 
 @contextlib.contextmanager

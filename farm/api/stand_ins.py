@@ -17,13 +17,13 @@ from farm.ir.config import Config
 from farm.ir.target import Target
 from farm.measure import host_model
 from farm.measure.host_model import Emulator
-from farm.precision import mixed
 from farm.toolchains.elf import cpu_family
 from farm.toolchains.zig import zig_toolchain
+from farm.verify.accuracy import check_model
 
 # Operations in one pass of all shapes. QEMU takes about as long over the samples of such a model
 # as it takes to compile the model again for the host.
-MOST_EMULATED_WORK = 150e6
+MOST_EMULATED_WORK = 400e6
 # Android's kernels also run on Linux, where both pass floats to functions in the same registers.
 _ON_LINUX = {
     "aarch64-unknown-linux-android": "aarch64-unknown-linux-gnu",
@@ -87,7 +87,7 @@ def problems_here(
                 cores.working(),
                 host_model.running(path, threads, timeout, number, emulator) as run,
             ):
-                problem = mixed.check_model(spec.model, run).problem
+                problem = check_model(spec.model, run).problem
         except host_model.Crashed as crash:
             problem = str(crash)
         yield problem

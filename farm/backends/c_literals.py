@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from farm.ir.c_types import type_code
+from farm.ir.dtype import DType
 from farm.ir.placed import Argument, PlacedCall
 
 
@@ -21,7 +21,7 @@ def call(placed: PlacedCall) -> str:
 
 def argument(placed: Argument) -> str:
     shape = counted("int64_t", placed.shape)
-    return struct(placed.place, placed.port, placed.offset, type_code(placed.dtype), shape)
+    return struct(placed.place, placed.port, placed.offset, DType.named(placed.dtype).code, shape)
 
 
 def struct(*fields: object) -> str:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from farm.host.lazy import np
+from farm.ir.dtype import DType
 from farm.ir.target import Gpu
 
 CACHE_LINE = 64  # bytes
@@ -29,7 +29,7 @@ class Machine:
         return self.vector_bytes // 4
 
     def lanes_of(self, dtype: str) -> int:
-        return max(self.lanes, self.vector_bytes // np.dtype(dtype).itemsize)
+        return max(self.lanes, self.vector_bytes // DType.named(dtype).itemsize)
 
 
 AVX2 = Machine(vector_bytes=32, registers=16)

@@ -4,8 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
-
+from farm.ir.dtype import DType
 from farm.ir.program import Control
 from farm.ir.task import Shape
 
@@ -41,4 +40,4 @@ class PlacedControl:
 
 
 def bytes_of(shape: Shape, dtype: str) -> int:
-    return math.prod(shape) * np.dtype(dtype).itemsize
+    return math.prod(shape) * DType.named(dtype).itemsize

@@ -7,10 +7,10 @@ from string import Template
 from farm.backends import c_literals as c
 from farm.backends.driver import Driver
 from farm.errors import InputError
-from farm.ir.c_types import MAX_RANK, MAX_THREADS, type_code
+from farm.ir.dtype import DType
 from farm.ir.machine import CACHE_LINE
 from farm.ir.placed import PlacedCall, PlacedControl, bytes_of
-from farm.ir.program import Port
+from farm.ir.program import MAX_RANK, MAX_THREADS, Port
 from farm.link.features import Feature
 from farm.link.schedule import Schedule, TargetCode
 from farm.link.variant import Variant
@@ -77,7 +77,7 @@ def _tensor(name: str, port: Port) -> str:
     if len(shape) > MAX_RANK:
         raise InputError(f"{name} has {len(shape)} axes. A library takes at most {MAX_RANK}.")
     size, axes = bytes_of(shape, dtype), c.struct(*shape or (0,))
-    return c.struct(c.string(name), "NULL", size, type_code(dtype), len(shape), axes)
+    return c.struct(c.string(name), "NULL", size, DType.named(dtype).code, len(shape), axes)
 
 
 def _code(code: TargetCode, features: Sequence[Feature]) -> str:

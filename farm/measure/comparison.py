@@ -14,11 +14,12 @@ from farm.frontend.model import Model
 from farm.measure import disturbance, sampling
 from farm.measure.disturbance import Patience, Rounds
 from farm.measure.runner import DeviceRunner
-from farm.precision.mixed import Verdict, check_model
 from farm.rpc import vm
 from farm.rpc.session import RpcSession
 from farm.rpc.vm import RemoteModel
 from farm.search import ties
+from farm.verify.accuracy import check_model
+from farm.verify.compare import Agreement
 
 # Seconds for all rounds together, and for one sample.
 DURATION, SAMPLE = 7.0, 0.01
@@ -98,7 +99,7 @@ def take_rounds(
     )
 
 
-def check(library: Path, model: Model, pass_timeout: float, runner: DeviceRunner) -> Verdict:
+def check(library: Path, model: Model, pass_timeout: float, runner: DeviceRunner) -> Agreement:
     session = runner.session
     runner.needs_new_session = True
     name = session.upload_library(library)

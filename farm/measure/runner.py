@@ -16,8 +16,8 @@ from farm.devices.status import DeviceStatus
 from farm.errors import FarmError
 from farm.records import Outcome
 from farm.rpc.session import Module, RemoteError, RpcError, RpcSession, SessionTimeout, Tensor
-from farm.verify import accuracy
 from farm.verify.cases import Case
+from farm.verify.compare import Agreement
 
 
 class Fault(Exception):
@@ -129,7 +129,7 @@ class LoadedKernel:
                 session.fill(buffer, _poison(buffer.dtype))
         return buffers
 
-    def check(self, case: Case, timeout: float) -> accuracy.Agreement:
+    def check(self, case: Case, timeout: float) -> Agreement:
         session, buffers = self.runner.session, self.prepare(case)
         self._call(buffers, timeout)
         outputs = []

@@ -5,14 +5,15 @@ from collections.abc import Callable, Mapping
 from farm.backends import backend_of
 from farm.ir.graph import Graph
 from farm.ir.machine import Machine
+from farm.ir.operator import Placed
 from farm.ir.program import Port, Program
 from farm.passes import attention, division, hoisting, integers, resizes
 from farm.passes.assembly import assemble
 from farm.passes.context import Context
-from farm.passes.layout import Layout, Placed
+from farm.passes.layout import Layout
 
 PASSES: tuple[Callable[[Graph, Context], Graph], ...] = (
-    integers.compute_on_codes,
+    integers.compute_on_integers,
     hoisting.hoist_scales,
     division.multiply_by_reciprocals,
     attention.fuse_attention,

@@ -48,9 +48,6 @@ def compute_on_integers(graph: Graph, context: Context) -> Graph:
     return _Rewrite(graph).result if context.backend.computes_on_integers else graph
 
 
-compute_on_codes = compute_on_integers
-
-
 class _Rewrite:
     def __init__(self, graph: Graph) -> None:
         self._graph = GraphBuilder.rewriting(graph)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from farm.ir.c_types import dtype_of, type_code
+from farm.ir.dtype import DType
 from farm.ir.strides import Array
 
 ANY_CODE = -1  # in place of a code's number: the one that the library picks
@@ -18,7 +18,7 @@ _HEADER_WORDS, _ALIGNMENT = 40, 64
 def pack(arrays: Sequence[Array]) -> bytes:
     pieces = []
     for array in arrays:
-        header = array.nbytes, type_code(array.dtype.name), array.ndim, *array.shape
+        header = array.nbytes, DType.named(array.dtype.name).code, array.ndim, *array.shape
         pieces.append(np.pad(np.array(header, "<i8"), (0, _HEADER_WORDS - len(header))).tobytes())
         pieces += [array.tobytes(), bytes(-array.nbytes % _ALIGNMENT)]
     return b"".join(pieces)
@@ -31,5 +31,5 @@ def unpack(packet: bytes) -> tuple[Array, ...]:
         if not code:
             return tuple(arrays)
         start += 8 * _HEADER_WORDS
-        arrays.append(np.ndarray(shape[:rank], dtype_of(code), packet, start).copy())
+        arrays.append(np.ndarray(shape[:rank], DType.with_code(code).name, packet, start).copy())
         start += room + -room % _ALIGNMENT

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from farm.ir.dtype import DType
+
 MAGIC = 0xFF271
 PROTOCOL_VERSION = b"0.8.0"
 
@@ -79,11 +81,9 @@ class Encoded:
 
 Value = bool | int | float | str | bytes | Handle | Tensor | Encoded | None
 
-_DTYPE_CODES = {"i": 0, "u": 1, "f": 2, "b": 6}
-_DTYPE_KINDS = {code: kind for kind, code in _DTYPE_CODES.items()}
 CPU_TYPE = 1
 CPU = Encoded(struct.pack("<iii", Kind.DEVICE, CPU_TYPE, 0))
-BYTE = Encoded(struct.pack("<iBBHi", Kind.DTYPE, _DTYPE_CODES["u"], 8, 1, 0))
+BYTE = Encoded(struct.pack("<iBBHi", Kind.DTYPE, *divmod(DType.named("uint8").code, 256), 1, 0))
 
 
 def sized(data: bytes) -> bytes:
@@ -100,8 +100,7 @@ def bytes_to_follow(size: int) -> Encoded:
 
 
 def encode_tensor(tensor: Tensor) -> bytes:
-    dtype, rank = np.dtype(tensor.dtype), len(tensor.shape)
-    element = (_DTYPE_CODES[dtype.kind], dtype.itemsize * 8, 1)
+    element, rank = (*divmod(DType.named(tensor.dtype).code, 256), 1), len(tensor.shape)
     fields = (tensor.address, CPU_TYPE, 0, rank, *element, *tensor.shape, tensor.offset)
     return struct.pack(f"<QiiiBBH{rank}qQ", *fields)
 
@@ -171,7 +170,7 @@ class _Reader:
                 return self._sized().decode(errors="replace")
             case Kind.TENSOR:
                 address, _, _, rank, code, bits, _ = self.take("QiiiBBH")
-                dtype = np.dtype(f"{_DTYPE_KINDS[code]}{bits // 8}").name
+                dtype = DType.with_code(code << 8 | bits).name
                 return Tensor(address, self.take(f"{rank}q"), dtype, self.one("Q"))
         raise ValueError(f"malformed reply (a value of type {kind})")
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from farm.errors import FarmError, InputError
 from farm.host import disk
-from farm.ir.c_types import MAX_RANK, dtype_of, type_code
+from farm.ir.dtype import DType
+from farm.ir.program import MAX_RANK
 from farm.networks.network import Array, TensorSpec
 
 _BAD_ARGUMENT = 1
@@ -27,13 +28,13 @@ class Tensor(ctypes.Structure):
     @classmethod
     def over(cls, array: Array) -> "Tensor":
         """It doesn't keep `array` alive, which must be contiguous."""
-        code = type_code(array.dtype.name)
+        code = DType.named(array.dtype.name).code
         return cls(None, array.ctypes.data, array.nbytes, code, array.ndim, array.shape)
 
     @property
     def spec(self) -> TensorSpec:
         name = (self.name or b"").decode(errors="replace")
-        return TensorSpec(name, tuple(self.shape[: self.rank]), dtype_of(self.type))
+        return TensorSpec(name, tuple(self.shape[: self.rank]), DType.with_code(self.type).name)
 
 
 class _Signature(ctypes.Structure):

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from farm.errors import InputError
-from farm.ir.c_types import MAX_RANK, MAX_THREADS
+from farm.ir.program import MAX_RANK, MAX_THREADS
 from farm.networks.network import Array, TensorSpec
 from farm.runtime import c_interface
 from farm.runtime.c_interface import Tensor

@@ -8,7 +8,6 @@ import pytest
 from farm.backends import space
 from farm.backends.opencl import OpenCl
 from farm.backends.opencl.source import GpuProgram
-from farm.backends.opencl.steps import KNOWN_STEPS
 from farm.ir.task import INTEGERS, Epilogue, Operand, Step
 from farm.operators.evaluation import evaluate
 from farm.operators.steps import STEPS
@@ -46,9 +45,8 @@ def test_bytes_and_their_epilogues(tmp_path):
     assert_clean(log)
 
 
-def test_every_template_and_step_is_covered():
+def test_every_template_is_covered():
     assert set(OpenCl.templates) == set(TEMPLATES.values())
-    assert STEPS.keys() == KNOWN_STEPS
 
 
 def run_faulty_kernel(place):

@@ -62,7 +62,7 @@ def test_each_call_reads_other_weights_until_the_ring_wraps(tmp_path):
     assert error_of(function, tensors, expected) < KERNEL_LIMIT
 
 
-@pytest.mark.parametrize("node", ["LRN <size = 3>", "LogSoftmax", "ReduceL2 <axes = [1]>"])
+@pytest.mark.parametrize("node", ["LRN <size = 17>", "GlobalLpPool <p = 3>"])
 def test_imported_nodes_run_by_default_and_by_sampled_traces(tmp_path, node):
     (kernel,) = kernels_of(
         save("one.onnx", f"one (float[2,12,8,20] x) => (y) {{ y = {node} (x) }}")

@@ -25,7 +25,6 @@ HELPERS = {
 }
 
 LARGER = STEPS["max"].source
-KNOWN_STEPS = STEPS.keys()
 
 
 def emit_epilogue(f: Function, task: Task, given: Mapping[str, str]) -> list[str]:

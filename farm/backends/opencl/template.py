@@ -9,7 +9,6 @@ from functools import cached_property
 from farm.backends.opencl.families import family_of
 from farm.backends.opencl.finisher import Finisher
 from farm.backends.opencl.source import C_TYPES, GpuProgram, Memory
-from farm.backends.opencl.steps import KNOWN_STEPS
 from farm.backends.template import Template
 from farm.ir.config import THREADS, Config
 from farm.ir.machine import Machine
@@ -69,7 +68,6 @@ class GpuTemplate(Template):
         operands = (*task.inputs, *task.epilogue.operands, *task.outputs)
         return (
             C_TYPES.keys() >= {*task.dtypes.values(), *(each.dtype for each in operands)}
-            and all(step.op in KNOWN_STEPS for step in task.epilogue.steps)
             and len(operands) <= _MOST_BUFFERS
             and all(
                 0 not in each.shape and self.holds(each.size, each.itemsize) for each in operands

@@ -18,6 +18,7 @@ _LEAST_SHARE = 4  # terms for each of a team
 _BUSY_UNIT = 1024  # work items
 # Each as its start, and how it joins two values.
 _SUM, _MAX = ("0.0f", "{0} + {1}"), ("-INFINITY", LARGER)
+_REDUCTIONS = {"sum": _SUM, "max": _MAX, "prod": ("1.0f", "{0} * {1}")}
 
 
 @dataclass(frozen=True)
@@ -73,14 +74,14 @@ class Lines(GpuTemplate):
     """A group has one `team` or several, which join their results in local memory."""
 
     name = "gpu_lines"
-    ops = ("sum", "max", "softmax", "layer_norm")
+    ops = (*_REDUCTIONS, "softmax", "layer_norm")
     knobs: ClassVar[Mapping[str, range]] = {"team": GROUP, "group": GROUP}
 
     @cached_property
     def sizes(self) -> tuple[int, int]:
         """The lines, and the terms of each. Where a reduction has columns, a line has four."""
         shape = self.task.inputs[0].shape
-        if self.task.op not in ("sum", "max"):
+        if self.task.op not in _REDUCTIONS:
             return math.prod(shape[:-1]), ceil_div(shape[-1], 4)
         outer, count, inner = shape
         return (outer, ceil_div(count, 4)) if inner == 1 else (outer * ceil_div(inner, 4), count)
@@ -106,7 +107,7 @@ class Lines(GpuTemplate):
         f, (lines, terms), size = program.kernel(), self.sizes, knobs["team"]
         (member, line), is_inside = f.whole_groups((size, lines), (size, knobs["group"] // size))
         team = _Team(f, size, knobs["group"], terms, member)
-        if self.task.op in ("sum", "max"):
+        if self.task.op in _REDUCTIONS:
             row, column, value = self._reduced(team, inputs[0], line)
             with f.when(is_inside, f"{member} == 0"):
                 finish(f, row, column, value, lanes_left(column, self.task.shape[-1]))
@@ -117,7 +118,7 @@ class Lines(GpuTemplate):
             finish(f, line, column, result(column), lanes_left(column, self.task.shape[-1]))
 
     def _reduced(self, team: _Team, source: Memory, line: str) -> tuple[str, str, str]:
-        f, operand, how = team.f, self.task.inputs[0], _SUM if self.task.op == "sum" else _MAX
+        f, operand, how = team.f, self.task.inputs[0], _REDUCTIONS[self.task.op]
         (outer, count, inner), (apart, down, across) = operand.shape, operand.strides
         row, quad = f.unravel(line, (outer, ceil_div(inner, 4)))
         column = f.let(f"4 * {quad}")
