@@ -23,8 +23,8 @@ from benchmarks.subjects import Subject
 from farm.measure import host_model
 from farm.precision import simulation
 from farm.precision.folders import read_samples
-from farm.precision.noise import noise, top1_agreement
 from farm.precision.recipe import Recipe
+from farm.verify.quantisation_error import quantisation_error, top1_agreement
 from farm.vision.images import Preprocessing
 
 PARTS = ("int8", "float16", "digits")
@@ -109,7 +109,7 @@ def unseen_noise(case: Case, library: Path, threads: int) -> list[str]:
             expected = simulation.answers(model, Recipe(), feeds)
             top1 = top1_agreement(actual, expected)
             same = "" if top1 is None else f" (top-1 {top1:.0%})"
-            cells.append(f"{noise(actual, expected):.3f}{same}")
+            cells.append(f"{quantisation_error(actual, expected):.3f}{same}")
     return [*cells, ""][:2]
 
 
@@ -175,7 +175,7 @@ def digits_rows(work: Path) -> list[list[object]]:
         rows.append(
             [
                 *(kind, f"{lowered:.0%}", f"{count} of {len(right)}", f"{count / len(right):.1%}"),
-                f"{noise(answers[kind], answers['float32']):.4f}",
+                f"{quantisation_error(answers[kind], answers['float32']):.4f}",
                 f"{result['library_bytes'] / 1e3:.0f}",
             ]
         )

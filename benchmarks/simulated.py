@@ -28,7 +28,7 @@ from farm.rpc import tracker, wire
 from farm.rpc.session import CALL_PINNED
 from farm.rpc.tracker import receive_exactly
 from farm.rpc.wire import Code, Handle, Kind
-from farm.verify import accuracy, cases
+from farm.verify import cases, compare
 
 CANDIDATE = b"simulated candidate "
 LIBRARY_BYTES = 16_000
@@ -62,8 +62,8 @@ class SimulatedBuilder(SearchBuilder):
 
 
 class _EmptyCase(cases.Case):
-    def check(self, outputs: Sequence[Any]) -> accuracy.Agreement:
-        return accuracy.Agreement(0.0, None)
+    def check(self, outputs: Sequence[Any]) -> compare.Agreement:
+        return compare.Agreement(0.0, None)
 
 
 class SimulatedDevice:

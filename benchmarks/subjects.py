@@ -67,7 +67,7 @@ class Subject:
         if not self.is_current(outputs):
             model = self.load()
             if model.sample.is_quantised:
-                runs = model.sample.pushed_outputs(_PUSHED_RUNS)
+                runs = model.sample.quantiser_runs(_PUSHED_RUNS)
                 np.savez(pushed, *map(np.stack, zip(*runs, strict=True)))
             for path, specs, arrays in (
                 (inputs, model.inputs, model.sample_inputs),

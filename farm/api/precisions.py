@@ -13,9 +13,9 @@ from farm.frontend.model import Model
 from farm.host import cores
 from farm.ir.machine import Machine
 from farm.ir.program import Kernel
-from farm.precision import makeup, mixing
+from farm.precision import mixing, summarising
 from farm.precision.folders import read_samples
-from farm.precision.mixer import Mixer
+from farm.precision.mixing import Mixer
 from farm.precision.survey import Survey
 from farm.records import PRECISIONS, Mix, Scope
 from farm.store.database import Store, read_store
@@ -88,8 +88,8 @@ def mix_for(
                 )
     mixer.chosen[scope] = mix
     if decision.shared and decision.shared.recipe != mix.recipe:
-        notices.append(makeup.NOT_SHARED)
-    return mix, model, [*notices, *makeup.notices_of(mix)]
+        notices.append(summarising.NOT_SHARED)
+    return mix, model, [*notices, *summarising.notices_of(mix)]
 
 
 def _stored_seconds(

@@ -30,8 +30,8 @@ from farm.ir.task import Task
 from farm.link.variant import Variant
 from farm.measure.runner import Fault
 from farm.networks.network import Array
-from farm.precision import makeup, mixed
-from farm.precision.mixer import Mixer
+from farm.precision import mixed, summarising
+from farm.precision.mixing import Mixer
 from farm.precision.summary import Summary
 from farm.records import Check, Mix, ModelIdentity, Scope, Selection
 from farm.rpc.session import RpcError
@@ -41,6 +41,8 @@ from farm.settings import Settings
 from farm.sources.locating import ModelSource
 from farm.store.database import Store, open_store
 from farm.toolchains import toolchain_for
+from farm.verify.accuracy import check_model
+from farm.verify.tolerance import OVERFLOWED
 
 Progress = Callable[[str], None]
 _TOO_LARGE = "With such inputs in --calibrate, the layers that they overflow stay in float32."
@@ -69,7 +71,7 @@ class BuildSpec:
 
     def summary(self, library: Path | None) -> Summary:
         size = library.stat().st_size if library else None
-        return makeup.summarise(self.model, self.mix, self.scope.backend, size)
+        return summarising.summarise(self.model, self.mix, self.scope.backend, size)
 
     def build(self, builder: LibraryBuilder) -> Path:
         return build_together([self], builder)
@@ -305,8 +307,8 @@ def device_errors(device: str) -> Iterator[None]:
     try:
         yield
     except (RpcError, Fault) as error:
-        if mixed.OVERFLOWED in str(error):
-            raise FarmError(f"On {device}, the model {mixed.OVERFLOWED}. {_TOO_LARGE}") from None
+        if OVERFLOWED in str(error):
+            raise FarmError(f"On {device}, the model {OVERFLOWED}. {_TOO_LARGE}") from None
         raise FarmError(
             f"The model failed on {device}: {error}. Run `farm doctor`, then try again."
         ) from None
@@ -320,7 +322,7 @@ def verify(
     The finding is stored, for builds to go by.
     """
     model = spec.model
-    agreement = mixed.check_model(model, remote.run)
+    agreement = check_model(model, remote.run)
     fingerprint = fingerprints.of_library(library)
     with open_store() as store:
         known = store.latest_check(model.identity, spec.scope, fingerprint)
@@ -330,6 +332,6 @@ def verify(
             )
     if problem := agreement.problem:
         advice = "`farm tune` checks each kernel on the device."
-        advice = _TOO_LARGE if mixed.OVERFLOWED in problem else advice
+        advice = _TOO_LARGE if OVERFLOWED in problem else advice
         raise FarmError(f"On {device}, the model {problem}. {advice}")
     return remote.run(model.sample_inputs), agreement.error

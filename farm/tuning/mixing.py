@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from farm import backends
-from farm.backends import space
+from farm.backends import backend_of, space
 from farm.builds.builder import LibraryBuilder
 from farm.builds.fingerprints import KernelFingerprints
 from farm.builds.worker import WorkFailed
@@ -21,8 +21,8 @@ from farm.measure import comparison
 from farm.measure.device_pool import DevicePool
 from farm.measure.disturbance import Patience
 from farm.measure.runner import Fault
-from farm.precision import choice, makeup, mixed, mixing
-from farm.precision.mixer import Mixer
+from farm.precision import choice, mixed, mixing, summarising
+from farm.precision.mixing import Mixer
 from farm.precision.recipe import Form, Recipe
 from farm.precision.reuse import Decision
 from farm.precision.study import BaseStudy
@@ -74,7 +74,7 @@ class MixStage:
             mix, lowered = self._fresh(decision.tolerance, budget.deadline or math.inf)
             self._defend(store.best_selection(run.model, run.scope), mix)
         if decision.shared and decision.shared.recipe != mix.recipe:
-            self.notices.append(makeup.NOT_SHARED)
+            self.notices.append(summarising.NOT_SHARED)
         float32 = replace(run.model, allowed_precision="float32")
         floats = store.selection_to_build(float32, run.scope)
         is_same = selection and selection.mix and selection.mix.recipe == mix.recipe
@@ -142,7 +142,8 @@ class MixStage:
     def _noise_on_device(self, mix: Mix, model: Model) -> float:
         """Only float16 arithmetic is noisier than its simulation, whose sums are in float32."""
         has_halves = Form.FLOAT16 in Recipe.from_text(mix.recipe).forms.values()
-        if not (has_halves and mix.noise and mixing.sums_in_float16(self._machine)):
+        sums_in_half = backend_of(self._machine).sums_in_float16(self._machine)
+        if not (has_halves and mix.noise and sums_in_half):
             return mix.noise
         lowering = self._lower(model, mix, None)
         timeout = self._builder.pass_timeout(lowering.program)

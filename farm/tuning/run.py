@@ -23,8 +23,8 @@ from farm.measure.device_pool import DevicePool
 from farm.measure.disturbance import Patience
 from farm.measure.monitor import DeviceMonitor
 from farm.measure.runner import DeviceRunner
-from farm.precision import makeup
-from farm.precision.mixer import Mixer
+from farm.precision import summarising
+from farm.precision.mixing import Mixer
 from farm.records import Mix, Run, RunStatus, Scope, Selection
 from farm.search.planner import FINALISTS, Planner
 from farm.store.database import Store
@@ -264,7 +264,7 @@ class ClassRun:
         result = self._result(RunStatus.DONE)
         return replace(
             result,
-            **vars(makeup.summarise(won.model, mix, run.scope.backend, size)),
+            **vars(summarising.summarise(won.model, mix, run.scope.backend, size)),
             latency_ms=won.timing.latency_ms,
             default_latency_ms=won.timing.default_latency_ms,
             float32_latency_ms=won.timing.float32_latency_ms,
@@ -274,7 +274,7 @@ class ClassRun:
             load_ms=won.timing.load_ms,
             peak_memory_bytes=won.timing.peak_memory_bytes,
             notices=result.notices
-            + makeup.notices_of(mix)
+            + summarising.notices_of(mix)
             + self._backend.notices(won.program, self._machine),
         )
 

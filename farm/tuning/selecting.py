@@ -20,7 +20,7 @@ from farm.measure.device_pool import DevicePool
 from farm.measure.disturbance import Patience
 from farm.measure.runner import Fault
 from farm.measure.watching import Subject
-from farm.precision import makeup, mixed
+from farm.precision import mixed, summarising
 from farm.records import Check, Mix, ModelTiming, Run, Selection
 from farm.store.database import Store
 
@@ -194,7 +194,7 @@ class SelectionStage:
             run_id=run.id,
             fingerprint=self._fingerprint(library),
             choices=lowering.program.choices,
-            precision=makeup.lowest_precision(lowering.model),
+            precision=summarising.lowest_precision(lowering.model),
             library_bytes=library.stat().st_size,
             nodes={
                 task_id: [own for c, own in zip(calls, names, strict=True) if c.task.id == task_id]

@@ -137,7 +137,7 @@ def test_records_outlive_a_refactoring_but_not_a_change_of_code(cli, model):
 def test_a_library_with_an_imported_node_has_one_fingerprint(monkeypatch, tmp_path, model):
     text = """g (float[8,32] x) => (float[8,8] y, float[8,16] p) {
         p = MatMul (x, w)
-        y = Einsum <equation = "ik,jk->ij"> (p, p)
+        y = Einsum <equation = "ik,jk,jk->ij"> (p, p, p)
     }"""
     mixed = networks.save("mixed.onnx", text, {"w": (32, 16)})
     write_settings(HERE)

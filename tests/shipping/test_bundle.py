@@ -21,7 +21,8 @@ from tests.support.tools import require
 NETWORK = r"""
 g (float[1,3,66,66] image, int64[4] ids) => (float[1,8,64,64] "a \"b\"", int64[4] twice) {
     c = Conv (image, w)
-    "a \"b\"" = Sin (c)
+    p = Sigmoid (c)
+    "a \"b\"" = Pow (p, p)
     twice = Add (ids, ids)
 }"""
 STRICT = "-DCMAKE_CXX_FLAGS=-Wall -Wextra -Werror"

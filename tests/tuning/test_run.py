@@ -223,7 +223,7 @@ def test_the_search_ends_before_the_time_is_up(model, monkeypatch):
 def test_an_operator_without_a_template_is_searched_in_metaschedules_space(tmp_path):
     text = """
     g (float[48,64] a, float[48,64] b) => (float[48,48] c) {
-        c = Einsum <equation = "ik,jk->ij"> (a, b)
+        c = Einsum <equation = "ik,jk,jk->ij"> (a, b, b)
     }"""
     model = networks.save(tmp_path / "einsum.onnx", text)
     write_settings(HERE)
