@@ -24,11 +24,15 @@ MEANINGS = {
     CONTROL: "See [Branches and loops](models.md#branches-and-loops).",
     SEQUENCE: "A sequence's length must be known before the model runs, and it can't be an input\n"
     "or an output. A loop that carries one is unrolled.",
-    IMPORTED: "Each is a kernel of its own, tuned in MetaSchedule's space. Some forms are refused.",
+    IMPORTED: "It takes the forms that farm's own code lacks: arithmetic in float64, a Pow whose\n"
+    "exponent isn't 0.5, 2 or 3, an Einsum with a diagonal or of three operands, and the like.\n"
+    "Each becomes a CPU kernel of its own, tuned in MetaSchedule's space. Some are refused.",
 }
 # By the file of farm.operators that has the rule, or else by the operator.
 KINDS = {
-    **dict.fromkeys(("attention", "conv", "fourier", "matmul", "pool", "recurrent"), TUNED),
+    **dict.fromkeys(
+        ("attention", "conv", "einsum", "fourier", "matmul", "pool", "recurrent"), TUNED
+    ),
     **dict.fromkeys(
         ("Attention", "AffineGrid", "DeformConv", "ConvInteger", "MatMulInteger"), TUNED
     ),
@@ -83,7 +87,7 @@ def page() -> str:
         "(models.md#sizes-that-depend-on-the-data).",
         "A node whose inputs are all constant is folded, whatever its operator. One that isn't\n"
         "listed is compiled if the standard defines it by listed ones. A form or type that farm's\n"
-        "own code lacks, such as arithmetic in float64, goes to TVM's importer.",
+        "own code lacks goes to [TVM's importer](#tvms-importer).",
         "A node is refused if it has an input, or an attribute that isn't at its default, which\n"
         "the code for its operator doesn't read. The message names it.",
         "An index, length or count that arrives at run time is checked, and the call fails if it\n"
@@ -94,7 +98,7 @@ def page() -> str:
         names = sorted((n for n, k in kinds.items() if k == kind and n not in FOLDED), key=_shown)
         listed = (f"**{name}**" if name in open_rules.RULES else _shown(name) for name in names)
         parts += [f"## {kind}", meaning, ", ".join(listed)]
-    return "\n\n".join(parts) + "\n"
+    return "\n\n".join(filter(None, parts)) + "\n"
 
 
 def _shown(name: str) -> str:

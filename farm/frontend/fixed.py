@@ -1,10 +1,8 @@
 """Imports a node whose shapes are fixed: as constants, by its rule, or else through TVM."""
 
 import contextlib
-import hashlib
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,16 +10,14 @@ from onnx import helper, numpy_helper
 
 from farm.errors import InputError
 from farm.frontend.bounds import Bounds
-from farm.frontend.lone_node import Argument, LoneNode
+from farm.frontend.fallback import import_through_tvm
+from farm.frontend.lone_node import LoneNode
 from farm.ir.dtype import DType
 from farm.ir.graph import GraphBuilder, Node, Value
 from farm.ir.strides import Array
-from farm.ir.task import Shape
-from farm.networks import jumps
 from farm.networks.network import TensorSpec
 from farm.operators import RULES
 from farm.operators.arithmetic import Pointwise, convert
-from farm.operators.imported import Imported, ImportedNode
 from farm.operators.onnx_node import NotNative, OnnxNode, Unsupported
 from farm.operators.steps import STEPS
 from farm.operators.views import View
@@ -30,11 +26,6 @@ MOST_ELEMENTS = 2**30  # kernels index with 32 bits
 SHAPELESS = "the shape of its result depends on the data, and has no bound that farm can find"
 _OWN_OPSET = 21
 _KEEPING_QUANTISED = ("DequantizeLinear", "Transpose", "Reshape")
-# These treat every element alike, so they can run on a value in whatever order it has in memory.
-_ORDER_BLIND = {
-    *("Exp", "Log", "Softplus", "Softsign", "Elu", "Selu", "Celu", "Mish", "ThresholdedRelu"),
-    *("Floor", "Ceil", "Round", "Sign", "Sin", "Cos", "Tan", "Atan", "Sinh", "Cosh"),
-}
 
 Inputs = Sequence[Value | None]
 
@@ -105,14 +96,7 @@ class FixedImporter:
         if not specs:
             is_known = node.schema is not None
             raise Unsupported(SHAPELESS if is_known else "farm doesn't compute this form of it")
-        self._refuse_unchecked(node, given)
-        if node.operator.startswith("Cast") or not any(v and v.dtype == "float16" for v in given):
-            return self._imported(node, given, specs)
-        # TVM's importer mixes float32 constants in, and would round after every step.
-        graph = self.graph
-        inputs = [value and convert(graph, value, _widened(value.dtype)) for value in given]
-        results = self._imported(node, inputs, [replace(s, dtype=_widened(s.dtype)) for s in specs])
-        return [convert(graph, value, s.dtype) for value, s in zip(results, specs, strict=True)]
+        return import_through_tvm(self.graph, node, given, specs)
 
     def _constants(
         self, node: LoneNode, given: Inputs, specs: Sequence[TensorSpec] | None
@@ -165,37 +149,6 @@ class FixedImporter:
             for result, spec in zip(results, specs, strict=True)
         ]
 
-    def _refuse_unchecked(self, node: LoneNode, given: Inputs) -> None:
-        """TVM's kernels check no index, length or axis. Those can be of no other type."""
-        for formal, value in zip(node.schema.inputs if node.schema else (), given, strict=False):
-            is_setting = formal.types <= {"tensor(int32)", "tensor(int64)"}
-            if is_setting and value and value not in self.graph.constants:
-                raise Unsupported(f"in this form, its input {formal.name} must be constant")
-
-    def _imported(
-        self, node: LoneNode, given: Inputs, specs: Sequence[TensorSpec]
-    ) -> Sequence[Value]:
-        arguments = [self._argument(value) for value in given]
-        operator = _imported_node(node, arguments, specs)
-
-        def reshaped(shape: Shape) -> ImportedNode:
-            (source,), (result,) = arguments, specs
-            assert isinstance(source, Value)
-            return _imported_node(
-                node, [replace(source, shape=shape)], [replace(result, shape=shape)]
-            )
-
-        if node.operator in _ORDER_BLIND:
-            operator = replace(operator, reshaped=reshaped)
-        return self.graph.add_several(operator, [a for a in arguments if isinstance(a, Value)])
-
-    def _argument(self, value: Value | None) -> Argument:
-        """TVM's importer must see constants such as axes and scales; larger ones are weights."""
-        if value is None or value not in self.graph.constants:
-            return value
-        largest = 65536 if value.dtype in ("int64", "int32") else 8
-        return self.graph.constants[value] if math.prod(value.shape) <= largest else value
-
 
 def _known_at_once(node: LoneNode, given: Inputs) -> Array | None:
     if node.operator == "Constant" and "value" in node.attributes:
@@ -204,20 +157,3 @@ def _known_at_once(node: LoneNode, given: Inputs) -> Array | None:
         shape = given[0].shape[node.attributes.get("start") : node.attributes.get("end")]
         return np.array(shape if node.operator == "Shape" else math.prod(shape), np.int64)
     return None
-
-
-def _imported_node(
-    node: LoneNode, arguments: Sequence[Argument], specs: Sequence[TensorSpec]
-) -> ImportedNode:
-    from farm.frontend import tvm_nodes  # loads TVM, which most models don't need to be imported
-
-    alone = node.model(arguments, specs)
-    function = tvm_nodes.import_node(alone)
-    digest = hashlib.sha256(alone).hexdigest()[:16]
-    stored = Imported(node.proto.op_type, digest, "mended" if function.is_mended else "")
-    types = tuple((spec.shape, spec.dtype) for spec in specs)
-    return ImportedNode(stored, function, types, jumps.is_jump(node.proto))
-
-
-def _widened(dtype: str) -> str:
-    return "float32" if dtype == "float16" else dtype

@@ -30,8 +30,9 @@ EXP_LIMIT = 110.0
 # exp's results are scaled by 2 to this power, or its opposite, to keep them normal and finite.
 EXP_SHIFT = 32
 # Adding this rounds to a whole number, and leaves that number's biased exponent in the low bits.
-_ROUNDER = 1.5 * 2**23 + 127
-_LN2_HIGH = 355 / 512
+ROUNDER = 1.5 * 2**23 + 127
+# ln 2 as a sum. The first part is short, so that its product with an exponent is exact.
+LN2_PARTS = (355 / 512, math.log(2) - 355 / 512)
 
 
 def scaled_exp(e: Emitter, x: Expr, shift: int, lanes: int) -> Expr:
@@ -41,21 +42,21 @@ def scaled_exp(e: Emitter, x: Expr, shift: int, lanes: int) -> Expr:
 
 
 def sigmoid(e: Emitter, x: Expr, lanes: int) -> Expr:
-    one, x = e.constant(2.0**-EXP_SHIFT, lanes), _clamp(e, x, -EXP_LIMIT, EXP_LIMIT / 2, lanes)
+    one, x = e.constant(2.0**-EXP_SHIFT, lanes), clamp(e, x, -EXP_LIMIT, EXP_LIMIT / 2)
     return one / e.fma(*_exp_factors(e, x, -1, -EXP_SHIFT, lanes), one)
 
 
 def _exp_factors(e: Emitter, x: Expr, sign: int, shift: int, lanes: int) -> tuple[Expr, Expr]:
     """Of exp(sign * x) * 2**shift: one near 1, and a power of 2."""
-    rounder = e.constant(_ROUNDER + shift, lanes)
+    rounder = e.constant(ROUNDER + shift, lanes)
     rounded = e.let(e.fma(x, e.constant(sign / math.log(2), lanes), rounder))
     power = e.let(rounded - rounder)
     # Unless a multiplication and an addition are fused, the first product has to be exact.
     is_fused = e.machine.by_lane or bool(e.machine.features)
-    for part in (math.log(2),) if is_fused else (_LN2_HIGH, math.log(2) - _LN2_HIGH):
+    for part in (math.log(2),) if is_fused else LN2_PARTS:
         x = e.let(e.fma(power, e.constant(-sign * part, lanes), x))
     series = [sign**degree * factor for degree, factor in enumerate(_EXP)]
-    return _polynomial(e, x, series, lanes), e.shift_into_exponent(rounded, lanes)
+    return polynomial(e, x, series), e.shift_into_exponent(rounded)
 
 
 def half_power(e: Emitter, x: Expr, lanes: int) -> Expr:
@@ -65,29 +66,30 @@ def half_power(e: Emitter, x: Expr, lanes: int) -> Expr:
 
 
 def erf(e: Emitter, x: Expr, lanes: int) -> Expr:
-    return _odd_rational(e, x, *_ERF, lanes)
+    return _odd_rational(e, x, *_ERF)
 
 
 def tanh(e: Emitter, x: Expr, lanes: int) -> Expr:
-    return _odd_rational(e, x, *_TANH, lanes)
+    return _odd_rational(e, x, *_TANH)
 
 
 def _odd_rational(
-    e: Emitter, x: Expr, limit: float, above: Sequence[float], below: Sequence[float], lanes: int
+    e: Emitter, x: Expr, limit: float, above: Sequence[float], below: Sequence[float]
 ) -> Expr:
-    x = _clamp(e, x, -limit, limit, lanes)
+    x = clamp(e, x, -limit, limit)
     square = e.let(x * x)
-    fit = x * _polynomial(e, square, above, lanes) / _polynomial(e, square, below, lanes)
-    return _clamp(e, fit, -1, 1, lanes)
+    fit = x * polynomial(e, square, above) / polynomial(e, square, below)
+    return clamp(e, fit, -1, 1)
 
 
-def _clamp(e: Emitter, x: Expr, low: float, high: float, lanes: int) -> Expr:
-    raised = e.let(e.maximum(e.constant(low, lanes), x))
-    return e.let(e.minimum(e.constant(high, lanes), raised))
+def clamp(e: Emitter, x: Expr, low: float, high: float) -> Expr:
+    """Keeps a NaN."""
+    raised = e.let(e.maximum(e.constant_like(low, x), x))
+    return e.let(e.minimum(e.constant_like(high, x), raised))
 
 
-def _polynomial(e: Emitter, x: Expr, coefficients: Sequence[float], lanes: int) -> Expr:
-    total = e.constant(coefficients[-1], lanes)
+def polynomial(e: Emitter, x: Expr, coefficients: Sequence[float]) -> Expr:
+    total = e.constant_like(coefficients[-1], x)
     for coefficient in reversed(coefficients[:-1]):
-        total = e.fma(total, x, e.constant(coefficient, lanes))
+        total = e.fma(total, x, e.constant_like(coefficient, x))
     return total

@@ -428,11 +428,10 @@ class Emitter:
     def sqrt(self, value: Expr) -> Expr:
         return tirx.sqrt(value)
 
-    def shift_into_exponent(self, value: Expr, lanes: int) -> Expr:
+    def shift_into_exponent(self, value: Expr) -> Expr:
         """The float whose exponent field is the low bits of `value`."""
-        integers = _vector_type("int32", lanes)
-        bits = tirx.reinterpret(integers, value) << self.broadcast(_index(23), lanes)
-        return tirx.reinterpret(_vector_type("float32", lanes), bits)
+        bits = self.reinterpret(value, "int32")
+        return self.reinterpret(bits << self.constant_like(23, bits), "float32")
 
     def cast(self, value: Expr, dtype: str) -> Expr:
         value = _index(value)

@@ -17,6 +17,7 @@ FILES = (
     "conv",
     "copy",
     "cumulative",
+    "einsum",
     "fourier",
     "fused",
     "gather",

@@ -12,7 +12,7 @@ from farm.ir.graph import GraphBuilder, Value
 from farm.ir.operator import Arranger, Operator, Placed
 from farm.ir.task import Shape
 from farm.operators.onnx_node import NotNative, OnnxNode, Rule, also_on_bytes
-from farm.operators.steps import STEPS
+from farm.operators.steps import FUNCTIONS, STEPS
 from farm.operators.views import per_channel
 
 
@@ -40,7 +40,7 @@ class Pointwise(Operator):
 
     @property
     def is_jump(self) -> bool:
-        return STEPS[self.step].nudged is not None
+        return STEPS[self.step].nudged is not None and not self.is_inexact
 
     @property
     def is_inexact(self) -> bool:
@@ -120,6 +120,28 @@ def _gelu(node: OnnxNode) -> Value:
     return step("mul", x, step("add", step("mul", curve, 0.5), 0.5))
 
 
+def _elu(node: OnnxNode, alpha: float) -> Value:
+    step, x = functools.partial(apply, node.graph), node[0]
+    curve = step("expm1", step("min", 0.0, x))
+    return step("add", step("max", 0.0, x), step("mul", curve, node.get("alpha", alpha)))
+
+
+def _softplus(node: OnnxNode) -> Value:
+    """max(x, 0) + log(1 + exp(-|x|)) neither overflows nor loses a small result."""
+    step, x = functools.partial(apply, node.graph), node[0]
+    curve = step("log1p", step("exp", step("mul", step("abs", x), -1.0)))
+    return step("add", step("max", 0.0, x), curve)
+
+
+def _softsign(node: OnnxNode) -> Value:
+    step = functools.partial(apply, node.graph)
+    return step("div", node[0], step("add", step("abs", node[0]), 1.0))
+
+
+def _one_step(step: str) -> Rule:
+    return lambda node: apply(node.graph, step, node[0])
+
+
 def _batch_norm(node: OnnxNode) -> Value:
     if node.get("training_mode"):
         raise NotNative
@@ -147,17 +169,21 @@ RULES: dict[str, Rule] = {
     "Relu": lambda n: apply(n.graph, "max", 0.0, n[0]),
     "LeakyRelu": lambda n: apply(n.graph, "prelu", n[0], n.get("alpha", 0.01)),
     "PRelu": lambda n: apply(n.graph, "prelu", n[0], operand(n, 1)),
-    "Sigmoid": lambda n: apply(n.graph, "sigmoid", n[0]),
-    "Tanh": lambda n: apply(n.graph, "tanh", n[0]),
-    "Erf": lambda n: apply(n.graph, "erf", n[0]),
-    "Sqrt": lambda n: apply(n.graph, "sqrt", n[0]),
-    "Floor": lambda n: apply(n.graph, "floor", n[0]),
+    **{
+        step.title(): _one_step(step)
+        for step in ("abs", "sigmoid", "tanh", "erf", "sqrt", "floor", *FUNCTIONS)
+    },
+    "Round": _one_step("rint"),
+    "Elu": lambda n: _elu(n, 1.0),
+    "Selu": lambda n: apply(n.graph, "mul", _elu(n, 1.6732632), n.get("gamma", 1.050701)),
+    "Softplus": _softplus,
+    "Softsign": _softsign,
+    "Mish": lambda n: apply(n.graph, "mul", n[0], apply(n.graph, "tanh", _softplus(n))),
     "Ceil": lambda n: n.op("Neg", n.op("Floor", n.op("Neg", n[0]))),
     "Mean": lambda n: n.op(
         "Div", n.op("Sum", *map(n.optional, range(len(n.inputs)))), len(n.inputs)
     ),
     "Neg": lambda n: apply(n.graph, "mul", n[0], -1.0),
-    "Abs": lambda n: apply(n.graph, "abs", n[0]),
     "Reciprocal": lambda n: apply(n.graph, "div", 1.0, n[0]),
     "HardSigmoid": lambda n: _hard_sigmoid(n, n.get("alpha", 0.2), n.get("beta", 0.5)),
     "HardSwish": lambda n: apply(n.graph, "mul", n[0], _hard_sigmoid(n, 1 / 6, 0.5)),

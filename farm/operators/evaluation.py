@@ -27,11 +27,14 @@ def evaluate_with_ties(
     if not any(STEPS[step.op].nudged or step.op == "clamp" for step in task.epilogue.steps):
         return [(output, np.zeros(())) for output in outputs]
     nudged = zip(_finish(task, values, share), _finish(task, values, -share), strict=True)
+    return [(output, _moved(output, both)) for output, both in zip(outputs, nudged, strict=True)]
+
+
+def _moved(output: Array, nudged: Sequence[Array]) -> Array:
+    """At the edge of a function's domain, both NaN and a number are right."""
     with np.errstate(invalid="ignore"):
-        return [
-            (output, np.nan_to_num(np.abs(np.subtract(both, output, dtype=np.float64))).max(0))
-            for output, both in zip(outputs, nudged, strict=True)
-        ]
+        distances = np.nan_to_num(np.abs(np.subtract(nudged, output, dtype=np.float64)))
+    return np.asarray(np.where(np.isnan(nudged) == np.isnan(output), distances, np.inf).max(0))
 
 
 def seeded_buffers(task: Task) -> list[Array]:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from farm.host.lazy import np
 from farm.ir.operator import Arranger, Computation, Operator, Placed, elementwise_flops
 from farm.ir.source import ImportedFunction
-from farm.ir.strides import Array, memory_order
+from farm.ir.strides import Array
 from farm.ir.task import Attribute, Operand, Shape, Task, shape_text
 
 
@@ -57,17 +57,12 @@ class Imported(Computation):
 
 @dataclass(frozen=True)
 class ImportedNode(Operator):
-    """Such a node in a graph, with the `function` that computes it on dense tensors.
-
-    One that treats every element alike has `reshaped`, which imports it for another shape. So it
-    can run on its input in whatever order that has in memory.
-    """
+    """Such a node in a graph, with the `function` that computes it on dense tensors."""
 
     stored: Imported
     function: ImportedFunction
     types: tuple[tuple[Shape, str], ...]
     jumps: bool
-    reshaped: Callable[[Shape], ImportedNode] | None = None
 
     def result_shape(self, shapes: Sequence[Shape]) -> Shape:
         return self.types[0][0]
@@ -76,11 +71,6 @@ class ImportedNode(Operator):
         return list(self.types)
 
     def arrange(self, layout: Arranger, *inputs: Placed) -> Sequence[Placed]:
-        if self.reshaped:
-            order = memory_order(inputs[0].view)
-            source = inputs[0].permute(order)
-            (result,) = self.reshaped(source.shape).arrange(layout, source)
-            return [result.unpermute(order)]
         dense = [*map(layout.dense, inputs), *map(layout.constant, self.function.constants)]
         return layout.call_function(self.stored, self.function.to_bytes(), dense, self.types)
 

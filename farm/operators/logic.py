@@ -95,6 +95,23 @@ def _is_inf(node: OnnxNode) -> Value:
     return _step(node, "or", *(_step(node, "equal", node[0], end) for end in ends))
 
 
+def _sign(node: OnnxNode) -> Value:
+    op, x = node.op, node[0]
+    return op("Where", op("Less", x, 0), -1, op("Where", op("Greater", x, 0), 1, x))
+
+
+def _thresholded_relu(node: OnnxNode) -> Value:
+    op, x = node.op, node.op.cast(node[0], "float32")
+    return op("Where", op("Greater", x, node.get("alpha", 1.0)), x, 0)
+
+
+def _shrink(node: OnnxNode) -> Value:
+    op, x = node.op, node.op.cast(node[0], "float32")
+    bias, limit = node.get("bias", 0.0), node.get("lambd", 0.5)
+    upper = op("Where", op("Greater", x, limit), op("Sub", x, bias), 0)
+    return op("Where", op("Less", x, -limit), op("Add", x, bias), upper)
+
+
 _ON_INTEGERS: dict[str, Rule] = {
     "Add": _folded("integer_add"),
     "Sub": _folded("integer_sub"),
@@ -128,4 +145,9 @@ _RULES: dict[str, Rule] = {
     **{op_type: _over_flags(op_type) for op_type in ("ReduceMax", "ReduceMin")},
     "Where": _where,
 }
-RULES = {op_type: on_any_type(rule) for op_type, rule in _RULES.items()}
+RULES = {
+    **{op_type: on_any_type(rule) for op_type, rule in _RULES.items()},
+    "Sign": _sign,
+    "Shrink": _shrink,
+    "ThresholdedRelu": _thresholded_relu,
+}

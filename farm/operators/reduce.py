@@ -1,4 +1,4 @@
-"""Sums and maxima over axes, and what is made of them."""
+"""Sums, products and maxima over axes, and what is made of them."""
 
 from __future__ import annotations
 
@@ -17,12 +17,16 @@ from farm.ir.strides import Array, memory_order
 from farm.ir.task import Shape, Task
 from farm.loops.sums import CHAINS, LONGEST_CHAIN, RUN, Runs, fold
 from farm.operators.arithmetic import apply
-from farm.operators.onnx_node import OnnxNode, Rule
+from farm.operators.onnx_node import NotNative, OnnxNode, Rule
 from farm.operators.plain import PlainComputation
 from farm.operators.views import per_channel, reshape
 
 if TYPE_CHECKING:
     from farm.loops.emitter import Emitter, Expr, Finish, Pointer
+
+_LONGEST_PRODUCT = 512  # A longer one drifts in float32. TVM's importer takes it in float64.
+_WIDEST_LRN = 16  # channels; each is an operand of an epilogue
+_LARGEST = 3.4028234e38  # of float32
 
 
 @dataclass(frozen=True)
@@ -105,6 +109,20 @@ class Sum(Reduce):
 
 
 @dataclass(frozen=True)
+class Prod(Reduce):
+    name, start = "prod", 1
+
+    def meaning(self, *inputs: Array) -> Array:
+        return np.asarray(inputs[0].prod(self.axes, keepdims=True))
+
+    def test_data(self, task: Task, drawn: list[Array], random: np.random.Generator) -> list[Array]:
+        return [1 + drawn[0] / task.inputs[0].shape[1] / 8]
+
+    def combiner(self, e: Emitter) -> Callable[[Expr, Expr], Expr]:
+        return operator.mul
+
+
+@dataclass(frozen=True)
 class Max(Reduce):
     name, start = "max", -math.inf
 
@@ -118,16 +136,33 @@ class Max(Reduce):
 def _reduce(graph: GraphBuilder, kind: str, value: Value, axes: Iterable[int]) -> Value:
     reduced = tuple(sorted({axis % len(value.shape) for axis in axes}))
     count = math.prod(value.shape[axis] for axis in reduced)
-    if count == 1:
-        return value
+    step = functools.partial(apply, graph)
+
+    def over(inner: str, terms: Value) -> Value:
+        return _reduce(graph, inner, terms, reduced)
+
     match kind:
+        case "l1":
+            return over("sum", step("abs", value))
+        case "sum_square":
+            return over("sum", step("mul", value, value))
+        case "l2":
+            return step("sqrt", over("sum_square", value))
+        case "log_sum":
+            return step("log", over("sum", value))
+        case "log_sum_exp":
+            # Less the largest value, no power overflows. An infinite one would leave NaN.
+            top = step("min", _LARGEST, step("max", -_LARGEST, over("max", value)))
+            return step("add", over("log_sum", step("exp", step("sub", value, top))), top)
+        case _ if count == 1:
+            return value
         case "mean":
-            return apply(graph, "div", graph.add(Sum(reduced), value), float(count))
+            return step("div", over("sum", value), float(count))
         case "min":
-            return apply(
-                graph, "mul", graph.add(Max(reduced), apply(graph, "mul", value, -1.0)), -1.0
-            )
-    return graph.add(Max(reduced) if kind == "max" else Sum(reduced), value)
+            return step("mul", over("max", step("mul", value, -1.0)), -1.0)
+        case "prod" if count > _LONGEST_PRODUCT:
+            raise NotNative
+    return graph.add({"sum": Sum, "prod": Prod, "max": Max}[kind](reduced), value)
 
 
 def _over_axes(kind: str) -> Rule:
@@ -154,11 +189,45 @@ def _instance_norm(node: OnnxNode) -> Value:
     return step("add", step("mul", centred, factor), per_channel(graph, node[2], rank))
 
 
+def _global_lp_pool(node: OnnxNode) -> Value:
+    if (power := node.get("p", 2)) not in (1, 2):
+        raise NotNative
+    return _reduce(node.graph, f"l{power}", node[0], range(2, len(node.shape)))
+
+
+def _log_softmax(node: OnnxNode) -> Value:
+    graph, step, axes = node.graph, functools.partial(apply, node.graph), [node.axis(-1)]
+    gaps = step("sub", node[0], _reduce(graph, "max", node[0], axes))
+    return step("sub", gaps, _reduce(graph, "log_sum", step("exp", gaps), axes))
+
+
+def _local_response_norm(node: OnnxNode) -> Value:
+    op, step, x = node.op, functools.partial(apply, node.graph), node[0]
+    size, alpha, bias = node.get("size"), node.get("alpha", 1e-4), node.get("bias", 1.0)
+    if size > _WIDEST_LRN or alpha < 0 or bias <= 0:
+        raise NotNative
+    pads = [0] * (2 * len(x.shape))
+    pads[1], pads[len(x.shape) + 1] = (size - 1) // 2, size // 2
+    squares = op("Pad", step("mul", x, x), pads)
+    total = op("Sum", *(op.slice(squares, 1, at, at + x.shape[1]) for at in range(size)))
+    base = step("add", step("mul", total, alpha / size), bias)
+    return step("mul", x, step("exp", step("mul", step("log", base), -node.get("beta", 0.75))))
+
+
 RULES: dict[str, Rule] = {
     "ReduceSum": _over_axes("sum"),
     "ReduceMean": _over_axes("mean"),
     "ReduceMax": _over_axes("max"),
     "ReduceMin": _over_axes("min"),
+    "ReduceProd": _over_axes("prod"),
+    "ReduceL1": _over_axes("l1"),
+    "ReduceL2": _over_axes("l2"),
+    "ReduceSumSquare": _over_axes("sum_square"),
+    "ReduceLogSum": _over_axes("log_sum"),
+    "ReduceLogSumExp": _over_axes("log_sum_exp"),
+    "LogSoftmax": _log_softmax,
+    "LRN": _local_response_norm,
+    "GlobalLpPool": _global_lp_pool,
     "GlobalAveragePool": _over_pixels("mean"),
     "GlobalMaxPool": _over_pixels("max"),
     "InstanceNormalization": _instance_norm,

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from farm.host.lazy import np
 from farm.ir.strides import Array
 from farm.ir.task import Epilogue, Step
-from farm.loops import elementary
+from farm.loops import elementary, transcendental
 from farm.operators.step_kind import StepKind, formula, nudged_by_size, numpy_function
 from farm.operators.typed_steps import TYPED_STEPS
 
@@ -53,6 +53,20 @@ def _extreme(function: str, sign: str) -> StepKind:
     )
 
 
+def _of_libm(name: str, **traits: Any) -> StepKind:
+    """A function that has this name in C and in `transcendental`."""
+    meaning = numpy_function(f"arc{name[1:]}" if name.startswith("a") else name)
+    emit = getattr(transcendental, name)
+    return StepKind(
+        meaning, lambda e, x, lanes: emit(e, x), f"{name}({{0}})", nudged=nudged_by_size, **traits
+    )
+
+
+# Each computes the ONNX operator of the same name.
+FUNCTIONS = (
+    *("exp", "log", "sin", "cos", "tan", "sinh", "cosh"),
+    *("asin", "acos", "atan", "asinh", "acosh", "atanh"),
+)
 # In a source, `quotient`, `root` and `to_half` are correctly rounded. The back end defines them.
 STEPS = {
     "add": formula(operator.add),
@@ -91,6 +105,11 @@ STEPS = {
         "fabs({0}) > 10.0f ? sign({0}) : tanh({0})",  # A driver's own may overflow.
         fitted=True,
     ),
+    **{
+        name: _of_libm(name, fitted=True, needs_positive=name == "log")
+        for name in (*FUNCTIONS, "expm1", "log1p")
+    },
+    "rint": _of_libm("rint", instructions=5),
     "floor": StepKind(
         numpy_function("floor"),
         lambda e, x, lanes: e.instruction("floor", x, x),
@@ -123,6 +142,7 @@ STEPS = {
         "fmin(fmax({0}, {1}), {2})",
         instructions=3,
     ),
+    # Faster than "rint", but only for values in the range of a short integer.
     "round": StepKind(
         numpy_function("rint"),
         lambda e, x, lanes: e.rounded(x),

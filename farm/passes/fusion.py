@@ -45,7 +45,7 @@ def fuse(
             operands.append(operand)
         else:
             return None
-    # Long code can cost a product's tile its registers, so that a pass of its own is faster.
+    # A long step can push a product's tile out of the registers. Then a separate kernel is faster.
     is_open = STEPS[op].fitted and not isinstance(draft.operator, Copy)
     if is_open and layout.context.takes("tail", layout.origin, "apart"):
         return None

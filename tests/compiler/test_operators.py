@@ -119,10 +119,22 @@ NATIVE = [
             [("half_pixel", "scales"), ("asymmetric", ", sizes"), ("align_corners", ", sizes")],
         )
     ),
+    "a = Exp (x) y = Softplus (a)",
+    "y = LRN <size = 3, alpha = 0.5, beta = 0.6, bias = 2.0> (x)",
+    "y = LogSoftmax <axis = 1> (x)",
+    "y = GlobalLpPool (x)",
+    "y = ReduceL1 <axes = [1, 3], keepdims = 0> (x)",
+    "y = ReduceLogSumExp <axes = [2]> (x)",
+    "y = ReduceProd <axes = [1]> (x)",
+    'y = Einsum <equation = "ncyx->xn"> (x)',
+    'y = Einsum <equation = "...x,xk"> (x, matrix)',
+    'y = Einsum <equation = "ncyx, cxk -> kycn"> (x, stack)',
+    'y = Einsum <equation = "ncyx,xk->xkn"> (x, matrix)',
+    'y = Einsum <equation = "n...x,n...x->...n"> (x, x)',
 ]
 IMPORTED = [
-    "a = Exp (x) y = Softplus (a)",
-    "y = LRN <size = 3> (x)",
+    "a = Abs (x) y = Pow (a, a)",
+    'y = Einsum <equation = "ncyx,xk,xk->nk"> (x, matrix, matrix)',
 ]
 
 

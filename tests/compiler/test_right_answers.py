@@ -61,18 +61,18 @@ SUMS = {
     "softmax": ("a = Flatten (x) y = Softmax (a)", {}, special.softmax),
     "Gram matrix": ("a = Flatten (x) y = Gemm <transB = 1> (a, a)", {}, lambda x: (x * x).sum()),
     "convolution": ("y = Conv (x, w)", {"w": ones(2, 1, 512, 512)}, np.sum),
-    "imported norm": ("y = ReduceL2 (x)", {}, lambda x: np.sqrt((x * x).sum())),
-    "imported softmax": ("a = Flatten (x) y = LogSoftmax (a)", {}, special.log_softmax),
+    "norm": ("y = ReduceL2 (x)", {}, lambda x: np.sqrt((x * x).sum())),
+    "log softmax": ("a = Flatten (x) y = LogSoftmax (a)", {}, special.log_softmax),
     "variance": (
         "y = MeanVarianceNormalization (x)",
         {},
         lambda x: normalised(x, (2, 3), 0),
     ),
-    "imported pool": ("y = GlobalLpPool <p = 1> (x)", {}, np.sum),
+    "imported pool": ("y = GlobalLpPool <p = 3> (x)", {}, lambda x: np.cbrt((x**3).sum())),
     "imported product": (
-        'y = Einsum <equation = "ncyx,ncyx->nc"> (x, x)',
+        'y = Einsum <equation = "ncyx,ncyx,ncyx->nc"> (x, x, x)',
         {},
-        lambda x: (x * x).sum(),
+        lambda x: (x**3).sum(),
     ),
 }
 
@@ -108,7 +108,7 @@ def test_a_flat_row_normalises_to_zero():
         ("y = Sigmoid (x)", special.expit),
         ("a = Sigmoid (x) y = Mul (x, a)", lambda x: x * special.expit(x)),
         ("y = Tanh (x)", np.tanh),
-        ("y = Elu (x)", lambda x: np.where(x < 0, np.exp(x.astype("f")) - 1, x)),
+        ("y = Elu (x)", lambda x: np.where(x < 0, np.expm1(x), x)),
         ("y = Sign (x)", np.sign),
         ("y = Softplus (x)", lambda x: np.logaddexp(x, 0)),
         ("y = Atanh (x)", np.arctanh),

@@ -39,8 +39,8 @@ def test_so_does_a_rule_for_sizes_that_depend_on_the_data(monkeypatch):
 def test_so_does_tvms_importer(monkeypatch):
     forgetful = classmethod(lambda cls, builder, inputs, attributes, params: -inputs[0])
     monkeypatch.setattr(onnx_frontend.LocalResponseNormalization, "_impl_v13", forgetful)
-    with pytest.raises(farm.InputError, match="with size = 3"):
-        lowered("y = LRN <size = 3> (x)", "float[1,7,2,13] x")
+    with pytest.raises(farm.InputError, match="with size = 17"):
+        lowered("y = LRN <size = 17> (x)", "float[1,7,2,13] x")
 
 
 def grouped(attributes, more=""):

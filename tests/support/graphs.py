@@ -129,9 +129,12 @@ def binary(g):
 
 
 def unary(g):
-    """Elu is left to TVM's importer, which is slow."""
+    """A first power is left to TVM's importer, which is slow."""
     ops = ("Relu", "Sigmoid", "Tanh", "Erf", "Abs", "HardSwish", "LeakyRelu")
-    g.add("Elu" if g.draw.random() < 0.03 else g.draw.choice(ops))
+    if g.draw.random() < 0.03:
+        g.add("Pow", g.weight(np.array(1, np.float32)))
+    else:
+        g.add(g.draw.choice(ops))
 
 
 def reduce(g):
