@@ -7,7 +7,7 @@ import onnx
 
 from farm import operators
 from farm.frontend import control_flow, importer, open_rules, open_selections, sequences, tvm_nodes
-from farm.networks import qdq, spellings
+from farm.networks import decompositions, qdq
 
 TUNED, PLAIN, EPILOGUE, VIEW = (
     "Tuned kernels",
@@ -71,8 +71,8 @@ def page() -> str:
             for table in (
                 files,
                 importer.DEFINED,
-                qdq.SPELLINGS,
-                spellings.BEFORE_RUNTIME,
+                qdq.DECOMPOSITIONS,
+                decompositions.BEFORE_RUNTIME,
                 open_selections.RULES,
             )
             for name in table

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from farm.frontend.lone_node import Argument, LoneNode
 from farm.ir.graph import GraphBuilder, Value
-from farm.networks import jumps
+from farm.networks.discontinuities import is_discontinuous
 from farm.networks.network import TensorSpec
 from farm.operators.arithmetic import convert
 from farm.operators.imported import Imported, ImportedNode
@@ -42,7 +42,7 @@ def _add(
     digest = hashlib.sha256(alone).hexdigest()[:16]
     stored = Imported(node.proto.op_type, digest, "mended" if function.is_mended else "")
     types = tuple((spec.shape, spec.dtype) for spec in specs)
-    operator = ImportedNode(stored, function, types, jumps.is_jump(node.proto))
+    operator = ImportedNode(stored, function, types, is_discontinuous(node.proto))
     return graph.add_several(operator, [a for a in arguments if isinstance(a, Value)])
 
 

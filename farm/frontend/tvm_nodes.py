@@ -16,10 +16,10 @@ from farm.host.faults import HOST_ERRORS, last_line
 from farm.host.quiet import quietly
 from farm.ir.source import ImportedFunction
 from farm.ir.strides import Array
-from farm.networks import spellings
+from farm.networks import decompositions
 from farm.networks.network import Network, copy_of, network_of
 from farm.networks.unread import NotingReads, unread
-from farm.networks.writer import respell
+from farm.networks.writer import decompose
 from farm.operators.onnx_node import Part, Unsupported
 
 UNKNOWN = "TVM doesn't implement this operator"
@@ -52,7 +52,7 @@ def import_node(alone: bytes) -> ImportedFunction:
 
 
 def _source_of(model: onnx.ModelProto, alone: bytes) -> ImportedFunction:
-    network = respell(plain := network_of(model), spellings.BEFORE_TVM)
+    network = decompose(plain := network_of(model), decompositions.BEFORE_TVM)
     function, constants = _import(network)
     if _needs_float64(model.graph.node[0], model.graph.output[0], function):
         network = _in_float64(network)

@@ -85,7 +85,7 @@ class Operator(ABC):
         """Given where its inputs lie in memory, makes the views and calls that give its result."""
 
     @property
-    def is_jump(self) -> bool:
+    def is_discontinuous(self) -> bool:
         """Whether an input's last bit can change its result by a whole step, as for Floor."""
         return False
 

@@ -78,62 +78,14 @@ def _log_sum_exp(write: Writer) -> None:
     write("Where", write("IsInf", top), top, write.itself())
 
 
-def _thresholded_relu(write: Writer) -> None:
-    """TVM's form multiplies by 0, which leaves NaN of minus infinity."""
-    write("Where", write("Greater", write.x, write.get("alpha", 1.0)), write.x, 0)
-
-
-def _softplus(write: Writer) -> None:
-    """TVM's log(1 + exp(x)) is 0 once exp(x) is lost beside the 1."""
-    small = _series(write, write("Exp", write.x), 1, -1 / 2, 1 / 3, -1 / 4)
-    write("Where", write("Less", write.x, -4), small, write.itself())
-
-
-def _atanh(write: Writer) -> None:
-    """TVM's form loses a small x beside a 1."""
-    small = _series(write, write.x, 1, 0, 1 / 3, 0, 1 / 5)
-    write("Where", write("Less", write("Abs", write.x), 1 / 16), small, write.itself())
-
-
-def _cosh(write: Writer) -> None:
-    """TVM's code generator fails on it, and on Sinh."""
-    write("Add", *_halves(write))
-
-
-def _sinh(write: Writer) -> None:
-    small = _series(write, write.x, 1, 0, 1 / 6, 0, 1 / 120, 0, 1 / 5040)
-    write(
-        "Where", write("Less", write("Abs", write.x), 1 / 8), small, write("Sub", *_halves(write))
-    )
-
-
-def _halves(write: Writer) -> list[str]:
-    """Half of exp(x) and of exp(-x), which don't overflow before their sum does."""
-    roots = (write("Exp", write("Mul", write.x, factor)) for factor in (0.5, -0.5))
-    return [write("Mul", write("Mul", root, 0.5), root) for root in roots]
-
-
-def _series(write: Writer, x: str, *factors: float) -> str:
-    """factors[0] * x + factors[1] * x² + ..."""
-    total = write("Mul", x, factors[-1])
-    for factor in reversed(factors[:-1]):
-        total = write("Mul", x, write("Add", total, factor))
-    return total
-
-
 BEFORE_RUNTIME: Decompositions = {
     "GroupNormalization": _group_norm,
     "LayerNormalization": _layer_norm,
     "MeanVarianceNormalization": _mean_variance_norm,
 }
 BEFORE_TVM: Decompositions = {
-    **dict.fromkeys(("Elu", "Selu", "Sign", "Max", "Min", "Clip"), _keeping_nan),
-    "Atanh": _atanh,
-    "Cosh": _cosh,
-    "Sinh": _sinh,
+    **dict.fromkeys(("Sign", "Max", "Min", "Clip"), _keeping_nan),
     "DynamicQuantizeLinear": _dynamic_quantize,
     "Mod": _mod,
     "ReduceLogSumExp": _log_sum_exp,
-    "Softplus": _softplus,
-    "ThresholdedRelu": _thresholded_relu,
 }

@@ -39,7 +39,7 @@ class Pointwise(Operator):
         return layout.apply(self.step, arguments, self.dtype)
 
     @property
-    def is_jump(self) -> bool:
+    def is_discontinuous(self) -> bool:
         return STEPS[self.step].nudged is not None and not self.is_inexact
 
     @property

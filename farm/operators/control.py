@@ -37,7 +37,7 @@ class Statement(Operator):
     """An operator with no result."""
 
     # No pass traces which operators read a variable. So assume that one of them rounds or compares.
-    is_jump = True
+    is_discontinuous = True
 
     def result_shape(self, shapes: Sequence[Shape]) -> Shape:
         raise TypeError("A statement has no result.")

@@ -62,7 +62,7 @@ class ImportedNode(Operator):
     stored: Imported
     function: ImportedFunction
     types: tuple[tuple[Shape, str], ...]
-    jumps: bool
+    discontinuous: bool
 
     def result_shape(self, shapes: Sequence[Shape]) -> Shape:
         return self.types[0][0]
@@ -75,5 +75,5 @@ class ImportedNode(Operator):
         return layout.call_function(self.stored, self.function.to_bytes(), dense, self.types)
 
     @property
-    def is_jump(self) -> bool:
-        return self.jumps
+    def is_discontinuous(self) -> bool:
+        return self.discontinuous

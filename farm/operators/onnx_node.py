@@ -45,9 +45,6 @@ class OpBuilder(Protocol):
     def slice(self, value: Value, axis: int, start: int, end: int) -> Value: ...
 
 
-Spell = OpBuilder
-
-
 @dataclass(frozen=True)
 class OnnxNode:
     """A node's inputs, with None for one that is left out, and its outputs' `shapes` and `dtype`.

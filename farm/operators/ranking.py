@@ -27,7 +27,7 @@ class Ranks(PlainComputation):
     """Where the best `count` along the last axis lie, in order. Of equals, the first is better."""
 
     name = "ranks"
-    is_jump = True
+    is_discontinuous = True
     count: int
     largest: int
 

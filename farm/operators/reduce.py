@@ -162,7 +162,9 @@ def _reduce(graph: GraphBuilder, kind: str, value: Value, axes: Iterable[int]) -
             return step("mul", over("max", step("mul", value, -1.0)), -1.0)
         case "prod" if count > _LONGEST_PRODUCT:
             raise NotNative
-    return graph.add({"sum": Sum, "prod": Prod, "max": Max}[kind](reduced), value)
+        case "prod":
+            return graph.add(Prod(reduced), value)
+    return graph.add(Max(reduced) if kind == "max" else Sum(reduced), value)
 
 
 def _over_axes(kind: str) -> Rule:

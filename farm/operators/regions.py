@@ -40,7 +40,7 @@ class Regions(PlainComputation):
     The batches are in range. A box may be of any size: little work is done outside the image.
     """
 
-    is_jump = True
+    is_discontinuous = True
     height: int
     width: int
 

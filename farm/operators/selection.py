@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Selection(PlainComputation):
-    is_jump = True
+    is_discontinuous = True
 
     def result_dtype(self, dtypes: Sequence[str]) -> str:
         return "int64"

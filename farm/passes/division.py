@@ -10,7 +10,7 @@ from farm.passes.context import Context
 
 def multiply_by_reciprocals(graph: Graph, context: Context) -> Graph:
     """A reciprocal is faster and as close, but 41 * (1 / 41) is below 1, which Floor can tell."""
-    decisive = _values_before_jumps(graph)
+    decisive = _values_before_discontinuities(graph)
 
     def rewritten(node: Node) -> Node:
         match node.operator:
@@ -23,11 +23,11 @@ def multiply_by_reciprocals(graph: Graph, context: Context) -> Graph:
     return replace(graph, nodes=tuple(map(rewritten, graph.nodes)))
 
 
-def _values_before_jumps(graph: Graph) -> set[Value]:
+def _values_before_discontinuities(graph: Graph) -> set[Value]:
     """Those whose last bit can decide a rounding or a comparison."""
     found: set[Value] = set()
     for node in reversed(graph.nodes):
         passes_it_on = not node.operator.is_inexact and not found.isdisjoint(node.outputs)
-        if node.operator.is_jump or passes_it_on:
+        if node.operator.is_discontinuous or passes_it_on:
             found.update(node.inputs)
     return found
