@@ -138,10 +138,6 @@ def choose_blind(
     return choose_mix(study, times, tolerance, excess, is_lent=False)
 
 
-def sums_in_float16(machine: Machine) -> bool:
-    return backends.backend_of(machine).sums_in_float16(machine)
-
-
 def can_be_lowered(model: Model) -> bool:
     """Whether any layer can take the allowed precision. None can if the file is quantised."""
     form = Form(model.identity.allowed_precision)

@@ -1,12 +1,13 @@
 """The parts that a model joins into one output, such as a detector's boxes and scores."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
 from farm.frontend.model import Model
+from farm.networks.cutting import needed_nodes
 from farm.networks.network import Array, reads
 from farm.networks.writer import Builder, value_info
 from farm.precision import simulation
@@ -46,7 +47,7 @@ def find_parts(model: Model, feeds: Sequence[Feed]) -> Parts:
             fills.add("Shape", name, output=shape)
         fills.add("ConstantOfShape", shape, output=_numbers(name), value=value)
     outputs = [_numbers(spec.name) for spec in model.outputs]
-    needed = _needed([*nodes, *fills.nodes, *reversed(moves)], outputs)
+    needed = needed_nodes([*nodes, *fills.nodes, *reversed(moves)], outputs)
     read = {name for node in needed for name in reads(node)}
     inputs = [value for value in model.graph.graph.input if value.name in read]
     results = [value_info(name, "int32") for name in outputs]
@@ -102,12 +103,3 @@ def _on_numbers(node: onnx.NodeProto, sources: Sequence[int]) -> onnx.NodeProto:
 
 def _numbers(name: str) -> str:
     return f"{name} (parts)"
-
-
-def _needed(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> list[onnx.NodeProto]:
-    wanted, kept = set(outputs), []
-    for node in reversed(nodes):
-        if not wanted.isdisjoint(node.output):
-            kept.append(node)
-            wanted.update(filter(None, reads(node)))
-    return kept[::-1]
