@@ -189,4 +189,3 @@ DECOMPOSITIONS: Decompositions = {
     "QLinearMatMul": _matmul,
     **{f"com.microsoft.{name}": rule for name, rule in _MICROSOFT.items()},
 }
-SPELLINGS = DECOMPOSITIONS  # the old name

@@ -142,6 +142,3 @@ def _written(rule: Callable[[Writer], None], write: Writer) -> Writer | None:
     inputs = [name or None for name in write.node.input]
     skipped = unread(operator_name(write.node), write.opset, write.given, inputs, write.read)
     return write if write.new.nodes and not skipped else None
-
-
-respell = decompose  # the old name

@@ -16,14 +16,9 @@ from farm.precision.rewrite import rewritten
 from farm.precision.samples import Feed
 from farm.precision.stored_calibration import calibration_of
 from farm.records import Mix, ModelIdentity
-from farm.verify import accuracy, compare, tolerance
 from farm.verify.compare import distance, rms
 from farm.verify.samples import GIVEN
 from farm.verify.tolerance import TIE_MARGIN, Evidence, Tolerance
-
-# Old names.
-Verdict = compare.Agreement
-check_model, OVERFLOWED = accuracy.check_model, tolerance.OVERFLOWED
 
 
 @dataclass(frozen=True, kw_only=True)
