@@ -1,5 +1,4 @@
 import sys
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -13,28 +12,21 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Move and merge records.", no_args_is_help=True, rich_markup_mode=None)
 
 
-class Format(StrEnum):
-    """The kinds of file that an export can be."""
-
-    FARM = "farm"
-    AUTOTVM = "autotvm"
-
-
 @app.command("export")
 def export(
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="Where to write.")],
     best: Annotated[bool, typer.Option("--best", help="Only what a build would use.")] = False,
     format: Annotated[
-        Format, typer.Option(case_sensitive=False, help="autotvm: the imported AutoTVM records.")
-    ] = Format.FARM,
+        Literal["farm", "autotvm"],
+        typer.Option(case_sensitive=False, help="autotvm: the imported AutoTVM records."),
+    ] = "farm",
     as_json: JsonOption = False,
     config: UnusedConfigOption = None,
 ) -> None:
     """Write the records as JSON lines."""
     from farm.api.records import export_records
 
-    name: Literal["farm", "autotvm"] = "farm" if format == Format.FARM else "autotvm"
-    result = export_records(output, best=best, format=name)
+    result = export_records(output, best=best, format=format)
     for notice in result.notices:
         print(notice, file=sys.stderr)
     if as_json:

@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import fields, replace
 
 from farm.api.tuning import Progress, TuneResult, tune
 from farm.errors import FarmError
@@ -81,28 +81,9 @@ class Work:
 
     def _judge(self, store: Store, job: Job, tuned: TuneResult) -> tuple[JobResult, Run | None]:
         """The job's result, and its run if that left a library to publish."""
-        result = JobResult(
-            tuned.model,
-            tuned.key,
-            tuned.device_class,
-            tuned.status,
-            tuned.threads,
-            tuned.emulated,
-            tuned.trials,
-            tuned.latency_ms,
-            tuned.default_latency_ms,
-            max_error=tuned.max_error,
-            error=tuned.error,
-            allowed_precision=self._job.settings.precision or "float32",
-            precision=tuned.precision,
-            backend=tuned.backend,
-            noise=tuned.noise,
-            library_bytes=tuned.library_bytes,
-            shapes=tuned.shapes,
-            load_ms=tuned.load_ms,
-            peak_memory_bytes=tuned.peak_memory_bytes,
-            disturbed=tuned.disturbed,
-        )
+        shared = vars(tuned).keys() & {field.name for field in fields(JobResult)}
+        result = JobResult(**{name: getattr(tuned, name) for name in shared})
+        result = replace(result, allowed_precision=self._job.settings.precision or "float32")
         run = store.run(tuned.run_id) if tuned.run_id else None
         if run is None or tuned.status != RunStatus.DONE:
             return result, None

@@ -92,18 +92,11 @@ class TaskSearch:
     def state(self, share: float, peak_flops: float | None) -> SearchState:
         ledger, pending = self.ledger, len(self.pending)
         timed = ledger.fastest is not None
-        if self.sampled:
-            return SearchState(share, ledger.stale, pending, timed, sampled=True)
         # A second template is another algorithm, such as Winograd's, which can beat the peak
         # when its speed is counted in the direct form's flops.
         capped = peak_flops if len(self.chooser.templates) == 1 else None
-        return SearchState(
-            share,
-            ledger.stale,
-            pending,
-            timed,
-            peak_share=self.flops / ledger.record / capped if capped else 0.0,
-        )
+        peak_share = self.flops / ledger.record / capped if capped else 0.0
+        return SearchState(share, ledger.stale, pending, timed, self.sampled, peak_share)
 
     def propose(self) -> Proposal:
         if self.needs_default:
