@@ -15,8 +15,7 @@ import numpy as np
 from farm.host import faults
 from farm.ir import strides
 from farm.ir.graph import Graph, Value
-from farm.ir.operator import Computation
-from farm.ir.operator import Placed as Placed
+from farm.ir.operator import Computation, Placed
 from farm.ir.program import Control
 from farm.ir.task import Shape
 from farm.operators.arithmetic import Pointwise
