@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from farm.api.running import RunResult, run
     from farm.api.tasks import TaskList, tasks
     from farm.api.tuning import tune
+    from farm.api.tvm_device import TvmDevice, tvm_device
     from farm.report.results import Report
     from farm.runtime.loaded import LoadedModel, load
     from farm.store.importing import FileResult
@@ -38,6 +39,7 @@ __all__ = [
     "RunResult",
     "TaskList",
     "TuneResult",
+    "TvmDevice",
     "__version__",
     "accept_regressions",
     "bench",
@@ -49,6 +51,7 @@ __all__ = [
     "run",
     "tasks",
     "tune",
+    "tvm_device",
 ]
 
 # Each is imported on first use, so that `import farm`, and with it every command, starts at once.
@@ -64,6 +67,7 @@ _MODULES = {
     "RunResult": "farm.api.running",
     "TaskList": "farm.api.tasks",
     "TuneResult": "farm.tuning.progress",
+    "TvmDevice": "farm.api.tvm_device",
     "accept_regressions": "farm.api.results",
     "bench": "farm.api.benching",
     "build": "farm.api.building",
@@ -74,6 +78,7 @@ _MODULES = {
     "run": "farm.api.running",
     "tasks": "farm.api.tasks",
     "tune": "farm.api.tuning",
+    "tvm_device": "farm.api.tvm_device",
 }
 
 if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
