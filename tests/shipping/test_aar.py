@@ -1,6 +1,5 @@
 """`farm build --aar`. The stand-in NDK links for Linux, so a desktop JVM and QEMU can run it."""
 
-import contextlib
 import json
 import os
 import platform
@@ -26,7 +25,6 @@ from farm.toolchains.jdk import find_jdk
 from farm.toolchains.ndk import ndk_toolchain
 from tests.support import networks, shipped
 from tests.support.ndk import make_ndk
-from tests.support.phones import Lab
 from tests.support.shipped import ARM64, phone_class
 from tests.support.tools import require
 
@@ -177,20 +175,6 @@ def test_in_int8_the_baseline_shares_the_classes_weights(ndk, tmp_path):
         picked, answer = shipped.run_emulated(folder, cpu)
         assert code in picked
         assert np.sqrt(np.mean((answer - right) ** 2)) / right.std() < 0.05
-
-
-@pytest.mark.slow
-def test_the_library_runs_through_adb_as_scripts_test_phone_does_it(ndk, tmp_path, monkeypatch):
-    path = networks.small_cnn("small.onnx")
-    built, model = farm.build(path, "out", target=THIS_ABI, aar=True), load_model(path)
-    toolchain = ndk_toolchain(named_class(THIS_ABI).target, ndk)
-    folder = shipped.unpack(built.aar, toolchain, model, tmp_path / "shipped")
-    with contextlib.closing(Lab(tmp_path / "lab")) as lab:
-        monkeypatch.setenv("PATH", f"{lab.bin}:{os.environ['PATH']}")
-        phone = lab.add_phone()
-        lab.adb("connect", phone.serial)
-        assert "4 threads" in shipped.run_on_phone(folder, model, phone.serial)
-        assert list(phone.files.iterdir()) == []
 
 
 def test_an_aar_for_linux_is_refused():

@@ -1,0 +1,134 @@
+"""The commands and programs of docs/guides, on a stand-in phone."""
+
+import contextlib
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from PIL import Image
+
+import farm
+from farm.frontend.loading import load_model
+from farm.ir.target import Target
+from farm.toolchains.ndk import ndk_toolchain
+from tests.support import farms, networks, shipped
+from tests.support.ndk import make_ndk
+from tests.support.phones import Lab
+from tests.support.tools import require
+
+GUIDES = Path(__file__).parents[2] / "docs" / "guides"
+CLASSIFIER = """
+net (float[1,3,64,64] image) => (float[1,10] scores) {
+    stem = Conv <pads = [1,1,1,1], strides = [2,2]> (image, w1)
+    active = Relu (stem)
+    block = Conv <pads = [1,1,1,1]> (active, w2)
+    features = Relu (block)
+    pooled = GlobalAveragePool (features)
+    flat = Flatten (pooled)
+    scores = Gemm <transB = 1> (flat, w3)
+}"""
+WEIGHTS = {"w1": (64, 3, 3, 3), "w2": (64, 64, 3, 3), "w3": (10, 64)}
+# Each process of MetaSchedule's would spend half a minute defining intrinsics for other hardware.
+NO_GPU_INTRINSICS = """
+import sys, types
+for name in ("cuda", "rocm", "hexagon"):
+    sys.modules[f"tvm.s_tir.tensor_intrin.{name}"] = types.ModuleType(name)
+"""
+
+
+def blocks(guide, language):
+    text = (GUIDES / f"{guide}.md").read_text(encoding="utf-8")
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+def follow(cli, guide):
+    """Runs the guide's commands with few trials."""
+    for command in re.findall(r"^\$ farm (.*)", "".join(blocks(guide, "console")), re.MULTILINE):
+        words = shlex.split(re.sub(r"--trials [1-9]\d*", "--trials 6", command))
+        print(command, cli(*words, timeout=farms.COLD_BUILD_SECONDS).stdout, sep="\n")
+
+
+def manifest(folder):
+    return json.loads(Path(folder, "manifest.json").read_text())
+
+
+def save_inputs():
+    """net.onnx, the same with other weights, and photos/."""
+    random = np.random.default_rng(1)
+    networks.save("net.onnx", CLASSIFIER, WEIGHTS)
+    stem = random.normal(0, 0.2, WEIGHTS["w1"]).astype("f")
+    networks.save("retrained.onnx", CLASSIFIER, WEIGHTS | {"w1": stem})
+    Path("photos").mkdir()
+    for number in range(32):
+        blotches = Image.fromarray(random.integers(0, 256, (6, 6, 3), np.uint8))
+        blotches.resize((96, 96)).save(f"photos/{number}.jpg")
+
+
+@pytest.fixture
+def phone(cli, tmp_path, monkeypatch):
+    """Attached, with an NDK and the first guide's settings."""
+    monkeypatch.delenv("TVM_NDK_CC", raising=False)
+    monkeypatch.setenv("ANDROID_NDK_HOME", str(make_ndk(tmp_path / "ndk")))
+    (entry,) = yaml.safe_load(*blocks("first-phone", "yaml"))["devices"]
+    with contextlib.closing(Lab(tmp_path / "lab")) as lab:
+        monkeypatch.setenv("PATH", f"{lab.bin}:{os.environ['PATH']}")
+        attached = lab.add_phone()
+        farms.write_settings(entry | {"serial": attached.serial})  # adb can't discover a stand-in
+        yield attached
+        cli("down")
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(2 * farms.COLD_BUILD_SECONDS)
+def test_from_a_first_phone_to_a_retrained_model_in_an_app(cli, phone, tmp_path):
+    require("javac")
+    save_inputs()
+
+    follow(cli, "first-phone")
+    built = manifest("out")
+    assert (built["checked_on"], built["tuned_tasks"]) == ("phones", built["tasks"])
+
+    follow(cli, "int8")
+    built = manifest("out")
+    # Which precision is faster is this machine's affair.
+    assert (built["checked_on"], built["tolerance"]) == ("phones", 0.05)
+    assert built["noise"] <= 0.05
+
+    follow(cli, "android-app")
+    model = load_model("net.onnx")
+    toolchain = ndk_toolchain(Target(manifest("out")["target"]["mtriple"]), tmp_path / "ndk")
+    folder = shipped.unpack("out/model.aar", toolchain, model, tmp_path / "app")
+    assert "threads" in shipped.run_on_phone(folder, model, phone.serial)
+    assert [each.name for each in phone.files.iterdir()] == ["tvm-farm"]
+
+    follow(cli, "retraining")
+    int8, float32 = manifest("out"), manifest("float")
+    assert int8["digest"] == float32["digest"] != built["digest"]
+    assert (int8["checked_on"], int8["tolerance"]) == ("phones", 0.05)
+    assert (float32["checked_on"], float32["tuned_tasks"]) == ("phones", float32["tasks"])
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(2 * farms.COLD_BUILD_SECONDS)
+def test_stock_tvm_runs_and_tunes_a_kernel_of_its_own(cli, phone, tmp_path, monkeypatch):
+    cli("up", "--detach", timeout=farms.COLD_BUILD_SECONDS)
+    Path("sitecustomize.py").write_text(NO_GPU_INTRINSICS)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    program = "".join(blocks("tvm", "python")).replace("max_trials_global=8", "max_trials_global=2")
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert len(re.findall(r"^right, in \d+ us$", done.stdout, re.MULTILINE)) == 2, done.stderr
+    records = Path("tuning/database_tuning_record.json").read_text().splitlines()
+    seconds = [json.loads(line)[1][1][0] for line in records]
+    assert len(seconds) == 2 and max(seconds) < 1  # MetaSchedule stores a failure as 1e10
+
+
+def test_a_tvm_device_needs_the_farm_to_be_up():
+    with pytest.raises(farm.FarmError, match="farm up --detach"):
+        farm.tvm_device()
