@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from farm.backends import machine_for, space
+from farm.backends import DRIVERS, machine_for, space
 from farm.backends.signature import Parameter
 from farm.ir.config import Config
 from farm.ir.program import Kernel
@@ -58,7 +58,7 @@ class KernelTimer:
         built = candidate.build_candidate(kernel, config, self._target, self._threads)
         with tempfile.TemporaryDirectory() as folder:
             code, library = Path(folder, "kernel.o"), Path(folder, "kernel.so")
-            code.write_bytes(built.object_code)
+            code.write_bytes(built.code)
             self._toolchain.link([code], library)
             module = tvm.runtime.load_module(str(library))
         tensors = [self._tensor(*numbered) for numbered in enumerate(built.arguments)]
@@ -83,7 +83,8 @@ class GpuTimer:
         self._machine = machine_for(target, 1)
         with tempfile.TemporaryDirectory() as folder:
             library = Path(folder, "launcher.so")
-            library.write_bytes(embedded.gpu_launcher(toolchain_for(target, Settings())))
+            toolchain = toolchain_for(target, Settings())
+            library.write_bytes(embedded.launcher(toolchain, DRIVERS[target.backend]))
             self._launcher = tvm.runtime.load_module(str(library))
         self._launcher["farm_start"]()
 

@@ -12,8 +12,10 @@ from farm.api.classes import classes_to_build, current_settings
 from farm.api.linking import Linker
 from farm.api.options import ModelOptions, takes_model_options
 from farm.api.specs import BuildSpec, Progress, make_specs, off_device_cores
+from farm.backends import DRIVERS
 from farm.errors import InputError
 from farm.host import cores, files
+from farm.ir.target import PROCESSORS
 from farm.precision.summary import Summary
 from farm.shipping.aar import write_aar
 from farm.shipping.bundle import write_bundle
@@ -22,11 +24,6 @@ from farm.shipping.names import DEFAULT_NAME, check_name
 from farm.sources.locating import ModelSource
 from farm.store.database import open_store
 from farm.toolchains.jdk import find_jdk
-
-_NOT_RUN = (
-    "The GPU's code was not run: no device of its class is up, and this machine has no OpenCL "
-    "that can run it. Its answers are unchecked."
-)
 
 
 @dataclass(frozen=True)
@@ -130,7 +127,7 @@ def build(
             write_aar(scratch / f"{name}.aar", name, libraries, find_jdk())
     notices = merged_notices({s[0].device_class.id: _notices(s, checked) for s in by_class})
     if not all(finding.place for _, _, finding in found):
-        notices += (_NOT_RUN,)
+        notices += (_not_run(spec.scope.backend),)
     return BuildResult(
         model=spec.model.identity.name,
         key=key,
@@ -168,6 +165,13 @@ def _notices(shapes: Sequence[BuildSpec], checked: set[str]) -> tuple[str, ...]:
         return merged_notices({spec.model.identity.shapes: spec.notices for spec in shapes})
     by_shape = {s.model.identity.shapes: (*s.notices, *s.import_notices) for s in shapes}
     return *merged_notices(by_shape), clearance.unchecked_notice(shapes)
+
+
+def _not_run(backend: str) -> str:
+    return (
+        f"The {PROCESSORS[backend]}'s code was not run: no device of its class is up, and this "
+        f"machine has no {DRIVERS[backend].name} that can run it. Its answers are unchecked."
+    )
 
 
 def _folder_notices(folder: Path, name: str, bundle: bool, aar: bool) -> Iterator[str]:

@@ -53,8 +53,8 @@ class TuneResult(Summary):
     The class is None if no device of the key ever came up. `trials` and `devices` count this run's
     search. `max_error` is relative to the output's range. `float32_latency_ms` was timed in turn
     with `latency_ms`, as was `default_latency_ms`. `ties` names those of the two, as "default" and
-    "float32", from which it differs by no more than the noise. `disturbed` means that other work
-    on the device slowed these timings.
+    "float32", from which it differs by no more than the timing noise. `disturbed` means that other
+    work on the device slowed these timings.
     """
 
     model: str

@@ -181,7 +181,9 @@ class SelectionStage:
                 str(closest.problem),
             )
         best, lowering, library = results[winner], self._lowerings[winner], self._libraries[winner]
-        default_ms, calls = results[DEFAULT].latency_beside(best), lowering.program.calls
+        # The default configs are of the lower precision, and so say nothing of float32's gain.
+        default = best if winner == FLOAT32 else results[DEFAULT]
+        default_ms, calls = default.latency_beside(best), lowering.program.calls
         names = with_folded(lowering.model, [call.nodes for call in calls])
         selection = Selection(
             run.model,
@@ -211,7 +213,7 @@ class SelectionStage:
             store.add_selection(selection)
         is_mixed = isinstance(lowering.model, mixed.MixedModel)
         floats = results.get(FLOAT32, None if is_mixed else best) if lowering.mix else None
-        rivals = {DEFAULT: results[DEFAULT], FLOAT32: floats if is_mixed else None}
+        rivals = {DEFAULT: default, FLOAT32: floats if is_mixed else None}
         timing = ModelTiming(
             run.id,
             selection.id,
