@@ -54,7 +54,7 @@ def declared_class(device: DeviceSettings, threads: int) -> DeviceClass:
     """The class of an emulated or external device, of which only the settings tell."""
     assert device.target and device.target.mtriple
     target = device.target.over(Target(device.target.mtriple))
-    identity = {"target": _spell(target)}
+    identity = {"target": _as_text(target)}
     cpu = target.architecture if target.mcpu == "generic" else target.mcpu
     if device.emulator:
         identity["emulator"] = Path(device.emulator[0]).name
@@ -92,7 +92,7 @@ def _probed_class(
         identity["vectors"] = ",".join(vectors)
     if device.target:
         stated = device.target
-        identity["target"] = _spell(Target(stated.mtriple or "", stated.mcpu or "", stated.mattr))
+        identity["target"] = _as_text(Target(stated.mtriple or "", stated.mcpu or "", stated.mattr))
     if device.cpus and _kinds(chosen) != _kinds(fast_cores(cores)):
         identity["cores"] = _kinds(chosen)
     if "1" in (facts.properties.get("ro.kernel.qemu"), facts.properties.get("ro.boot.qemu")):
@@ -119,7 +119,7 @@ def _kinds(cores: Sequence[Core]) -> str:
     return _parts(cores) + (" little" if True in is_little else "")
 
 
-def _spell(target: Target) -> str:
+def _as_text(target: Target) -> str:
     return " ".join([target.mtriple, target.mcpu, *sorted(target.mattr)])
 
 

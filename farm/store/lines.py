@@ -48,7 +48,7 @@ class _Fields(BaseModel):
 
 
 class ConfigFields(_Fields):
-    """A config as an export spells it."""
+    """A config as an export writes it."""
 
     template: Id
     version: Count

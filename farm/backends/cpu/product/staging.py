@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class Staging:
-    """Floats are converted. Codes lose their zero point as int16, or 128 as int8.
+    """Floats are converted. Quantised values lose their zero point as int16, or 128 as int8.
 
     `zero` is what stands for 0 after that. For bytes the tiles have to make up for it.
     """

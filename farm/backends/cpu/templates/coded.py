@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 class Coded(CpuTemplate):
     """All the rows by `vectors` of columns stay in registers, so each weight is fetched once.
 
-    A 32-bit word holds a column's next few codes. A panel's words lie in the order of their use.
+    A 32-bit word holds a column's next few weights. A panel's words lie in the order of their use.
     """
 
     name = "coded_matmul"
@@ -48,16 +48,16 @@ class Coded(CpuTemplate):
     def packings(self, config: Config) -> Mapping[int, Packing]:
         width, words = config["vectors"] * self.machine.lanes, self.depth // self.in_word
 
-        def emit(e: Emitter, codes: Pointer, packed: Pointer) -> None:
+        def emit(e: Emitter, weights: Pointer, packed: Pointer) -> None:
             for column, lanes in e.vectors(self.columns):
                 panel, across = e.divide(column, width)
                 for word in e.loop(words):
                     value = e.constant(0, lanes, "uint32")
                     for k in range(self.in_word):
-                        code = (codes + ((word * self.in_word + k) * self.columns + column)).load(
+                        bits = (weights + ((word * self.in_word + k) * self.columns + column)).load(
                             lanes
                         )
-                        value |= e.cast(code, "uint32") << e.constant(
+                        value |= e.cast(bits, "uint32") << e.constant(
                             k * self.bits, lanes, "uint32"
                         )
                     (packed + ((panel * words + word) * width + across)).store(value, lanes)
@@ -104,8 +104,8 @@ class Coded(CpuTemplate):
             place = packed + (panel * words + word) * width
             held = [e.let((place + at).load(lanes)) for at, lanes in vectors]
             for k in range(self.in_word):
-                for line, codes, taken in zip(sums, held, zero, strict=True):
-                    weight = e.let(self._code(e, codes, k) - taken)
+                for line, vector, taken in zip(sums, held, zero, strict=True):
+                    weight = e.let(self._quantised(e, vector, k) - taken)
                     for row, total in enumerate(line):
                         value = left.widening() + (row * down + (word * self.in_word + k) * across)
                         total.set(e.fma(weight, value.load(total.lanes, 0), total.value))
@@ -115,8 +115,8 @@ class Coded(CpuTemplate):
                 kept = totals + (row * width + at)
                 kept.store(e.fma(total.value, scale, kept.load(lanes)), lanes)
 
-    def _code(self, e: Emitter, words: Expr, k: int) -> Expr:
-        code = (words >> e.constant_like(k * self.bits, words)) & e.constant_like(
+    def _quantised(self, e: Emitter, words: Expr, k: int) -> Expr:
+        bits = (words >> e.constant_like(k * self.bits, words)) & e.constant_like(
             2**self.bits - 1, words
         )
-        return e.cast(e.cast(code, "int32"), "float32")
+        return e.cast(e.cast(bits, "int32"), "float32")
