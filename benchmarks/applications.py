@@ -18,7 +18,8 @@ from benchmarks import exporting, homes, int8_models, subjects
 from benchmarks.markdown import print_table
 from benchmarks.turns import Ratio, time_in_turn
 from farm.networks.network import Array
-from farm.verify.accuracy import MODEL_LIMIT, relative_error
+from farm.verify.accuracy import MODEL_LIMIT
+from farm.verify.compare import relative_error
 
 Run = Callable[..., Sequence[Array]]
 Job = Callable[[Run], list[Array]]

@@ -22,7 +22,8 @@ from benchmarks.turns import Ratio, time_in_turn
 from farm.devices.local import local_class
 from farm.ir.target import Gpu
 from farm.report.words import figure
-from farm.verify.accuracy import MODEL_LIMIT, relative_error
+from farm.verify.accuracy import MODEL_LIMIT
+from farm.verify.compare import relative_error
 
 NETWORKS = ("resnet18", "mobilenetv2", "yolo11n", "minilm")
 # Rows, depth and columns: MiniLM's, a 1x1 convolution, a square and a classifier.

@@ -9,11 +9,10 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from farm.api import specs
+from farm.api import loading
 from farm.api.classes import attached_class, current_settings
 from farm.api.options import ModelOptions, takes_model_options
 from farm.api.precisions import mixer_for
-from farm.api.specs import BuildSpec
 from farm.coordinator.client import Farm, connect
 from farm.errors import InputError
 from farm.frontend.model import Model
@@ -23,6 +22,8 @@ from farm.measure import leases, sampling, timing
 from farm.measure.disturbance import Patience
 from farm.measure.timing import Latency
 from farm.measure.watching import DURATION, ROUNDS, Watch
+from farm.planning import checking, specs
+from farm.planning.specs import BuildSpec
 from farm.precision import mixed
 from farm.precision.mixing import Mixer
 from farm.precision.summary import Summary
@@ -140,9 +141,9 @@ def bench(
     settings = current_settings(config)
     (key,) = leases.choose_keys(settings, [key] if key else [])
     with specs.off_device_cores(settings):
-        loaded = specs.load(model, options)
+        loaded = loading.load(model, options)
         mixer = mixer_for(loaded, options)
-        specs.check_import(loaded)
+        loading.check_import(loaded)
 
     with connect(settings, [key]) as farm:
         settings = farm.settings
@@ -162,13 +163,13 @@ def bench(
         threads, leased = by_backend[0][1].scope.threads, by_backend[-1][1].device_class
         with (
             leases.lease(farm, key, leased.id, threads, lifetime=_LEASE_SECONDS) as held,
-            specs.device_errors(held.device.name),
+            checking.device_errors(held.device.name),
         ):
             device = held.device
             started = {name: _start(held.session, path, loaded) for name, path in libraries.items()}
             remotes = {name: remote for name, (remote, _) in started.items()}
             errors = {
-                name: specs.verify(
+                name: checking.verify(
                     remote, libraries[name], (others | beside).get(name, spec), device.name
                 )[1]
                 for name, remote in remotes.items()
@@ -247,7 +248,7 @@ def _other_precisions(
     store: Store, model: Model, spec: BuildSpec, lowest: str | None
 ) -> Iterator[tuple[str, BuildSpec]]:
     for precision in PRECISIONS[: PRECISIONS.index(lowest or PRECISIONS[-1]) + 1]:
-        other = specs.allowing(model, precision)
+        other = loading.allowing(model, precision)
         selection = store.selection_to_build(other.identity, spec.scope)
         mixer = Mixer(other, None, None) if selection and selection.mix else None
         if other.identity != model.identity and (mixer or precision == "float32"):
@@ -266,7 +267,7 @@ def _other_backends(
             classes.setdefault(known.target.backend, known)
     for backend, known in classes.items():
         is_default = backend == DEFAULT_BACKEND
-        for other in (model, specs.allowing(model, "float32")):
+        for other in (model, loading.allowing(model, "float32")):
             scopes = [
                 s for s in store.selection_scopes(other.identity) if s.device_class == known.id
             ]

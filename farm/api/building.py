@@ -7,18 +7,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
-from farm.api import clearance, codes
 from farm.api.classes import classes_to_build, current_settings
-from farm.api.linking import Linker
+from farm.api.loading import make_specs
 from farm.api.options import ModelOptions, takes_model_options
-from farm.api.specs import BuildSpec, Progress, make_specs, off_device_cores
 from farm.backends import DRIVERS
 from farm.errors import InputError
 from farm.host import cores, files
 from farm.ir.target import PROCESSORS
+from farm.planning.specs import BuildSpec, Progress, off_device_cores
 from farm.precision.summary import Summary
+from farm.shipping import clearance, codes
 from farm.shipping.aar import write_aar
 from farm.shipping.bundle import write_bundle
+from farm.shipping.linking import Linker
 from farm.shipping.manifest import CheckedCode, write_manifest
 from farm.shipping.names import DEFAULT_NAME, check_name
 from farm.sources.locating import ModelSource

@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
-from farm.api import specs
+from farm.api import loading
 from farm.api.classes import known_class
 from farm.api.options import ModelOptions
 from farm.coordinator.client import connect
 from farm.measure import leases
+from farm.planning import checking, specs
 from farm.rpc.vm import RemoteModel
 from farm.settings import load_settings
 from farm.sources.locating import ModelSource
@@ -27,13 +28,13 @@ def check_shapes_together(
         settings = farm.settings
         with specs.off_device_cores(settings), open_store() as store:
             _, chosen = known_class(settings, store, key, class_id, options["backend"])
-            (shapes,) = specs.make_specs(store, model, options, key, [chosen], threads)
+            (shapes,) = loading.make_specs(store, model, options, key, [chosen], threads)
             with specs.builder_for(shapes[0], settings) as builder:
                 library = specs.build_together(shapes, builder)
         with (
             leases.lease(farm, key, class_id, shapes[0].scope.threads, priority=priority) as held,
-            specs.device_errors(held.device.name),
+            checking.device_errors(held.device.name),
         ):
             remote = RemoteModel(held.session, library)
             for spec in shapes:
-                specs.verify(remote, library, spec, held.device.name)
+                checking.verify(remote, library, spec, held.device.name)

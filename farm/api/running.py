@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
-from farm.api import specs
+from farm.api import loading
 from farm.api.classes import attached_class, current_settings
 from farm.api.options import ModelOptions, takes_model_options
 from farm.api.precisions import mixer_for
@@ -15,6 +15,7 @@ from farm.frontend.model import Model
 from farm.host import files
 from farm.measure import leases
 from farm.networks.network import Array
+from farm.planning import checking, specs
 from farm.precision.summary import Summary
 from farm.rpc.vm import RemoteModel
 from farm.sources.locating import ModelSource
@@ -71,9 +72,9 @@ def run(
     if image is None and labels:
         raise InputError("--labels is for --image. Add it.")
     with specs.off_device_cores(settings):
-        loaded = specs.load(model, options, has_image=image is not None)
+        loaded = loading.load(model, options, has_image=image is not None)
         mixer = mixer_for(loaded, options)
-        specs.check_import(loaded)
+        loading.check_import(loaded)
     destination = files.destination(output, len(loaded.outputs))
     job, given = None, list(options["inputs"] or ())
     if image is not None:
@@ -93,10 +94,10 @@ def run(
         threads = spec.scope.threads
         with (
             leases.lease(farm, key, chosen.id, threads, lifetime=_LEASE_SECONDS) as held,
-            specs.device_errors(held.device.name),
+            checking.device_errors(held.device.name),
         ):
             remote = RemoteModel(held.session, library)
-            arrays, error = specs.verify(remote, library, spec, held.device.name)
+            arrays, error = checking.verify(remote, library, spec, held.device.name)
             results, arrays = job.run(remote.run, on_image) if job else ((), arrays)
 
     outputs = dict(zip((spec.name for spec in loaded.outputs), arrays, strict=False))

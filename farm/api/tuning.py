@@ -97,21 +97,21 @@ def tune(
 
             pool = stack.enter_context(ClusterPool(address, local))
 
-        from farm.api import specs
+        from farm.api import loading
         from farm.builds.builder import BuilderFactory
         from farm.tuning.run import RunSpec
         from farm.tuning.run_group import RunGroup
         from farm.tuning.searching import Budget
 
         # What the model refuses at one shape mustn't wait for the tuning of the others.
-        shapes = specs.load_each_shape(model, options)
+        shapes = loading.load_each_shape(model, options)
         whole, results = Budget(trials, time and started + time, skip_converged), []
         stored = {"trials": trials, "time": time, "seed": seed, "priority": priority}
         for number, (loaded, mixer) in enumerate(shapes):
             if only_shape not in (None, number):
                 continue
             report([Progress(loaded.identity.name, Phase.PREPARING, notices=loaded.notices)])
-            task_count = len(specs.check_import(loaded).kernels)
+            task_count = len(loading.check_import(loaded).kernels)
             budget = whole.share(number, len(shapes)) if only_shape is None else whole
             spec = RunSpec(
                 loaded,

@@ -9,7 +9,7 @@ from farm.host import install
 # These can't change what a config compiles to. Any other package, a new one too, is taken to.
 _BYSTANDERS = frozenset(
     {"agent", "api", "cli", "coordinator", "devices", "host", "measure", "nightly", "report"}
-    | {"rpc", "search", "shipping", "store", "tuning", "vision"}
+    | {"planning", "rpc", "search", "shipping", "store", "tuning", "vision"}
 )
 _SOURCES = (".py", ".c", ".h", ".in")
 

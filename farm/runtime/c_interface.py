@@ -55,7 +55,6 @@ class _Info(ctypes.Structure):
 _FUNCTIONS: dict[str, tuple[type | None, list[type]]] = {
     "farm_info": (POINTER(_Info), []),
     "farm_set_cache": (c_int, [c_char_p]),
-    "farm_backend": (c_char_p, [c_void_p]),
     "farm_open": (c_int, [c_int, POINTER(c_void_p)]),
     "farm_run": (c_int, [c_void_p, POINTER(Tensor), c_int, POINTER(Tensor), c_int]),
     "farm_threads": (c_int, [c_void_p]),

@@ -1,1 +1,1 @@
-"""What an app gets: the manifest, the bundle and the AAR."""
+"""What an app gets: libraries that have run, with their manifest, bundle and AAR."""

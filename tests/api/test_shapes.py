@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import farm
-from farm.api import joint_check, specs
+from farm.api import joint_check, loading
 from farm.api.options import DEFAULTS
 from farm.api.shapes import each_shape, only_shapes, shape_sets
 from farm.backends import space
@@ -178,10 +178,10 @@ def test_shapes_share_a_calibration_and_are_judged_by_their_own_samples(rows):
     folder = save_samples(Path("samples"), (24, 64))
     options = {**DEFAULTS, "shapes": BOTH, "precision": "int8", "calibrate": folder}
     with pytest.raises(InputError, match="0 that differ for x=48x64"):
-        specs.load_each_shape(rows, options)
+        loading.load_each_shape(rows, options)
     for file in save_samples(Path("longer"), (48, 64), seed=1).iterdir():
         file.rename(folder / f"long-{file.name}")
-    (short, first), (long, second) = specs.load_each_shape(rows, options)
+    (short, first), (long, second) = loading.load_each_shape(rows, options)
     assert long.weights["w"] is short.weights["w"]
     forms = {"p": Form.INT8}
     assert first.study().recipe(forms).to_text() == second.study().recipe(forms).to_text()

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import farm
-from farm.api import specs
+from farm.api import loading
 from farm.api.options import DEFAULTS
 from farm.cli.precision_view import precision_lines
 from farm.devices.local import local_class
@@ -69,7 +69,7 @@ def test_shapes_take_one_mix_that_is_within_the_tolerance_at_each(rows, monkeypa
     def chosen(tolerance=0.05):
         options = {**DEFAULTS, **INT8, "shapes": BOTH, "tolerance": tolerance}
         with open_store() as store:
-            (shapes,) = specs.make_specs(store, "rows.onnx", options, "local", [local_class()], 1)
+            (shapes,) = loading.make_specs(store, "rows.onnx", options, "local", [local_class()], 1)
         assert shapes[0].mix.recipe == shapes[1].mix.recipe
         assert all(spec.mix.noise <= tolerance for spec in shapes)
         assert summarising.NOT_SHARED not in shapes[1].notices

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from farm import backends
-from farm.api.specs import BuildSpec, joint_identity, make_spec
 from farm.builds.builder import LibraryBuilder
 from farm.devices import named_targets
 from farm.devices.local import local_class
@@ -15,6 +14,7 @@ from farm.frontend.lowering import lower
 from farm.host import cores
 from farm.ir.target import DeviceClass, Target
 from farm.link.variant import Variant
+from farm.planning.specs import BuildSpec, joint_identity, make_spec
 from farm.store.database import Store
 from farm.toolchains.elf import cpu_family
 

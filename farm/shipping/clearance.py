@@ -6,9 +6,6 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from farm.api import stand_ins
-from farm.api.codes import Library
-from farm.api.specs import BuildSpec, build_together, device_errors, tuning_flags
 from farm.builds import fingerprints
 from farm.builds.builder import LibraryBuilder
 from farm.coordinator import state
@@ -17,9 +14,13 @@ from farm.devices import named_targets
 from farm.devices.local import local_class
 from farm.errors import FarmError
 from farm.measure import leases
+from farm.planning.checking import device_errors
+from farm.planning.specs import BuildSpec, build_together, tuning_flags
 from farm.records import Check, Outcome
 from farm.rpc.vm import RemoteModel
 from farm.settings import Settings
+from farm.shipping import stand_ins
+from farm.shipping.codes import Library
 from farm.store.database import Store
 from farm.verify.accuracy import check_model
 

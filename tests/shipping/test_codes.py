@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import pytest
 
-from farm.api import codes
 from farm.api.building import merged_notices
-from farm.api.specs import make_spec
 from farm.backends import space
 from farm.backends.opencl.driver import with_gpu
 from farm.devices.named_targets import named_class
 from farm.frontend.loading import load_model
 from farm.ir.target import Gpu
+from farm.planning.specs import make_spec
+from farm.shipping import codes
 from farm.store.database import open_store
 from tests.support import networks
 from tests.support.shipped import phone_class

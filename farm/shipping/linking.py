@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from farm.api import clearance, codes
-from farm.api.codes import Code, Library
-from farm.api.specs import BuildSpec, Progress, builder_for
 from farm.builds.builder import LibraryBuilder
+from farm.planning.specs import BuildSpec, Progress, builder_for
 from farm.settings import Settings
+from farm.shipping import clearance, codes
 from farm.shipping.bundle import library_place
+from farm.shipping.codes import Code, Library
 from farm.store.database import Store
 from farm.toolchains.elf import cpu_family
 

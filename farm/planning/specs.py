@@ -7,20 +7,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from farm import backends
-from farm.api import precisions
-from farm.api.options import ModelOptions
-from farm.api.shapes import each_shape, only_shapes, shape_sets
 from farm.backends import space
-from farm.builds import fingerprints
 from farm.builds.builder import LibraryBuilder
 from farm.builds.pool import LocalPool
 from farm.builds.timeouts import Timeouts
 from farm.builds.worker import WorkFailed
 from farm.errors import FarmError, InputError
-from farm.frontend import import_check
-from farm.frontend.loading import load_model, model_file
 from farm.frontend.lowering import lower
-from farm.frontend.model import Model, share_weights
+from farm.frontend.model import Model
 from farm.host import cores, install
 from farm.ir.config import Config
 from farm.ir.machine import Machine
@@ -28,24 +22,17 @@ from farm.ir.program import Program
 from farm.ir.target import DEFAULT_BACKEND, DeviceClass
 from farm.ir.task import Task
 from farm.link.variant import Variant
-from farm.measure.runner import Fault
-from farm.networks.network import Array
+from farm.planning import precisions
 from farm.precision import mixed, summarising
 from farm.precision.mixing import Mixer
 from farm.precision.summary import Summary
-from farm.records import Check, Mix, ModelIdentity, Scope, Selection
-from farm.rpc.session import RpcError
-from farm.rpc.vm import RemoteModel
+from farm.records import Mix, ModelIdentity, Scope, Selection
 from farm.search import neighbours
 from farm.settings import Settings
-from farm.sources.locating import ModelSource
-from farm.store.database import Store, open_store
+from farm.store.database import Store
 from farm.toolchains import toolchain_for
-from farm.verify.accuracy import check_model
-from farm.verify.tolerance import OVERFLOWED
 
 Progress = Callable[[str], None]
-_TOO_LARGE = "With such inputs in --calibrate, the layers that they overflow stay in float32."
 
 
 @dataclass(frozen=True)
@@ -123,42 +110,6 @@ def joint_identity(specs: Sequence[BuildSpec]) -> ModelIdentity:
     return replace(specs[0].model.identity, digest=digests)
 
 
-def load(source: ModelSource, options: ModelOptions, has_image: bool = False) -> Model:
-    """In float32, whatever precision its identity allows."""
-    precisions.check_options(options, has_image)
-    install.check_install()
-    shapes, random_weights = only_shapes(options), options["random_weights"]
-    model_file(source, random_weights)  # A download needn't keep a local device waiting.
-    with cores.working():
-        model = load_model(source, shapes, options["inputs"], random_weights, options["outputs"])
-    return allowing(model, options["precision"] or "float32")
-
-
-def load_each_shape(source: ModelSource, options: ModelOptions) -> list[tuple[Model, Mixer | None]]:
-    """Equal weights are held once, however many the shapes."""
-    all_shapes = {shape for shapes in shape_sets(options["shapes"]) for shape in shapes.values()}
-    loaded: list[tuple[Model, Mixer | None]] = []
-    for one in each_shape(options):
-        model, first_mixer = load(source, one), None
-        if loaded:
-            first, first_mixer = loaded[0]
-            share_weights(model, first)
-        loaded.append((model, precisions.mixer_for(model, one, all_shapes, first_mixer)))
-    return loaded
-
-
-def allowing(model: Model, precision: str) -> Model:
-    return replace(model, identity=replace(model.identity, allowed_precision=precision))
-
-
-def check_import(model: Model) -> Program:
-    """Compares the program for any CPU with ONNX Runtime on the host, before a device is needed."""
-    with cores.working():
-        program = lower(model)
-        import_check.check_import(model, program)
-    return program
-
-
 def make_spec(
     store: Store,
     model: Model,
@@ -232,25 +183,6 @@ def make_spec(
     )
 
 
-def make_specs(
-    store: Store,
-    source: ModelSource,
-    options: ModelOptions,
-    key: str,
-    classes: Sequence[DeviceClass],
-    threads: int | None,
-    untuned: bool = False,
-) -> list[list[BuildSpec]]:
-    """For each class, one for each set of shapes. The first settles the class's thread count."""
-    by_class: list[list[BuildSpec]] = [[] for _ in classes]
-    for model, mixer in load_each_shape(source, options):
-        check_import(model)
-        for shapes, device_class in zip(by_class, classes, strict=True):
-            settled = shapes[0].scope.threads if shapes else threads
-            shapes.append(make_spec(store, model, key, device_class, settled, mixer, untuned))
-    return by_class
-
-
 def _borrow(
     store: Store, model: Model, scope: Scope, device_class: DeviceClass, tasks: Sequence[Task]
 ) -> dict[str, Config]:
@@ -300,38 +232,3 @@ def builder_for(spec: BuildSpec, settings: Settings) -> Iterator[LibraryBuilder]
                 f"Can't compile {spec.model.identity.name} for {target.mtriple}, {target.mcpu}: "
                 f"{failure}"
             ) from None
-
-
-@contextlib.contextmanager
-def device_errors(device: str) -> Iterator[None]:
-    try:
-        yield
-    except (RpcError, Fault) as error:
-        if OVERFLOWED in str(error):
-            raise FarmError(f"On {device}, the model {OVERFLOWED}. {_TOO_LARGE}") from None
-        raise FarmError(
-            f"The model failed on {device}: {error}. Run `farm doctor`, then try again."
-        ) from None
-
-
-def verify(
-    remote: RemoteModel, library: Path, spec: BuildSpec, device: str
-) -> tuple[tuple[Array, ...], float]:
-    """The outputs for the sample inputs and their error, unless they are wrong.
-
-    The finding is stored, for builds to go by.
-    """
-    model = spec.model
-    agreement = check_model(model, remote.run)
-    fingerprint = fingerprints.of_library(library)
-    with open_store() as store:
-        known = store.latest_check(model.identity, spec.scope, fingerprint)
-        if known is None or known.problem != agreement.problem:
-            store.add_check(
-                Check(model.identity, spec.scope, fingerprint, device, agreement.problem)
-            )
-    if problem := agreement.problem:
-        advice = "`farm tune` checks each kernel on the device."
-        advice = _TOO_LARGE if OVERFLOWED in problem else advice
-        raise FarmError(f"On {device}, the model {problem}. {advice}")
-    return remote.run(model.sample_inputs), agreement.error

@@ -9,11 +9,12 @@ from pathlib import Path
 import pytest
 
 import farm
-from farm.api import codes, specs, stand_ins
 from farm.api.fleet import down, up
 from farm.coordinator.client import connect
 from farm.measure import host_model
+from farm.planning import specs
 from farm.settings import load_settings
+from farm.shipping import codes, stand_ins
 from tests.support import farms, networks
 from tests.support.ndk import make_ndk
 from tests.support.tools import require

@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from farm.api.codes import Code, Library
-from farm.api.specs import BuildSpec, joint_identity
 from farm.backends import DRIVERS, space
 from farm.builds.timeouts import work_of
 from farm.devices.local import local_class
@@ -17,6 +15,8 @@ from farm.ir.config import Config
 from farm.ir.target import Target
 from farm.measure import host_model
 from farm.measure.host_model import Emulator
+from farm.planning.specs import BuildSpec, joint_identity
+from farm.shipping.codes import Code, Library
 from farm.toolchains.elf import cpu_family
 from farm.toolchains.zig import zig_toolchain
 from farm.verify.accuracy import check_model

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 import farm
-from farm.api import stand_ins
 from farm.api.records import export_records
 from farm.devices.local import local_class
 from farm.measure import host_model
 from farm.rpc.vm import RemoteModel
 from farm.settings import Settings
+from farm.shipping import stand_ins
 from farm.toolchains import toolchain_for
 from tests.support import compilers, networks
 from tests.support.tuning import HERE, stored_trials, write_settings

@@ -1,0 +1,1 @@
+"""From a model and the stored results to what is compiled for a device class."""
