@@ -20,7 +20,7 @@ from farm.shipping import clearance, codes
 from farm.shipping.aar import write_aar
 from farm.shipping.bundle import write_bundle
 from farm.shipping.linking import Linker
-from farm.shipping.manifest import CheckedCode, write_manifest
+from farm.shipping.manifest import CheckedVariant, write_manifest
 from farm.shipping.names import DEFAULT_NAME, check_name
 from farm.sources.locating import ModelSource
 from farm.store.database import open_store
@@ -32,7 +32,7 @@ class BuildResult(Summary):
     """A library that was built, and how much of it is tuned.
 
     `checked`: a device of this farm ran this library, and it was right. `checked_on` says where
-    the file that was written ran, and `codes` does for each code in it and in the AAR.
+    the file that was written ran, and `variants` says so for each variant in it and in the AAR.
     `bundle_library` is the one that an app links. Of the tasks,
     `tuned_tasks` have a stored config, which may be their default; `searched_tasks` have had a
     second config tried; and `non_default_tasks` use another config than their default.
@@ -56,7 +56,7 @@ class BuildResult(Summary):
     aar: Path | None = None
     aar_classes: tuple[str, ...] = ()
     checked_on: str | None = None
-    codes: tuple[CheckedCode, ...] = ()
+    variants: tuple[CheckedVariant, ...] = ()
     bundle_library: Path | None = None
 
 
@@ -114,7 +114,7 @@ def build(
         **_counts(shapes),
         "checked": spec.device_class.id in checked,
         "checked_on": main.findings[0].place,
-        "codes": tuple(CheckedCode(file, code.label, f.place) for file, code, f in found),
+        "variants": tuple(CheckedVariant(file, code.label, f.place) for file, code, f in found),
     }
     with files.staged(folder) as scratch, cores.working():
         if bundle:

@@ -73,10 +73,10 @@ def command(
         f"default ({result.searched_tasks} searched)."
     )
     print_precision(result)
-    for code in result.codes:
-        subject = f"{code.file}, for {code.target}," if len(result.codes) > 1 else "This library"
-        right = f"gave the right answers (checked on: {code.checked_on})"
-        print(printable(f"{subject} {right if code.checked_on else 'was never run'}."))
+    for each in result.variants:
+        subject = f"{each.file}, for {each.target}," if len(result.variants) > 1 else "This library"
+        right = f"gave the right answers (checked on: {each.checked_on})"
+        print(printable(f"{subject} {right if each.checked_on else 'was never run'}."))
     size = megabytes(result.library_bytes or 0)
     print(f"Wrote {result.library} ({size}) and {result.manifest}.")
     if result.aar:

@@ -16,7 +16,7 @@ FORMAT = 1
 
 
 @dataclass(frozen=True)
-class CheckedCode:
+class CheckedVariant:
     """The code in a `file` for one `target`, and where it gave the right answers, if it was run."""
 
     file: str
@@ -36,7 +36,7 @@ def write_manifest(
     non_default_tasks: int = 0,
     checked: bool,
     checked_on: str | None,
-    codes: Sequence[CheckedCode],
+    variants: Sequence[CheckedVariant],
 ) -> None:
     """Beside `library`. It has no date or path, so the same build gives the same bytes."""
     with library.open("rb") as file:
@@ -61,7 +61,7 @@ def write_manifest(
         "non_default_tasks": non_default_tasks,
         "checked": checked,
         "checked_on": checked_on,
-        "codes": [asdict(code) for code in codes],
+        "variants": [asdict(variant) for variant in variants],
         **asdict(summary),
         "versions": {
             "farm": __version__,

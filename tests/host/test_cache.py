@@ -70,7 +70,7 @@ def test_a_damaged_agent_or_part_of_one_is_built_again(tmp_path, monkeypatch):
     source.mkdir()
     (source / "main.cc").write_text("int main() { return 42; }")
     monkeypatch.setattr(runtime, "_SOURCE", source)
-    monkeypatch.setattr(runtime, "_AGENT_UNITS", ("main.cc",))
+    monkeypatch.setattr(runtime, "_UNITS", ("main.cc",))
     here = Target(f"{os.uname().machine}-unknown-linux-gnu")
     toolchain = custom_toolchain(here, (require("c++"),))
     agent = runtime.build_agent(toolchain)

@@ -80,7 +80,7 @@ def test_a_wrong_baseline_stops_an_aar(model, monkeypatch, tmp_path):
     require("qemu-aarch64"), require("javac")
     monkeypatch.setenv("ANDROID_NDK_HOME", str(make_ndk(tmp_path / "ndk")))
     built = farm.build(model, "out", target="android-arm64-dotprod", aar=True)
-    assert [(code.file, code.checked_on) for code in built.codes] == [
+    assert [(code.file, code.checked_on) for code in built.variants] == [
         ("model.so", "qemu-aarch64 -cpu cortex-a76, linked for Linux"),
         ("model.aar", "qemu-aarch64 -cpu cortex-a76, linked for Linux"),
         ("model.aar", "qemu-aarch64 -cpu cortex-a53, linked for Linux"),
@@ -109,5 +109,5 @@ def test_a_device_that_is_up_runs_the_bundle(model):
 def test_a_gpus_code_with_no_opencl_is_written_with_a_plain_notice(model, monkeypatch):
     monkeypatch.setenv("FARM_OPENCL_LIBRARY", "absent.so")
     built = farm.build(model, "out", target="linux-x86_64", backend="opencl", bundle=True)
-    assert [code.checked_on is None for code in built.codes] == [True, False]
+    assert [code.checked_on is None for code in built.variants] == [True, False]
     assert built.checked_on is None and "GPU's code was not run" in built.notices[-1]

@@ -299,5 +299,5 @@ def test_another_machine_builds_the_same_library_from_the_best(cli, tmp_path, mo
     monkeypatch.setenv("FARM_HOME", str(tmp_path / "other-home"))
     monkeypatch.setenv("FARM_CACHE", str(tmp_path / "other-cache"))
     cli("db", "import", "best.jsonl")
-    assert "has been run, and gave the right" in cli("build", "net.onnx", "-o", "there").stdout
+    assert "right answers (checked on: here)" in cli("build", "net.onnx", "-o", "there").stdout
     assert Path("there/model.so").read_bytes() == Path("here/model.so").read_bytes()
