@@ -279,7 +279,7 @@ def _essence(selection: Selection) -> tuple[object, ...]:
         dict(selection.configs),
         selection.choices,
         selection.fingerprint,
-        mix and (mix.recipe, mix.tolerance, mix.samples, mix.calibration, mix.judged),
+        mix and (mix.recipe, mix.tolerance, mix.samples, mix.calibration, mix.judged, mix.remark),
         selection.call_order,
         selection.nodes,
     )

@@ -12,6 +12,7 @@ import pytest
 from farm import backends
 from farm.agent.runtime import build_agent
 from farm.backends import space
+from farm.backends.signature import ENTRY
 from farm.coordinator.client import connect
 from farm.devices.local import local_class
 from farm.frontend import lowering
@@ -100,7 +101,7 @@ def check(opened, library, built, case):
     for tensor, content in zip(tensors, case.contents, strict=True):
         if content is not None:
             opened.write(tensor, content)
-    opened.load(library).function(candidate.ENTRY)(*tensors)
+    opened.load(library).function(ENTRY)(*tensors)
     for tensor, expected in zip(tensors, case.expected, strict=True):
         if expected is not None:
             error = accuracy.relative_error(opened.read(tensor).ravel(), expected.ravel())

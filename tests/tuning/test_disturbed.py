@@ -30,7 +30,8 @@ def test_a_tune_beside_busy_loops_is_marked_and_can_be_built(product):
     write_settings({**HERE, "cpus": CPUS[-1:]})
     with pins.busy_loops(CPUS[-1:] * 2):
         (result,) = farm.tune(product, trials=2)
-        assert farm.bench(product, runs=3000).disturbed
+        # A turn of fewer passes can fit into one time slice, and is then truly undisturbed.
+        assert farm.bench(product, runs=30_000).disturbed
     assert (result.status, result.disturbed) == ("done", True)
     with open_store() as store:
         (timing,) = store.model_timings(result.run_id)
