@@ -45,10 +45,6 @@ class Code:
         return backends.backend_of(self.target).driver is not None
 
     @property
-    def threads(self) -> int:
-        return self.shapes[0].scope.threads
-
-    @property
     def variants(self) -> list[Variant]:
         return [replace(spec.variant, cores=self.cores) for spec in self.shapes]
 

@@ -19,7 +19,7 @@ __attribute__((destructor)) static void close_model(void) {
 }
 
 void use_tvm_threads(bool is_on) {
-  model->tvm_launcher = is_on ? dlsym(RTLD_DEFAULT, "TVMBackendParallelLaunch") : NULL;
+  model->tvm_launcher = is_on ? find_tvm_launcher() : NULL;
 }
 
 static int note_cores(int thread, Group* group, void* closure) {
@@ -31,7 +31,7 @@ static int note_cores(int thread, Group* group, void* closure) {
 
 // A server pins only TVM's threads, so each worker takes the cores of one of those.
 static void pin_workers(void) {
-  Launcher* launcher = dlsym(RTLD_DEFAULT, "TVMBackendParallelLaunch");
+  Launcher* launcher = find_tvm_launcher();
   if (!launcher || !model->pool) return;
   cpu_set_t cores[model->threads];
   memset(cores, 0, sizeof(cores));
@@ -39,12 +39,6 @@ static void pin_workers(void) {
   for (int i = 1; i < model->threads; ++i) {
     sched_setaffinity(thread_of(model->pool, i), sizeof(cpu_set_t), &cores[i]);
   }
-}
-
-static int64_t nanoseconds_on(clockid_t clock) {
-  struct timespec now;
-  clock_gettime(clock, &now);
-  return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
 
 static int64_t work_of_other_threads(void) {

@@ -7,6 +7,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
+#include <time.h>
 #include <tvm/ffi/c_api.h>
 
 #include "plan.h"
@@ -85,7 +86,8 @@ FarmStatus open_code(int code, int threads, FarmModel** model);
 FarmStatus hold_code(FarmModel* model, int code);
 void release_code(void);
 
-// relax.c. It passes farm_error() on to TVM, if that is loaded, and gives -1.
+// relax.c. Where TVM is loaded, `raise_in_tvm` passes farm_error() on to it. It always gives -1.
+Launcher* find_tvm_launcher(void);
 int raise_in_tvm(const char* kind);
 
 // harness.c
@@ -113,6 +115,7 @@ void note_step(int entry, double seconds);
 int call_watched(const Call* call, char* const* ports, int entry);
 
 // pool.c
+int64_t nanoseconds_on(clockid_t clock);
 int64_t nanoseconds(void);
 Pool* start_pool(int threads);
 void run_in_pool(Pool* pool, Task* task, void* closure);

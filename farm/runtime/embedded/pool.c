@@ -44,11 +44,13 @@ static void wait_a_moment(unsigned round) {
 #endif
 }
 
-int64_t nanoseconds(void) {
+int64_t nanoseconds_on(clockid_t clock) {
   struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
+  clock_gettime(clock, &now);
   return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
+
+int64_t nanoseconds(void) { return nanoseconds_on(CLOCK_MONOTONIC); }
 
 static void tell(Worker* worker, int state) {
   if (atomic_exchange(&worker->state, state) == ASLEEP) {

@@ -28,6 +28,8 @@ __attribute__((destructor)) static void close_idle(void) {
   for (FarmModel* model; (model = take_idle());) farm_close(model);
 }
 
+Launcher* find_tvm_launcher(void) { return dlsym(RTLD_DEFAULT, "TVMBackendParallelLaunch"); }
+
 int raise_in_tvm(const char* kind) {
   void (*set)(const char*, const char*) = dlsym(RTLD_DEFAULT, "TVMFFIErrorSetRaisedFromCStr");
   if (set) set(kind, farm_error());
@@ -80,7 +82,7 @@ int __tvm_ffi_farm_run(void* self, const TVMFFIAny* arguments, int32_t count, TV
   FarmModel* model = take_idle();
   if (!model) {
     if (farm_open(1, &model)) return raise_in_tvm("RuntimeError");
-    model->tvm_launcher = dlsym(RTLD_DEFAULT, "TVMBackendParallelLaunch");
+    model->tvm_launcher = find_tvm_launcher();
   }
   const int inputs = library.info.input_count, outputs = library.info.output_count;
   const FarmStatus status = farm_run(model, tensors, inputs, tensors + inputs, outputs);
