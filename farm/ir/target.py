@@ -11,6 +11,10 @@ BACKEND_NAMES: tuple[BackendName, ...] = get_args(BackendName)
 DEFAULT_BACKEND = BACKEND_NAMES[0]
 PROCESSORS = dict[str, str](zip(BACKEND_NAMES, ("CPU", "GPU"), strict=True))  # as messages say
 
+# SME2, and its streaming vector length in bits. The second is farm's own, and unknown to LLVM.
+_MATRIX_UNIT = re.compile(r"\+sme2|\+svl(128|256|512|1024|2048)")
+_USUAL_MATRIX_BITS = 512
+
 
 @dataclass(frozen=True)
 class Gpu:
@@ -79,6 +83,17 @@ class Target:
     def is_android(self) -> bool:
         return "android" in self.mtriple
 
+    @property
+    def matrix_bytes(self) -> int:
+        """Of a vector of SME2's matrix unit, or 0. A CPU's name never implies the unit."""
+        if self.architecture != "aarch64" or "+sme2" not in self.mattr or "-sme2" in self.mattr:
+            return 0
+        stated = [found[1] for found in map(_MATRIX_UNIT.fullmatch, self.mattr) if found]
+        return int(next(filter(None, reversed(stated)), _USUAL_MATRIX_BITS)) // 8
+
+    def without_matrix_unit(self) -> "Target":
+        return replace(self, mattr=tuple(f for f in self.mattr if not _MATRIX_UNIT.fullmatch(f)))
+
     def for_tvm(self, threads: int) -> dict[str, object]:
         target: dict[str, object] = {
             "kind": "llvm",
@@ -86,8 +101,9 @@ class Target:
             "mcpu": self.mcpu,
             "num-cores": threads,
         }
-        if self.mattr:
-            target["mattr"] = list(self.mattr)
+        # Only farm's own assembly uses the matrix unit.
+        if features := self.without_matrix_unit().mattr:
+            target["mattr"] = list(features)
         if self.architecture.startswith("armv7"):
             target["mfloat-abi"] = "hard" if self.mtriple.endswith("hf") else "soft"
         return target
