@@ -22,6 +22,7 @@ class Machine:
     by_lane: bool = False
     features: tuple[str, ...] = ()
     gpu: Gpu | None = None
+    matrix_bytes: int = 0  # of a vector of SME2's matrix unit, if there is one
 
     @property
     def lanes(self) -> int:

@@ -18,6 +18,7 @@ _FEATURES = {
 def machine_for(target: Target, threads: int) -> Machine:
     unit = _vector_unit(target)
     features = tuple(name for name in _FEATURES.get(unit, ()) if _has(target, name))
+    unit = replace(unit, matrix_bytes=target.matrix_bytes)
     return replace(unit, threads=threads, features=features, gpu=target.gpu)
 
 
