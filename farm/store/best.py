@@ -91,3 +91,15 @@ def check_rows_once_failed(db: Connection, scope: int) -> list[Any]:
         scope,
     )
     return [check_row(db, model, scope, fingerprint) for model, fingerprint in libraries]
+
+
+def comparison_rows(db: Connection, condition: str, *values: object) -> list[Any]:
+    """For each model and class, the latest that meets the condition. This farm's come first."""
+    return db.rows(
+        f"""{reading.COMPARISONS} WHERE c.id IN (
+            SELECT first_value(id) OVER (
+                PARTITION BY model, class ORDER BY imported, created DESC, id)
+            FROM comparisons WHERE {condition})
+        ORDER BY c.name, shapes, c.key, c.class, c.created DESC, c.id""",
+        *values,
+    )

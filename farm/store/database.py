@@ -25,6 +25,7 @@ from farm.records import (
     Selection,
     Trial,
 )
+from farm.records.ways import WayComparison
 from farm.store import best, copying, experience, history, killed_runs, reading, writing
 from farm.store.connection import Connection
 
@@ -153,6 +154,16 @@ class Store:
     def add_incident(self, incident: Incident) -> None:
         with self.db.writing():
             writing.put_incident(self.db, incident)
+
+    def add_comparison(self, comparison: WayComparison) -> None:
+        with self.db.writing():
+            writing.put_comparison(self.db, comparison, imported=False)
+
+    def comparison(self, model: ModelIdentity, device_class: str) -> WayComparison | None:
+        """The one that a build goes by."""
+        number = reading.model_number(self.db, model)
+        rows = best.comparison_rows(self.db, "model = ? AND class = ?", number, device_class)
+        return next(iter(reading.sound(self.db, reading.comparison, rows)), None)
 
     def keys(self) -> list[str]:
         return [key for (key,) in self.db.rows("SELECT DISTINCT key FROM class_keys ORDER BY key")]

@@ -13,7 +13,7 @@ from farm.store import autotvm, best, reading, rescue
 from farm.store.connection import Connection, DamagedPage
 from farm.store.lines import KEY_PATTERN, LINES, ConfigFields
 
-EXPORT_FORMAT = 5
+EXPORT_FORMAT = 6
 Line = dict[str, Any]
 
 _MODELS = """SELECT name, digest, shapes, random_weights, allowed_precision, tasks, updated
@@ -47,6 +47,9 @@ class Export:
         yield from self._table(
             "incident", "incidents", reading.INCIDENTS, _INCIDENT_ORDER, _incident
         )
+        yield from self._table(
+            "comparison", "comparisons c", reading.COMPARISONS, "+c.created, c.id", _comparison
+        )
         yield from self._table("trial", "trials t", reading.TRIALS, "+t.created, t.id", _trial)
         yield from self.autotvm_lines()
 
@@ -63,6 +66,7 @@ class Export:
             yield from self._lines("check", best.check_rows_once_failed(db, scope), _check)
             trials = best.trial_rows(db, scope, task_ids)
             yield from self._lines("trial", trials, _trial)
+        yield from self._lines("comparison", best.comparison_rows(db, "true"), _comparison)
 
     def autotvm_lines(self) -> Iterator[str]:
         query, order = "SELECT line FROM autotvm_records", "+target, workload, seconds, id"
@@ -156,6 +160,10 @@ def _night(row: Any) -> Line:
 
 def _incident(row: Any) -> Line:
     return {name: v for name, v in vars(reading.incident(row)).items() if name != "imported"}
+
+
+def _comparison(row: Any) -> Line:
+    return asdict(reading.comparison(row))
 
 
 def _trial(row: Any) -> Line:

@@ -73,7 +73,7 @@ class KernelTiming(NamedTuple):
 
 def revision(db: Connection) -> object:
     """A value that changes whenever a report would."""
-    tables = ("trials", "runs", "selections", "model_timings", "nights", "incidents")
+    tables = ("trials", "runs", "selections", "model_timings", "nights", "incidents", "comparisons")
     running = db.rows("SELECT id, pid, started FROM runs WHERE finished IS NULL")
     return (
         [db.value(f"SELECT max(rowid) FROM {table}") for table in (*tables, "autotvm_records")],

@@ -24,6 +24,7 @@ from farm.ir.target import DEFAULT_BACKEND, DeviceClass, Gpu, Target
 from farm.ir.traces import check_trace
 from farm.operators import task_from_json
 from farm.records import IncidentKind, ModelIdentity, Outcome, RunStatus, Scope
+from farm.records.ways import Way, WayComparison, WayTiming
 from farm.store import writing
 from farm.store.connection import Connection
 
@@ -40,6 +41,8 @@ Duration = Annotated[StrictFloat, Field(ge=1e-12, le=1e12)]
 Moment = Annotated[StrictFloat, Field(ge=0, le=2**33)]
 Degrees = Annotated[StrictFloat, Field(ge=-273, le=1000)]
 Error = Annotated[StrictFloat, Field(ge=0, le=1e12)]
+# Its records would be of no use under another name, such as "CPU".
+BackendName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9]{0,31}$")]
 Precision = Literal["float32", "float16", "int8"]
 
 
@@ -71,8 +74,7 @@ class _Scope(_Fields):
     threads: Count
     tvm_version: Id
     timing_method: Count
-    # Its records would be of no use under another name, such as "CPU".
-    backend: Annotated[str, Field(pattern=r"^[a-z][a-z0-9]{0,31}$")] = DEFAULT_BACKEND
+    backend: BackendName = DEFAULT_BACKEND
 
 
 class _Model(_Fields):
@@ -351,6 +353,51 @@ class IncidentLine(Line):
         return writing.put_incident(db, records.Incident(**vars(self), imported=True))
 
 
+class _Way(_Fields):
+    runtime: Literal["farm", "onnxruntime"]
+    backend: BackendName
+    allowed_precision: Precision
+    threads: Count
+
+
+class _WayTiming(_Fields):
+    way: Annotated[_Way, AfterValidator(lambda fields: Way(**vars(fields)))]
+    precision: Precision
+    latency_ms: Duration | None
+    p90_ms: Duration | None
+    cpu_ms: Error | None
+    load_ms: Duration | None
+    peak_memory_bytes: Index | None
+    library_bytes: Index | None
+    noise: Error | None
+    tuned: StrictBool
+    finalist: StrictBool
+    problem: Text | None
+    arguments: tuple[Text, ...]
+
+    @model_validator(mode="after")
+    def _only_builds(self) -> Self:
+        """A report offers the command to its reader."""
+        if self.arguments[:1] not in ((), ("build",), ("export",)):
+            raise ValueError("a way's command is `farm build` or `farm export`")
+        return self
+
+
+class ComparisonLine(Line):
+    model: AModel
+    key: Key
+    device_class: Id
+    device: Text
+    ways: tuple[Annotated[_WayTiming, AfterValidator(lambda f: WayTiming(**vars(f)))], ...]
+    notices: tuple[Text, ...]
+    disturbed: StrictBool
+    id: Id
+    created: Moment
+
+    def put(self, db: Connection) -> bool:
+        return writing.put_comparison(db, WayComparison(**vars(self)), imported=True)
+
+
 LINES: Mapping[str, type[Line]] = {
     "class": ClassLine,
     "model": ModelLine,
@@ -362,4 +409,5 @@ LINES: Mapping[str, type[Line]] = {
     "model_timing": ModelTimingLine,
     "night": NightLine,
     "incident": IncidentLine,
+    "comparison": ComparisonLine,
 }

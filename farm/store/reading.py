@@ -14,6 +14,7 @@ from farm.ir.target import DeviceClass, Gpu, Target
 from farm.ir.task import Task
 from farm.ir.traces import check_trace
 from farm.records import (
+    PRECISIONS,
     Check,
     Incident,
     IncidentKind,
@@ -28,6 +29,7 @@ from farm.records import (
     Selection,
     Trial,
 )
+from farm.records.ways import Way, WayComparison, WayTiming
 from farm.store.connection import Connection
 
 T = TypeVar("T")
@@ -68,6 +70,10 @@ NIGHTS = """SELECT nights.run, job, latency_ms, baseline_ms, second_run, regress
     FROM nights"""
 
 INCIDENTS = "SELECT kind, subject, key, reason, created, imported FROM incidents"
+
+COMPARISONS = """SELECT c.name, digest, shapes, c.random_weights, allowed_precision,
+        c.key, c.class, c.device, c.ways, c.notices, c.disturbed, c.id, c.created
+    FROM comparisons c JOIN models ON models.n = c.model"""
 
 # Whether the config of the trial `t` has never given a wrong answer for its task in its scope,
 # unless that was before `t` and with other code.
@@ -194,6 +200,22 @@ def night(row: Any) -> Night:
 def incident(row: Any) -> Incident:
     kind, subject, key, reason, created, imported = row
     return Incident(IncidentKind(kind), subject, key, reason, created, bool(imported))
+
+
+def comparison(row: Any) -> WayComparison:
+    key, class_id, device, ways, notices, disturbed, *rest = row[5:]
+    found = tuple(map(_way_timing, listed(ways, dict))), listed(notices, str), bool(disturbed)
+    return WayComparison(_model(*row[:5]), key, class_id, device, *found, *rest)
+
+
+def _way_timing(fields: dict[str, Any]) -> WayTiming:
+    way, arguments = Way(**fields["way"]), tuple(fields["arguments"])
+    found = WayTiming(**fields | {"way": way, "arguments": arguments})
+    texts = way.runtime, way.backend, found.precision, found.problem or "", *arguments
+    figures = (fields[name] for name in fields if name.endswith(("_ms", "_bytes", "noise")))
+    _require(all(type(text) is str for text in texts) and all((n or 0) >= 0 for n in figures))
+    _require(way.allowed_precision in PRECISIONS and type(way.threads) is int and way.threads > 0)
+    return found
 
 
 def device_class(class_id: str, body: str) -> DeviceClass:

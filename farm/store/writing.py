@@ -1,8 +1,8 @@
 """Records to rows. Each function runs inside a transaction and tells whether it changed a row.
 
-Trials, selections, checks, timings and incidents never change, so the first copy stays. Classes,
-lowerings, runs and nights do change: this farm's own copy beats an imported one, and among imported
-copies the later wins, which makes a merge independent of its order.
+Most records never change, so the first copy stays. Classes, lowerings, runs and nights do change:
+this farm's own copy beats an imported one, and among imported copies the later wins, which makes a
+merge independent of its order.
 """
 
 import json
@@ -24,6 +24,7 @@ from farm.records import (
     Selection,
     Trial,
 )
+from farm.records.ways import WayComparison
 from farm.store.connection import Connection
 
 MAX_ERROR_LENGTH = 2000
@@ -240,6 +241,26 @@ def put_incident(db: Connection, incident: Incident) -> bool:
         """INSERT INTO incidents SELECT ?1, ?2, ?3, ?4, ?5, ?6 WHERE NOT EXISTS (SELECT 1
         FROM incidents WHERE (kind, subject, key, reason, created) = (?1, ?2, ?3, ?4, ?5))""",
         list((vars(incident) | {"reason": shortened(incident.reason)}).values()),
+    )
+
+
+def put_comparison(db: Connection, comparison: WayComparison, imported: bool) -> bool:
+    ways = [asdict(each) | {"problem": shortened(each.problem)} for each in comparison.ways]
+    return db.change(
+        """INSERT INTO comparisons VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+        ON CONFLICT (id) DO NOTHING""",
+        (
+            comparison.id,
+            *_model_columns(db, comparison.model),
+            comparison.key,
+            comparison.device_class,
+            comparison.device,
+            to_text(ways),
+            to_text(list(map(shortened, comparison.notices))),
+            comparison.disturbed,
+            comparison.created,
+            imported,
+        ),
     )
 
 

@@ -15,7 +15,18 @@ from farm.records import Incident, IncidentKind, Night, Outcome, Run, RunStatus
 from farm.store import exporting, history, importing
 from farm.store.database import open_store
 from tests.support import networks
-from tests.support.records import BIG, NET, PI, SCOPE, SMALL, add_run, config, selection, trial
+from tests.support.records import (
+    BIG,
+    NET,
+    PI,
+    SCOPE,
+    SMALL,
+    add_run,
+    comparison,
+    config,
+    selection,
+    trial,
+)
 
 TASKS = [BIG.id, SMALL.id]
 LOST = Incident(IncidentKind.LOST, "pi", "rpi5", "its server ended", 5.0)
@@ -46,6 +57,7 @@ def three_exports():
         night = Night(run.id, "net", 12.0, 10.0, None, True, ("TVM",), later_run_ids=(again.id,))
         first.add_night(replace(night, disturbed=True))
         first.add_incident(LOST)
+        first.add_comparison(comparison())
         add_run(second, 9.0, 1, replace(NET, name="mine"), replace(PI, description="Pi 5"), "pi")
         return during, exported(first), exported(second)
 
@@ -83,6 +95,35 @@ def test_each_back_end_keeps_its_own_selection_and_choices(store, lines):
         assert merge(other, exported(store, lines)).problems == []
         arrived = [other.imported_selection(NET, scope) for scope in (SCOPE, gpu)]
     assert arrived == [replace(each, checked=False) for each in made]
+
+
+@pytest.mark.parametrize("lines", [exporting.Export.all_lines, exporting.Export.best_lines])
+def test_the_latest_comparison_counts_and_this_farms_own_come_first(store, lines):
+    own, earlier, latest = comparison(), comparison(), comparison(disturbed=True)
+    store.add_comparison(latest)
+    store.add_comparison(earlier)
+    with fresh() as other:
+        assert merge(other, exported(store, lines)).problems == []
+        assert other.comparison(NET, PI.id) == latest
+        other.add_comparison(own)
+        assert other.comparison(NET, PI.id) == own
+        assert other.comparison(NET, "another class") is None
+
+
+def test_an_imported_comparison_offers_no_command_but_a_build(store):
+    store.add_comparison(comparison())
+    lines = [line.replace('["build",', '["db",') for line in exported(store)]
+    with fresh() as other:
+        (problem,) = merge(other, lines).problems
+    assert "`farm build` or `farm export`" in problem
+
+
+@pytest.mark.parametrize("damage", [("8.0", '"8.0"'), ('"threads":2', '"threads":0'), ("[", "")])
+def test_a_damaged_comparison_is_passed_over(store, damage):
+    store.add_comparison(comparison())
+    with store.db.writing():
+        store.db.change("UPDATE comparisons SET ways = replace(ways, ?, ?)", damage)
+    assert store.comparison(NET, PI.id) is None and store.notices
 
 
 def test_incidents_arrive_once_and_as_another_farms(store, three_exports):

@@ -20,6 +20,7 @@ from farm.records import (
     Selection,
     Trial,
 )
+from farm.records.ways import Way, WayComparison, WayTiming
 
 PI = DeviceClass(
     "pi-1", "Cortex-A76", Target("aarch64-unknown-linux-gnu", "cortex-a76", ("+neon",)), 4
@@ -119,3 +120,25 @@ def add_int8_run(store, latency_ms, **timing):
     store.save_model(model, [(BIG, 2), (SMALL, 1)])
     store.add_selection(selection(4, latency_ms, model=model, precision="int8", mix=mix))
     return add_run(store, latency_ms, model=model, **timing)
+
+
+def way_timing(latency_ms, threads=1, precision="float32", runtime="farm", backend="cpu", **fields):
+    """Without a latency, it was not timed."""
+    made = WayTiming(Way(runtime, backend, precision, threads), precision)
+    if latency_ms:
+        figures = latency_ms, 1.1 * latency_ms, threads * latency_ms, 30.0, 9_000_000, 4_000_000
+        made = WayTiming(made.way, precision, *figures, noise=0.0, finalist=True)
+    words = ("build", "net.onnx", "--threads", str(threads)) if runtime == "farm" else ()
+    return replace(made, **{"arguments": words, **fields})
+
+
+def comparison(*ways, **fields):
+    """By default, farm wins in int8 and ONNX Runtime's XNNPACK fails."""
+    ways = ways or (
+        way_timing(8.0, 2, "int8", noise=0.031, tuned=True),
+        way_timing(12.0, 4, runtime="onnxruntime"),
+        way_timing(30.0, finalist=False),
+        way_timing(None, 4, runtime="onnxruntime", backend="xnnpack", problem="It crashed."),
+    )
+    made = WayComparison(NET, "rpi5", PI.id, "pi", ways)
+    return replace(made, **{"created": MARCH + next(_clock) / 1000, **fields})
