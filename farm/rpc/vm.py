@@ -80,4 +80,4 @@ class RemoteModel:
         """Seconds a pass on the inputs last given, as `Module.time` takes them."""
         arguments = self._inputs, self._outputs, 0, number, repeat
         answer = self._session.call_timer(self._time, arguments, timeout)
-        return list(struct.unpack(f"<{repeat}d", answer))
+        return list(struct.unpack_from(f"<{repeat}d", answer))
