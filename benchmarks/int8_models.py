@@ -43,8 +43,11 @@ class _Calibration(quantization.CalibrationDataReader):
         return next(self._feeds, None)
 
 
-def _quantise(original: Path, batch: Array, path: Path) -> None:
-    """With 7-bit weights, since ONNX Runtime's AVX2 kernels saturate with 8."""
+def quantise(original: Path, batch: Array, path: Path, signed: bool = False) -> None:
+    """With 7-bit weights, since ONNX Runtime's AVX2 kernels saturate with 8.
+
+    On Arm, its fastest kernels are for `signed` activations.
+    """
     model, folded = onnx.load(original), path.with_suffix(".float.onnx")
     (image,) = model.graph.input
     for axis, size in zip(image.type.tensor_type.shape.dim, batch[:1].shape, strict=True):
@@ -60,18 +63,23 @@ def _quantise(original: Path, batch: Array, path: Path) -> None:
         quant_format=quantization.QuantFormat.QDQ,
         per_channel=True,
         reduce_range=True,
-        activation_type=quantization.QuantType.QUInt8,
+        activation_type=quantization.QuantType.QInt8 if signed else quantization.QuantType.QUInt8,
         weight_type=quantization.QuantType.QInt8,
     )
 
 
+def quantise_products(original: Path, path: Path) -> None:
+    """As transformers are published: only products with weights, scaled at run time."""
+    quantization.quantize_dynamic(original, path, ["MatMul"], per_channel=True, reduce_range=True)
+
+
 def _classifier(name: str, size: int) -> Callable[[Path], None]:
-    return lambda path: _quantise(loading.model_file(name), crops(size, 20, normalise=True), path)
+    return lambda path: quantise(loading.model_file(name), crops(size, 20, normalise=True), path)
 
 
 def _yolo(path: Path) -> None:
     photos = crops(640, 5, normalise=False)
-    _quantise(exporting.export("yolo11n", path.parent, photos), photos, path)
+    quantise(exporting.export("yolo11n", path.parent, photos), photos, path)
 
 
 def _minilm(path: Path) -> None:

@@ -77,7 +77,7 @@ def open_vino(subject: Subject, threads: int) -> dict[str, Call]:
 def mnn(subject: Subject, threads: int) -> dict[str, Call]:
     import MNN
 
-    sample, path = subject.sample(), str(_converted_for_mnn(subject))
+    sample, path = subject.sample(), str(converted_for_mnn(subject))
     # It has no 64-bit integers.
     inputs = {
         name: array.astype(np.int32) if array.dtype == np.int64 else array
@@ -130,7 +130,7 @@ def mnn(subject: Subject, threads: int) -> dict[str, Call]:
     return {"module": module()} if _is_qdq(subject) else {"module": module(), "session": session()}
 
 
-def _converted_for_mnn(subject: Subject) -> Path:
+def converted_for_mnn(subject: Subject) -> Path:
     path = subject.folder / "model.mnn"
     if not subject.is_current(path):
         path.unlink(missing_ok=True)
@@ -162,15 +162,19 @@ def _file_for_mnn(subject: Subject) -> Path:
     return path
 
 
-def lite_rt(subject: Subject, threads: int) -> dict[str, Call]:
-    from ai_edge_litert.interpreter import Interpreter
-
+def converted_for_lite_rt(subject: Subject) -> Path:
     from benchmarks import int8_litert
 
     path = subject.folder / "model.tflite"
     if not subject.is_current(path):
         path.write_bytes(int8_litert.convert(subject.load()))
-    interpreter = Interpreter(str(path), num_threads=threads)
+    return path
+
+
+def lite_rt(subject: Subject, threads: int) -> dict[str, Call]:
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(str(converted_for_lite_rt(subject)), num_threads=threads)
     interpreter.allocate_tensors()
     (image,), (source,) = subject.sample().inputs.values(), interpreter.get_input_details()
     sinks = [output["index"] for output in interpreter.get_output_details()]
