@@ -1,15 +1,16 @@
 """A layer's harm: the squared quantisation error of the outputs if only that layer is lowered."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from farm.frontend.model import Model
 from farm.networks.network import Array
 from farm.precision import simulation
-from farm.precision.recipe import ActivationGrid, Form, Recipe
+from farm.precision.layers import Layer
+from farm.precision.recipe import Form
 from farm.precision.samples import Feed
-from farm.precision.simulation import Stage
+from farm.precision.simulation import Piece, Stage
 from farm.verify.quantisation_error import Answers, Parts, quantisation_error
 
 _MOST_HARM = 1e6  # stands for NaN and overflow, and keeps sums finite
@@ -21,7 +22,7 @@ _LEAST_GAIN = 1e-3
 def measure_harms(
     model: Model,
     stages: Sequence[Stage],
-    grids: Mapping[str, ActivationGrid],
+    in_form: Callable[[Piece, Layer, Form], Stage],
     feeds: Sequence[Feed],
     expected: Answers,
     parts: Parts,
@@ -40,7 +41,7 @@ def measure_harms(
             if layer:
                 results, errors = {}, {}
                 for form in layer.forms:
-                    lowered = Stage(model, stage.piece, Recipe({layer.output: form}, grids))
+                    lowered = in_form(stage.piece, layer, form)
                     results[form] = list(pool.map(lowered.run, states))
                     errors[form] = _squared_error(results[form], following, layer.output)
                 probe = Form.INT8 if Form.INT8 in errors else layer.forms[0]

@@ -17,6 +17,7 @@ class Form(StrEnum):
 
     FLOAT32 = "float32"
     FLOAT16 = "float16"
+    INT16 = "int16"  # only in a file for an NPU
     INT8 = "int8"
     INT7 = "int8, 7-bit weights"
     WEIGHTS8 = "8-bit weights"

@@ -189,6 +189,10 @@ class Study(BaseStudy):
         count = int(np.clip(_HARM_WORK / max(work, 1), *_HARM_SAMPLES))
         stages = simulation.stages(self.model, layers)
         feeds, expected = self._judging[:count], self.expected[:count]
+
+        def in_form(piece: simulation.Piece, layer: Layer, form: Form) -> simulation.Stage:
+            return simulation.Stage(self.model, piece, Recipe({layer.output: form}, self.grids))
+
         return harm.measure_harms(
-            self.model, stages, self.grids, feeds, expected, self._parts, self._checkpoint
+            self.model, stages, in_form, feeds, expected, self._parts, self._checkpoint
         )
