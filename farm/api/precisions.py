@@ -35,6 +35,13 @@ def check_options(options: ModelOptions, has_image: bool = False) -> None:
         raise InputError("The options for pixels are for --image or --calibrate. Add one.")
 
 
+def preprocessing_for(options: ModelOptions, mixer: Mixer | None) -> Preprocessing:
+    """With no options for pixels, photos are prepared as those of the stored calibration were."""
+    how = options["preprocessing"] or Preprocessing()
+    stored = mixer.stored_preprocessing if mixer and options["calibrate"] is None else None
+    return Preprocessing(**stored) if stored and how == Preprocessing() else how
+
+
 def mixer_for(
     model: Model,
     options: ModelOptions,

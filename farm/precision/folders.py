@@ -4,7 +4,7 @@ import os
 import random
 import zipfile
 import zlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +21,7 @@ from farm.vision import images
 from farm.vision.images import Preprocessing
 from farm.vision.photos import PhotoInput, open_inputs
 
+LABEL = "label"  # the array of an .npz sample that holds its right answer
 _ARRAY_SUFFIXES = (".npy", ".npz")
 _MOST_FILES = 512  # that are read, and so checked
 _ENOUGH = 16
@@ -43,7 +44,7 @@ def read_samples(
     A sample with another of `all_shapes` is skipped, since the model at that shape reads it.
     """
     reader = _Reader(model, given, how)
-    files = _files(folder)
+    files = list(filter(is_sample, walk(folder, "--calibrate")))
     random.Random(0).shuffle(files)  # Neighbours by name are often alike.
     wanted, kept, seen = samples.wanted(model), dict[Path, Feed](), set[str]()
     for file in files[:_MOST_FILES]:
@@ -78,28 +79,49 @@ def read_samples(
     return Samples(halves[0], halves[1], digest, notices, preprocessing)
 
 
-def _files(folder: Path) -> list[Path]:
-    """The samples in the folder and its subfolders. Links are followed, but each folder once."""
+def walk(folder: Path, flag: str) -> Iterator[Path]:
+    """The files in the folder and its subfolders. Links are followed, but each folder once."""
 
     def refuse(error: OSError) -> None:
         raise InputError(
-            f"Can't read the folder {error.filename}: {error.strerror}. --calibrate takes a folder "
+            f"Can't read the folder {error.filename}: {error.strerror}. {flag} takes a folder "
             "of photos, or of .npy or .npz files, one sample each."
         ) from None
 
-    files, seen = [], set()
+    seen = set()
     for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
         if (place := os.path.realpath(parent)) in seen:
             folders.clear()
             continue
         seen.add(place)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        files += [Path(parent, name) for name in sorted(names) if not name.startswith(".")]
-    return [file for file in files if _is_array(file) or images.is_photo(file)]
+        yield from (Path(parent, name) for name in sorted(names) if not name.startswith("."))
 
 
-def _is_array(file: Path) -> bool:
+def is_array(file: Path) -> bool:
     return file.suffix.lower() in _ARRAY_SUFFIXES
+
+
+def is_sample(file: Path) -> bool:
+    return is_array(file) or images.is_photo(file)
+
+
+def read_arrays(file: Path, model: Model, given: Sequence[str]) -> tuple[Feed, Array | None]:
+    """A sample's feed, and its label if it has one."""
+    arrays, specs = _load(file), {spec.name: spec for spec in model.inputs}
+    label = None if LABEL in specs else arrays.pop(LABEL, None)
+    needed = open_inputs(model, given)
+    candidates = needed or model.inputs
+    if len(arrays) == len(candidates) == 1 and arrays.keys().isdisjoint(specs):
+        arrays = {candidates[0].name: next(iter(arrays.values()))}
+    missing = [spec.name for spec in needed if spec.name not in arrays]
+    if missing or arrays.keys().isdisjoint(specs):
+        raise InputError(
+            f"{file} has no data for {', '.join(missing or specs)}. Save each sample as an "
+            f".npz file with an array for each input: {', '.join(specs)}."
+        )
+    found = {name: _fitted(arrays[name], specs[name], file) for name in specs if name in arrays}
+    return model.sample.feed | found, label
 
 
 class _Reader:
@@ -107,28 +129,16 @@ class _Reader:
 
     def __init__(self, model: Model, given: Sequence[str], how: Preprocessing) -> None:
         self._model, self._given, self._how = model, given, how
-        self._open = open_inputs(model, given)
         self.photos: PhotoInput | None = None
 
     def feed(self, file: Path) -> Feed:
-        if not _is_array(file):
-            return self._photo(images.read_image(file))
-        arrays, specs = _load(file), {spec.name: spec for spec in self._model.inputs}
-        candidates = self._open or self._model.inputs
-        if len(arrays) == len(candidates) == 1 and arrays.keys().isdisjoint(specs):
-            arrays = {candidates[0].name: next(iter(arrays.values()))}
-        missing = [spec.name for spec in self._open if spec.name not in arrays]
-        if missing or arrays.keys().isdisjoint(specs):
-            raise InputError(
-                f"{file} has no data for {', '.join(missing or specs)}. Save each sample as an "
-                f".npz file with an array for each input: {', '.join(specs)}."
-            )
-        found = {name: _fitted(arrays[name], specs[name], file) for name in specs if name in arrays}
-        return self._model.sample.feed | found
+        if is_array(file):
+            return read_arrays(file, self._model, self._given)[0]
+        return self._photo(images.read_image(file))
 
     def crops(self, files: Sequence[Path], count: int) -> Iterator[tuple[str, Feed]]:
         """Random crops of the photos, which give the layers a wider range of values."""
-        photos, chance = [file for file in files if not _is_array(file)], random.Random(0)
+        photos, chance = [file for file in files if not is_array(file)], random.Random(0)
         for number in range(count if photos else 0):
             file = photos[number % len(photos)]
             part = images.random_crop(images.read_image(file), chance)
@@ -145,7 +155,7 @@ class _Reader:
         return self._model.sample.feed | self.photos.feed(image)
 
 
-def _load(file: Path) -> Mapping[str, Array]:
+def _load(file: Path) -> dict[str, Array]:
     try:
         with file.open("rb") as opened:
             loaded = np.load(opened, allow_pickle=False)

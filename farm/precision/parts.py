@@ -1,6 +1,6 @@
 """The parts that a model joins into one output, such as a detector's boxes and scores."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import onnx
@@ -26,17 +26,19 @@ _JOINING = ("Concat", "ScatterND")  # The latter is how an assignment to a slice
 
 
 def find_parts(model: Model, feeds: Sequence[Feed]) -> Parts:
-    """Which part each output value belongs to, so that each part's error is measured apart.
+    """Which part each output value belongs to, so that each part's error is measured apart."""
+    return parts_finder(model)(feeds)
 
-    It fills each joined tensor with a number of its own, and moves it as the model does.
-    """
+
+def parts_finder(model: Model) -> Callable[[Sequence[Feed]], Parts]:
+    """It fills each joined tensor with a number of its own, and moves it as the model does."""
     nodes, traced, moves = model.graph.graph.node, {spec.name for spec in model.outputs}, []
     for node in reversed(nodes):
         if not traced.isdisjoint(node.output) and (sources := _sources(node, model)):
             moves.append(_on_numbers(node, sources))
             traced.update(node.input[at] for at in sources)
     if not any(node.op_type in _JOINING for node in moves):
-        return []
+        return lambda feeds: []
     moved = {name for node in moves for name in node.output}
     fills = Builder(weights=model.weights)
     for number, name in enumerate(sorted(n for n in traced if _numbers(n) not in moved), start=1):
@@ -58,7 +60,10 @@ def find_parts(model: Model, feeds: Sequence[Feed]) -> Parts:
         return session.run({value.name: feed[value.name] for value in inputs})
 
     # Only where the data decides what goes where does the model itself have to run.
-    return list(map(run, feeds)) if inputs else [run({})] * len(feeds)
+    if inputs:
+        return lambda feeds: list(map(run, feeds))
+    fixed = run({})
+    return lambda feeds: [fixed] * len(feeds)
 
 
 def _sources(node: onnx.NodeProto, model: Model) -> Sequence[int]:

@@ -56,6 +56,31 @@ def box_layout(model: Model) -> BoxLayout | None:
     return None
 
 
+def detections(
+    outputs: Sequence[Array],
+    layout: BoxLayout,
+    seen: ImageInput,
+    size: tuple[int, int],
+    least_score: float = LEAST_SCORE,
+) -> Array:
+    """Rows of left, top, right, bottom, score and class, for the batch's first image.
+
+    The most certain is first, and the corners are in the pixels of a picture of `size`.
+    """
+    is_batched = outputs[layout.corners[0]].ndim == 3
+    corners, scores, classes = (
+        np.asarray(outputs[at][0] if is_batched else outputs[at], float)[..., columns]
+        for at, columns in (layout.corners, layout.scores, layout.classes)
+    )
+    scores, classes = scores.ravel(), classes.ravel()
+    is_shown = (scores >= least_score) & (classes >= 0) & np.isfinite(corners.sum(-1) + classes)
+    in_shares = corners[is_shown].max(initial=0) < _LARGEST_SHARE
+    scale = np.tile(np.divide(size, 1 if in_shares else (seen.width, seen.height)), 2)
+    ends = np.sort((corners[is_shown] * scale).reshape(-1, 2, 2), 1).clip(0, size)
+    rows = np.column_stack([ends.reshape(-1, 4), scores[is_shown], classes[is_shown]])
+    return rows[np.argsort(-rows[:, 4], kind="stable")]
+
+
 def read_boxes(
     outputs: Sequence[Array],
     layout: BoxLayout,
@@ -63,22 +88,11 @@ def read_boxes(
     size: tuple[int, int],
     names: Sequence[str],
 ) -> tuple[Box, ...]:
-    """The boxes of the batch's first image, the most certain first."""
-    is_batched = outputs[layout.corners[0]].ndim == 3
-    corners, scores, classes = (
-        np.asarray(outputs[at][0] if is_batched else outputs[at], float)[..., columns]
-        for at, columns in (layout.corners, layout.scores, layout.classes)
-    )
-    scores, classes = scores.ravel(), classes.ravel()
-    is_shown = (scores >= LEAST_SCORE) & (classes >= 0) & np.isfinite(corners.sum(-1) + classes)
-    in_shares = corners[is_shown].max(initial=0) < _LARGEST_SHARE
-    scale = np.tile(np.divide(size, 1 if in_shares else (seen.width, seen.height)), 2)
     found = []
-    for at in sorted(np.flatnonzero(is_shown), key=lambda at: -scores[at]):
-        index = int(classes[at])
-        label = Label(index, names[index] if index < len(names) else None, float(scores[at]))
-        ends = np.sort((corners[at] * scale).reshape(2, 2), 0).clip(0, size)
-        found.append(Box(label, *ends.ravel().tolist()))
+    for *corners, score, number in detections(outputs, layout, seen, size).tolist():
+        index = int(number)
+        label = Label(index, names[index] if index < len(names) else None, score)
+        found.append(Box(label, *corners))
     return tuple(found)
 
 

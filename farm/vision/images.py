@@ -15,6 +15,7 @@ from farm.networks.network import Array, TensorSpec
 from farm.networks.shapes import format_shape
 
 MASK_SUFFIX, BLEND_SUFFIX, BOXES_SUFFIX = ".mask.png", ".blend.png", ".boxes.png"
+Frame = tuple[int, int, int, int]  # a part of a photo: left, top, right and bottom
 
 # The usual ways to prepare pixels: the scale, and the mean and deviation of red, green and blue.
 _USUAL: dict[str, tuple[float, Sequence[float], Sequence[float]]] = {
@@ -30,6 +31,9 @@ _SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".
 # Resampling leaves floats a little outside of black and white: by this share of white.
 _OVERSHOOT = 0.25
 _DIMMEST = 1 / 20  # of white. Values that all stay below this are probably on another scale.
+
+# For good, since several threads read photos, and catch_warnings is not safe then.
+warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
 @dataclass(frozen=True)
@@ -89,12 +93,12 @@ def is_photo(file: Path) -> bool:
     return file.suffix.lower() in _SUFFIXES and not file.name.startswith(".") and not is_result
 
 
-def read_image(path: Path) -> Image.Image:
-    """The picture as a viewer shows it: upright, in RGB, with white behind any transparency."""
+def open_image(path: Path) -> Image.Image:
+    """Upright, with the values that the file has."""
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path) as file:
-            is_signed = file.getexif().get(ExifTags.Base.SampleFormat) in (2, (2,))
-            image = ImageOps.exif_transpose(file)
+        with Image.open(path) as file:
+            file.info["is_signed"] = file.getexif().get(ExifTags.Base.SampleFormat) in (2, (2,))
+            return ImageOps.exif_transpose(file)
     except Image.DecompressionBombError:
         limit = 2 * (Image.MAX_IMAGE_PIXELS or 0) // 10**6
         raise InputError(f"{path} is over the limit of {limit} megapixels. Shrink it.") from None
@@ -103,10 +107,15 @@ def read_image(path: Path) -> Image.Image:
             getattr(error, "strerror", None) or "it is damaged, or not an image that farm reads"
         )
         raise InputError(f"Can't read {path}: {reason}. Give a JPEG or PNG file.") from None
+
+
+def read_image(path: Path) -> Image.Image:
+    """The picture as a viewer shows it: upright, in RGB, with white behind any transparency."""
+    image = open_image(path)
     if image.mode.startswith(("I", "F")):  # grey of more than 8 bits, which convert() would clip
         values = np.asarray(image)
         # Pillow takes all 32-bit integers as signed.
-        is_wrapped = image.mode == "I" and not is_signed
+        is_wrapped = image.mode == "I" and not image.info["is_signed"]
         image = Image.fromarray(_in_bytes(values.view(np.uint32) if is_wrapped else values, path))
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
@@ -129,11 +138,11 @@ def _in_bytes(values: Array, path: Path) -> Array:
     )
 
 
-def centre_crop(image: Image.Image, target: ImageInput) -> Image.Image:
-    zoom = min(image.width / target.width, image.height / target.height) * _CROP_SHARE
+def centre_frame(size: tuple[int, int], target: ImageInput) -> Frame:
+    zoom = min(size[0] / target.width, size[1] / target.height) * _CROP_SHARE
     width, height = max(round(target.width * zoom), 1), max(round(target.height * zoom), 1)
-    left, top = (image.width - width) // 2, (image.height - height) // 2
-    return image.crop((left, top, left + width, top + height))
+    left, top = (size[0] - width) // 2, (size[1] - height) // 2
+    return left, top, left + width, top + height
 
 
 def random_crop(image: Image.Image, chance: random.Random) -> Image.Image:

@@ -50,17 +50,27 @@ def ranked(probabilities: Array, names: Sequence[str]) -> tuple[Label, ...]:
     )
 
 
-def read_labels(path: Path) -> list[str]:
+def read_labels(path: Path, classes: int | None = None) -> list[str]:
     """One name a line, from class 0. Empty lines don't count."""
+    lines = read_text(path, _MAX_FILE_BYTES, "--labels").split("\n")
+    names = [line.strip() for line in lines if line.strip()]
+    if classes not in (None, len(names)):
+        raise InputError(
+            f"{path} has {len(names)} names, and the model has {classes} classes. "
+            "Give one name a line, from class 0."
+        )
+    return names
+
+
+def read_text(path: Path, most_bytes: int, flag: str) -> str:
     try:
-        if path.stat().st_size > _MAX_FILE_BYTES:
-            raise InputError(f"{path} is over {_MAX_FILE_BYTES >> 20} MiB. Check --labels.")
-        lines = path.read_text(encoding="utf-8-sig").split("\n")
+        if path.stat().st_size > most_bytes:
+            raise InputError(f"{path} is over {most_bytes >> 20} MiB. Check {flag}.")
+        return path.read_text(encoding="utf-8-sig")
     except OSError as error:
-        raise InputError(f"Can't read {path}: {error.strerror}. Check --labels.") from None
+        raise InputError(f"Can't read {path}: {error.strerror}. Check {flag}.") from None
     except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8, one name a line.") from None
-    return [line.strip() for line in lines if line.strip()]
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
 def imagenet_labels(classes: int) -> list[str]:

@@ -34,9 +34,20 @@ class PhotoInput:
         is_classifier = output is not None and layout is None
         self._fit = how.fit or ("crop" if is_classifier else "stretch")
 
+    def frame(self, size: tuple[int, int]) -> images.Frame:
+        """The part of a photo that the model sees."""
+        return images.centre_frame(size, self.target) if self._fit == "crop" else (0, 0, *size)
+
     def framed(self, image: Image.Image) -> Image.Image:
-        """The part of the image that the model sees."""
-        return images.centre_crop(image, self.target) if self._fit == "crop" else image
+        return image.crop(self.frame(image.size)) if self._fit == "crop" else image
+
+    @property
+    def notices(self) -> list[str]:
+        guess = (
+            f"The pixels were prepared as by --pixels {images.usual_way(self.target, self._how)}, "
+            f"which is a guess. Say what the model takes with {images.HOW_TO_SAY}."
+        )
+        return [guess] * self.is_guess
 
     def feed(self, image: Image.Image) -> dict[str, Array]:
         return {self.target.spec.name: images.to_tensor(self.framed(image), self.target, self._how)}

@@ -55,15 +55,10 @@ class ImageJob:
         destination: files.Destination,
     ) -> None:
         self._model, self._how, self._destination = model, how, destination
-        self.notices: list[str] = []
         self._photos = photos.PhotoInput(model, given, how)
         self._input = self._photos.target
         images.normalisation(self._input, how)
-        if self._photos.is_guess:
-            self.notices.append(
-                f"The pixels were prepared as by --pixels {images.usual_way(self._input, how)}, "
-                f"which is a guess. Say what the model takes with {images.HOW_TO_SAY}."
-            )
+        self.notices = self._photos.notices
 
         self._is_folder = path.is_dir()
         self._stems = output_stems(images.image_files(path))
@@ -100,13 +95,7 @@ class ImageJob:
 
     def _class_names(self, file: str | Path | None, classes: int | None) -> list[str]:
         if file is not None:
-            names = labels.read_labels(Path(file))
-            if classes not in (None, len(names)):
-                raise InputError(
-                    f"{file} has {len(names)} names, and the model has {classes} classes. "
-                    "Give one name a line, from class 0."
-                )
-            return names
+            return labels.read_labels(Path(file), classes)
         is_imagenet = classes in (labels.IMAGENET_CLASSES, labels.IMAGENET_CLASSES + 1)
         if not (classes and is_imagenet) or self._model.identity.random_weights:
             return []

@@ -136,7 +136,7 @@ def test_damaged_and_huge_images_are_refused(monkeypatch):
 def test_the_crop_is_central_and_in_the_inputs_proportions():
     target = images.image_input([TensorSpec("x", (1, 3, 224, 224), "float32")])
     columns = Image.fromarray(np.tile(np.arange(200, dtype=np.uint8), (80, 1)))
-    crop = np.asarray(images.centre_crop(columns, target))
+    crop = np.asarray(columns.crop(images.centre_frame(columns.size, target)))
     assert (crop.shape, crop[0, 0], crop[0, -1]) == ((70, 70), 65, 134)
 
 
