@@ -80,6 +80,6 @@ def command(
             parts = terminal.render_regressions(report, filtered)
         else:
             parts = terminal.render(report, filtered)
-        Console().print(Group(*parts))
+        Console().print(Group(*parts), crop=False)
     if regressions and report.open_regressions:
         raise typer.Exit(3)

@@ -36,6 +36,7 @@ class WayTiming:
     peak_memory_bytes: int | None = None
     library_bytes: int | None = None
     noise: float | None = None
+    tolerance: float | None = None
     tuned: bool = False
     finalist: bool = False
     problem: str | None = None

@@ -10,11 +10,12 @@ from farm.errors import FarmError
 from farm.ir.config import Config
 from farm.ir.target import DeviceClass
 from farm.records import IncidentKind, Outcome, RunStatus, Selection
-from farm.report import regressions
+from farm.report import regressions, ways
 from farm.report.incidents import incident_results
 from farm.report.results import (
     SUSPENDED,
     AutoTvmResult,
+    ComparisonResult,
     DeviceResult,
     IncidentResult,
     PastRegression,
@@ -23,7 +24,7 @@ from farm.report.results import (
     Result,
     moment,
 )
-from farm.report.series import Filter, Series, find_series, trusted
+from farm.report.series import Filter, Series, find_series, is_named, trusted
 from farm.report.tasks import layers_ms, task_results, work_shares
 from farm.store import autotvm, history, reading
 from farm.store.connection import RESCUE
@@ -65,9 +66,12 @@ def gather(store: Store, chosen: Filter, with_tasks: bool = False) -> Gathered:
             for one, own in zip(series, slowdowns, strict=True)
         )
         old = _autotvm_results(store) if chosen == Filter() else ()
+        compared = _comparisons(store, chosen, classes)
     listed = sorted((each for own in slowdowns for each in own), key=lambda each: each.date)
     devices = _device_results(series)
-    report = Report(results, devices, old, store.notices, tuple(listed[::-1]), tuple(incidents))
+    report = Report(
+        results, devices, old, store.notices, tuple(listed[::-1]), tuple(incidents), compared
+    )
     return Gathered(report, chosen, series, slowdowns)
 
 
@@ -228,6 +232,19 @@ def _device_results(series: list[Series]) -> tuple[DeviceResult, ...]:
             )
         )
     return tuple(results)
+
+
+def _comparisons(
+    store: Store, chosen: Filter, classes: Mapping[str, DeviceClass]
+) -> tuple[ComparisonResult, ...]:
+    """Of a model that has been retrained under the same name, only the latest."""
+    latest: dict[object, ComparisonResult] = {}
+    for found in history.comparisons(store.db, chosen.period):
+        model = found.model
+        if chosen.key in (None, found.key) and is_named(model.name, chosen.model or model.name):
+            result = ways.comparison_result(found, classes.get(found.device_class))
+            latest.setdefault((model.name, model.shapes, found.key, found.device_class), result)
+    return tuple(latest.values())
 
 
 def _autotvm_results(store: Store) -> tuple[AutoTvmResult, ...]:

@@ -196,6 +196,53 @@ class AutoTvmResult:
 
 
 @dataclass(frozen=True)
+class WayResult:
+    """One way to run a model on a class, with the fields of `records.ways`.
+
+    `command` builds it, and is None where there is nothing to build.
+    """
+
+    device_class: str
+    runtime: str
+    backend: str
+    allowed_precision: str
+    precision: str
+    threads: int
+    latency_ms: float | None
+    p90_ms: float | None
+    cpu_ms: float | None
+    load_ms: float | None
+    peak_memory_bytes: int | None
+    library_bytes: int | None
+    noise: float | None
+    tolerance: float | None
+    tuned: bool
+    finalist: bool
+    problem: str | None
+    recommended: bool
+    command: str | None
+
+
+@dataclass(frozen=True)
+class ComparisonResult:
+    """What `farm compare` found on one class. The `ways` are in order of merit."""
+
+    model: str
+    digest: str
+    shapes: str
+    key: str
+    device_class: str
+    class_description: str
+    emulated: bool
+    device: str
+    date: str
+    disturbed: bool
+    recommendation: str
+    ways: tuple[WayResult, ...]
+    notices: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Report:
     """What `farm report` shows. Regressions and incidents come newest first."""
 
@@ -205,6 +252,7 @@ class Report:
     notices: tuple[str, ...] = ()
     regressions: tuple[PastRegression, ...] = ()
     incidents: tuple[IncidentResult, ...] = ()
+    comparisons: tuple[ComparisonResult, ...] = ()
 
     @property
     def open_regressions(self) -> tuple[PastRegression, ...]:

@@ -169,6 +169,7 @@ def _refuse_unknown_names(store: Store, chosen: Filter) -> None:
     failed = history.incidents(store.db, (-math.inf, math.inf))
     failed = [each for each in failed if each.kind is IncidentKind.FAILED_START]
     names |= {each.subject for each in failed}
+    names |= {each.model.name for each in history.comparisons(store.db, (-math.inf, math.inf))}
     if not names:
         return
     if chosen.model is not None and not any(is_named(name, chosen.model) for name in names):

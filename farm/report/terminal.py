@@ -9,8 +9,8 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from farm.report import choices, words
-from farm.report.results import AutoTvmResult, Report, Result
+from farm.report import choices, ways, words
+from farm.report.results import AutoTvmResult, ComparisonResult, Report, Result
 from farm.store.autotvm import NOTICE
 
 _AUTOTVM_PREVIEW = 20
@@ -32,13 +32,16 @@ def render(report: Report, filtered: str = "") -> Iterator[RenderableType]:
     if report.results:
         yield _summary(report.results, [title for title, _ in titled])
         yield from _legend(report.results)
-    elif not report.autotvm and not troubles:
+    elif not (report.autotvm or report.comparisons or troubles):
         yield Text(words.NO_MATCH if filtered else words.EMPTY)
     for trouble in troubles:
         yield Text()
         yield from (_text(line, "red") for line in trouble.splitlines())
     if report.open_regressions:
         yield Text(words.PERCENTAGES, "dim")
+    for compared in report.comparisons:
+        yield Text()
+        yield from render_comparison(compared)
     for title, result in titled:
         if result.task_results:
             yield from _choices(result, report.results)
@@ -49,6 +52,22 @@ def render(report: Report, filtered: str = "") -> Iterator[RenderableType]:
     if report.autotvm:
         yield Text()
         yield from render_autotvm(report.autotvm, _AUTOTVM_PREVIEW)
+
+
+def render_comparison(result: ComparisonResult) -> Iterator[RenderableType]:
+    yield _text(ways.title(result), "bold")
+    yield _text(ways.subtitle(result), "dim")
+    first, *figures = (heading.replace(" ms", "\nms") for heading in ways.HEADINGS)
+    table = _table((first,), tuple(figures))
+    for way in ways.timed(result):
+        table.add_row(*map(_text, ways.cells(way)), style="bold" if way.recommended else "")
+    yield table
+    yield from (_text(remark, "yellow") for remark in ways.remarks(result))
+    yield _text(result.recommendation, "bold")
+    for sentence, command in ways.how_to_build(result):
+        yield Text(sentence)
+        if command:  # A line break would spoil it for pasting.
+            yield Text(f"  {words.printable(command)}", "cyan", no_wrap=True, overflow="ignore")
 
 
 def render_regressions(report: Report, filtered: str = "") -> Iterator[RenderableType]:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from farm.host.waiting import find_process
 from farm.ir.task import Task
 from farm.records import Incident, ModelIdentity, Night, RunStatus, Scope
-from farm.store import reading
+from farm.records.ways import WayComparison
+from farm.store import best, reading
 from farm.store.connection import Connection
 from farm.store.killed_runs import is_alive
 
@@ -196,6 +197,12 @@ def incidents(db: Connection, period: Period) -> list[Incident]:
     """Oldest first."""
     query = f"{reading.INCIDENTS} WHERE created >= ? AND created < ? ORDER BY created"
     return reading.sound(db, reading.incident, db.rows(query, *period))
+
+
+def comparisons(db: Connection, period: Period) -> list[WayComparison]:
+    """The latest of each model and class."""
+    rows = best.comparison_rows(db, "created >= ? AND created < ?", *period)
+    return reading.sound(db, reading.comparison, rows)
 
 
 def task_counts(db: Connection, model: int) -> list[tuple[str, int]]:

@@ -41,8 +41,6 @@ Duration = Annotated[StrictFloat, Field(ge=1e-12, le=1e12)]
 Moment = Annotated[StrictFloat, Field(ge=0, le=2**33)]
 Degrees = Annotated[StrictFloat, Field(ge=-273, le=1000)]
 Error = Annotated[StrictFloat, Field(ge=0, le=1e12)]
-# Its records would be of no use under another name, such as "CPU".
-BackendName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9]{0,31}$")]
 Precision = Literal["float32", "float16", "int8"]
 
 
@@ -74,7 +72,8 @@ class _Scope(_Fields):
     threads: Count
     tvm_version: Id
     timing_method: Count
-    backend: BackendName = DEFAULT_BACKEND
+    # Its records would be of no use under another name, such as "CPU".
+    backend: Annotated[str, Field(pattern=r"^[a-z][a-z0-9]{0,31}$")] = DEFAULT_BACKEND
 
 
 class _Model(_Fields):
@@ -355,7 +354,7 @@ class IncidentLine(Line):
 
 class _Way(_Fields):
     runtime: Literal["farm", "onnxruntime"]
-    backend: BackendName
+    backend: Id
     allowed_precision: Precision
     threads: Count
 
@@ -370,6 +369,7 @@ class _WayTiming(_Fields):
     peak_memory_bytes: Index | None
     library_bytes: Index | None
     noise: Error | None
+    tolerance: Error | None
     tuned: StrictBool
     finalist: StrictBool
     problem: Text | None

@@ -29,7 +29,7 @@ from farm.records import (
     Selection,
     Trial,
 )
-from farm.records.ways import Way, WayComparison, WayTiming
+from farm.records.ways import FARM, ONNXRUNTIME, Way, WayComparison, WayTiming
 from farm.store.connection import Connection
 
 T = TypeVar("T")
@@ -211,10 +211,12 @@ def comparison(row: Any) -> WayComparison:
 def _way_timing(fields: dict[str, Any]) -> WayTiming:
     way, arguments = Way(**fields["way"]), tuple(fields["arguments"])
     found = WayTiming(**fields | {"way": way, "arguments": arguments})
-    texts = way.runtime, way.backend, found.precision, found.problem or "", *arguments
-    figures = (fields[name] for name in fields if name.endswith(("_ms", "_bytes", "noise")))
+    texts = way.backend, found.precision, found.problem or "", *arguments
+    figures = [fields[name] for name in fields if name.endswith(("_ms", "_bytes"))]
+    figures += found.noise, found.tolerance
     _require(all(type(text) is str for text in texts) and all((n or 0) >= 0 for n in figures))
-    _require(way.allowed_precision in PRECISIONS and type(way.threads) is int and way.threads > 0)
+    _require(way.runtime in (FARM, ONNXRUNTIME) and way.allowed_precision in PRECISIONS)
+    _require(type(way.threads) is int and way.threads > 0)
     return found
 
 

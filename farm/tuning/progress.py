@@ -22,6 +22,7 @@ class Phase(StrEnum):
     FINALS = "timing finalists"
     BUILDING = "building the model"
     CHECKING = "checking the model"
+    COMPARING = "timing the ways in turn"
     FINISHED = "finished"
 
 

@@ -47,7 +47,7 @@ class RunSpec:
     """What the runs of one `farm tune` share. `settings` is stored with each.
 
     `task_count` is for a class that fails before it has a program of its own. `mixer` is None in
-    float32.
+    float32. With a `device_class`, the keys' other classes are left alone.
     """
 
     model: Model
@@ -59,6 +59,7 @@ class RunSpec:
     settings: Mapping[str, object]
     mixer: Mixer | None = None
     backend: str = DEFAULT_BACKEND
+    device_class: str | None = None
 
 
 class ClassRun:

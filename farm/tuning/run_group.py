@@ -102,7 +102,8 @@ class RunGroup:
                 if not known or device.state not in ("ready", "busy", "cooling"):
                     continue
                 place = key, known.id
-                if place in self._runs or place in self._failed:
+                is_wanted = self._spec.device_class in (None, known.id)
+                if not is_wanted or place in self._runs or place in self._failed:
                     continue
                 threads = self._spec.threads or known.threads
                 try:

@@ -135,7 +135,7 @@ def way_timing(latency_ms, threads=1, precision="float32", runtime="farm", backe
 def comparison(*ways, **fields):
     """By default, farm wins in int8 and ONNX Runtime's XNNPACK fails."""
     ways = ways or (
-        way_timing(8.0, 2, "int8", noise=0.031, tuned=True),
+        way_timing(8.0, 2, "int8", noise=0.031, tolerance=0.05, tuned=True),
         way_timing(12.0, 4, runtime="onnxruntime"),
         way_timing(30.0, finalist=False),
         way_timing(None, 4, runtime="onnxruntime", backend="xnnpack", problem="It crashed."),
