@@ -2,13 +2,18 @@
 
 By default four simulated devices answer at once and nothing is compiled, which takes minutes.
 With --real, kernels are compiled and timed on this machine, which takes an hour or more.
+
+With --peak, it gives instead the most memory that all of farm's processes held at once, on two
+cores: while tuning ResNet-50, and while building one convolution of a 1024x1024 image.
 """
 
 import argparse
 import contextlib
 import os
+import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -50,11 +55,63 @@ def resident_megabytes() -> tuple[float, float]:
     return own / 1e6, (own + others) / 1e6
 
 
+def large_convolution(folder: Path) -> Path:
+    network = onnx.parser.parse_model(
+        '<ir_version: 10, opset_import: ["": 17]> '
+        "large (float[1,3,1024,1024] x) => (y) { y = Conv <pads = [1,1,1,1]> (x, w) }"
+    )
+    weights = np.random.default_rng().normal(0, 0.2, (64, 3, 3, 3))  # never in the cache
+    network.graph.initializer.append(onnx.numpy_helper.from_array(weights.astype("f"), "w"))
+    onnx.save(network, folder / "large.onnx")
+    return folder / "large.onnx"
+
+
+def peak_of(arguments: Sequence[object], home: Path) -> list[str]:
+    """The seconds and megabytes of a command. A page that its processes share counts once."""
+    (home / "devices.yaml").write_text("tracker: 127.0.0.1:0\ndashboard:\n")
+    settings = {"FARM_HOME": str(home), "FARM_CONFIG": str(home / "devices.yaml")}
+    command, started = [sys.executable, "-m", "farm", *map(str, arguments)], time.monotonic()
+    with psutil.Popen(command, env=os.environ | settings, stdout=subprocess.DEVNULL) as farm:
+        farm.cpu_affinity(farm.cpu_affinity()[:2])
+        family, peak = {farm}, 0
+        while farm.poll() is None:
+            held = 0
+            with contextlib.suppress(psutil.Error):
+                family.update(farm.children(recursive=True))
+            for process in list(family):
+                try:
+                    held += process.memory_full_info().pss
+                except psutil.Error:
+                    family.remove(process)
+            peak = max(peak, held)
+            time.sleep(0.25)
+    if farm.returncode:
+        raise SystemExit(farm.returncode)
+    return [f"{time.monotonic() - started:.0f}", f"{peak / 1e6:.0f}"]
+
+
+def print_peaks(trials: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        home = Path(folder)
+        tuning = peak_of(["tune", "resnet50", "--trials", trials], home)
+        building = peak_of(["build", large_convolution(home), "-o", home / "out"], home)
+    rows = [
+        [f"Tuning ResNet-50, {trials} trials", *tuning],
+        ["Building the convolution", *building],
+    ]
+    print_table(["", "Seconds", "Peak, MB"], rows)
+
+
 def main(argv: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(prog="scripts/benchmark memory", description=__doc__)
-    parser.add_argument("--trials", type=int, default=20_000)
+    parser.add_argument("--trials", type=int, help="20,000, or 200 with --peak")
+    parser.add_argument("--peak", action="store_true")
     parser.add_argument("--real", action="store_true")
     options = parser.parse_args(argv)
+    options.trials = options.trials or (200 if options.peak else 20_000)
+    if options.peak:
+        print_peaks(options.trials)
+        return
     with tempfile.TemporaryDirectory() as folder:
         model = load_model(str(varied_network(Path(folder))))
     marks = [options.trials // 10, options.trials]

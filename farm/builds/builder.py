@@ -17,7 +17,7 @@ from farm.builds.pool import BuildPool, LocalPool
 from farm.builds.timeouts import Timeouts
 from farm.builds.worker import WorkFailed
 from farm.errors import FarmError
-from farm.host import cores, disk
+from farm.host import cores, disk, memory
 from farm.host.background import spawn
 from farm.ir.config import Config
 from farm.ir.program import Kernel, Program
@@ -35,6 +35,8 @@ from farm.verify.cases import Case
 MODEL_TIMEOUT = 1500.0
 # A model's build takes several times its weights in memory, so they go one at a time.
 _one_model = threading.Lock()
+# A case is worked out in float64, and more of them at once than cores would only take more memory.
+_few_cases = threading.Semaphore(cores.available())
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,7 @@ class LibraryBuilder:
                 cases.packed_inputs, *arguments, timeout=self.timeouts.build, at_once=True
             )
         has_ring = not space.owner(config).compiles_on_device
-        with cores.working(self.stop):
+        with cores.working(self.stop), _few_cases:
             return cases.make_case(kernel, packed, has_ring)
 
     def pass_timeout(self, program: Program) -> float:
@@ -123,6 +125,7 @@ class LibraryBuilder:
             )
 
         with _one_model:
+            memory.give_back()  # A library is about to be linked, or loaded.
             return libraries.cached_library(variants, identity, self.toolchain, build, name)
 
     def _compile(self, parts: Sequence[Part]) -> dict[str, bytes]:

@@ -50,7 +50,7 @@ class LocalPool:
         self.width = width or cores.available()
         self._preload = preload
         self._slots = threading.Semaphore(self.width)
-        self._lock = threading.Lock()
+        self._lock, self._spare = threading.Lock(), threading.Lock()
         self._closed = threading.Event()
         self._idle: list[_Worker] = []
         self._start_parent()
@@ -69,14 +69,18 @@ class LocalPool:
         retire: bool = False,
         at_once: bool = False,
     ) -> T:
-        """`retire` ends the worker afterwards, which returns its memory.
+        """`retire` is for a call that needs much memory: the idle workers end, and then its own.
 
         A thread that is timing must call `at_once`: those before it in line wait for its cores.
+        Such calls share one spare worker.
         """
-        slot = contextlib.nullcontext() if at_once else self._slots
-        with slot, disk.writing_to(disk.temporary_folder()), cores.working(self._closed):
+        free = contextlib.nullcontext()
+        slot, spare = (free, self._spare) if at_once else (self._slots, free)
+        with slot, disk.writing_to(disk.temporary_folder()), cores.working(self._closed), spare:
             for _ in range(ATTEMPTS):
                 worker = self._take_worker()
+                if retire:
+                    self._dismiss_idle()
                 try:
                     reply: T = worker.call(function, arguments, timeout)
                 except TimeoutError:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from farm.errors import FarmError
-from farm.host import disk
+from farm.host import disk, memory
 from farm.version import __version__
 
 # Each is a module here with a function `command`, or a Typer `app` of subcommands. They import
@@ -62,6 +62,7 @@ def create_app() -> typer.Typer:
 
 
 def main() -> None:
+    memory.share_one_heap()
     try:
         create_app()(prog_name="farm")
     except FarmError as error:

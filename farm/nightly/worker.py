@@ -11,6 +11,7 @@ from dataclasses import fields, replace
 
 from farm.api.tuning import Progress, TuneResult, tune
 from farm.errors import FarmError
+from farm.host import memory
 from farm.nightly.jobs import PRIORITY, Job
 from farm.nightly.judging import judge
 from farm.nightly.libraries import publish_library
@@ -133,6 +134,7 @@ def _interrupt_when_input_closes() -> None:
 
 
 def main() -> None:
+    memory.share_one_heap()
     # A process that cron or `&` started may have inherited an ignored SIGINT.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     spec = pickle.load(sys.stdin.buffer)

@@ -13,7 +13,16 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from farm.ir.strides import Array
-from farm.verify.compare import Agreement, distance, finite, largest, relative_error, rms, span
+from farm.verify.compare import (
+    Agreement,
+    blocks,
+    distance,
+    finite,
+    largest,
+    relative_error,
+    rms,
+    span,
+)
 from farm.verify.tolerance import TIE_MARGIN, Run, Tolerance
 
 if TYPE_CHECKING:  # They load onnx, which build workers don't need.
@@ -104,20 +113,24 @@ class Expected:
     def check(self, actual: Array) -> Agreement:
         if actual.shape != self.values.shape:
             return Agreement(1.0, f"gives the shape {actual.shape} and not {self.values.shape}")
-        gaps, scale = distance(actual, self.values), span(self.values) or 1
-        error, wrong = largest(gaps) / scale, np.where(gaps > self.slack, gaps, 0)
-        if not wrong.any():
+        scale, error, wrong, worst, example = span(self.values) or 1, 0.0, 0, 0.0, ""
+        for ours, right, slack in blocks(actual, self.values, self.slack):
+            gaps = distance(ours, right)
+            error, too_far = max(error, largest(gaps) / scale), gaps > slack
+            if too_far.any():
+                wrong, at = wrong + np.count_nonzero(too_far), np.where(too_far, gaps, 0).argmax()
+                if gaps[at] > worst:
+                    worst, example = gaps[at], f"{ours[at]:.7g} where {right[at]:.7g} is right"
+        if not wrong:
             if self.overall == np.inf or (found := _overall(actual, self.values)) <= self.overall:
                 return Agreement(error)
             return Agreement(
                 error, f"is off by {found:.2g} on the whole, where ties explain {self.overall:.2g}"
             )
-        worst = np.unravel_index(wrong.argmax(), wrong.shape)
-        example = f"{actual[worst]:.7g} where {self.values[worst]:.7g} is right"
-        count = f"{np.count_nonzero(wrong):,} of {wrong.size:,} values are wrong"
-        if np.isinf(wrong[worst]):
+        count = f"{wrong:,} of {actual.size:,} values are wrong"
+        if np.isinf(worst):
             return Agreement(max(error, 1.0), f"gives {example} ({count})")
-        share = wrong[worst] / scale
+        share = worst / scale
         return Agreement(
             error, f"is off by {share:.2g} of its output's range: it gives {example} ({count})"
         )
@@ -216,17 +229,22 @@ def deciding_sample(model: Checkable, run: Run) -> tuple[Sample, Agreement]:
     limit, right = model_limit(model), []
     for sample in model.samples:
         for tried in _ever_milder(sample):
-            outputs = run(tried.inputs)
-            agreement = check_sample(tried, outputs, limit)
+            agreement, is_unstable = _try(tried, run, limit)
             if not agreement.problem:
                 right.append((tried, agreement))
                 break
-            is_unstable = _is_instability(tried, outputs, limit)
             if tried is model.samples[0] or not is_unstable:
                 advice = ", where it is unstable (--input gives real data)" * is_unstable
                 problem = f"{agreement.problem}, on {tried.kind} input{advice}"
                 return tried, replace(agreement, problem=problem)
     return right[0]
+
+
+def _try(sample: Sample, run: Run, limit: float) -> tuple[Agreement, bool]:
+    """With whether instability explains a wrong answer. The outputs are freed on return."""
+    outputs = run(sample.inputs)
+    agreement = check_sample(sample, outputs, limit)
+    return agreement, bool(agreement.problem) and _is_instability(sample, outputs, limit)
 
 
 def _ever_milder(sample: Sample) -> Iterator[Sample]:

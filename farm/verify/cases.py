@@ -17,6 +17,7 @@ from farm.ir.task import Operand, Task
 from farm.operators.evaluation import evaluate_with_ties, seeded_buffers
 from farm.operators.product import Product
 from farm.verify import accuracy
+from farm.verify.bands import bands
 from farm.verify.compare import Agreement
 
 if TYPE_CHECKING:
@@ -62,9 +63,18 @@ def expected_outputs(task: Task, buffers: Sequence[Array]) -> list[accuracy.Expe
     """Where an epilogue rounds, a near tie may go either way. Other integers are exact."""
     in_half = isinstance(task.operator, Product) and task.inputs[0].dtype == "float16"
     limit = accuracy.HALF_LIMIT if in_half else accuracy.KERNEL_LIMIT
+    outputs = [np.empty(task.shape, output.dtype) for output in task.outputs]
+    moves = [np.zeros(()) for _ in outputs]
+    for place, band in bands(task):
+        for number, (values, ties) in enumerate(evaluate_with_ties(band, buffers, limit)):
+            outputs[number][place] = values.reshape(band.shape)
+            if ties.ndim:
+                moves[number] = moves[number] if moves[number].ndim else np.zeros(task.shape)
+                moves[number][place] = ties.reshape(band.shape)
+    flat = zip(map(np.ravel, outputs), map(np.ravel, moves), strict=True)
     return [
         accuracy.Expected(values, accuracy.Expected.near(values, limit).slack + ties)
-        for values, ties in evaluate_with_ties(task, buffers, limit)
+        for values, ties in flat
     ]
 
 

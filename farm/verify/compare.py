@@ -1,6 +1,7 @@
 """How far one array is from another."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from farm.ir.strides import Array
 
 _LAST_BITS = 1e-6  # of a value
+_BLOCK = 2**16  # values
 
 
 @dataclass(frozen=True)
@@ -25,12 +27,20 @@ class Agreement:
     top1_agreement: float | None = None
 
 
+def blocks(*arrays: Array) -> Iterator[tuple[Array, ...]]:
+    """Flat pieces of arrays that broadcast together, so that no copy is as large as they are."""
+    flags = "external_loop", "buffered", "zerosize_ok", "refs_ok"
+    yield from np.nditer(arrays, flags, order="C", buffersize=_BLOCK)
+
+
 def distance(actual: Array, expected: Array) -> Array:
     """0 between equal infinities and between NaNs, and infinite between those and anything else."""
     with np.errstate(all="ignore"):
         gap = np.abs(np.subtract(actual, expected, dtype=np.float64))
     if expected.dtype.kind != "f":  # Large integers can differ by less than float64 resolves.
         return np.asarray(np.maximum(gap, actual != expected))
+    if not np.isnan(gap).any():
+        return np.asarray(gap)
     same = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
     return np.where(same, 0, np.where(np.isnan(gap), np.inf, gap))
 
@@ -42,12 +52,19 @@ def finite(values: Array) -> Array:
 
 def largest(values: Array) -> float:
     """The largest finite magnitude."""
-    return float(np.abs(finite(values)).max(initial=0))
+    low, high = _bounds(values)
+    return max(high, -low)
 
 
 def span(values: Array) -> float:
     """The range of the finite values. It includes zero, so that a single value has one."""
-    return float(finite(values).max(initial=0)) - float(finite(values).min(initial=0))
+    low, high = _bounds(values)
+    return high - low
+
+
+def _bounds(values: Array) -> tuple[float, float]:
+    low, high = float(values.min(initial=0)), float(values.max(initial=0))
+    return (low, high) if math.isfinite(low) and math.isfinite(high) else _bounds(finite(values))
 
 
 def rms(values: Array) -> float:
@@ -59,7 +76,8 @@ def relative_error(actual: Array, expected: Array) -> float:
     """The largest difference, over the range of what was expected; infinite for a stray NaN."""
     if actual.shape != expected.shape:
         return np.inf
-    return float(distance(actual, expected).max(initial=0)) / (span(expected) or 1)
+    gaps = (float(distance(*pair).max()) for pair in blocks(actual, expected))
+    return max(gaps, default=0) / (span(expected) or 1)
 
 
 def agrees(
@@ -73,5 +91,8 @@ def agrees(
     if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
         return False
     is_float = expected.dtype.kind == "f"
-    slack = limit * of(expected) + _LAST_BITS * np.abs(finite(expected)) if is_float else steps
-    return bool((distance(actual, expected) <= slack).all())
+    slack, share = (limit * of(expected), _LAST_BITS) if is_float else (steps, 0)
+    return all(
+        (distance(ours, right) <= slack + share * np.abs(finite(right))).all()
+        for ours, right in blocks(actual, expected)
+    )

@@ -17,6 +17,7 @@ from farm.ir.program import Call, Control, Port, Program, buffer_bytes, lifetime
 from farm.ir.source import ImportedFunction
 from farm.ir.strides import Array
 from farm.operators.evaluation import evaluate
+from farm.verify.bands import bands
 
 LONGEST_SECONDS = 900.0  # for a program that loops
 _STALE = 0xFF  # Any float of such bytes is NaN.
@@ -97,8 +98,12 @@ def _call(program: Program, call: Call, seen: Memory) -> None:
     operands = (*task.inputs, *task.epilogue.operands, *task.outputs)
     arrays = [seen(*place, o.dtype, o.size) for place, o in zip(places, operands, strict=True)]
     inputs, outputs = arrays[: len(call.inputs)], arrays[len(call.inputs) :]
-    for array, output, result in zip(outputs, task.outputs, evaluate(task, inputs), strict=True):
-        strides.window(array, output, writeable=True)[...] = result.reshape(output.shape)
+    windows = [
+        strides.window(*pair, writeable=True) for pair in zip(outputs, task.outputs, strict=True)
+    ]
+    for place, band in bands(task):
+        for window, result in zip(windows, evaluate(band, inputs), strict=True):
+            window[place] = result.reshape(band.shape)
 
 
 def _run_imported(call: Call, source: ImportedFunction, arrays: Sequence[Array]) -> None:

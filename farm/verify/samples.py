@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -17,20 +17,37 @@ from farm.verify.compare import agrees, largest
 GIVEN, RANDOM, ALTERED = "the given", "random", "altered"
 _SEEDS = 6
 _DECIDED = 0.02  # A shift that moves an output by this share of its largest has changed a decision.
+_MOST_KEPT = 2**25  # bytes of a variation's outputs
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Sample:
     """The inputs of `network`, in its order, and ONNX Runtime's outputs for them.
 
-    A variation knows the model's `first` sample, from which it was made.
+    A variation knows the model's `first` sample, from which it was made. Its outputs are `kept`
+    only if they are small, and are otherwise computed again.
     """
 
     network: Network
     kind: str
     inputs: tuple[Array, ...]
-    outputs: tuple[Array, ...]
+    kept: tuple[Array, ...] | None
     first: "Sample | None" = None
+
+    @property
+    def outputs(self) -> tuple[Array, ...]:
+        if self.kept is not None:
+            return self.kept
+        latest = (self.first or self)._latest
+        if (outputs := latest.get(self)) is None:
+            latest.clear()
+            outputs = latest[self] = reference.Session(self.network).run(self.feed)
+        return outputs
+
+    @cached_property
+    def _latest(self) -> dict["Sample", tuple[Array, ...]]:
+        """The variation whose outputs were last computed again, with those."""
+        return {}
 
     @property
     def feed(self) -> dict[str, Array]:
@@ -86,7 +103,7 @@ class Sample:
         session = reference.Session(self.network)
         kinds = (kind for kind in inputs.VARIATIONS if kind != self.kind)
         varied = (self._with(inputs.vary(self.feed, kind), kind, session) for kind in kinds)
-        found = [sample for sample in varied if sample and sample._is_usable()]
+        found = [sample._lightened() for sample in varied if sample and sample._is_usable()]
         return found or self._altered(session)
 
     @cached_property
@@ -112,6 +129,10 @@ class Sample:
             with contextlib.suppress(InputError):
                 return Sample(self.network, kind, tuple(feed.values()), session.run(feed), first)
         return None
+
+    def _lightened(self) -> "Sample":
+        is_large = sum(array.nbytes for array in self.outputs) > _MOST_KEPT
+        return replace(self, kept=None) if is_large else self
 
     def _is_usable(self) -> bool:
         return self.is_finite and not self._overflows() and not any(self.has_tied_decisions)

@@ -27,6 +27,11 @@ def test_workers_are_kept_unless_retired(pool):
     assert pool.call(os.getpid, timeout=60) != first
 
 
+def test_calls_that_cannot_wait_in_line_share_one_worker(pool):
+    calls = [spawn(lambda: pool.call(os.getpid, timeout=60, at_once=True)) for _ in range(8)]
+    assert len({call.result() for call in calls}) == 1
+
+
 def test_an_error_is_the_calls_fault(pool):
     with pytest.raises(WorkFailed, match="ValueError: invalid literal"):
         pool.call(int, "x", timeout=60)

@@ -1,0 +1,16 @@
+"""Keeps glibc's allocator from holding on to memory that has been freed."""
+
+import ctypes
+
+_libc = ctypes.CDLL(None)
+_M_ARENA_MAX = -8
+
+
+def share_one_heap() -> None:
+    """Otherwise each thread keeps the most that it ever used. Call it before starting any."""
+    _libc.mallopt(_M_ARENA_MAX, 1)
+
+
+def give_back() -> None:
+    """Returns the heap's free pages to the system."""
+    _libc.malloc_trim(0)
