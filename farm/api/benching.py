@@ -171,9 +171,11 @@ def bench(
             errors = {
                 name: checking.verify(
                     remote, libraries[name], (others | beside).get(name, spec), device.name
-                )[1]
+                ).error
                 for name, remote in remotes.items()
             }
+            for remote in remotes.values():
+                remote.set_inputs(loaded.sample_inputs)
             timers = {name: _timer(remote) for name, remote in remotes.items()}
             if _is_this_machine(device.name, settings):
                 timers["onnxruntime"] = timing.onnxruntime_timer(loaded, threads, device.cpus)

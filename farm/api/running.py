@@ -97,7 +97,8 @@ def run(
             checking.device_errors(held.device.name),
         ):
             remote = RemoteModel(held.session, library)
-            arrays, error = checking.verify(remote, library, spec, held.device.name)
+            error = checking.verify(remote, library, spec, held.device.name).error
+            arrays = remote.run(spec.model.sample_inputs)
             results, arrays = job.run(remote.run, on_image) if job else ((), arrays)
 
     outputs = dict(zip((spec.name for spec in loaded.outputs), arrays, strict=False))

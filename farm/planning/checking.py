@@ -7,13 +7,13 @@ from pathlib import Path
 from farm.builds import fingerprints
 from farm.errors import FarmError
 from farm.measure.runner import Fault
-from farm.networks.network import Array
 from farm.planning.specs import BuildSpec
 from farm.records import Check
 from farm.rpc.session import RpcError
 from farm.rpc.vm import RemoteModel
 from farm.store.database import open_store
 from farm.verify.accuracy import check_model
+from farm.verify.compare import Agreement
 from farm.verify.tolerance import OVERFLOWED
 
 _TOO_LARGE = "With such inputs in --calibrate, the layers that they overflow stay in float32."
@@ -31,13 +31,8 @@ def device_errors(device: str) -> Iterator[None]:
         ) from None
 
 
-def verify(
-    remote: RemoteModel, library: Path, spec: BuildSpec, device: str
-) -> tuple[tuple[Array, ...], float]:
-    """The outputs for the sample inputs and their error, unless they are wrong.
-
-    The finding is stored, for builds to go by.
-    """
+def verify(remote: RemoteModel, library: Path, spec: BuildSpec, device: str) -> Agreement:
+    """Raises FarmError if its answers are wrong. The finding is stored, for builds to go by."""
     model = spec.model
     agreement = check_model(model, remote.run)
     fingerprint = fingerprints.of_library(library)
@@ -51,4 +46,4 @@ def verify(
         advice = "`farm tune` checks each kernel on the device."
         advice = _TOO_LARGE if OVERFLOWED in problem else advice
         raise FarmError(f"On {device}, the model {problem}. {advice}")
-    return remote.run(model.sample_inputs), agreement.error
+    return agreement

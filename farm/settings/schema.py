@@ -81,6 +81,14 @@ def _names(value: object) -> object:
     return value.replace(",", " ").split() if isinstance(value, str) else value or ()
 
 
+def _with_options(value: object) -> object:
+    """Names may come alone, or each with its options."""
+    names = _names(value)
+    if isinstance(names, dict):
+        return {name: options or {} for name, options in names.items()}
+    return {str(name): {} for name in names} if isinstance(names, list | tuple) else value
+
+
 _ANY_CASE = _from_text(str.lower)
 # Stock clients split keys at ":" and at spaces.
 Key = Annotated[str, _matching(r"\w[\w.+-]{0,63}", "use up to 64 letters, digits and _ . + -")]
@@ -251,6 +259,21 @@ class NightlyJob(_Section):
         return self
 
 
+class OnnxRuntimeSettings(_Section):
+    """One entry of `onnxruntime`: a key's own build of it, and its providers with their options."""
+
+    library: SettingsPath | None = None
+    on_device: Annotated[str, Field(min_length=1)] | None = None
+    files: Annotated[tuple[SettingsPath, ...], _from_text(lambda text: [text])] = ()
+    providers: Annotated[dict[Key, dict[str, str]], BeforeValidator(_with_options)] | None = None
+
+    @model_validator(mode="after")
+    def _has_one_library(self) -> Self:
+        if self.library and self.on_device:
+            raise ValueError("'library' and 'on_device' both name the library. Remove one")
+        return self
+
+
 class Settings(_Section):
     """The whole of devices.yaml."""
 
@@ -265,6 +288,7 @@ class Settings(_Section):
     webhook: Annotated[str, _matching(r"(?i)https?://\S+", "write an http(s) URL")] | None = None
     build_cluster: str | None = None
     ndk: SettingsPath | None = None
+    onnxruntime: dict[Key, OnnxRuntimeSettings] = {}
 
     @property
     def reserved_cpus(self) -> set[int]:
@@ -278,6 +302,15 @@ class Settings(_Section):
     @property
     def keys(self) -> list[str]:
         return list(dict.fromkeys(device.key for device in self.devices))
+
+    @model_validator(mode="after")
+    def _onnxruntime_is_for_keys(self) -> Self:
+        if "devices" in self.model_fields_set and (odd := self.onnxruntime.keys() - self.keys):
+            raise ValueError(
+                f"field 'onnxruntime': no device has the key {min(odd)!r}. "
+                f"The keys are: {', '.join(self.keys)}"
+            )
+        return self
 
     @model_validator(mode="after")
     def _devices_are_distinct(self) -> Self:
