@@ -48,7 +48,7 @@ class NowhereToRun(Exception):
 def check(library: Library, number: int, fingerprint: str) -> str | None:
     """Where the code ran, or None if it lacks its driver. Raises FarmError if it is wrong."""
     code = library.codes[number]
-    stand_ins = list(_stand_ins(library, number))
+    stand_ins = list(ways_to_run(library, number))
 
     def run(note: Path) -> None:
         for stand_in in stand_ins:
@@ -104,7 +104,7 @@ def _check_on(stand_in: StandIn, code: Code, library: Library) -> None:
         )
 
 
-def _stand_ins(library: Library, number: int) -> Iterator[StandIn]:
+def ways_to_run(library: Library, number: int) -> Iterator[StandIn]:
     """From the most like the library to the least."""
     code, host = library.codes[number], local_class().target
     triple, linked = _ON_LINUX.get(code.target.mtriple, code.target.mtriple), ""
@@ -113,7 +113,7 @@ def _stand_ins(library: Library, number: int) -> Iterator[StandIn]:
         same, linked = _linked_for(Target(triple), library).build, ", linked for Linux"
     if triple == host.mtriple:
         yield StandIn(f"the host{linked}", same, number)
-    elif not code.needs_driver and _work(code) <= MOST_EMULATED_WORK:
+    elif not code.needs_driver and work_of_pass(code) <= MOST_EMULATED_WORK:
         for emulator in host_model.emulators(triple):
             yield StandIn(f"{emulator.name}{linked}", same, number, emulator)
 
@@ -130,7 +130,7 @@ def _stand_ins(library: Library, number: int) -> Iterator[StandIn]:
         yield StandIn(f"{name} and its {driver.name}", lambda: _compiled_for(own, code, library))
 
 
-def _work(code: Code) -> int:
+def work_of_pass(code: Code) -> int:
     kernels = (kernel for spec in code.shapes for kernel in spec.program.kernels.values())
     return sum(kernel.count * work_of(kernel.task) for kernel in kernels)
 
