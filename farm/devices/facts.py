@@ -8,6 +8,7 @@ from farm.errors import FarmError
 
 CPU_FOLDER = "/sys/devices/system/cpu"
 EFFICIENCY_CORES = "/sys/devices/cpu_atom/cpus"
+SME_VECTOR_BYTES = "/proc/sys/abi/sme_default_vector_length"
 SYSFS_FILES = (
     f"{CPU_FOLDER}/online",
     f"{CPU_FOLDER}/present",
@@ -15,6 +16,7 @@ SYSFS_FILES = (
     f"{CPU_FOLDER}/cpu[0-9]*/cpufreq/cpuinfo_max_freq",
     f"{CPU_FOLDER}/cpu[0-9]*/topology/thread_siblings_list",
     EFFICIENCY_CORES,
+    SME_VECTOR_BYTES,
 )
 
 

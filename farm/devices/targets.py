@@ -7,7 +7,7 @@ always stated both ways.
 from collections.abc import Mapping, Sequence, Set
 
 from farm.devices.cores import Core
-from farm.devices.facts import Facts
+from farm.devices.facts import SME_VECTOR_BYTES, Facts
 from farm.ir.target import Target
 
 _ANDROID_ABIS = {"arm64-v8a": "aarch64", "armeabi-v7a": "armv7", "x86_64": "x86_64", "x86": "i686"}
@@ -48,7 +48,7 @@ def target_for(facts: Facts, cores: Sequence[Core], leading: Core) -> Target:
     triple = f"{architecture}-unknown-linux-{system}"
     flags = frozenset.intersection(*(core.features for core in cores))
     if architecture == "aarch64":
-        return _aarch64(triple, flags, cores, leading)
+        return _aarch64(triple, flags, cores, leading, _matrix_unit(facts, flags))
     if architecture == "armv7":
         return _armv7(triple, flags, leading)
     if architecture in ("x86_64", "i686"):
@@ -77,12 +77,23 @@ def _stated(features: Mapping[str, str], flags: Set[str]) -> tuple[str, ...]:
     return tuple(sorted(stated, key=lambda feature: feature[0] == "-"))
 
 
-def _aarch64(triple: str, flags: Set[str], cores: Sequence[Core], leading: Core) -> Target:
+def _matrix_unit(facts: Facts, flags: Set[str]) -> tuple[str, ...]:
+    """No CPU's name implies it, so its lack isn't stated. A phone may hide its vector length."""
+    if "sme2" not in flags:
+        return ()
+    length = facts.sysfs.get(SME_VECTOR_BYTES)
+    lengths = (f"+svl{8 * size}" for size in (16, 32, 64, 128, 256) if str(size) == length)
+    return ("+sme2", *lengths)
+
+
+def _aarch64(
+    triple: str, flags: Set[str], cores: Sequence[Core], leading: Core, matrix_unit: tuple[str, ...]
+) -> Target:
     # Some kernels list the boot core's features for all: a Galaxy S9's big cores lack fp16.
     if any(core.type.version < 8.2 for core in cores):
         flags = flags - set(_ARMV8_LATER.values())
     mcpu = leading.type.mcpu if leading.type.version >= 8 else "generic"
-    return Target(triple, mcpu, _stated(_ARMV8_0 | _ARMV8_LATER, {*flags, "asimd"}))
+    return Target(triple, mcpu, matrix_unit + _stated(_ARMV8_0 | _ARMV8_LATER, {*flags, "asimd"}))
 
 
 def _armv7(triple: str, flags: Set[str], leading: Core) -> Target:

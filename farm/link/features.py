@@ -38,11 +38,14 @@ class Feature:
     bit: int
 
 
+_SME2 = Feature("sme2", 2, 5)
+
+
 def needed_features(target: Target) -> list[Feature]:
     """What the target states, and what its CPU's name implies."""
     with quietly():
         described = tvm.target.Target(target.for_tvm(1))
-        return [
+        return [_SME2] * (target.matrix_bytes > 0) + [
             Feature(name, word, bit)
             for word, bits in enumerate(_WORDS.get(cpu_family(target), ()))
             for name, bit in bits.items()

@@ -10,6 +10,10 @@ from farm.ir.program import Kernel, Program
 from farm.ir.target import Target
 
 
+def suits(kernel: Kernel, config: Config, target: Target, threads: int) -> bool:
+    return space.fits(kernel.task, config, machine_for(target, threads))
+
+
 @dataclass(frozen=True)
 class Part:
     """One kernel of a library. Those of one name have the same code."""
@@ -21,7 +25,11 @@ class Part:
 
     @property
     def name(self) -> str:
-        identity = self.kernel.task.id, self.config.text, self.target, self.threads
+        # A library's code for SME2 shares its other kernels with the code that it falls back to.
+        plain = self.target.without_matrix_unit()
+        is_plain = plain == self.target or suits(self.kernel, self.config, plain, self.threads)
+        target = plain if is_plain else self.target
+        identity = self.kernel.task.id, self.config.text, target, self.threads
         return f"kernel_{hashlib.sha256(repr(identity).encode()).hexdigest()[:16]}"
 
 

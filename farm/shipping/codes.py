@@ -13,7 +13,7 @@ from farm.errors import InputError
 from farm.frontend.lowering import lower
 from farm.host import cores
 from farm.ir.target import DeviceClass, Target
-from farm.link.variant import Variant
+from farm.link.variant import Variant, suits
 from farm.planning.specs import BuildSpec, joint_identity, make_spec
 from farm.store.database import Store
 from farm.toolchains.elf import cpu_family
@@ -25,12 +25,12 @@ _USUAL_THREADS = named_targets.named_class("android-arm64").threads
 class Code:
     """All that a library holds for one target: the model at each of its `shapes`.
 
-    `cores` are as in `Variant`.
+    `cores` are as in `Variant`. A `fallback` is for other devices than its class's, and has a name.
     """
 
     shapes: Sequence[BuildSpec]
     cores: tuple[int, ...] = ()
-    is_baseline: bool = False
+    fallback: str | None = None
 
     @property
     def device_class(self) -> DeviceClass:
@@ -39,6 +39,10 @@ class Code:
     @property
     def target(self) -> Target:
         return self.device_class.target
+
+    @property
+    def is_baseline(self) -> bool:
+        return self.fallback is not None
 
     @property
     def needs_driver(self) -> bool:
@@ -50,8 +54,7 @@ class Code:
 
     @property
     def label(self) -> str:
-        owner = f"the {cpu_family(self.target)} baseline" if self.is_baseline else ""
-        return f"{owner or self.device_class.id} ({self.target.backend})"
+        return f"{self.fallback or self.device_class.id} ({self.target.backend})"
 
 
 @dataclass(frozen=True)
@@ -98,16 +101,32 @@ def _with_fallbacks(
     """Of those that suit a device equally, the library takes the first."""
     # It can't tell classes of one target and the same cores apart.
     distinct: dict[object, Code] = {}
-    for code in sorted(codes, key=lambda code: not any(spec.configs for spec in code.shapes)):
+    ranked = sorted(codes, key=lambda code: not any(spec.configs for spec in code.shapes))
+    for code in (*ranked, *(_on_neon(code) for code in ranked if code.target.matrix_bytes)):
         distinct.setdefault((code.target, code.cores), code)
     kept = list(distinct.values())
-    baseline = baseline_of(kept[0].device_class).target
+    baseline = baseline_of(kept[0].device_class).target.without_matrix_unit()
     if all(code.target != baseline for code in kept):
-        kept.append(Code([_untuned(spec, baseline) for spec in kept[0].shapes], is_baseline=True))
+        shapes = [_untuned(spec, baseline) for spec in kept[0].shapes]
+        kept.append(Code(shapes, fallback=f"the {cpu_family(baseline)} baseline"))
     if backends.backend_of(baseline).driver:  # A device may lack it.
         on_cpu = [replace(c, shapes=[_on_cpu(store, spec) for spec in c.shapes]) for c in codes]
         kept += _with_fallbacks(store, on_cpu, baseline_of)
     return kept
+
+
+def _on_neon(code: Code) -> Code:
+    """The same programs. A task that ran on the matrix unit takes its default config."""
+    target = code.target.without_matrix_unit()
+
+    def on_neon(spec: BuildSpec) -> BuildSpec:
+        kernels, threads = spec.program.kernels, spec.scope.threads
+        configs = {t: c for t, c in spec.configs.items() if suits(kernels[t], c, target, threads)}
+        device_class = replace(spec.device_class, target=target)
+        return replace(spec, device_class=device_class, configs=configs)
+
+    shapes = [on_neon(spec) for spec in code.shapes]
+    return Code(shapes, code.cores, f"{code.device_class.id} without SME2")
 
 
 def _untuned(spec: BuildSpec, target: Target) -> BuildSpec:

@@ -88,6 +88,19 @@ def test_a_class_that_was_stored_without_dot_products_keeps_its_id(samples):
     assert found.id == "android-aarch64-4ed6482b"
 
 
+@pytest.mark.parametrize(("told", "length"), [("32", 32), ("64", 64), ("", 64), ("7", 64)])
+def test_sme2_and_its_vector_length_change_the_target_but_not_the_class(told, length):
+    sysfs = raw.parse_files(f"{raw.SME_VECTOR_BYTES}:{told}" if told else "")
+    plain, first, second = (
+        class_of(arm(0xD8C, features=f"fp asimd {flags}", sysfs=sysfs))
+        for flags in ("", "sme", "sme sme2")
+    )
+    assert plain == first == replace(second, target=second.target.without_matrix_unit())
+    assert (first.target.matrix_bytes, second.target.matrix_bytes) == (0, length)
+    facts = arm(0xD8C, features="fp asimd sme sme2", sysfs=sysfs)
+    assert not class_of(facts, target={"mattr": "-sme2"}).target.matrix_bytes
+
+
 def test_llvm_knows_every_cpu_and_ends_with_the_stated_features():
     import tvm
     from tvm.target import codegen

@@ -78,7 +78,9 @@ static void read_features(unsigned* words) {
 #ifdef __aarch64__
   words[0] |= known_of_all_cores();
 #endif
-  words[1] = getauxval(26);  // AT_HWCAP2, which old headers lack
+  const uint64_t more = getauxval(26);  // AT_HWCAP2, which old headers lack
+  words[1] = (unsigned)more;
+  words[2] = more >> 32;
 #if defined(__ANDROID__) && defined(__aarch64__)
   // A Galaxy S9 reports the features of its small cores, though its big ones have only Armv8.0's.
   char chip[PROP_VALUE_MAX] = "";

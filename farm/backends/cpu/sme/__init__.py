@@ -1,0 +1,1 @@
+"""Products on the matrix unit of Arm's SME2."""
