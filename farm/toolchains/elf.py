@@ -15,16 +15,18 @@ def cpu_family(target: Target) -> str:
     return "armv7" if name == "arm" or name.startswith(("armv7", "armv8")) else name
 
 
-def check_machine(path: Path, target: Target) -> None:
+def check_machine(
+    path: Path, target: Target, source: str = "the device's `toolchain` and `target`"
+) -> None:
+    """`source` is the setting to check if it is wrong."""
     with path.open("rb") as file:
         header = file.read(20)
     if len(header) < 20 or not header.startswith(b"\x7fELF"):
-        raise FarmError(f"{path.name} is not an ELF file. Check the device's `toolchain`.")
+        raise FarmError(f"{path.name} is not an ELF file. Check {source}.")
     code = int.from_bytes(header[18:], "little")
     found, wanted = _ELF_MACHINES.get(code, f"ELF machine {code}"), cpu_family(target)
     wanted = "armv7" if wanted.startswith("arm") else wanted  # ELF has one code for 32-bit Arm.
     if found != wanted and (code in _ELF_MACHINES or wanted in _ELF_MACHINES.values()):
         raise FarmError(
-            f"{path.name} was linked for {found}, but the device is {wanted}. "
-            "Check the device's `toolchain` and `target`."
+            f"{path.name} was linked for {found}, but the device is {wanted}. Check {source}."
         )
