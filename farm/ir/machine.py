@@ -23,6 +23,7 @@ class Machine:
     features: tuple[str, ...] = ()
     gpu: Gpu | None = None
     matrix_bytes: int = 0  # of a vector of SME2's matrix unit, if there is one
+    in_order: bool = False  # a little core, which can't work ahead while an instruction waits
 
     @property
     def lanes(self) -> int:

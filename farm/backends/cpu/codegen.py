@@ -78,7 +78,10 @@ def compile_templates(
     """
     if target.architecture == "aarch64":
         # Given an in-order core's name, LLVM unrolls the tiles once more and they spill.
-        features = tuple(f"+{name}" for name in machine_for(target, 1).features)
+        machine = machine_for(target, 1)
+        features = tuple(f"+{name}" for name in machine.features)
+        # Such a core waits for both halves of a paired load, and can do nothing meanwhile.
+        features += ("+disable-ldp",) * machine.in_order
         target = replace(
             target, mcpu="generic", mattr=tuple(dict.fromkeys(features + target.mattr))
         )

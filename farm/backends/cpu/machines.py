@@ -12,13 +12,14 @@ _FEATURES = {
     AVX2: ("avx2", "avxvnni"),
     AVX512: ("avx512bw", "avx512vnni"),
 }
+_IN_ORDER = {f"cortex-a{number}" for number in (5, 7, 8, 35, 53, 55, 510, 520)}
 
 
 @cache
 def machine_for(target: Target, threads: int) -> Machine:
     unit = _vector_unit(target)
     features = tuple(name for name in _FEATURES.get(unit, ()) if _has(target, name))
-    unit = replace(unit, matrix_bytes=target.matrix_bytes)
+    unit = replace(unit, matrix_bytes=target.matrix_bytes, in_order=target.mcpu in _IN_ORDER)
     return replace(unit, threads=threads, features=features, gpu=target.gpu)
 
 

@@ -6,18 +6,18 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from farm.backends.cpu.product.tiling import Tiling
+from farm.ir.strides import ceil_div
 from farm.loops.sums import Runs
 
 if TYPE_CHECKING:
+    from farm.backends.cpu.product.inner import MultiplyAdd
     from farm.loops.emitter import Emitter, Expr, Index, Pointer
 
     # (batch, row, column, value, lanes)
     Write = Callable[[Index, Index, Index, Expr, int], None]
 
-# By the accumulators' type: a reduction of more steps than the first is cut into runs of the
-# second, which are added in the third.
-_RUNS = {"float32": (5120, 256, "float64"), "float16": (0, 64, "float32")}
 _LONGEST_UNROLLED_EPILOGUE = 12  # instructions
+_LONGEST_PEELED_RUN = 128  # steps; a longer one gains under 1%, for twice the code
 
 
 class Tile:
@@ -44,32 +44,80 @@ class Tile:
         weights: Pointer,
         ahead: Pointer,
     ) -> None:
-        e, tiling, inner = self.e, self.tiling, self.inner
-        depth, stride = tiling.chunk_depth, tiling.problem.depth_stride * inner.depth
+        e, tiling, problem = self.e, self.tiling, self.tiling.problem
+        depth, stride = tiling.chunk_depth, problem.depth_stride * self.inner.depth
         steps, rest = divmod(depth, tiling.unroll)
-        longest, run, wider = _RUNS.get(inner.total, (2**31, 2**31, ""))
-        is_long = tiling.problem.taps * tiling.problem.depth > longest
-        runs = Runs(e, [total for line in self.sums for total in line], is_long, wider)
-        for tap in e.loop(tiling.problem.taps):
+        is_long, is_half = problem.taps * problem.depth > problem.longest_sum, problem.is_half
+        runs = Runs(e, [total for line in self.sums for total in line], is_long, problem.runs_total)
+        # A run is several short taps, or part of a long one.
+        taps_in_run = problem.run // depth if is_half and is_long else 0
+        for tap in runs.loop(problem.taps, taps_in_run) if taps_in_run else e.loop(problem.taps):
             starts = [row(tap) + first * stride for row in rows]
             panel = weights + tap * (depth * tiling.step_size)
-            for step in runs.loop(steps, run // tiling.unroll):
+            if taps_in_run or not is_long:
+                turns = self._turns(steps, 0, taps_in_run == 1 or problem.taps == 1)
+            else:
+                turns = self._turns_in_runs(runs, steps, is_half and not rest)
+            for step, is_first in turns:
                 for line in range(0, tiling.prefetch * tiling.prefetch_pace, ahead.line):
                     e.prefetch(ahead + ((tap * steps + step) * tiling.prefetch_pace + line))
-                self._multiply(starts, panel, step * tiling.unroll, tiling.unroll)
-            for last in e.loop(rest, depth - rest):
-                self._multiply(starts, panel, last, 1)
-            if not steps:
+                self._multiply(starts, panel, step * tiling.unroll, tiling.unroll, is_first)
+            if tiling.by_lane:
+                self._multiply(starts, panel, depth - rest, rest)
+            else:
+                for last in e.loop(rest, depth - rest):
+                    self._multiply(starts, panel, last, 1)
+            if not (steps or taps_in_run):
                 runs.end_run()
-        if inner.total == inner.result:
+        if not is_half:
             runs.finish()
-            return
-        if steps and rest:
-            runs.end_run()
-        totals = iter(runs.totals)
-        self._values = [[next(totals) for _ in line] for line in self.sums]
+        elif is_long:
+            if rest and not taps_in_run:
+                runs.end_run()
+            totals = iter(runs.totals)
+            self._values = [[next(totals) for _ in line] for line in self.sums]
 
-    def _multiply(self, starts: Sequence[Pointer], panel: Pointer, at: Index, count: int) -> None:
+    def _turns(self, count: Index, first: Index, from_zero: bool) -> Iterator[tuple[Index, bool]]:
+        """Turns of the inner loop, and whether each starts its sums.
+
+        Starting them with a multiplication spares clearing them, which takes as long as a step.
+        """
+        tiling = self.tiling
+        is_short = tiling.problem.is_half or tiling.problem.depth <= _LONGEST_PEELED_RUN
+        is_plain = self.inner.total != "int32" and tiling.chunks == 1
+        if (
+            tiling.by_lane
+            and from_zero
+            and is_short
+            and is_plain
+            and tiling.unroll <= tiling.chunk_depth
+        ):
+            yield first, True
+            count, first = count - 1, first + 1
+        for step in self.e.loop(count, first):
+            yield step, False
+
+    def _turns_in_runs(
+        self, runs: Runs, count: int, from_zero: bool
+    ) -> Iterator[tuple[Index, bool]]:
+        e, run = self.e, self.tiling.problem.run // self.tiling.unroll
+        number_of_runs = ceil_div(count, run)
+        if self.tiling.problem.is_half:
+            run = ceil_div(count, number_of_runs)
+        for number in e.loop(number_of_runs):
+            is_even = self.tiling.by_lane and count % run == 0
+            own = run if is_even else e.smaller(run, count - number * run)
+            yield from self._turns(own, number * run, from_zero)
+            runs.end_run()
+
+    def _multiply(
+        self,
+        starts: Sequence[Pointer],
+        panel: Pointer,
+        at: Index,
+        count: int,
+        is_first: bool = False,
+    ) -> None:
         tiling, deep = self.tiling, self.inner.depth
         starts = [start + at * (tiling.problem.depth_stride * deep) for start in starts]
         panel += at * tiling.step_size
@@ -77,19 +125,22 @@ class Tile:
         for k, lefts in enumerate(self._lefts(starts, count)):
             step = panel + k * tiling.step_size
             rights = [(step + vector * size).load(size) for vector in range(len(self.sums[0]))]
-            self._outer_product(lefts, rights)
+            add = _product if is_first and k == 0 else self.inner.multiply_add
+            self._outer_product(lefts, rights, add)
 
     def _lefts(self, starts: Sequence[Pointer], count: int) -> Iterator[list[Expr]]:
         """For each of some steps, a vector for each row of accumulators."""
-        e, tiling = self.e, self.tiling
+        e, tiling, done = self.e, self.tiling, 0
         stride = tiling.problem.depth_stride * self.inner.depth
-        by_lane = tiling.by_lane and count == tiling.unroll
-        held = [e.let(self._words(start, count)) for start in starts] if by_lane else []
-        for k in range(count):
-            words = [e.lane(vector, k) for vector in held] or [
-                self._words(start + k * stride, 1) for start in starts
-            ]
-            yield [e.reinterpret(e.broadcast(word, self.lanes), self.inner.left) for word in words]
+        while done < count:
+            # One load serves as many steps as a register holds.
+            held = min(tiling.steps_in_a_load, 1 << (count - done).bit_length() - 1)
+            loads = [self._words(start + done * stride, held) for start in starts]
+            loads = list(map(e.let, loads)) if held > 1 else loads
+            for k in range(held):
+                words = [e.lane(vector, k) for vector in loads] if held > 1 else loads
+                yield [e.reinterpret(e.broadcast(w, self.lanes), self.inner.left) for w in words]
+            done += held
 
     def _words(self, start: Pointer, count: int) -> Expr:
         """Loads the left elements of some steps, with each step's taken as one number."""
@@ -97,9 +148,11 @@ class Tile:
         word = f"int{8 * deep * start.itemsize}" if deep > 1 else start.dtype
         return self.e.reinterpret(start.load(count * deep), word)
 
-    def _outer_product(self, lefts: Sequence[Expr], rights: Sequence[Expr]) -> None:
+    def _outer_product(
+        self, lefts: Sequence[Expr], rights: Sequence[Expr], add: MultiplyAdd
+    ) -> None:
         """The shorter side stays in registers while the longer one streams past it."""
-        e, sums, add = self.e, self.sums, self.inner.multiply_add
+        e, sums = self.e, self.sums
         if len(rights) <= len(lefts):
             rights = list(map(e.let, rights))
             for line, left in zip(sums, map(e.let, lefts), strict=True):
@@ -134,7 +187,7 @@ class Tile:
                     value = e.join(line[vector : vector + count // lanes])
                     write(batch, first_row + row, first_column + vector * lanes, value, count)
             return
-        spilled = e.stack(self.height * self.tiling.width, self.inner.result, "spilled")
+        spilled = e.stack(self.height * self.tiling.width, self.tiling.problem.result, "spilled")
         self.store(spilled)
         for row in e.loop(self.height):
             for vector, used in self._pieces():
@@ -157,6 +210,10 @@ class Tile:
 
     def _to_rows(self, values: list[list[Expr]]) -> list[list[Expr]]:
         return values
+
+
+def _product(e: Emitter, left: Expr, right: Expr, total: Expr) -> Expr:
+    return e.cast_like(right, total) * e.cast_like(left, total)
 
 
 class PairedTile(Tile):

@@ -50,6 +50,9 @@ def unrolls(problem: Problem, machine: Machine) -> list[int]:
     # AVX-512's tiles have twice the accumulators, so four steps would only be slower to compile.
     most = 2 if machine.lanes == AVX512.lanes else problem.inner.most_unrolled
     counts = [unroll for unroll in (1, 2, 4) if unroll <= min(problem.depth, most)]
+    if (tile := Tiling(problem, machine, 1, 1)).by_lane:
+        # With two loads from each row, LLVM pairs them and spills.
+        return [problem.depth if problem.depth in KNOBS["unroll"] else tile.steps_in_a_load]
     return counts[-1:] if machine.by_lane and problem.depth_stride == 1 else counts[-2:]
 
 

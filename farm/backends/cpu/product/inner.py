@@ -52,11 +52,6 @@ class InnerProduct:
     def total_bytes(self) -> int:
         return np.dtype(self.total).itemsize
 
-    @property
-    def result(self) -> str:
-        """The type of a finished sum."""
-        return "int32" if self.total == "int32" else "float32"
-
 
 def _widening(e: Emitter, a: Expr, b: Expr, total: Expr) -> Expr:
     return e.fma(e.cast_like(b, total), e.cast_like(a, total), total)

@@ -18,6 +18,10 @@ KNOBS = {
     "prefetch": range(2),  # fetch the next panel while this one is in use
 }
 _MOST_PARTIAL_SUMS = 64 * 1024  # bytes; they live on a thread's stack
+# A float32 sum of more steps than the first is cut into runs of the second.
+_LONGEST_SUM, _RUN = 5120, 256
+# Float16 sums are cut into shorter runs, and only so many of those are added in float16.
+_HALF_RUN, _MOST_HALF_RUNS = 64, 36
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,38 @@ class Problem:
     inner: InnerProduct = FLOAT32
     has_offset: bool = False
     gives_bytes: bool = False
+
+    @property
+    def is_half(self) -> bool:
+        return self.inner.total == "float16"
+
+    @property
+    def longest_sum(self) -> int:
+        """The most steps that are added up in one go. Rounding errors grow with that."""
+        return {"float32": _LONGEST_SUM, "float16": _HALF_RUN}.get(self.inner.total, 2**31)
+
+    @property
+    def run(self) -> int:
+        """The steps in each part of a longer sum."""
+        return _HALF_RUN if self.is_half else _RUN
+
+    @property
+    def runs(self) -> int:
+        if self.taps * self.depth <= self.longest_sum:
+            return 1
+        if self.depth <= self.run:
+            return ceil_div(self.taps, self.run // self.depth)
+        return self.taps * ceil_div(self.depth, self.run)
+
+    @property
+    def runs_total(self) -> str:
+        """The type in which the runs are added."""
+        return self.result if self.is_half else "float64"
+
+    @property
+    def result(self) -> str:
+        """The type of a finished sum."""
+        return "float32" if self.is_half and self.runs > _MOST_HALF_RUNS else self.inner.total
 
 
 @dataclass(frozen=True)
@@ -135,7 +171,13 @@ class Tiling:
     @property
     def by_lane(self) -> bool:
         contiguous = self.problem.depth_stride == 1 and not self.problem.inner.paired
-        return self.machine.by_lane and contiguous and self.unroll == self.machine.lanes
+        return self.machine.by_lane and contiguous
+
+    @property
+    def steps_in_a_load(self) -> int:
+        """Of a row of the left matrix."""
+        inner = self.problem.inner
+        return self.machine.vector_bytes // (inner.depth * inner.left_bytes) if self.by_lane else 1
 
     @property
     def registers(self) -> int:
@@ -148,6 +190,5 @@ class Tiling:
 
     def is_possible(self) -> bool:
         partial_sums = self.block_tiles * self.height * self.vectors * self.machine.vector_bytes
-        inner = self.problem.inner
-        divides = self.problem.depth % self.chunks == 0 and inner.total == inner.result
+        divides = self.problem.depth % self.chunks == 0 and not self.problem.is_half
         return self.chunks == 1 or (divides and partial_sums <= _MOST_PARTIAL_SUMS)

@@ -121,7 +121,7 @@ class Winograd(PlanarTemplate):
         zero = e.let(e.cast(zero_point[0].load(), "int16")) if zero_point else None
         for first in planes.passes(e, math.prod(self.patch_grid(size)), problem):
             data = Planes.allocate(e, problem, channels, self.inner.left)
-            sums = Planes.allocate(e, problem, problem.columns, self.inner.result)
+            sums = Planes.allocate(e, problem, problem.columns, problem.result)
             for (patch,) in e.grid(problem.rows):
                 self._load_patch(e, size, source, zeros, zero, data, first, patch)
             planes.multiply(e, tiling, data, weights, sums)
@@ -172,7 +172,7 @@ class Winograd(PlanarTemplate):
         for row in e.loop(e.smaller(size, height - down * size) if height % size else size):
             start = e.let((batch * height + down * size + row) * width + across * size)
             places = [sums.at(row * side + column, patch) for column in range(side)]
-            for channel, lanes in e.vectors(sums.channels):
+            for channel, lanes in e.vectors(sums.channels, sums.start.dtype):
                 values = [e.let((place + channel).load(lanes)) for place in places]
                 results = [
                     _divided(e, v, size) if self.is_whole else v for v in transform(e, values)
@@ -201,11 +201,10 @@ def _transform(
     channels: int,
     zero_points: Sequence[Expr] = (),
 ) -> None:
-    stored = destinations[0].dtype
-    dtype = "float32" if stored == "float16" else stored
+    dtype = destinations[0].dtype
     for channel, lanes in e.vectors(channels, dtype):
         values = [e.let(e.cast((source + channel).load(lanes), dtype)) for source in sources]
         for number, zero_point in enumerate(zero_points):
             values[number] = e.let(values[number] - e.broadcast(zero_point, lanes))
         for place, value in zip(destinations, transform(e, values), strict=True):
-            (place + channel).store(e.cast(value, stored), lanes)
+            (place + channel).store(value, lanes)
