@@ -10,6 +10,7 @@ from farm.version import __version__
 if TYPE_CHECKING:
     from farm.api.benching import BenchResult, bench
     from farm.api.building import BuildResult, build
+    from farm.api.evaluating import EvalResult, evaluate
     from farm.api.records import ExportResult, export_records, import_records
     from farm.api.results import accept_regressions, results
     from farm.api.running import RunResult, run
@@ -28,6 +29,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 __all__ = [
     "BenchResult",
     "BuildResult",
+    "EvalResult",
     "ExportResult",
     "FarmError",
     "FileResult",
@@ -44,6 +46,7 @@ __all__ = [
     "accept_regressions",
     "bench",
     "build",
+    "evaluate",
     "export_records",
     "import_records",
     "load",
@@ -58,6 +61,7 @@ __all__ = [
 _MODULES = {
     "BenchResult": "farm.api.benching",
     "BuildResult": "farm.api.building",
+    "EvalResult": "farm.api.evaluating",
     "ExportResult": "farm.api.records",
     "FileResult": "farm.store.importing",
     "LoadedModel": "farm.runtime.loaded",
@@ -71,6 +75,7 @@ _MODULES = {
     "accept_regressions": "farm.api.results",
     "bench": "farm.api.benching",
     "build": "farm.api.building",
+    "evaluate": "farm.api.evaluating",
     "export_records": "farm.api.records",
     "import_records": "farm.api.records",
     "load": "farm.runtime.loaded",

@@ -17,6 +17,7 @@ COMMANDS = (
     "tasks",
     "build",
     "run",
+    "eval",
     "bench",
     "up",
     "down",

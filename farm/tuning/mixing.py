@@ -63,6 +63,11 @@ class MixStage:
         self.rivals: dict[str, tuple[Lowering, Configs]] = {}
         self.notices, self.is_shared = list(mixer.notices), False
 
+    @property
+    def is_kept(self) -> bool:
+        """Whether the mix stays even if float32 is as fast."""
+        return self.is_shared
+
     def choose(self, budget: Budget) -> Lowering:
         run, store, model = self._run, self._store, self._mixer.model
         selection = store.selection_to_build(run.model, run.scope)
