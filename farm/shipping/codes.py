@@ -92,7 +92,13 @@ def for_bundle(store: Store, shapes: Sequence[BuildSpec]) -> list[Code]:
 def for_aar(store: Store, by_class: Sequence[Sequence[BuildSpec]]) -> list[Code]:
     """For the classes of one ABI. Its baselines run on any phone."""
     codes = [Code(shapes, _core_parts(shapes[0].device_class)) for shapes in by_class]
-    return _with_fallbacks(store, codes, lambda c: named_targets.android_baseline(c.target))
+    offloaded = [code for code in codes if code.needs_driver]
+    if len(offloaded) == len(codes):
+        offloaded = []
+    else:  # A baseline for any accelerator would take over the classes that are best on their CPU.
+        codes = [_for_cpu(store, code) if code.needs_driver else code for code in codes]
+    rest = _with_fallbacks(store, codes, lambda c: named_targets.android_baseline(c.target))
+    return offloaded + rest
 
 
 def _with_fallbacks(
@@ -110,8 +116,7 @@ def _with_fallbacks(
         shapes = [_untuned(spec, baseline) for spec in kept[0].shapes]
         kept.append(Code(shapes, fallback=f"the {cpu_family(baseline)} baseline"))
     if backends.backend_of(baseline).driver:  # A device may lack it.
-        on_cpu = [replace(c, shapes=[_on_cpu(store, spec) for spec in c.shapes]) for c in codes]
-        kept += _with_fallbacks(store, on_cpu, baseline_of)
+        kept += _with_fallbacks(store, [_for_cpu(store, code) for code in codes], baseline_of)
     return kept
 
 
@@ -127,6 +132,10 @@ def _on_neon(code: Code) -> Code:
 
     shapes = [on_neon(spec) for spec in code.shapes]
     return Code(shapes, code.cores, f"{code.device_class.id} without SME2")
+
+
+def _for_cpu(store: Store, code: Code) -> Code:
+    return replace(code, shapes=[_on_cpu(store, spec) for spec in code.shapes])
 
 
 def _untuned(spec: BuildSpec, target: Target) -> BuildSpec:

@@ -298,6 +298,16 @@ def print_open(library):
     print(status, (loaded.farm_error() if status else loaded.farm_target(handle)).decode())
 
 
+def test_the_cpus_code_is_picked_before_that_for_another_gpu(model, tmp_path):
+    cpu, loaded = local_class().target, load_model(str(model))
+    targets = replace(cpu, gpu=Gpu("A", "", "1")), cpu
+    variants = [Variant(lower(loaded, machine_for(t, 1)), {}, t, 1) for t in targets]
+    build_library(variants, toolchain_for(cpu, Settings()), tmp_path / "mixed.so")
+    driver = {"FARM_OPENCL_LIBRARY": opencl.watched_driver(tmp_path), "GPU_VERSION": ""}
+    on_a, on_b = (call_apart(print_open, "mixed.so", **driver, GPU_NAME=name) for name in "AB")
+    assert "with A" in on_a and on_b.startswith("0 ") and "with A" not in on_b
+
+
 def test_the_code_for_this_gpu_is_picked_and_none_is_an_error(model, tmp_path):
     cpu, loaded = local_class().target, load_model(str(model))
     gpus = Gpu("A", "", "1"), Gpu("B", "", "1"), Gpu("B", "", "2"), Gpu()

@@ -80,6 +80,17 @@ def test_a_gpu_falls_back_to_any_gpu_then_to_its_cpu_then_to_any_cpu():
     ]
 
 
+def test_beside_a_class_that_runs_on_its_cpu_there_is_no_baseline_for_any_gpu():
+    phone = with_gpu(phone_class("big", "cortex-a76", "41:d0b"), Gpu("Mali", group=64))
+    specs = spec_of(phone_class("small", "cortex-a55", "41:d05")), spec_of(phone)
+    assert [(v.target.mcpu, v.target.gpu) for v in variants_of(specs)] == [
+        ("cortex-a76", phone.target.gpu),
+        ("cortex-a55", None),
+        ("cortex-a76", None),
+        ("generic", None),
+    ]
+
+
 def test_a_notice_names_its_classes_unless_it_is_of_all():
     notices = merged_notices({"a": ["Random.", "Unchecked."], "b": ["Random."]})
     assert notices == ("Random.", "For a: Unchecked.")

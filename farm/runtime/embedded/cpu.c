@@ -116,12 +116,13 @@ static int matching_cores(const Code* code) {
   return code->core_count;
 }
 
-// The accelerator counts first, and then the cores that the code was tuned on.
+// The accelerator counts first, and then the cores that the code was tuned on. The CPU's code
+// ranks between that for another model of accelerator and that for any.
 int merit_of(const Code* code) {
   unsigned words[WORDS] = {0};
   read_features(words);
   if (!can_run(words, code)) return -1;
-  const int of_offload = code->offload ? 1 + library.offload->affinity(code->offload) : 0;
+  const int of_offload = code->offload ? 2 * library.offload->affinity(code->offload) : 1;
   return FARM_MAX_THREADS * of_offload + matching_cores(code);
 }
 

@@ -4,8 +4,8 @@
 
 #include "plan.h"
 
-// How well the code suits this device, or -1 if its CPU can't run it. Any code for a driver ranks
-// above any for the CPU alone, and may only be asked about while that driver is held.
+// How well the code suits this device, or -1 if its CPU can't run it. Code for a driver may only be
+// asked about while that driver is held.
 int merit_of(const Code* code);
 
 // Fails with the features that this CPU lacks for the library's plainest code.
