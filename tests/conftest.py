@@ -19,6 +19,8 @@ settings.load_profile("seeded")
 
 # Tests share one cache with each other, and none with the user: an agent takes minutes to build.
 os.environ["FARM_CACHE"] = str(paths.cache().with_name("farm-tests"))
+# No test asks Maven Central for ONNX Runtime's AAR.
+os.environ["FARM_MAVEN_URL"] = "file:///no-maven-in-tests"
 
 
 def pytest_addoption(parser):

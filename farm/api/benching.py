@@ -9,35 +9,36 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from farm.api import loading
+from farm.api import contending, loading, npus
 from farm.api.classes import attached_class, current_settings
-from farm.api.options import ModelOptions, takes_model_options
-from farm.api.precisions import mixer_for
+from farm.api.onnx_files import onnx_file
+from farm.api.options import NPUS, ModelOptions, takes_model_options_with_npus
 from farm.coordinator.client import Farm, connect
 from farm.errors import InputError
 from farm.frontend.model import Model
 from farm.ir.program import Call
 from farm.ir.target import DEFAULT_BACKEND, DeviceClass
-from farm.measure import leases, sampling, timing
+from farm.measure import leases, sampling
 from farm.measure.disturbance import Patience
-from farm.measure.timing import Latency
+from farm.measure.race import Contender, Race
+from farm.measure.timing import Latency, Timings
 from farm.measure.watching import DURATION, ROUNDS, Watch
-from farm.planning import checking, specs
+from farm.planning import checking, contenders, specs
 from farm.planning.specs import BuildSpec
 from farm.precision import mixed
 from farm.precision.mixing import Mixer
 from farm.precision.summary import Summary
+from farm.providers.installation import Unavailable, installation
 from farm.records import PRECISIONS
+from farm.records.ways import ONNXRUNTIME
 from farm.rpc import vm
-from farm.rpc.session import RpcSession
-from farm.rpc.vm import RemoteModel
 from farm.settings import Settings
 from farm.sources.locating import ModelSource
 from farm.store.database import Store, open_store
 
 MAX_RUNS = 100_000
 
-_LEASE_SECONDS = 24 * 3600
+_NO_FOOTPRINT = {"load_ms": None, "peak_memory_bytes": None}
 
 
 @dataclass(frozen=True)
@@ -76,15 +77,15 @@ class PrecisionTime(Summary):
 class BackendTime(Summary):
     """The best library of one back end. `processor` describes what it runs on.
 
-    `speedup` is over the CPU, and None where they tie.
+    `speedup` is over the CPU, and None where they tie. An emulated NPU has no timings.
     """
 
     device_class: str
     processor: str
     threads: int
     tuned: bool
-    latency: Latency
-    load_ms: float
+    latency: Latency | None
+    load_ms: float | None
     peak_memory_bytes: int | None
     speedup: float | None = None
 
@@ -93,7 +94,8 @@ class BackendTime(Summary):
 class BenchResult(Summary):
     """A model's latencies on one device.
 
-    `tuned` is None if no task is tuned, and `onnxruntime` unless the device is this machine.
+    `tuned` is None if no task is tuned, and `onnxruntime` if a notice says why it didn't run.
+    For an NPU, `default` is its file's latency, or None if the NPU is emulated.
     `precisions` has float32, the precision that was asked for and any other that is tuned.
     `backends` has the CPU, and each other back end that was asked for or is tuned.
     `load_ms` and `peak_memory_bytes` are what the best library takes up to its first answer.
@@ -107,7 +109,7 @@ class BenchResult(Summary):
     emulated: bool
     threads: int
     max_error: float
-    default: Latency
+    default: Latency | None
     tuned: Latency | None
     onnxruntime: Latency | None
     kernels: tuple[KernelTime, ...]
@@ -119,7 +121,7 @@ class BenchResult(Summary):
     disturbed: bool = False
 
 
-@takes_model_options
+@takes_model_options_with_npus
 def bench(
     model: ModelSource,
     *,
@@ -131,119 +133,131 @@ def bench(
     config: Path | None = None,
     **options: Unpack[ModelOptions],
 ) -> BenchResult:
-    """Checks and times the default and the best configs, in turn. No timing is stored.
+    """Checks and times the default configs, the best ones and ONNX Runtime, in turn.
 
-    `runs` is by default what takes ten seconds. `profile` also times each kernel.
+    `runs` is by default what takes ten seconds. `profile` also times each kernel. No timing is
+    stored.
     """
+    if profile and options["backend"] in NPUS:
+        raise InputError("--profile times farm's own kernels, and an NPU has none. Leave it out.")
     if runs is not None and not 1 <= runs <= MAX_RUNS:
         raise InputError(f"--runs must be from 1 to {MAX_RUNS:,}, not {runs}.")
     patience = Patience(monotonic(), is_for_models=True)
     settings = current_settings(config)
     (key,) = leases.choose_keys(settings, [key] if key else [])
     with specs.off_device_cores(settings):
-        loaded = loading.load(model, options)
-        mixer = mixer_for(loaded, options)
-        loading.check_import(loaded)
+        loaded, mixer = contending.load(model, options)
 
     with connect(settings, [key]) as farm:
-        settings = farm.settings
+        backend, own, notices = options["backend"], dict[str, _Entry](), list[str]()
         with open_store() as store:
-            chosen = attached_class(farm, store, key, device_class, options["backend"])
-            with specs.off_device_cores(settings):
-                spec = specs.make_spec(store, loaded, key, chosen, threads, mixer)
-                others = dict(_other_precisions(store, loaded, spec, options["precision"]))
-                beside = dict(_other_backends(store, farm, loaded, spec, threads))
-        libraries = _compile(spec, others, settings)
-        for name, other in beside.items():
-            with specs.off_device_cores(settings), specs.builder_for(other, settings) as builder:
-                libraries[name] = other.build(builder)
-        best = "tuned" if "tuned" in libraries else "default"
-        by_backend = sorted({best: spec, **beside}.items(), key=lambda each: each[1].scope.backend)
-        # The session needs the CPU's threads, on a device that has the accelerator.
-        threads, leased = by_backend[0][1].scope.threads, by_backend[-1][1].device_class
-        with (
-            leases.lease(farm, key, leased.id, threads, lifetime=_LEASE_SECONDS) as held,
-            checking.device_errors(held.device.name),
-        ):
-            device = held.device
-            started = {name: _start(held.session, path, loaded) for name, path in libraries.items()}
-            remotes = {name: remote for name, (remote, _) in started.items()}
-            errors = {
-                name: checking.verify(
-                    remote, libraries[name], (others | beside).get(name, spec), device.name
-                ).error
-                for name, remote in remotes.items()
-            }
-            for remote in remotes.values():
-                remote.set_inputs(loaded.sample_inputs)
-            timers = {name: _timer(remote) for name, remote in remotes.items()}
-            if _is_this_machine(device.name, settings):
-                timers["onnxruntime"] = timing.onnxruntime_timer(loaded, threads, device.cpus)
-            timed = timing.time_in_turn(
-                timers, runs, held.session, None if chosen.emulated else patience
+            chosen = attached_class(
+                farm, store, key, device_class, contending.class_backend(backend)
             )
-            latencies = timed.latencies
-            rounds = sampling.rounds_to_fill(DURATION, 2e-3 * latencies[best].median_ms, *ROUNDS)
-            kernel_times = _profile(held.session, remotes[best], spec, rounds) if profile else ()
-        was_hot = any(
-            now.name == device.name and now.throttled_at != device.throttled_at
-            for now in farm.devices()
+            with specs.off_device_cores(farm.settings):
+                if backend in NPUS:
+                    npu = npus.contender(
+                        farm.settings, model, loaded, options, key, chosen, threads
+                    )
+                    own["default"], others = _Entry(npu, chosen, npus.PROCESSORS[backend]), {}
+                    loaded, spec = loading.allowing(loaded, "float32"), None
+                else:
+                    spec = specs.make_spec(store, loaded, key, chosen, threads, mixer)
+                    others = dict(_other_precisions(store, loaded, spec, options["precision"]))
+                beside = dict(_other_backends(store, farm, loaded, key, chosen, backend, threads))
+        with specs.off_device_cores(farm.settings):
+            own |= _compile(spec, others, farm.settings) if spec else {}
+            for name, other in beside.items():
+                with specs.builder_for(other, farm.settings) as builder:
+                    own[name] = _entry(other, other.build(builder))
+            best = "tuned" if "tuned" in own else "default"
+            by_backend = sorted([best, *beside], key=lambda n: own[n].contender.summary.backend)
+            field = {name: entry.contender for name, entry in own.items()}
+            try:
+                runtime = installation(farm.settings, key, chosen)
+                file = onnx_file(model, loaded, options)
+                field[ONNXRUNTIME] = contenders.of_onnxruntime(
+                    runtime, loaded, file, field[by_backend[0]].threads
+                )
+            except Unavailable as error:
+                notices.append(str(error))
+        # The session is on a device that has the accelerator.
+        leased = max((own[name].device_class for name in by_backend), key=_has_accelerator)
+        with Race(farm, key, leased, field, needed=own) as race:
+            timed = race.time(runs=runs, patience=patience)
+            kernel_times = _profile(race, best, spec, timed) if profile and spec else ()
+            notices += [*map(str, race.failures.values()), *race.started[best].notices]
+            notices += race.cautions()
+    if timed.disturbed:
+        notices.append(
+            f"Other work on {race.device.name} disturbed these timings. Try again later."
         )
-    cautions = {
-        f"{device.name} is emulated, so these times say nothing about speed.": chosen.emulated,
-        f"{device.name} throttled while it was timed. Let it cool, then time it again.": was_hot,
-        f"Other work on {device.name} disturbed these timings. Try again later.": timed.disturbed,
+
+    def measured(name: str, baseline: str) -> dict[str, Any]:
+        is_timed = field[name].is_timed
+        return {
+            **vars(field[name].summary),
+            **(vars(race.started[name].footprint) if is_timed else _NO_FOOTPRINT),
+            "latency": timed.latencies.get(name),
+            "speedup": timed.speedup(name, baseline) if is_timed else None,
+        }
+
+    allowed = {
+        name: each.model.identity.allowed_precision
+        for name, each in ({best: spec, **others} if spec else {}).items()
     }
-    by_precision = sorted(
-        {best: spec, **others}.items(),
-        key=lambda each: PRECISIONS.index(each[1].model.identity.allowed_precision),
-    )
-    side_by_side = [
-        PrecisionTime(
-            each.model.identity.allowed_precision,
-            latencies[name],
-            **vars(started[name][1]),
-            **vars(each.summary(libraries[name])),
-            speedup=timed.speedup(name, by_precision[0][0]),
-        )
-        for name, each in by_precision
-    ]
+    by_precision = sorted(allowed, key=lambda name: PRECISIONS.index(allowed[name]))
+    footprint = measured(best, best)
     return BenchResult(
-        **vars(spec.summary(libraries[best])),
-        **vars(started[best][1]),
-        precisions=tuple(side_by_side),
+        **vars(field[best].summary),
+        load_ms=footprint["load_ms"],
+        peak_memory_bytes=footprint["peak_memory_bytes"],
+        precisions=tuple(
+            PrecisionTime(allowed[name], **measured(name, by_precision[0])) for name in by_precision
+        ),
         backends=tuple(
             BackendTime(
-                each.device_class.id,
-                each.device_class.description,
-                each.scope.threads,
-                bool(each.configs),
-                latencies[name],
-                **vars(started[name][1]),
-                **vars(each.summary(libraries[name])),
-                speedup=timed.speedup(name, by_backend[0][0]),
+                own[name].device_class.id,
+                own[name].processor,
+                field[name].threads,
+                own[name].is_tuned,
+                **measured(name, by_backend[0]),
             )
-            for name, each in by_backend
+            for name in by_backend
         ),
         model=loaded.identity.name,
         key=key,
         device_class=chosen.id,
-        device=device.name,
-        emulated=chosen.emulated,
-        threads=spec.scope.threads,
-        max_error=max(errors["default"], errors[best]),
-        default=latencies["default"],
-        tuned=latencies.get("tuned"),
-        onnxruntime=latencies.get("onnxruntime"),
+        device=race.device.name,
+        emulated=chosen.emulated or not field[best].is_timed,
+        threads=field[best].threads,
+        max_error=max(race.started[name].agreement.error for name in ("default", best)),
+        default=timed.latencies.get("default"),
+        tuned=timed.latencies.get("tuned"),
+        onnxruntime=timed.latencies.get(ONNXRUNTIME),
         kernels=kernel_times,
         disturbed=timed.disturbed,
-        notices=(
-            *spec.notices,
-            *spec.import_notices,
-            *leases.crowding_notices([device], threads),
-            *(text for text, applies in cautions.items() if applies),
-        ),
+        notices=(*field[best].notices, *notices),
     )
+
+
+@dataclass(frozen=True)
+class _Entry:
+    contender: Contender
+    device_class: DeviceClass
+    processor: str
+    is_tuned: bool = False
+
+
+def _entry(spec: BuildSpec, library: Path) -> _Entry:
+    known = spec.device_class
+    return _Entry(
+        contenders.of_library(spec, library), known, known.description, bool(spec.configs)
+    )
+
+
+def _has_accelerator(known: DeviceClass) -> bool:
+    return known.target.backend != DEFAULT_BACKEND
 
 
 def _other_precisions(
@@ -259,13 +273,19 @@ def _other_precisions(
 
 
 def _other_backends(
-    store: Store, farm: Farm, model: Model, spec: BuildSpec, threads: int | None
+    store: Store,
+    farm: Farm,
+    model: Model,
+    key: str,
+    chosen: DeviceClass,
+    asked: str,
+    threads: int | None,
 ) -> Iterator[tuple[str, BuildSpec]]:
     """The CPU, and the other back ends that are tuned. Each is in float32 unless tuned for less."""
-    devices = (d for d in farm.devices() if d.key == spec.key and d.is_of(spec.device_class.id))
+    devices = (d for d in farm.devices() if d.key == key and d.is_of(chosen.id))
     classes: dict[str, DeviceClass] = {}
     for known in (known for d in devices if d.is_working for known in d.classes):
-        if known.target.backend != spec.scope.backend:
+        if known.target.backend != asked:
             classes.setdefault(known.target.backend, known)
     for backend, known in classes.items():
         is_default = backend == DEFAULT_BACKEND
@@ -279,43 +299,30 @@ def _other_backends(
                 own = (
                     selection.scope.threads if selection and (mixer or not is_default) else threads
                 )
-                yield backend, specs.make_spec(store, other, spec.key, known, own, mixer)
+                yield backend, specs.make_spec(store, other, key, known, own, mixer)
                 break
 
 
 def _compile(
     spec: BuildSpec, others: Mapping[str, BuildSpec], settings: Settings
-) -> dict[str, Path]:
+) -> dict[str, _Entry]:
     """The model's libraries by name."""
     identity, usual = mixed.library_identity(spec.model), spec.default_program
-    with specs.off_device_cores(settings), specs.builder_for(spec, settings) as builder:
-        libraries = {"default": builder.model(usual, identity, {})}
+    with specs.builder_for(spec, settings) as builder:
+        entries = {"default": _entry(spec, builder.model(usual, identity, {}))}
         if spec.configs or spec.borrowed or spec.program.choices != usual.choices:
-            libraries["tuned"] = spec.build(builder)
-        return libraries | {name: other.build(builder) for name, other in others.items()}
+            entries["tuned"] = _entry(spec, spec.build(builder))
+        return entries | {name: _entry(each, each.build(builder)) for name, each in others.items()}
 
 
-def _start(session: RpcSession, library: Path, model: Model) -> tuple[RemoteModel, vm.Footprint]:
-    name, size = session.upload_library(library), library.stat().st_size
-    return vm.start(session, name, size, model.sample_inputs, vm.FIRST_RUN_TIMEOUT)
-
-
-def _timer(remote: RemoteModel) -> sampling.Timer:
-    return lambda passes: remote.time(repeat=passes)
-
-
-def _is_this_machine(name: str, settings: Settings) -> bool:
-    return any(d.name == name and d.via == "local" and not d.emulator for d in settings.devices)
-
-
-def _profile(
-    session: RpcSession, remote: RemoteModel, spec: BuildSpec, rounds: int
-) -> tuple[KernelTime, ...]:
+def _profile(race: Race, name: str, spec: BuildSpec, timed: Timings) -> tuple[KernelTime, ...]:
     """Largest share first."""
+    rounds = sampling.rounds_to_fill(DURATION, 2e-3 * timed.latencies[name].median_ms, *ROUNDS)
     program, configs = spec.program, spec.all_configs
-    watch = Watch(session, remote, len(program.steps))
-    table = np.median([watch.round(vm.FIRST_RUN_TIMEOUT)[1] for _ in range(rounds)], axis=0)
-    watch.stop()
+    with checking.device_errors(race.device.name):
+        watch = Watch(race.session, race.started[name].remote, len(program.steps))
+        table = np.median([watch.round(vm.FIRST_RUN_TIMEOUT)[1] for _ in range(rounds)], axis=0)
+        watch.stop()
     totals = {task_id: np.zeros(2) for task_id in program.kernels}
     nodes = defaultdict(list)
     for step, entry in zip(program.steps, table, strict=False):

@@ -8,7 +8,7 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, ParamSpec, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Literal, ParamSpec, TypedDict, TypeVar, get_args
 
 from farm.errors import InputError
 from farm.ir.target import BACKEND_NAMES, DEFAULT_BACKEND
@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+# What --backend takes besides farm's own back ends. They are providers of ONNX Runtime.
+NpuName = Literal["qnn", "vitis"]
+NPUS: tuple[str, ...] = get_args(NpuName)
 
 
 class ModelOptions(TypedDict, total=False):
@@ -50,6 +54,15 @@ DEFAULTS = ModelOptions(
 
 def takes_model_options(function: Callable[P, R]) -> Callable[P, R]:
     """Makes `**options` act like named keywords: listed by help(), with defaults, and no others."""
+    return _with_keywords(function, BACKEND_NAMES)
+
+
+def takes_model_options_with_npus(function: Callable[P, R]) -> Callable[P, R]:
+    """For a function whose `backend` may also be an NPU, which implies a precision of int8."""
+    return _with_keywords(function, (*BACKEND_NAMES, *NPUS))
+
+
+def _with_keywords(function: Callable[P, R], backends: Sequence[str]) -> Callable[P, R]:
     declared = inspect.signature(function)
     *own, rest = declared.parameters.values()
     shared = [
@@ -62,8 +75,16 @@ def takes_model_options(function: Callable[P, R]) -> Callable[P, R]:
     def call(*arguments: P.args, **keywords: P.kwargs) -> R:
         bound = signature.bind(*arguments, **keywords)
         bound.apply_defaults()
-        if (backend := bound.arguments["backend"]) not in BACKEND_NAMES:
-            raise InputError(f"--backend is one of {', '.join(BACKEND_NAMES)}, not {backend!r}.")
+        if (backend := bound.arguments["backend"]) not in backends:
+            advice = f" For that NPU, `farm export --for {backend}` writes the file to ship."
+            raise InputError(
+                f"--backend is one of {', '.join(backends)}, not {backend!r}."
+                + advice * (backend in NPUS)
+            )
+        if backend in NPUS and bound.arguments["precision"] not in (None, "int8"):
+            raise InputError(f"--backend {backend} chooses its own widths. Leave out --precision.")
+        if backend in NPUS:
+            bound.arguments["precision"] = "int8"
         return function(*bound.args, **bound.kwargs)
 
     call.__signature__ = signature  # type: ignore[attr-defined]

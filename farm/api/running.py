@@ -1,29 +1,25 @@
 """Runs a model on a device."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
-from farm.api import loading
-from farm.api.classes import attached_class, current_settings
-from farm.api.options import ModelOptions, takes_model_options
-from farm.api.precisions import mixer_for
+from farm.api import contending
+from farm.api.classes import current_settings
+from farm.api.options import NPUS, ModelOptions, takes_model_options_with_npus
 from farm.coordinator.client import connect
 from farm.errors import InputError
 from farm.frontend.model import Model
 from farm.host import files
 from farm.measure import leases
+from farm.measure.race import Race
 from farm.networks.network import Array
-from farm.planning import checking, specs
+from farm.planning import specs
 from farm.precision.summary import Summary
-from farm.rpc.vm import RemoteModel
 from farm.sources.locating import ModelSource
-from farm.store.database import open_store
 from farm.vision.images import Preprocessing
 from farm.vision.pictures import ImageJob, ImageResult
-
-_LEASE_SECONDS = 24 * 3600
 
 
 @dataclass(frozen=True)
@@ -47,7 +43,7 @@ class RunResult(Summary):
     notices: tuple[str, ...]
 
 
-@takes_model_options
+@takes_model_options_with_npus
 def run(
     model: ModelSource,
     *,
@@ -72,34 +68,33 @@ def run(
     if image is None and labels:
         raise InputError("--labels is for --image. Add it.")
     with specs.off_device_cores(settings):
-        loaded = loading.load(model, options, has_image=image is not None)
-        mixer = mixer_for(loaded, options)
-        loading.check_import(loaded)
+        loaded, mixer = contending.load(model, options, has_image=image is not None)
     destination = files.destination(output, len(loaded.outputs))
-    job, given = None, list(options["inputs"] or ())
-    if image is not None:
-        how = options["preprocessing"] or Preprocessing()
-        if how == Preprocessing() and mixer and mixer.stored_preprocessing:
-            how = Preprocessing(**mixer.stored_preprocessing)
-        job = ImageJob(loaded, given, Path(image), how, labels, destination)
+    given = list(options["inputs"] or ())
 
+    def image_job(stored: Mapping[str, Any] | None) -> ImageJob | None:
+        how = options["preprocessing"] or Preprocessing()
+        if how == Preprocessing() and stored:
+            how = Preprocessing(**stored)
+        if image is None:
+            return None
+        return ImageJob(loaded, given, Path(image), how, labels, destination)
+
+    # Mistakes are found before a device is needed, except where an NPU's file says how to prepare.
+    is_npu = options["backend"] in NPUS
+    job = None if is_npu else image_job(mixer.stored_preprocessing if mixer else None)
     with connect(settings, [key]) as farm:
-        settings = farm.settings
-        with open_store() as store:
-            chosen = attached_class(farm, store, key, device_class, options["backend"])
-            with specs.off_device_cores(settings):
-                spec = specs.make_spec(store, loaded, key, chosen, threads, mixer, untuned)
-        with specs.off_device_cores(settings), specs.builder_for(spec, settings) as builder:
-            library = spec.build(builder)
-        threads = spec.scope.threads
-        with (
-            leases.lease(farm, key, chosen.id, threads, lifetime=_LEASE_SECONDS) as held,
-            checking.device_errors(held.device.name),
-        ):
-            remote = RemoteModel(held.session, library)
-            error = checking.verify(remote, library, spec, held.device.name).error
-            arrays = remote.run(spec.model.sample_inputs)
-            results, arrays = job.run(remote.run, on_image) if job else ((), arrays)
+        chosen, contender = contending.contender_for(
+            farm, model, loaded, mixer, options, key, device_class, threads, untuned
+        )
+        job = image_job(contender.summary.preprocessing) if is_npu else job
+        with Race(farm, key, chosen, {"model": contender}, needed=["model"]) as race:
+            started, device = race.started["model"], race.device
+            with contender.errors(device.name):
+                answer = started.remote.run
+                results, arrays = (
+                    job.run(answer, on_image) if job else ((), answer(contender.inputs))
+                )
 
     outputs = dict(zip((spec.name for spec in loaded.outputs), arrays, strict=False))
     saved = destination.file
@@ -108,20 +103,20 @@ def run(
     if saved:
         files.save_arrays(saved, outputs)
     notices = job.notices if job else _sampled(loaded, given)
-    notices += leases.crowding_notices([held.device], threads)
+    notices += leases.crowding_notices([device], contender.threads)
     return RunResult(
         model=loaded.identity.name,
         key=key,
         device_class=chosen.id,
-        device=held.device.name,
-        emulated=chosen.emulated,
-        threads=threads,
-        max_error=error,
+        device=device.name,
+        emulated=chosen.emulated or not contender.is_timed,
+        threads=contender.threads,
+        max_error=started.agreement.error,
         outputs=outputs,
         images=results,
         saved=saved,
-        notices=(*spec.notices, *spec.import_notices, *notices),
-        **vars(spec.summary(library)),
+        notices=(*contender.notices, *started.notices, *notices),
+        **vars(contender.summary),
     )
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, Unpack
 
-from farm.api.options import ModelOptions, takes_model_options
+from farm.api.options import NPUS, ModelOptions, takes_model_options_with_npus
 from farm.api.shapes import each_shape
 from farm.builds.timeouts import Timeouts
 from farm.errors import FarmError, InputError
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 __all__ = ["Progress", "TuneResult", "tune"]
 
 
-@takes_model_options
+@takes_model_options_with_npus
 def tune(
     model: "ModelSource",
     *,
@@ -71,6 +71,11 @@ def tune(
     keys = [keys] if isinstance(keys, str) else keys
     install.check_install()
     settings = load_settings(config)
+    if options["backend"] in NPUS:
+        from farm.api.npu_tuning import tune_npu
+
+        with waiting.limited_to(wait):
+            return tune_npu(settings, model, options, keys, threads, time, on_progress)
     with contextlib.ExitStack() as stack:
         stack.enter_context(waiting.limited_to(wait))
         store = stack.enter_context(open_store())

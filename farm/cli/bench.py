@@ -2,7 +2,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from farm.api.options import DEFAULTS, ModelOptions
+from farm.api.options import DEFAULTS, NPUS, ModelOptions
 from farm.cli import options
 from farm.cli.output import plain, print_notices, print_table, printable
 
@@ -24,7 +24,7 @@ def command(
     as_json: options.JsonOption = False,
     config: options.ConfigOption = None,
 ) -> None:
-    """Time a model on a device, with default and tuned configs."""
+    """Time a model on a device, with default and tuned configs and in ONNX Runtime."""
     from farm.api.benching import bench
 
     result = bench(
@@ -52,13 +52,19 @@ def _show(result: "BenchResult") -> None:
     from farm.report import words
     from farm.report.words import figure, megabytes, plural, share
 
+    is_npu = result.backend in NPUS
+    timed = {
+        result.backend if is_npu else "Default": result.default,
+        "Tuned": result.tuned,
+        "ONNX Runtime": result.onnxruntime,
+    }
+    runs = next(filter(None, (result.default, *(each.latency for each in result.backends)))).runs
     print(
         printable(
             f"{result.model} on {result.device} ({result.device_class}), "
-            f"{plural(result.threads, 'thread')}, {plural(result.default.runs, 'run')} each"
+            f"{plural(result.threads, 'thread')}, {plural(runs, 'run')} each"
         )
     )
-    timed = {"Default": result.default, "Tuned": result.tuned, "ONNX Runtime": result.onnxruntime}
     rows = [
         (name, *map(figure, (each.mean_ms, each.median_ms, each.std_ms, each.p90_ms)))
         for name, each in timed.items()
@@ -66,9 +72,10 @@ def _show(result: "BenchResult") -> None:
     ]
     print_table(("ms", "Mean", "Median", "Deviation", "p90"), rows, text=(0,))
     memory = f", and {megabytes(peak)} of memory" if (peak := result.peak_memory_bytes) else ""
+    shipped = "file, with ONNX Runtime and its provider," if is_npu else "library"
+    start = f" Loading it and its first answer take {figure(result.load_ms)} ms{memory}."
     print(
-        f"The library is {megabytes(result.library_bytes or 0)}. Loading it and its first answer "
-        f"take {figure(result.load_ms)} ms{memory}."
+        f"The {shipped} is {megabytes(result.library_bytes or 0)}." + start * bool(result.default)
     )
     if len(result.backends) > 1:
         print()
@@ -76,9 +83,10 @@ def _show(result: "BenchResult") -> None:
             (
                 each.backend,
                 each.processor,
-                f"{each.precision}, {'tuned' if each.tuned else 'untuned'}",
-                figure(each.latency.median_ms),
-                _speed(each.speedup),
+                f"{each.precision}"
+                + (", tuned" if each.tuned else ", untuned") * (each.backend not in NPUS),
+                figure(each.latency.median_ms if each.latency else None),
+                _speed(each.speedup) if each.latency else "-",
                 figure(each.load_ms),
             )
             for each in result.backends

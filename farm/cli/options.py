@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from farm.api.options import ModelOptions
+from farm.api.options import ModelOptions, NpuName
 from farm.ir.target import DEFAULT_BACKEND, BackendName
 
 ModelArgument = Annotated[
@@ -61,8 +61,10 @@ def _read_model_flags(
         typer.Option(case_sensitive=False, help="The lowest that farm may choose for a layer."),
     ] = None,
     backend: Annotated[
-        BackendName,
-        typer.Option(case_sensitive=False, help="opencl is for the device's GPU."),
+        Literal[BackendName, NpuName],
+        typer.Option(
+            case_sensitive=False, help="opencl is for the device's GPU; qnn and vitis for its NPU."
+        ),
     ] = DEFAULT_BACKEND,
     calibrate: Annotated[
         Path | None,

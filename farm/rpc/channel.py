@@ -86,6 +86,10 @@ class Channel:
             raise RemoteError(message.strip().rpartition("\n")[2])
         return reply
 
+    @property
+    def is_open(self) -> bool:
+        return self._in_step
+
     def abort(self) -> None:
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)

@@ -113,6 +113,11 @@ class RpcSession:
     def close(self) -> None:
         self._channel.close()
 
+    @property
+    def is_open(self) -> bool:
+        """Between calls: whether it can take another."""
+        return self._channel.is_open
+
     def abort(self) -> None:
         """Makes a call that another thread is waiting in fail at once."""
         self._channel.abort()
@@ -143,6 +148,9 @@ class RpcSession:
             else:
                 head = _call_payload(upload.handle, name, wire.bytes_to_follow(size))
                 self._channel.exchange(Code.CALL, head, self._allowing_for(size), chunks, size)
+
+    def download(self, name: str) -> bytes:
+        return bytes(self.function("tvm.rpc.server.download")(name))
 
     def upload_library(self, library: bytes | Path) -> str:
         """Gives the name to load it by. Under a name used before, the old library would run."""

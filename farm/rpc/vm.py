@@ -1,8 +1,7 @@
 """A whole model on a device, run through its C interface as an app would run it."""
 
-import struct
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -32,8 +31,19 @@ def start(
     session: RpcSession, name: str, size: int, inputs: Sequence[NDArray[Any]], timeout: float
 ) -> tuple["RemoteModel", Footprint]:
     """Loads an uploaded library, and runs it once."""
+    return first_answer(
+        session, lambda: RemoteModel(session, session.load_library(name, size)), inputs, timeout
+    )
+
+
+def first_answer(
+    session: RpcSession,
+    load: Callable[[], "RemoteModel"],
+    inputs: Sequence[NDArray[Any]],
+    timeout: float,
+) -> tuple["RemoteModel", Footprint]:
     before, started = session.peak_memory(reset=True), time.perf_counter()
-    model = RemoteModel(session, session.load_library(name, size))
+    model = load()
     seconds = time.perf_counter() - started
     model.set_inputs(inputs)
     started = time.perf_counter()
@@ -45,19 +55,33 @@ def start(
 class RemoteModel:
     """A model.so, which is uploaded unless it is loaded already. It lasts as the session does.
 
-    It has as many threads as the session. `code` is the number of one of the library's codes.
+    Without `threads`, it has as many as the session. `code` is the number of one of the library's
+    codes. `cpu_seconds` is the CPU time of a pass in the latest timing, over all threads.
     """
 
+    cpu_seconds: float | None = None
+
     def __init__(
-        self, session: RpcSession, library: Path | Module, code: int = packets.ANY_CODE
+        self,
+        session: RpcSession,
+        library: Path | Module,
+        code: int = packets.ANY_CODE,
+        threads: int | None = None,
     ) -> None:
-        self._session = session
-        self.library = session.load(library) if isinstance(library, Path) else library
-        self._pass, self._time = map(self.library.function, ("farm_pass", "farm_time"))
-        threads = session.function("runtime.NumThreads")()
+        self._bind(session, session.load(library) if isinstance(library, Path) else library)
+        threads = threads or session.function("runtime.NumThreads")()
         # A device's driver compiles the kernels now.
         room = self.library.function("farm_start")(code, threads, timeout=FIRST_RUN_TIMEOUT)
-        self._inputs, self._outputs = session.empty((0,), "uint8"), session.empty((room,), "uint8")
+        self._outputs = session.empty((room,), "uint8")
+
+    def _bind(self, session: RpcSession, library: Module) -> None:
+        self._session, self.library = session, library
+        self._pass, self._time = map(library.function, ("farm_pass", "farm_time"))
+        self._inputs = session.empty((0,), "uint8")
+
+    def first_notices(self) -> tuple[str, ...]:
+        """What there is to say of how it ran. Ask once, after its first pass."""
+        return ()
 
     def set_inputs(self, inputs: Sequence[NDArray[Any]]) -> None:
         self._session.free(self._inputs)
@@ -80,4 +104,7 @@ class RemoteModel:
         """Seconds a pass on the inputs last given, as `Module.time` takes them."""
         arguments = self._inputs, self._outputs, 0, number, repeat
         answer = self._session.call_timer(self._time, arguments, timeout)
-        return list(struct.unpack_from(f"<{repeat}d", answer))
+        seconds = np.frombuffer(answer, "<f8").tolist()
+        # The library of an earlier night may be from a release that gave no CPU time.
+        self.cpu_seconds = seconds[repeat] if len(seconds) > repeat else None
+        return list(seconds[:repeat])

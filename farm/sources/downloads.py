@@ -24,10 +24,10 @@ def fetch_model(address: str) -> Path:
     """The cached copy of a model at a URL or hf:// address, with its external data beside it."""
 
     def fill(folder: Path) -> None:
-        _download(address, folder / "model.onnx", reading.MAX_FILE_BYTES)
+        download(address, folder / "model.onnx", reading.MAX_FILE_BYTES)
         proto = reading.parse(folder / "model.onnx", _label(address))
         for location in reading.external_locations(proto, _label(address)):
-            _download(_beside(address, location), folder / location, reading.MAX_EXTERNAL_BYTES)
+            download(_beside(address, location), folder / location, reading.MAX_EXTERNAL_BYTES)
 
     return fetched(_cache_folder(address) / "model.onnx", fill)
 
@@ -36,7 +36,7 @@ def fetch_file(address: str) -> Path:
     """The cached copy of any other file, such as weights or class names."""
 
     def fill(folder: Path) -> None:
-        _download(address, folder / "file", reading.MAX_FILE_BYTES)
+        download(address, folder / "file", reading.MAX_FILE_BYTES)
 
     return fetched(_cache_folder(address) / "file", fill)
 
@@ -67,7 +67,7 @@ def _label(address: str) -> str:
     return address.partition("?")[0]
 
 
-def _download(address: str, path: Path, limit: int) -> None:
+def download(address: str, path: Path, limit: int) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     if address.lower().startswith("hf://"):
         _download_from_hub(address, path, limit)

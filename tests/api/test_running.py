@@ -113,5 +113,6 @@ def test_an_emulated_board_gives_masks_and_no_claim_of_speed():
         ran = farm.run("m.onnx", image="photos", output="masks")
         timed = farm.bench("m.onnx", runs=2)
     assert_masks()
-    assert (ran.emulated, ran.outputs, timed.onnxruntime) == (True, {}, None)
+    assert (ran.emulated, ran.outputs) == (True, {})
+    assert timed.onnxruntime, timed.notices  # from the wheel for aarch64
     assert "nothing about speed" in timed.notices[-1]

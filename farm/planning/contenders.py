@@ -1,0 +1,95 @@
+"""Makes contenders of farm's libraries, and of ONNX files for ONNX Runtime."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from farm.errors import FarmError
+from farm.frontend.model import Model
+from farm.measure.race import Contender
+from farm.planning import checking
+from farm.planning.specs import BuildSpec
+from farm.precision import summarising
+from farm.precision.summary import Summary
+from farm.providers.installation import CPU, Installation
+from farm.providers.remote import OnnxProgram, Refused
+from farm.records.ways import FARM, ONNXRUNTIME
+from farm.rpc.session import RpcError, RpcSession, SessionLost
+from farm.rpc.vm import RemoteModel
+from farm.verify.accuracy import check_model
+from farm.verify.compare import Agreement
+from farm.verify.tolerance import Tolerance
+
+DATA_SUFFIX = ".farm-data"  # of the external data of a file that farm has written
+_EMULATED = "The Hexagon is emulated, so its answers are checked and it is not timed."
+
+
+def of_library(spec: BuildSpec, library: Path) -> Contender:
+    """What its check finds is stored, for builds to go by."""
+    threads = spec.scope.threads
+
+    def upload(session: RpcSession) -> Callable[[], RemoteModel]:
+        name, size = session.upload_library(library), library.stat().st_size
+        return lambda: RemoteModel(session, session.load_library(name, size), threads=threads)
+
+    return Contender(
+        FARM,
+        threads,
+        spec.summary(library),
+        spec.model.sample_inputs,
+        upload,
+        lambda remote, device: checking.verify(remote, library, spec, device),
+        checking.device_errors,
+        notices=(*spec.notices, *spec.import_notices),
+    )
+
+
+def of_onnxruntime(
+    runtime: Installation,
+    model: Model,
+    file: Path,
+    threads: int,
+    provider: str = CPU,
+    tolerance: Tolerance | None = None,
+    summary: Summary | None = None,
+) -> Contender:
+    """`file` computes `model`: within `tolerance`, or else as exactly as a library must."""
+    inputs, outputs = ([spec.name for spec in specs] for specs in (model.inputs, model.outputs))
+    data = file.with_suffix(DATA_SUFFIX)
+    program = OnnxProgram(
+        runtime, file, inputs, outputs, provider, threads, data if data.exists() else None
+    )
+    name = "ONNX Runtime" + f" with {provider}" * (provider != CPU)
+
+    def check(remote: RemoteModel, device: str) -> Agreement:
+        agreement = tolerance.check(remote.run) if tolerance else check_model(model, remote.run)
+        if agreement.problem:
+            raise FarmError(f"On {device}, in {name}, the model {agreement.problem}.")
+        return agreement
+
+    summary = summary or summarising.summarise(model, None, provider, None)
+    is_emulated = runtime.is_emulating(provider)
+    return Contender(
+        ONNXRUNTIME,
+        threads,
+        replace(summary, backend=provider, library_bytes=program.size),
+        model.sample_inputs,
+        program.upload,
+        check,
+        functools.partial(_errors, name),
+        is_timed=not is_emulated,
+        notices=(*model.notices, *[_EMULATED] * is_emulated),
+    )
+
+
+@contextlib.contextmanager
+def _errors(name: str, device: str) -> Iterator[None]:
+    try:
+        yield
+    except Refused as error:
+        raise FarmError(f"On {device}, {name} can't start: {error}") from None
+    except RpcError as error:
+        verb = "crashed or hung" if isinstance(error, SessionLost) else "failed"
+        raise FarmError(f"On {device}, {name} {verb}: {error}.") from None
