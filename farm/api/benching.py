@@ -18,7 +18,7 @@ from farm.errors import InputError
 from farm.frontend.model import Model
 from farm.ir.program import Call
 from farm.ir.target import DEFAULT_BACKEND, DeviceClass
-from farm.measure import leases, sampling
+from farm.measure import leases, sampling, sustaining
 from farm.measure.disturbance import Patience
 from farm.measure.race import Contender, Race
 from farm.measure.timing import Latency, Timings
@@ -119,6 +119,7 @@ class BenchResult(Summary):
     peak_memory_bytes: int | None = None
     backends: tuple[BackendTime, ...] = ()
     disturbed: bool = False
+    sustained: sustaining.Sustained | None = None
 
 
 @takes_model_options_with_npus
@@ -130,18 +131,20 @@ def bench(
     threads: int | None = None,
     runs: int | None = None,
     profile: bool = False,
+    sustain: float | None = None,
     config: Path | None = None,
     **options: Unpack[ModelOptions],
 ) -> BenchResult:
     """Checks and times the default configs, the best ones and ONNX Runtime, in turn.
 
-    `runs` is by default what takes ten seconds. `profile` also times each kernel. No timing is
-    stored.
+    `runs` is by default what takes ten seconds. `profile` also times each kernel. `sustain` then
+    runs the best for that many seconds without pause. No timing is stored.
     """
     if profile and options["backend"] in NPUS:
         raise InputError("--profile times farm's own kernels, and an NPU has none. Leave it out.")
     if runs is not None and not 1 <= runs <= MAX_RUNS:
         raise InputError(f"--runs must be from 1 to {MAX_RUNS:,}, not {runs}.")
+    sustaining.check_duration(sustain)
     patience = Patience(monotonic(), is_for_models=True)
     settings = current_settings(config)
     (key,) = leases.choose_keys(settings, [key] if key else [])
@@ -186,6 +189,7 @@ def bench(
         with Race(farm, key, leased, field, needed=own) as race:
             timed = race.time(runs=runs, patience=patience)
             kernel_times = _profile(race, best, spec, timed) if profile and spec else ()
+            sustained = race.sustain(best, sustain) if sustain and field[best].is_timed else None
             notices += [*map(str, race.failures.values()), *race.started[best].notices]
             notices += race.cautions()
     if timed.disturbed:
@@ -237,6 +241,7 @@ def bench(
         onnxruntime=timed.latencies.get(ONNXRUNTIME),
         kernels=kernel_times,
         disturbed=timed.disturbed,
+        sustained=sustained,
         notices=(*field[best].notices, *notices),
     )
 

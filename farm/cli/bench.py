@@ -21,11 +21,15 @@ def command(
         int | None, typer.Option(help="Timed passes of each. Default: ten seconds' worth.")
     ] = None,
     profile: Annotated[bool, typer.Option("--profile", help="Also time each kernel.")] = False,
+    sustain: Annotated[
+        str | None, typer.Option(metavar="60s", help="Also run this long without pause.")
+    ] = None,
     as_json: options.JsonOption = False,
     config: options.ConfigOption = None,
 ) -> None:
     """Time a model on a device, with default and tuned configs and in ONNX Runtime."""
     from farm.api.benching import bench
+    from farm.settings import parse_duration
 
     result = bench(
         model,
@@ -34,6 +38,7 @@ def command(
         threads=threads,
         runs=runs,
         profile=profile,
+        sustain=None if sustain is None else parse_duration(sustain),
         config=config,
         **model_options,
     )
@@ -77,6 +82,8 @@ def _show(result: "BenchResult") -> None:
     print(
         f"The {shipped} is {megabytes(result.library_bytes or 0)}." + start * bool(result.default)
     )
+    if result.sustained:
+        print(result.sustained.describe())
     if len(result.backends) > 1:
         print()
         beside = [

@@ -10,7 +10,7 @@ from farm.devices.status import DeviceStatus
 from farm.errors import DiskFull, FarmError
 from farm.ir.strides import Array
 from farm.ir.target import DeviceClass
-from farm.measure import leases, timing
+from farm.measure import leases, sustaining, timing
 from farm.measure.disturbance import Patience
 from farm.measure.sampling import Timer
 from farm.measure.timing import Timings
@@ -125,19 +125,27 @@ class Race:
             else:
                 return timed.with_cpu_time(cpu_seconds)
 
+    def sustain(self, name: str, seconds: float) -> sustaining.Sustained:
+        """Runs one contender without pause."""
+        remote, contender = self.require(name).remote, self.contenders[name]
+        with contender.errors(self.device.name):
+            remote.set_inputs(contender.inputs)
+            return sustaining.sustain(
+                lambda passes: remote.time(repeat=passes), seconds, lambda: self._now().temperature
+            )
+
     def cautions(self) -> tuple[str, ...]:
         """What speaks against the timings so far."""
-        name = self.device.name
-        was_hot = any(
-            now.name == name and now.throttled_at != self.device.throttled_at
-            for now in self._farm.devices()
-        )
+        name, was_hot = self.device.name, self._now().throttled_at != self.device.throttled_at
         texts = {
             f"{name} is emulated, so these times say nothing about speed.": self._class.emulated,
             f"{name} throttled while it was timed. Let it cool, then time it again.": was_hot,
         }
         crowding = leases.crowding_notices([self.device], self._threads)
         return *crowding, *(text for text, applies in texts.items() if applies)
+
+    def _now(self) -> DeviceStatus:
+        return next((d for d in self._farm.devices() if d.name == self.device.name), self.device)
 
     def _open(self, names: Sequence[str]) -> None:
         while True:
