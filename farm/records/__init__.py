@@ -99,7 +99,8 @@ class Mix:
     `top1_agreement` were measured on `judged` samples; with 0, the error is an estimate. `samples`
     is a digest of all the samples, or None for made-up ones. `remark` says why a model stayed in
     float32. `calibration` is JSON from which another kind of CPU can choose its own precisions
-    without the samples. Older records lack it.
+    without the samples. `layers` is JSON with each layer's harm, the time that lowering it saves,
+    and why it has its form. Older records lack both.
     """
 
     recipe: str = field(repr=False)
@@ -110,6 +111,7 @@ class Mix:
     judged: int
     remark: str = ""
     calibration: str = field(default="", repr=False)
+    layers: str = field(default="", repr=False)
 
 
 @dataclass(frozen=True)

@@ -93,6 +93,7 @@ class _Mix(_Fields):
     judged: Index
     remark: Text
     calibration: str = ""
+    layers: str = ""
 
     @model_validator(mode="after")
     def _is_within_its_tolerance(self) -> Self:

@@ -287,7 +287,7 @@ def mix(text: str | None) -> Mix | None:
     if text is None:
         return None
     found = Mix(**json.loads(text))
-    _require(type(found.recipe) is type(found.remark) is type(found.calibration) is str)
+    _require(set(map(type, (found.recipe, found.remark, found.calibration, found.layers))) == {str})
     _require(found.judged >= 0)
     _require(0 <= found.noise <= found.tolerance and 0 <= (found.top1_agreement or 0) <= 1)
     return found

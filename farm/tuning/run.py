@@ -254,7 +254,7 @@ class ClassRun:
         self._phase, run, work = Phase.CHECKING, self.run, self._work
         try:
             found = selection.compare(self._patience(is_for_models=True), self._first_peaks)
-            keeps_mix = self._class.emulated or bool(self._mixing and self._mixing.is_shared)
+            keeps_mix = self._class.emulated or bool(self._mixing and self._mixing.is_kept)
             won = selection.record(found, previous, only_retime, keeps_mix)
         except selecting.ModelWrong as wrong:
             # A build may choose a mixture of configs that wasn't among the variants.

@@ -280,6 +280,7 @@ def _essence(selection: Selection) -> tuple[object, ...]:
         selection.choices,
         selection.fingerprint,
         mix and (mix.recipe, mix.tolerance, mix.samples, mix.calibration, mix.judged, mix.remark),
+        mix and bool(mix.layers),
         selection.call_order,
         selection.nodes,
     )
