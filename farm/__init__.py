@@ -10,6 +10,7 @@ from farm.version import __version__
 if TYPE_CHECKING:
     from farm.api.benching import BenchResult, bench
     from farm.api.building import BuildResult, build
+    from farm.api.comparing import CompareResult, compare
     from farm.api.evaluating import EvalResult, evaluate
     from farm.api.records import ExportResult, export_records, import_records
     from farm.api.results import accept_regressions, results
@@ -29,6 +30,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 __all__ = [
     "BenchResult",
     "BuildResult",
+    "CompareResult",
     "EvalResult",
     "ExportResult",
     "FarmError",
@@ -46,6 +48,7 @@ __all__ = [
     "accept_regressions",
     "bench",
     "build",
+    "compare",
     "evaluate",
     "export_records",
     "import_records",
@@ -61,6 +64,7 @@ __all__ = [
 _MODULES = {
     "BenchResult": "farm.api.benching",
     "BuildResult": "farm.api.building",
+    "CompareResult": "farm.api.comparing",
     "EvalResult": "farm.api.evaluating",
     "ExportResult": "farm.api.records",
     "FileResult": "farm.store.importing",
@@ -75,6 +79,7 @@ _MODULES = {
     "accept_regressions": "farm.api.results",
     "bench": "farm.api.benching",
     "build": "farm.api.building",
+    "compare": "farm.api.comparing",
     "evaluate": "farm.api.evaluating",
     "export_records": "farm.api.records",
     "import_records": "farm.api.records",

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
+from farm.api.best import best_specs, refuse_choices
 from farm.api.classes import classes_to_build, current_settings
 from farm.api.loading import make_specs
 from farm.api.options import ModelOptions, takes_model_options
@@ -70,6 +71,7 @@ def build(
     target: str | None = None,
     threads: int | None = None,
     untuned: bool = False,
+    best: bool = False,
     bundle: bool = False,
     aar: bool = False,
     name: str = DEFAULT_NAME,
@@ -83,10 +85,13 @@ def build(
     `target`, such as "android-arm64", stands in for a device class and needs no device.
     `bundle` adds headers, CMake targets and a C++ example.
     `aar` adds an Android archive for all the key's classes. `name` names it and the bundle.
+    `best` takes each class's threads, precision and back end from its stored comparison.
     """
     check_name(name)
     if target is not None and (key, device_class) != (None, None):
         raise InputError("--target is in place of --key and --class. Give it or them.")
+    if best:
+        refuse_choices(options, target=target, threads=threads, untuned=untuned)
     settings, folder = current_settings(config), Path(output)
     files.check_folder(folder)
     with open_store() as store, contextlib.ExitStack() as workers:
@@ -98,7 +103,10 @@ def build(
             find_jdk()  # Its absence is better told before the work than after.
         workers.enter_context(off_device_cores(settings))
         untuned = untuned or target is not None
-        by_class = make_specs(store, model, options, key, classes, threads, untuned)
+        if best:
+            by_class = best_specs(settings, store, model, options, key, classes)
+        else:
+            by_class = make_specs(store, model, options, key, classes, threads, untuned)
         shapes, spec = by_class[0], by_class[0][0]
         linker = Linker(store, settings, workers, bool(options["inputs"]), on_progress)
         checked = linker.recall(by_class)
@@ -127,8 +135,7 @@ def build(
             libraries = [(each.library.builder.toolchain, each.path) for each in in_aar]
             write_aar(scratch / f"{name}.aar", name, libraries, find_jdk())
     notices = merged_notices({s[0].device_class.id: _notices(s, checked) for s in by_class})
-    if not all(finding.place for _, _, finding in found):
-        notices += (_not_run(spec.scope.backend),)
+    notices += tuple({_not_run(code.target.backend) for _, code, f in found if not f.place})
     return BuildResult(
         model=spec.model.identity.name,
         key=key,
@@ -141,7 +148,7 @@ def build(
         notices=(*notices, *_folder_notices(folder, name, bundle, aar)),
         name=name,
         aar=folder / f"{name}.aar" if aar else None,
-        aar_classes=tuple(each.id for each in classes) if aar else (),
+        aar_classes=tuple(each[0].device_class.id for each in by_class) if aar else (),
         **facts,
         **vars(summary),
     )

@@ -13,6 +13,7 @@ from farm.version import __version__
 # Each is a module here with a function `command`, or a Typer `app` of subcommands. They import
 # heavy things only when called, so that --help starts at once.
 COMMANDS = (
+    "compare",
     "tune",
     "tasks",
     "build",

@@ -28,6 +28,9 @@ def command(
     threads: options.ThreadsOption = None,
     model_options: ModelOptions = DEFAULTS,
     untuned: Annotated[bool, typer.Option("--untuned", help="Use only default configs.")] = False,
+    best: Annotated[
+        bool, typer.Option("--best", help="Build the way that `farm compare` recommends.")
+    ] = False,
     bundle: Annotated[
         bool, typer.Option("--bundle", help="Add headers, CMake targets and a C++ example.")
     ] = False,
@@ -55,6 +58,7 @@ def command(
         target=target,
         threads=threads,
         untuned=untuned,
+        best=best,
         bundle=bundle,
         aar=aar,
         name=name,

@@ -362,7 +362,7 @@ class _Way(_Fields):
 
 class _WayTiming(_Fields):
     way: Annotated[_Way, AfterValidator(lambda fields: Way(**vars(fields)))]
-    precision: Precision
+    precision: Literal[Precision, "int16"]
     latency_ms: Duration | None
     p90_ms: Duration | None
     cpu_ms: Error | None
@@ -379,8 +379,8 @@ class _WayTiming(_Fields):
     @model_validator(mode="after")
     def _only_builds(self) -> Self:
         """A report offers the command to its reader."""
-        if self.arguments[:1] not in ((), ("build",), ("export",)):
-            raise ValueError("a way's command is `farm build` or `farm export`")
+        if self.arguments[:1] not in ((), ("build",), ("export",), ("tune",)):
+            raise ValueError("a way's command is `farm build`, `export` or `tune`")
         return self
 
 

@@ -115,7 +115,7 @@ def test_an_imported_comparison_offers_no_command_but_a_build(store):
     lines = [line.replace('["build",', '["db",') for line in exported(store)]
     with fresh() as other:
         (problem,) = merge(other, lines).problems
-    assert "`farm build` or `farm export`" in problem
+    assert "`farm build`, `export` or `tune`" in problem
 
 
 @pytest.mark.parametrize("damage", [("8.0", '"8.0"'), ('"threads":2', '"threads":0'), ("[", "")])
