@@ -22,6 +22,7 @@ class Form(StrEnum):
     INT7 = "int8, 7-bit weights"
     WEIGHTS8 = "8-bit weights"
     WEIGHTS4 = "4-bit weights"
+    STORED8 = "float32, 8-bit storage"
 
     @property
     def is_integer(self) -> bool:
