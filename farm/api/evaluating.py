@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Unpack
 
-from farm.api import answering, loading
+from farm.api import answering, contending, npus
 from farm.api.classes import attached_class, current_settings
-from farm.api.options import ModelOptions, takes_model_options
-from farm.api.precisions import mixer_for, preprocessing_for
+from farm.api.options import NPUS, ModelOptions, takes_model_options_with_npus
+from farm.api.precisions import preprocessing_for
 from farm.coordinator.client import connect
 from farm.devices.named_targets import named_class
 from farm.errors import InputError
@@ -21,6 +21,7 @@ from farm.host import cores
 from farm.measure import leases
 from farm.planning import specs
 from farm.planning.specs import BuildSpec
+from farm.precision import summarising
 from farm.precision.mixed import MixedModel
 from farm.precision.mixing import Mixer
 from farm.precision.summary import Summary
@@ -60,7 +61,18 @@ class EvalResult(Summary):
     notices: tuple[str, ...]
 
 
-@takes_model_options
+@dataclass(frozen=True)
+class _Subject:
+    """`model` is the user's own. What runs `is_lowered` if it computes in another precision."""
+
+    model: Model
+    key: str
+    device_class: str
+    threads: int
+    is_lowered: bool
+
+
+@takes_model_options_with_npus
 def evaluate(
     model: ModelSource,
     data: str | Path,
@@ -87,26 +99,36 @@ def evaluate(
         raise InputError("--target is in place of --key and --class. Give it or them.")
     settings = current_settings(config)
     key = target or leases.choose_keys(settings, [key] if key else [])[0]
+    backend = options["backend"]
+    if target is not None and backend in NPUS:
+        raise InputError(f"--backend {backend} needs a device. Give --key in place of --target.")
     with specs.off_device_cores(settings):
-        loaded = loading.load(model, options, has_image=True)
-        mixer = mixer_for(loaded, options)
+        loaded, mixer = contending.load(model, options, has_image=True)
         dataset = dataset_for(loaded, data, options, mixer, annotations, labels)
-        loading.check_import(loaded)
     with contextlib.ExitStack() as stack:
         farm = None if target else stack.enter_context(connect(settings, [key]))
+        settings = farm.settings if farm else settings
+        stack.enter_context(specs.off_device_cores(settings))
         with open_store() as store:
             if farm:
-                settings = farm.settings
-                chosen = attached_class(farm, store, key, device_class, options["backend"])
+                processor = contending.class_backend(backend)
+                chosen = attached_class(farm, store, key, device_class, processor)
             else:
-                chosen, untuned = named_class(key, options["backend"]), True
-            with specs.off_device_cores(settings):
+                chosen, untuned = named_class(key, backend), True
+            if backend not in NPUS:
                 spec = specs.make_spec(store, loaded, key, chosen, threads, mixer, untuned)
-            _refuse_new_mix(store, spec)
-        result = evaluate_spec(
-            spec, dataset, settings, on_host=not farm, metric=metric, on_progress=on_progress
-        )
-    return replace(result, notices=(*spec.notices, *result.notices))
+                _refuse_new_mix(store, spec)
+        if backend in NPUS:
+            file = npus.contender(settings, model, loaded, options, key, chosen, threads)
+            subject, notices = _Subject(loaded, key, chosen.id, file.threads, True), file.notices
+            with answering.file_on_devices(file, loaded, key, chosen, settings) as answerer:
+                result = _evaluated(subject, answerer, dataset, metric, on_progress)
+        else:
+            notices = spec.notices
+            result = evaluate_spec(
+                spec, dataset, settings, on_host=not farm, metric=metric, on_progress=on_progress
+            )
+    return replace(result, notices=(*notices, *result.notices))
 
 
 def dataset_for(
@@ -134,25 +156,38 @@ def evaluate_spec(
     on_progress: Progress | None = None,
 ) -> EvalResult:
     """Hold no lease meanwhile. The result's notices are without the spec's."""
-    model, names = spec.model, [output.name for output in spec.model.outputs]
-    original = model.original if isinstance(model, MixedModel) else model
-    scorer = MeanOf(metric, names) if metric else dataset.metric()
+    original = spec.model.original if isinstance(spec.model, MixedModel) else spec.model
+    is_lowered = original is not spec.model
+    subject = _Subject(original, spec.key, spec.device_class.id, spec.scope.threads, is_lowered)
     place = (
         answering.on_host(spec, settings, len(dataset))
         if on_host
-        else answering.on_devices(spec, settings)
+        else answering.library_on_devices(spec, settings)
     )
-    with specs.off_device_cores(settings), place as (answerer, library):
-        stream = Stream(dataset, original, is_lowered=original is not model)
-        found = stream.run(answerer, scorer, on_progress or (lambda done, total: None))
-    summary, notices = spec.summary(library), list(dataset.notices)
+    with specs.off_device_cores(settings), place as answerer:
+        return _evaluated(subject, answerer, dataset, metric, on_progress)
+
+
+def _evaluated(
+    subject: _Subject,
+    answerer: answering.OnDevices | answering.OnHost,
+    dataset: Dataset,
+    metric: UserMetric | None,
+    on_progress: Progress | None,
+) -> EvalResult:
+    model, summary = subject.model, answerer.summary
+    scorer = MeanOf(metric, [each.name for each in model.outputs]) if metric else dataset.metric()
+    stream = Stream(dataset, model, subject.is_lowered)
+    found = stream.run(answerer, scorer, on_progress or (lambda done, total: None))
+    notices = [*sorted(answerer.notices), *dataset.notices]
     with cores.working():
         scores = scorer.scores() if scorer else []
-    if original is model:  # It is its own float32, unless the file came in a lower precision.
-        is_float = summary.precision == "float32"
-        known = [replace(score, interval=(0.0, 0.0)) for score in scores]
-        scores = known if is_float else [Score(s.metric, s.value, None, None) for s in scores]
-    elif summary.tolerance is not None and found.noise > summary.tolerance:
+    is_float32 = summarising.lowest_precision(model) == "float32"
+    if not is_float32:
+        scores = [replace(score, float32=None, interval=None) for score in scores]
+    elif not subject.is_lowered:
+        scores = [replace(score, interval=(0.0, 0.0)) for score in scores]
+    if subject.is_lowered and summary.tolerance and found.noise > summary.tolerance:
         notices.append(
             f"The quantisation error on these samples is over the tolerance of "
             f"{summary.tolerance:g}. Calibrate on samples like them, or lower --tolerance."
@@ -160,11 +195,11 @@ def evaluate_spec(
     first = scores[0] if scores else None
     return EvalResult(
         model=model.identity.name,
-        key=spec.key,
-        device_class=spec.device_class.id,
+        key=subject.key,
+        device_class=subject.device_class,
         devices=tuple(sorted(answerer.places)),
         emulated=answerer.is_emulated,
-        threads=spec.scope.threads,
+        threads=subject.threads,
         samples=len(dataset),
         labels=dataset.label_source,
         metric=first.metric if first else None,
@@ -173,7 +208,7 @@ def evaluate_spec(
         difference_interval=first.interval if first else None,
         scores=tuple(scores),
         compared_samples=found.count,
-        calibration_noise=None if original is model else summary.noise,
+        calibration_noise=summary.noise if subject.is_lowered and is_float32 else None,
         agreement=found.agreement,
         cosine=found.cosine,
         most_changed=tuple(found.most_changed),
