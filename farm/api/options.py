@@ -35,6 +35,8 @@ class ModelOptions(TypedDict, total=False):
     precision: str | None
     calibrate: str | Path | None
     tolerance: float | None
+    keep_float: Sequence[str] | None
+    max_size_mb: float | None
     preprocessing: "Preprocessing | None"
     backend: str
 
@@ -47,6 +49,8 @@ DEFAULTS = ModelOptions(
     precision=None,
     calibrate=None,
     tolerance=None,
+    keep_float=None,
+    max_size_mb=None,
     preprocessing=None,
     backend=DEFAULT_BACKEND,
 )
@@ -81,10 +85,18 @@ def _with_keywords(function: Callable[P, R], backends: Sequence[str]) -> Callabl
                 f"--backend is one of {', '.join(backends)}, not {backend!r}."
                 + advice * (backend in NPUS)
             )
-        if backend in NPUS and bound.arguments["precision"] not in (None, "int8"):
-            raise InputError(f"--backend {backend} chooses its own widths. Leave out --precision.")
         if backend in NPUS:
-            bound.arguments["precision"] = "int8"
+            given = bound.arguments
+            if (
+                given["precision"] not in (None, "int8")
+                or given["keep_float"]
+                or given["max_size_mb"]
+            ):
+                raise InputError(
+                    f"--backend {backend} chooses its own widths. "
+                    "Leave out --precision, --keep-float and --max-size-mb."
+                )
+            given["precision"] = "int8"
         return function(*bound.args, **bound.kwargs)
 
     call.__signature__ = signature  # type: ignore[attr-defined]

@@ -77,6 +77,13 @@ def _read_model_flags(
             help="The most quantisation error. Default: 0.01 for float16, 0.05 for int8.",
         ),
     ] = None,
+    keep_float: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATTERN", help="Layers that stay in float32. May be repeated."),
+    ] = None,
+    max_size_mb: Annotated[
+        float | None, typer.Option(metavar="MB", help="The largest size of the library.")
+    ] = None,
     pixels: Annotated[
         Literal["imagenet", "0..1", "-1..1", "0..255"] | None,
         typer.Option(case_sensitive=False, help="How the model wants a photo's pixels prepared."),
@@ -118,6 +125,8 @@ def _read_model_flags(
         precision=precision,
         calibrate=calibrate,
         tolerance=tolerance,
+        keep_float=keep_float,
+        max_size_mb=max_size_mb,
         preprocessing=preprocessing,
         backend=backend,
     )
