@@ -45,6 +45,24 @@ class Spread:
             self.count + other.count,
         )
 
+    def times(self, factors: Array) -> "Spread":
+        """Of the tensor with each channel multiplied by its positive factor."""
+        low, high = self.low * factors, self.high * factors
+        return Spread(low, high, self.total * factors, _peak([low, high]), self.count)
+
+
+def spread_of(source: Array, axis: int, others: Sequence[Array] = ()) -> Spread:
+    """Of one sample. The `others` only count for the peak."""
+    axes = tuple(each for each in range(source.ndim) if each != axis)
+    with np.errstate(all="ignore"):
+        means = source.mean(axes, dtype=np.float64)
+    low, high = source.min(axes, initial=0), source.max(axes, initial=0)
+    return Spread(low, high, means, _peak([low, high, *others]))
+
+
+def merged(first: Mapping[str, Spread], second: Mapping[str, Spread]) -> dict[str, Spread]:
+    return {name: first[name] | second[name] for name in first}
+
 
 def observe(model: Model, stages: Sequence[Stage], feeds: Sequence[Feed]) -> dict[str, Spread]:
     """Runs the samples, and gives the statistics of each convolution and matrix product."""
@@ -56,13 +74,12 @@ def observe(model: Model, stages: Sequence[Stage], feeds: Sequence[Feed]) -> dic
             if layer and layer.is_product:
                 touched = [after[layer.output], *(before[name] for name in stage.piece.inputs)]
                 source = before.get(layer.source, model.weights.get(layer.source))
-                found[layer.output] = _spread(np.asarray(source), layer.axis, _peak(touched))
+                found[layer.output] = spread_of(np.asarray(source), layer.axis, touched)
             before = after
         return found
 
     with simulation.threads() as pool:
-        each = pool.map(spreads, feeds)
-        return functools.reduce(lambda a, b: {name: a[name] | b[name] for name in a}, each)
+        return functools.reduce(merged, pool.map(spreads, feeds))
 
 
 def safe_forms(model: Model, layer: Layer, spread: Spread) -> tuple[Form, ...]:
@@ -91,19 +108,23 @@ def make_grids(
     }
 
 
-def _grid(spread: Spread, weights: Sequence[Array]) -> ActivationGrid:
-    """Chooses a scale for each channel, and one zero point.
+def channel_shares(ranges: Array, weights: Sequence[Array], has_one_scale: bool = False) -> Array:
+    """The scales of a tensor's channels in proportion, given the weights that read it.
 
     The scales are folded into the weights, so a fine scale makes a channel's weights small, and so
     coarsely rounded. The square root shares that loss between the two, as SmoothQuant does. A
-    depthwise layer scales each channel's weights apart, so its scales nearly follow the ranges.
+    depthwise layer scales each channel's weights apart, so its scales nearly follow the ranges,
+    unless each layer `has_one_scale` for all its weights.
     """
-    ranges = _floored(spread.high.astype(np.float64) - spread.low)
-    if all(each.shape[2] == 1 for each in weights):
-        shares = ranges**0.75
-    else:
-        sizes = np.max([np.abs(each).max(axis=(1, 3)).ravel() for each in weights], axis=0)
-        shares = np.sqrt(ranges / _floored(sizes))
+    if not has_one_scale and all(each.shape[2] == 1 for each in weights):
+        return _floored(ranges) ** 0.75
+    sizes = np.max([np.abs(each).max(axis=(1, 3)).ravel() for each in weights], axis=0)
+    return np.asarray(np.sqrt(_floored(ranges) / _floored(sizes)))
+
+
+def _grid(spread: Spread, weights: Sequence[Array]) -> ActivationGrid:
+    """Chooses a scale for each channel, and one zero point."""
+    shares = channel_shares(spread.high.astype(np.float64) - spread.low, weights)
     low, high = (spread.low / shares).min(), (spread.high / shares).max()
     step = (high - low) / 255 or 1.0
     scales = np.maximum(shares * step, np.finfo(np.float32).tiny).astype(np.float32)
@@ -114,13 +135,6 @@ def _grid(spread: Spread, weights: Sequence[Array]) -> ActivationGrid:
 
 def _floored(values: Array) -> Array:
     return np.asarray(np.maximum(values, _LEAST_RANGE * values.max() or 1.0))
-
-
-def _spread(source: Array, axis: int, peak: float) -> Spread:
-    others = tuple(each for each in range(source.ndim) if each != axis)
-    with np.errstate(all="ignore"):
-        means = source.mean(others, dtype=np.float64)
-    return Spread(source.min(others, initial=0), source.max(others, initial=0), means, peak)
 
 
 def _peak(arrays: Sequence[Array]) -> float:

@@ -1,5 +1,6 @@
 """Rounds weights to integers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,8 +24,16 @@ class Rounded:
     shift: Array
 
 
-def round_weights(weights: Array, form: Form, grid: ActivationGrid) -> Rounded:
-    """`weights` is [groups, outputs, inputs, taps], and `grid` that of the layer's input."""
+def round_weights(
+    weights: Array,
+    form: Form,
+    grid: ActivationGrid,
+    adjusted: Callable[[Array], Array] = lambda scales: scales,
+) -> Rounded:
+    """`weights` is [groups, outputs, inputs, taps], and `grid` that of the layer's input.
+
+    `adjusted` takes the scales that fit best, and gives those to use.
+    """
     groups, outputs, inputs, taps = weights.shape
     means = grid.means.reshape(groups, inputs)
     # The layer reads unscaled integers, so the weights carry the input's scales.
@@ -37,6 +46,7 @@ def round_weights(weights: Array, form: Form, grid: ActivationGrid) -> Rounded:
     scales = np.abs(blocks).max(axis=2, keepdims=True) / np.float32(largest)
     if form is Form.INT7:
         scales = np.maximum(scales, _largest_pairs(weights).reshape(scales.shape) / _LARGEST_PAIR)
+    scales = adjusted(scales)
     scales[scales < np.finfo(np.float32).tiny] = 1
     quantised = _round_kernels((blocks / scales).reshape(-1, taps)).clip(-largest, largest)
     quantised = quantised.reshape(blocks.shape)
