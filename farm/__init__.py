@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from farm.api.building import BuildResult, build
     from farm.api.comparing import CompareResult, compare
     from farm.api.evaluating import EvalResult, evaluate
+    from farm.api.exporting import QuantisedFile, export
     from farm.api.records import ExportResult, export_records, import_records
     from farm.api.results import accept_regressions, results
     from farm.api.running import RunResult, run
@@ -39,6 +40,7 @@ __all__ = [
     "LoadedModel",
     "Preprocessing",
     "Progress",
+    "QuantisedFile",
     "Report",
     "RunResult",
     "TaskList",
@@ -50,6 +52,7 @@ __all__ = [
     "build",
     "compare",
     "evaluate",
+    "export",
     "export_records",
     "import_records",
     "load",
@@ -71,6 +74,7 @@ _MODULES = {
     "LoadedModel": "farm.runtime.loaded",
     "Preprocessing": "farm.vision.images",
     "Progress": "farm.tuning.progress",
+    "QuantisedFile": "farm.api.exporting",
     "Report": "farm.report.results",
     "RunResult": "farm.api.running",
     "TaskList": "farm.api.tasks",
@@ -81,6 +85,7 @@ _MODULES = {
     "build": "farm.api.building",
     "compare": "farm.api.comparing",
     "evaluate": "farm.api.evaluating",
+    "export": "farm.api.exporting",
     "export_records": "farm.api.records",
     "import_records": "farm.api.records",
     "load": "farm.runtime.loaded",

@@ -17,6 +17,7 @@ COMMANDS = (
     "tune",
     "tasks",
     "build",
+    "export",
     "run",
     "eval",
     "bench",

@@ -27,16 +27,18 @@ def balanced(
 ) -> tuple[Prepared, Spreads]:
     """The model with other weights, and its ranges."""
     weights, spreads, layers = dict(model.weights), dict(spreads), model.weighted
+    makers = {node.output[0]: node for node in model.nodes}
 
     def of(layer: Layer) -> Array:
         return weights_by_channel(layer, weights[layer.node.input[1]])
 
-    for names in _families(model, lowerable):
+    for names in _families(model, spreads):
         writers = [layers[name] for name in names if name in layers]
         readers = [layer for layer in layers.values() if layer.source in names]
-        stored = [spreads[name] for name in names if name not in lowerable.unrounded]
+        sources = {layer.source for layer in readers}
+        stored = [spreads[n] for n in names if n in sources or n not in lowerable.unrounded]
         ranges = [spread.high.astype(np.float64) - spread.low for spread in stored]
-        if not readers or not ranges:
+        if not readers:
             continue
         if target.has_shifts:  # A writer's weights share one scale too.
             ranges += [np.abs(of(layer)).max(axis=(2, 3)).ravel() for layer in writers]
@@ -45,7 +47,7 @@ def balanced(
         factors = 1 / calibration.channel_shares(widest, read, target.has_shifts)
         factors /= (factors * widest).max() or 1
         for name in names:
-            if (limit := ceiling(lowerable.nodes[name], model) or math.inf) < math.inf:
+            if (limit := ceiling(makers[name], model) or math.inf) < math.inf:
                 # A channel that reaches the limit must stay as it is.
                 room = limit / np.maximum(_HEADROOM * spreads[name].high, limit / 1e3)
                 factors = np.maximum(np.minimum(factors, room), 1)
@@ -62,9 +64,10 @@ def balanced(
     return replace(model, network=Network(model.network.proto, weights)), spreads
 
 
-def _families(model: Prepared, lowerable: Lowerable) -> Iterator[Sequence[str]]:
+def _families(model: Prepared, spreads: Spreads) -> Iterator[Sequence[str]]:
     """Tensors that must share their factors, and that only layers with weights write and read."""
-    families = {name: [name] for name in lowerable.nodes}
+    makers = [node.output[0] for node in model.nodes]
+    families = {n: [n] for n in makers if n in spreads and math.isfinite(spreads[n].peak)}
     fixed = set(model.outputs)
     for node in model.nodes:
         name = node.output[0]

@@ -58,8 +58,15 @@ def make_grids(
         return _spanning(low, min(high, most or math.inf), _TYPES[width])
 
     grids = {name: fitted(name) for name in ranges if all(map(math.isfinite, ranges[name]))}
+    clipped: set[str] = set()
     for name, node in lowerable.nodes.items():
-        if node.op_type in MOVING:
+        is_moved = node.op_type in (*MOVING, "Concat") and not clipped.isdisjoint(node.input)
+        clipped.update(node.output if is_moved or node.op_type == "Clip" else ())
+        if node.op_type == "Concat" and is_moved and not grids[name].zero_point:
+            # With the same zero point, Qualcomm's compiler would have a layer write on this grid
+            # in place of its own, and so lose the upper end of its ReLU6.
+            grids[name] = Grid(float(np.float32(grids[name].scale * 1.01)), 1, _TYPES[width])
+        elif node.op_type in MOVING:
             grids |= dict.fromkeys(node.output, grids[node.input[0]])
         elif node.op_type in _FIXED:
             (low, high), levels = _FIXED[node.op_type], np.iinfo(_TYPES[width]).max + 1

@@ -137,6 +137,8 @@ class _Writer:
             pairs = zip(node.input[1:], quantiser.rounded(layer, width), strict=True)
             return [self._read(layer.source, width), *(self._stored(n, *p) for n, p in pairs)]
         source, *others = node.input
+        if node.op_type == "MatMul":  # Qualcomm's provider would narrow the second one unasked.
+            return [self._read(source, width), self._read(others[0], Form.INT8)]
         if node.op_type in _WITH_BIAS and all(name in weights for name in others):
             inputs = [self._read(source, width), *(self._read(n, Form.INT8) for n in others[:1])]
             if quantiser.target.has_shifts:

@@ -1,0 +1,158 @@
+"""The files are standard ONNX, within their tolerance, in the form that each target takes."""
+
+import importlib.util
+
+import numpy as np
+import onnx
+import pytest
+
+from benchmarks import hexagon
+from farm.errors import FarmError, InputError
+from farm.exporting import balancing
+from farm.exporting.targets import TARGETS
+from farm.frontend.loading import load_model
+from farm.precision import simulation
+from farm.verify.quantisation_error import quantisation_error
+from tests.support import networks, tools
+from tests.support.exporting import MODELS, File, exporter_of, feeds, on_cpu, unseen_error
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("tolerance", [0.02, 0.2])
+def test_a_file_is_standard_and_keeps_its_tolerance(models, exporters, name, target, tolerance):
+    model, exported = models(name), exporters(name, target).within(tolerance)
+    proto = onnx.load_from_string(exported.data)
+    onnx.checker.check_model(proto, full_check=True)
+    assert {node.domain for node in proto.graph.node} == {""}
+    assert [value.name for value in proto.graph.input] == [spec.name for spec in model.inputs]
+    assert exported.summary.noise <= tolerance
+    assert sum(exported.summary.work_shares.values()) == pytest.approx(1)
+    assert tolerance < 0.1 or exported.summary.work_shares["int8"] > 0.5
+    # An app turns ONNX Runtime's optimisations on. They must neither saturate nor round more.
+    is_optimised = target == "onnxruntime"
+    error = unseen_error(model, exported.data, lambda *given: on_cpu(*given, is_optimised))
+    assert error <= 1.2 * tolerance
+
+
+def test_qualcomm_gets_wider_layers_as_the_tolerance_falls(exporters):
+    exporter = exporters("detector", "qnn")
+    shares = [exporter.within(tolerance).summary.work_shares for tolerance in (0.3, 0.02, 0.002)]
+    assert shares[0] == {"int8": 1}
+    assert shares[1].keys() == {"int8", "int16"}
+    assert shares[2]["float16"] > 0.9
+    with pytest.raises(FarmError, match=r"even in float16.*Raise --tolerance"):
+        exporter.within(1e-6)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_qualcomm_gets_one_scale_for_each_activation(exporters, name):
+    candidates = exporters(name, "qnn").candidates(0.2)
+    assert [set(each.summary.work_shares) for each in candidates[1:]] == [{"int16"}, {"float16"}]
+    for exported in candidates[:2]:
+        file = File(exported.data)
+        grids = [file.grid(node) for node in file.of_type("QuantizeLinear")]
+        assert {(scale.ndim, zero_point.dtype.kind) for scale, zero_point in grids} == {(0, "u")}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", MODELS)
+def test_the_emulated_hexagon_takes_every_node_and_agrees(models, exporters, name):
+    if not importlib.util.find_spec("onnxruntime_qnn"):
+        tools.unavailable("onnxruntime-qnn is missing; the extra `qnn` has it")
+    exporter = exporters(name, "qnn")
+    for exported in (*exporter.candidates(0.2), exporter.within(0.02)):
+        simulated = unseen_error(models(name), exported.data, count=4)
+        emulated = unseen_error(models(name), exported.data, hexagon.answers, count=4)
+        assert emulated <= 1.3 * simulated + 0.005
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_balancing_lowers_the_error_of_uneven_channels(tmp_path, monkeypatch, target):
+    text = """
+    pair (float[256,16] data) => (float[256,16] out) {
+        hidden = MatMul (data, w1)
+        active = Relu (hidden)
+        out = MatMul (active, w2)
+    }"""
+    first, second = np.random.default_rng(0).standard_normal((2, 16, 16), np.float32)
+    sizes = np.geomspace(1, 32, 16, dtype=np.float32)
+    weights = {"w1": first * sizes, "w2": second / sizes[:, None]}
+    model = load_model(str(networks.save(tmp_path / "m.onnx", text, weights)))
+    with_balancing = exporter_of(model, target).within(10).summary.noise
+    monkeypatch.setattr(balancing, "balanced", lambda model, spreads, *_: (model, spreads))
+    assert with_balancing < exporter_of(model, target).within(10).summary.noise / 3
+
+
+def test_the_bias_corrects_the_mean_error_of_rounded_weights(tmp_path):
+    """The inputs are all near 10, and each small weight rounds down by 0.4 of a step."""
+    text = """
+    offset (float[1,64] data) => (float[1,4] sums) {
+        shifted = Add (data, ten)
+        sums = MatMul (shifted, w)
+    }"""
+    weights = np.full((64, 4), 0.4 / 127, np.float32)
+    weights[range(4), range(4)] = 1
+    path = networks.save(tmp_path / "m.onnx", text, {"w": weights, "ten": np.float32([10])})
+    model = load_model(str(path))
+    exported = exporter_of(model, "qnn").within(10)
+    assert exported.summary.work_shares == {"int8": 1}
+    assert unseen_error(model, exported.data) < 0.08  # It is 2 without the correction.
+
+
+def test_a_mask_works_even_if_no_sample_is_padded(models):
+    model = models("transformer")
+    exported = exporter_of(model, "qnn", shortest=8).candidates(0.2)[1]
+    assert unseen_error(model, exported.data) < 0.05
+
+
+def test_onnx_runtime_leaves_a_float_layer_between_quantised_ones_alone(tmp_path):
+    text = """
+    chain (float[1,8,4,4] data) => (float[1,8,4,4] last) {
+        first = Conv (data, w)
+        [fine] middle = Conv (first, fine)
+        last = Conv (middle, w)
+    }"""
+    # The middle layer's large weights read a channel that is always 0, and hide the others.
+    plain = np.eye(8, dtype=np.float32)[:, :, None, None]
+    plain[0] = 0
+    fine = np.float32(np.random.default_rng(0).standard_normal((8, 8, 1, 1)))
+    fine[:, 0] = 1e5
+    model = load_model(str(networks.save(tmp_path / "m.onnx", text, {"w": plain, "fine": fine})))
+    exported = exporter_of(model, "onnxruntime").within(0.1)
+    assert exported.summary.float_layers == ("fine",)
+    assert unseen_error(model, exported.data, lambda *given: on_cpu(*given, True)) < 0.1
+
+
+def test_values_beyond_float16_stay_in_16_bit_integers(tmp_path):
+    text = "loud (float[1,8] data) => (float[1,8] out) { out = MatMul (data, w) }"
+    weights = {"w": 1e5 * np.eye(8, dtype=np.float32)}
+    model = load_model(str(networks.save(tmp_path / "m.onnx", text, weights)))
+    assert exporter_of(model, "qnn").within(0.001).summary.work_shares == {"int16": 1}
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_nodes_that_no_target_quantises_are_kept(tmp_path, target):
+    text = """
+    odd (float[1,3,6,6] data) => (float[1,4,6,6] waves, float[1,4,6,6] active, int64[4,N] where) {
+        stem = Conv (data, w)
+        active = Relu (stem)
+        waves = Sin (stem)
+        large = Greater (data, one)
+        where = NonZero (large)
+    }"""
+    weights = {"w": (4, 3, 1, 1), "one": np.float32([1])}
+    model = load_model(str(networks.save(tmp_path / "m.onnx", text, weights)))
+    exported, inputs = exporter_of(model, target).within(0.1), feeds(model, 4, seed=2)
+    assert exported.summary.work_shares == {"int8": 1}
+    expected = simulation.answers_of(model, inputs)
+    assert quantisation_error(on_cpu(exported.data, inputs), expected) < 0.1
+
+
+def test_models_that_cannot_be_quantised_are_refused(exporters, tmp_path):
+    (tmp_path / "done.onnx").write_bytes(exporters("uneven", "onnxruntime").within(0.2).data)
+    with pytest.raises(InputError, match="already quantised"):
+        exporter_of(load_model(str(tmp_path / "done.onnx")), "qnn")
+    path = networks.save(tmp_path / "m.onnx", "m (float[4] x) => (float[4] y) { y = Relu (x) }")
+    with pytest.raises(InputError, match="nothing to quantise"):
+        exporter_of(load_model(str(path)), "qnn")
