@@ -4,7 +4,10 @@ from pathlib import Path
 import pytest
 
 import farm
-from tests.support.exporting import on_cpu, uneven_cnn, unseen_error
+from farm.precision import simulation
+from farm.precision.folders import read_samples
+from farm.verify.quantisation_error import quantisation_error
+from tests.support.exporting import on_cpu, uneven_cnn
 from tests.support.precision import save_samples
 
 
@@ -27,7 +30,10 @@ def test_the_command_writes_the_file_that_it_describes(cli, net, models):
         0.05,
         16,
     )
-    assert unseen_error(models("uneven"), data, on_cpu) == pytest.approx(result["noise"], rel=0.3)
+    model = models("uneven")
+    judging = list(read_samples(Path("samples"), model, (), farm.Preprocessing()).judging.values())
+    error = quantisation_error(on_cpu(data, judging), simulation.answers_of(model, judging))
+    assert error == pytest.approx(result["noise"])
     assert (
         farm.export(net, "again.onnx", target="qnn", calibrate="samples").path.read_bytes() == data
     )

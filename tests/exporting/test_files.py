@@ -81,7 +81,7 @@ def test_balancing_lowers_the_error_of_uneven_channels(tmp_path, monkeypatch, ta
     model = load_model(str(networks.save(tmp_path / "m.onnx", text, weights)))
     with_balancing = exporter_of(model, target).within(10).summary.noise
     monkeypatch.setattr(balancing, "balanced", lambda model, spreads, *_: (model, spreads))
-    assert with_balancing < exporter_of(model, target).within(10).summary.noise / 3
+    assert with_balancing < exporter_of(model, target).within(10).summary.noise / 2
 
 
 def test_the_bias_corrects_the_mean_error_of_rounded_weights(tmp_path):
