@@ -72,7 +72,7 @@ def page() -> str:
                 files,
                 importer.DEFINED,
                 qdq.DECOMPOSITIONS,
-                decompositions.BEFORE_RUNTIME,
+                decompositions.BEFORE_IMPORT,
                 open_selections.RULES,
             )
             for name in table

@@ -33,8 +33,8 @@ Inputs = Sequence[Value | None]
 class FixedImporter:
     """Adds nodes to `graph`. Rules call it to add further ones: see `OpBuilder`."""
 
-    def __init__(self) -> None:
-        self.graph = GraphBuilder()
+    def __init__(self, graph: GraphBuilder | None = None) -> None:
+        self.graph = graph or GraphBuilder()
         self.bounds = Bounds(self.graph.constants)
 
     def __call__(self, op_type: str, *inputs: Any, **attributes: Any) -> Value:

@@ -9,7 +9,6 @@ import numpy as np
 from farm.errors import InputError
 from farm.frontend import layers
 from farm.frontend.importer import Importer
-from farm.frontend.lowering import lower
 from farm.frontend.model import Model
 from farm.ir.machine import NARROW
 from farm.ir.program import Program
@@ -36,10 +35,10 @@ def check_import(model: Model, program: Program) -> float:
 
 def _check_quantised(model: Model, program: Program) -> float:
     """Each layer on the reference's own inputs, since ties can hide a fault in the whole."""
-    cut, ends = layers.cut_model(model)
-    cut_program, results = lower(cut), [spec.name for spec in cut.outputs]
+    cut, ends, results = layers.cut_graph(model)
+    cut_program = make_program(cut, NARROW, None)
     samples = list(model.samples)
-    if sum(math.prod(spec.shape) for spec in cut.outputs) > _MANY_VALUES:
+    if sum(math.prod(value.shape) for value in cut.outputs) > _MANY_VALUES:
         # Its first quantiser makes the other kinds much alike. Large values try saturation.
         samples[1:] = [s for s in samples[1:] if s.kind == "large"] or samples[1:2]
     for sample in samples:
@@ -70,10 +69,10 @@ def _refusal(model: Model, problem: str, where: str) -> InputError:
 
 def _differing_nodes(model: Model, sample: Sample) -> Iterator[str]:
     """Lowers the model again, with each result of the user's own nodes as an output."""
-    importer = Importer(model)
+    importer = Importer(model.network, model.tensors)
     original = sample.network.proto.graph.node
     nodes = {name: node for node in original for name in node.output if name in importer.values}
-    program = make_program(importer.graph(list(nodes)), NARROW, None)
+    program = make_program(importer.model(list(nodes)).graph, NARROW, None)
     actual = dict(zip(nodes, run_program(program, sample.inputs), strict=True))
     runtime = run_tensors(sample.network, sample.feed, list(nodes))
     names = {name: node.name for node in model.graph.graph.node for name in node.output}

@@ -2,7 +2,7 @@
 
 import math
 from collections import ChainMap
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Hashable, Mapping, MutableMapping, Sequence
 
 import numpy as np
 import onnx
@@ -13,58 +13,66 @@ from farm.frontend import control_flow, open_rules, sequences
 from farm.frontend.definitions import checked_inputs, definition
 from farm.frontend.fixed import FixedImporter
 from farm.frontend.lone_node import LoneNode
-from farm.frontend.model import Model
 from farm.frontend.open_node import OpenNode
 from farm.frontend.padded import Padded, Padding, Tensor, padded
-from farm.frontend.refusal import refusal
 from farm.frontend.sequences import Named
+from farm.frontend.typed_model import Source, TypedModel
 from farm.host import faults
 from farm.ir.graph import Graph, Value
-from farm.networks.network import Network, TensorSpec, reads
+from farm.networks.network import Network, TensorSpec, reads, subgraphs
 from farm.networks.origins import node_label
 from farm.operators.onnx_node import Unsupported
 from farm.sources.reading import MAX_NODES
 
 # By their definitions, these become farm's own operators. TVM would make one kernel of each.
 DEFINED = ("Attention", "CenterCropPad", "RotaryEmbedding", "Swish")
+_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
+_LARGEST_COMPARED = 8  # elements
 
 Scope = MutableMapping[str, Named]
 
 
-class Importer:
-    """A model's nodes as typed operators. Raises InputError, listing all that can't be imported."""
+class Refused(Exception):
+    """Its argument has each node that can't be imported, with the reason."""
 
-    def __init__(self, model: Model) -> None:
-        self._model, self._opset = model, Network(model.graph, {}).opset
+
+class Importer:
+    """A network's nodes as typed operators. `tensors` has the shapes that are known already."""
+
+    def __init__(self, network: Network, tensors: Mapping[str, TensorSpec]) -> None:
+        self._weights, self._opset = network.weights, network.opset
         self._op = FixedImporter()
         self._graph, self._padding, self._imported = self._op.graph, Padding(self._op), 0
-        self._inputs = {s.name: self._graph.value(s.shape, s.dtype) for s in model.inputs}
+        inputs = (tensors[value.name] for value in network.proto.graph.input)
+        self._inputs = {s.name: self._graph.value(s.shape, s.dtype) for s in inputs}
         self._named: dict[str, Named] = {
             name: value
             if math.prod(value.shape)
             else self._graph.constant(np.zeros(value.shape, value.dtype))
             for name, value in self._inputs.items()
         }
+        self._sources: dict[Value, Source] = {}
+        self._computed: dict[Hashable, Named] = {}
         refused: list[tuple[onnx.NodeProto, str]] = []
-        for node in model.graph.graph.node:
+        for node in network.proto.graph.node:
             if not all(map(self._is_known, reads(node))):
                 continue  # It follows a node that was refused.
-            specs = [model.tensors[name] for name in node.output if name in model.tensors]
+            specs = [tensors[name] for name in node.output if name in tensors]
             try:
-                self._import(node, self._named, specs)
+                self._import_once(node, specs)
             except Unsupported as reason:
                 refused.append((node, str(reason)))
                 # Stand-ins let the import go on, so that one message can list every refusal.
                 self._named.update((s.name, self._graph.value(s.shape, s.dtype)) for s in specs)
         if refused:
-            raise InputError(refusal(model, refused))
+            raise Refused(refused)
 
     @property
     def values(self) -> dict[str, Tensor]:
         """Each tensor that the model computes, by its ONNX name."""
         return {name: each for name, each in self._named.items() if not isinstance(each, tuple)}
 
-    def graph(self, outputs: Sequence[str]) -> Graph:
+    def model(self, outputs: Sequence[str]) -> TypedModel:
         graph, results, shapes = self._graph, [], {}
         for at, name in enumerate(outputs):
             tensor = sequences.tensor(self._read(name, self._named))
@@ -73,14 +81,57 @@ class Importer:
                 flat, room = self._padding.flat(tensor), list(tensor.value.shape)
                 tensor = self._op("Reshape", flat, room, allowzero=1)
             results.append(tensor)
-        return Graph(tuple(graph.nodes), graph.constants, self._inputs, tuple(results), shapes)
+        whole = Graph(tuple(graph.nodes), graph.constants, self._inputs, tuple(results), shapes)
+        names = {name: each for name, each in self._named.items() if isinstance(each, Value)}
+        return TypedModel(whole, names, self._sources)
+
+    def _import_once(self, proto: onnx.NodeProto, specs: Sequence[TensorSpec]) -> None:
+        """A node that changes nothing, or repeats another, only gives a value a further name."""
+        named, constants = self._named, self._graph.constants
+        given = [self._read(name, named) if name else None for name in proto.input]
+        inputs = tuple(each for each in given if each is None or isinstance(each, Value))
+        if len(inputs) < len(given) or any(proto.output[1:]) or any(subgraphs(proto)):
+            self._import(proto, named, specs)
+            return
+        attributes = (attribute.SerializeToString() for attribute in proto.attribute)
+        key = proto.domain, proto.op_type, *attributes, *map(self._identity, inputs)
+        if known := self._computed.get(key) or self._unchanged(proto, inputs):
+            named[proto.output[0]] = known
+            return
+        first = len(self._graph.nodes)
+        self._import(proto, named, specs)
+        result = self._computed[key] = named[proto.output[0]]
+        is_new = any(result in node.outputs for node in self._graph.nodes[first:])
+        if is_new and isinstance(result, Value):
+            is_quantised = proto.op_type == "DequantizeLinear" or inputs[0] in self._sources
+            if is_quantised or result not in constants:
+                self._sources[result] = Source(proto, inputs)
+
+    def _identity(self, value: Value | None) -> Hashable:
+        """Small constants that are equal count as one."""
+        array = self._graph.constants.get(value) if value and value not in self._sources else None
+        is_small = array is not None and array.size <= _LARGEST_COMPARED
+        return (array.dtype, array.shape, array.tobytes()) if is_small else value
+
+    def _unchanged(self, proto: onnx.NodeProto, inputs: Sequence[Value | None]) -> Value | None:
+        """The input that the node only passes on."""
+        if proto.op_type == "Identity":
+            return inputs[0]
+        if proto.op_type not in _NEUTRAL:
+            return None
+        for value, other in (inputs, inputs[::-1])[: 1 + (proto.op_type in ("Add", "Mul"))]:
+            array = self._graph.constants.get(other) if other else None
+            is_neutral = array is not None and array.size == 1 and array == _NEUTRAL[proto.op_type]
+            if value and other and is_neutral and len(other.shape) <= len(value.shape):
+                return value
+        return None
 
     def _is_known(self, name: str) -> bool:
-        return not name or name in self._named or name in self._model.weights
+        return not name or name in self._named or name in self._weights
 
     def _read(self, name: str, scope: Mapping[str, Named]) -> Named:
         if name not in scope:
-            self._named[name] = self._graph.constant(self._model.weights[name])
+            self._named[name] = self._graph.constant(self._weights[name])
         return scope[name] if name in scope else self._named[name]
 
     def _import(

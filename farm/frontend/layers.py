@@ -6,36 +6,32 @@ from dataclasses import replace
 import onnx
 
 from farm.frontend.model import Model
+from farm.ir.graph import Graph, GraphBuilder
 from farm.networks.cutting import needed_nodes
-from farm.networks.network import Array, copy_of, reads
+from farm.networks.network import Array, reads
 from farm.networks.writer import Builder, value_info
 from farm.verify import ties
 from farm.verify.samples import Sample
 
 
-def cut_model(model: Model) -> tuple[Model, list[str]]:
-    """All the layers side by side, and the tensors where it was cut.
-
-    Those follow its own inputs, and come before its own outputs.
-    """
-    computed = {name for node in model.graph.graph.node for name in node.output}
-    outputs = {spec.name for spec in model.outputs}
+def cut_graph(model: Model) -> tuple[Graph, list[str], list[str]]:
+    """All the layers side by side, with the names of its further inputs and of its outputs."""
+    graph, names, outputs = model.typed.graph, model.typed.names, [s.name for s in model.outputs]
+    computed = {name for node in model.graph.graph.node for name in node.output} & {*names}
     ends = [name for name in ties.layer_ends(model.sample.network) if name in computed]
-    given = {name: replace(model.tensors[name], name=f"{name} (given)") for name in ends}
-    proto = copy_of(model.graph)
-    for node in proto.graph.node:
-        node.input[:] = [given[name].name if name in given else name for name in node.input]
-    cut = replace(
-        model,
-        graph=proto,
-        tensors={**model.tensors, **{spec.name: spec for spec in given.values()}},
-        inputs=(*model.inputs, *given.values()),
-        outputs=(*(model.tensors[name] for name in ends if name not in outputs), *model.outputs),
+    new = GraphBuilder.rewriting(graph)
+    inputs = {f"{name} (given)": new.value(names[name].shape, names[name].dtype) for name in ends}
+    given = dict(zip(map(names.get, ends), inputs.values(), strict=True))
+    nodes = [replace(n, inputs=tuple(given.get(v, v) for v in n.inputs)) for n in graph.nodes]
+    inner = [name for name in ends if name not in outputs]
+    cut = Graph(
+        tuple(nodes),
+        graph.constants,
+        {**graph.inputs, **inputs},
+        (*(names[name] for name in inner), *graph.outputs),
+        {len(inner) + at: sizes for at, sizes in graph.true_shapes.items()},
     )
-    for values, specs in ((proto.graph.input, cut.inputs), (proto.graph.output, cut.outputs)):
-        del values[:]
-        values.extend(value_info(spec.name, spec.dtype, spec.shape) for spec in specs)
-    return cut, ends
+    return cut, ends, inner + outputs
 
 
 def layer_sample(sample: Sample, result: str, values: Mapping[str, Array]) -> Sample:

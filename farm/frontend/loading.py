@@ -7,17 +7,24 @@ from pathlib import Path
 import numpy as np
 
 from farm.errors import InputError
-from farm.frontend import cleaning
+from farm.frontend import folding
+from farm.frontend.exporter import to_onnx
 from farm.frontend.folded_nodes import folded_nodes
+from farm.frontend.importer import Importer, Refused
 from farm.frontend.model import Model
-from farm.networks import cutting, opsets, origins, qdq, reference
+from farm.frontend.refusal import refusal
+from farm.frontend.typed_model import TypedModel
+from farm.networks import cutting, decompositions, opsets, origins, qdq, reference
 from farm.networks import shapes as shaping
-from farm.networks.network import Array, Network, TensorSpec
+from farm.networks.network import Array, Network, TensorSpec, nested_nodes, with_nodes
 from farm.networks.shapes import DeclaredInput, Shape
+from farm.networks.writer import decompose
 from farm.records import ModelIdentity
 from farm.sources import locating
 from farm.sources.locating import ModelSource
 from farm.verify import original, samples
+
+_RANDOM_OPERATORS = ("Random", "Bernoulli", "Multinomial")
 
 
 def model_file(source: ModelSource, random_weights: bool = False) -> Path:
@@ -48,23 +55,21 @@ def load_model(
 
     written = shaping.with_inputs(network, specs)
     inlined = opsets.for_runtime(written)
-    cleaning.refuse_random_operators(inlined)
+    _refuse_random_operators(inlined)
     network = qdq.standardise(inlined)
     sample = samples.first_sample(network, specs, data)
     if notice := original.check(found, written, inlined, sample, is_cut=bool(outputs)):
         notices.append(notice)
     if not sample.is_finite:
         notices.append("The model gives NaN or infinity on sample data. --input gives real data.")
-    network = cleaning.clean(network, sample.feed, sample.outputs)
-    tensors = _static_tensors(network, sample.feed)
-    origins.restore_names(network.proto.graph, written.proto.graph)
+    network, typed = _imported(found.name, sample, written)
     shapes_text = ",".join(f"{spec.name}={shaping.format_shape(spec.shape)}" for spec in specs)
     shapes_text += f" -> {','.join(outputs)}" * bool(outputs)
     return Model(
         identity=ModelIdentity(found.name, digest, shapes_text, found.random_weights),
         graph=network.proto,
-        weights=dict(network.weights),
-        tensors=tensors,
+        weights=network.weights,
+        typed=typed,
         inputs=specs,
         outputs=tuple(
             TensorSpec(value.name, array.shape, array.dtype.name)
@@ -75,6 +80,31 @@ def load_model(
         notices=tuple(notices),
         folded=folded_nodes(network.proto.graph, written.proto.graph),
     )
+
+
+def _imported(name: str, sample: samples.Sample, written: Network) -> tuple[Network, TypedModel]:
+    """The typed graph after the passes that hold for every target, also as ONNX."""
+    network = decompose(opsets.for_compiler(sample.network), decompositions.BEFORE_IMPORT)
+    outputs = [value.name for value in network.proto.graph.output]
+    nodes = cutting.depth_first(network.proto.graph.node, outputs)
+    network = Network(with_nodes(network.proto, nodes), network.weights)
+    tensors = _static_tensors(network, sample.feed)
+    origins.restore_names(network.proto.graph, written.proto.graph)
+    try:
+        typed = Importer(network, tensors).model(outputs)
+    except Refused as refused:
+        raise InputError(refusal(name, sample.network.proto.graph, *refused.args)) from None
+    return to_onnx(folding.fold(typed), network)
+
+
+def _refuse_random_operators(network: Network) -> None:
+    nodes = nested_nodes(network.proto.graph)
+    random = [origins.node_label(n) for n in nodes if n.op_type.startswith(_RANDOM_OPERATORS)]
+    if random:
+        raise InputError(
+            f"The model draws random numbers, in {', '.join(random)}, so its answers can't be "
+            "checked. Export it with the random numbers as an input."
+        )
 
 
 def _with_open_size(image: DeclaredInput) -> DeclaredInput:

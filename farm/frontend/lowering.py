@@ -3,27 +3,23 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from farm.frontend.importer import Importer
 from farm.frontend.model import Model
 from farm.ir.machine import NARROW, Machine
 from farm.ir.program import Program
-from farm.networks import halves
+from farm.networks.shapes import half_tensors
 from farm.passes import make_program
 
 
 def lower(
     model: Model, machine: Machine = NARROW, choices: Mapping[str, str] | None = None
 ) -> Program:
-    """Raises InputError, listing every node that can't be compiled.
-
-    With no machine it is the program for any CPU, to check the import before a device is known.
-    """
+    """With no machine it is the program for any CPU, on which the import is checked."""
     names = tuple(spec.name for spec in model.outputs)
-    program = make_program(Importer(model).graph(list(names)), machine, choices)
+    program = make_program(model.typed.graph, machine, choices)
     return replace(program, output_names=names, fails_on_overflow=_is_lowered(model))
 
 
 def _is_lowered(model: Model) -> bool:
     """Whether farm brought float16 in. A file's own may overflow on purpose, as masks do."""
     has_half = any(tensor.dtype == "float16" for tensor in model.tensors.values())
-    return has_half and not halves.half_tensors(model.sample.network)
+    return has_half and not half_tensors(model.sample.network)

@@ -1,10 +1,15 @@
 """A model that is ready to compile."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
+import numpy as np
 import onnx
 
-from farm.networks.network import Array, TensorSpec
+from farm.frontend.typed_model import TypedModel
+from farm.networks.network import Array, Network, TensorSpec
+from farm.networks.shapes import infer_dtypes
 from farm.records import ModelIdentity
 from farm.verify.samples import Sample
 from farm.verify.tolerance import Tolerance
@@ -14,25 +19,38 @@ _PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 @dataclass(frozen=True)
 class Model:
-    """A cleaned-up graph with static shapes, and the original model's answer to sample inputs.
+    """A `typed` graph with static shapes, and the original model's answer to sample inputs.
 
-    `graph` is at opset 17 or later and in topological order. Its initializers and Constant nodes
-    have moved to `weights`, every node has the name of one in the user's file, and `tensors`
-    describes every value whose shape is static.
-    The inputs and outputs keep the original's order.
+    `graph` and `weights` are the same computation as ONNX, at opset 17 or later and in topological
+    order. All constants are among the weights, and every node has the name of one in the user's
+    file. The inputs and outputs keep the original's order.
     `folded` has the user's nodes that are gone, each with the node that took it over.
     """
 
     identity: ModelIdentity
     graph: onnx.ModelProto
     weights: dict[str, Array]
-    tensors: dict[str, TensorSpec]
+    typed: TypedModel
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     sample: Sample
     notices: tuple[str, ...] = ()
     folded: dict[str, str] = field(default_factory=dict)
     pixels: str | None = None  # the name of how it wants photos prepared, where farm knows that
+
+    @property
+    def network(self) -> Network:
+        return Network(self.graph, self.weights)
+
+    @cached_property
+    def tensors(self) -> dict[str, TensorSpec]:
+        """Every tensor of `graph` whose shape is static."""
+        return {name: TensorSpec(name, v.shape, v.dtype) for name, v in self.typed.names.items()}
+
+    @cached_property
+    def dtypes(self) -> dict[str, np.dtype]:
+        """Also of the tensors whose shapes depend on the data."""
+        return infer_dtypes(self.network)
 
     @property
     def samples(self) -> tuple[Sample, ...]:
@@ -61,12 +79,16 @@ class Model:
 
 def share_weights(model: Model, other: Model) -> None:
     """Replaces each of `model`'s arrays that `other` has too, to free the copy."""
-    pairs = (
-        (model.weights, other.weights),
-        (model.sample.network.weights, other.sample.network.weights),
-    )
-    for own, theirs in pairs:
-        for name in own.keys() & theirs.keys():
-            a, b = own[name], theirs[name]
-            if (a.dtype, a.shape) == (b.dtype, b.shape) and a.tobytes() == b.tobytes():
-                own[name] = b
+
+    def stores(of: Model) -> tuple[dict[Any, Array], ...]:
+        return of.weights, of.sample.network.weights, of.typed.graph.constants
+
+    def outline(array: Array) -> tuple[object, ...]:
+        return array.dtype, array.shape, array.strides, array.flat[:16].tobytes()
+
+    theirs = {outline(array): array for store in stores(other) for array in store.values()}
+    for store in stores(model):
+        for key, array in store.items():
+            same = theirs.get(outline(array))
+            if same is not None and same.tobytes() == array.tobytes():
+                store[key] = same

@@ -5,23 +5,24 @@ from collections.abc import Sequence
 
 import onnx
 
-from farm.frontend.model import Model
 from farm.networks.network import reads
 
 _MOST_LISTED_NODES, _MOST_SUGGESTED = 5, 8
 
 
-def refusal(model: Model, refused: Sequence[tuple[onnx.NodeProto, str]]) -> str:
+def refusal(
+    name: str, graph: onnx.GraphProto, refused: Sequence[tuple[onnx.NodeProto, str]]
+) -> str:
     grouped: dict[tuple[str, str], dict[str, None]] = {}
     for node, reason in refused:
         grouped.setdefault((node.op_type, reason), {})[node.name] = None
-    lines = [f"{model.identity.name} has nodes that can't be compiled:"]
+    lines = [f"{name} has nodes that can't be compiled:"]
     for (op, reason), names in grouped.items():
         more = len(names) - _MOST_LISTED_NODES
         listed = ", ".join([*names][:_MOST_LISTED_NODES]) + f" and {more} more" * (more > 0)
         lines.append(f"  {op} ({listed}): {reason}")
-    lost = {name for node, _ in refused for name in node.output}
-    last = last_tensors(model.sample.network.proto.graph, lost, {node.name for node, _ in refused})
+    lost = {output for node, _ in refused for output in node.output}
+    last = last_tensors(graph, lost, {node.name for node, _ in refused})
     flags = " ".join(f"--outputs {shlex.quote(name)}" for name in last)
     cut = f", or cut it before them: {flags}" if 0 < len(last) <= _MOST_SUGGESTED else "."
     return "\n".join([*lines, f"Export the model without them{cut}"])

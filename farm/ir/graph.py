@@ -1,8 +1,8 @@
 """A model as typed values and unfused operators. It says nothing of memory or of a target."""
 
 import itertools
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from farm.ir.operator import Operator
 from farm.ir.strides import Array
@@ -40,10 +40,20 @@ class Graph:
     """
 
     nodes: tuple[Node, ...]
-    constants: Mapping[Value, Array]
+    constants: dict[Value, Array]
     inputs: Mapping[str, Value]
     outputs: tuple[Value, ...]
     true_shapes: Mapping[int, Value] = field(default_factory=dict)
+
+    def pruned(self, kept: Iterable[Value] = ()) -> "Graph":
+        """Without the nodes and constants that neither its outputs nor the `kept` values need."""
+        needed, nodes = {*self.outputs, *self.true_shapes.values(), *kept}, []
+        for node in reversed(self.nodes):
+            if not node.outputs or not needed.isdisjoint(node.outputs):
+                needed.update(node.inputs, node.outputs)
+                nodes.append(node)
+        constants = {value: array for value, array in self.constants.items() if value in needed}
+        return replace(self, nodes=tuple(reversed(nodes)), constants=constants)
 
 
 class GraphBuilder:

@@ -1,4 +1,4 @@
-"""Cuts a model at the tensors that --outputs names."""
+"""The nodes that some tensors need, such as those that --outputs names."""
 
 import difflib
 from collections.abc import Iterable, Sequence
@@ -38,3 +38,24 @@ def needed_nodes(
         if name in makers:
             pending |= set(reads(makers[name])) - needed - known
     return [node for node in nodes if not needed.isdisjoint(node.output)]
+
+
+def depth_first(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> list[onnx.NodeProto]:
+    """Those that the outputs need, each branch whole, and the one that the file ends later first.
+
+    The order decides which call's epilogue takes a sum of two branches, and so the tasks.
+    """
+    makers = {name: at for at, node in enumerate(nodes) for name in node.output if name}
+
+    def before(names: Iterable[str]) -> list[tuple[int, bool]]:
+        return [(at, False) for at in sorted({makers[name] for name in names if name in makers})]
+
+    ordered, seen, pending = [], set(), before(outputs)
+    while pending:
+        at, is_ready = pending.pop()
+        if is_ready:
+            ordered.append(nodes[at])
+        elif at not in seen:
+            seen.add(at)
+            pending += [(at, True), *before(reads(nodes[at]))]
+    return ordered

@@ -78,7 +78,7 @@ def _log_sum_exp(write: Writer) -> None:
     write("Where", write("IsInf", top), top, write.itself())
 
 
-BEFORE_RUNTIME: Decompositions = {
+BEFORE_IMPORT: Decompositions = {
     "GroupNormalization": _group_norm,
     "LayerNormalization": _layer_norm,
     "MeanVarianceNormalization": _mean_variance_norm,

@@ -28,11 +28,7 @@ class Session:
     """
 
     def __init__(
-        self,
-        network: Network,
-        options: Any = None,
-        skipped_passes: Sequence[str] = (),
-        stored: Path | bytes | None = None,
+        self, network: Network, options: Any = None, stored: Path | bytes | None = None
     ) -> None:
         self._network, options = network, options or plain_options()
         large = {} if stored else network.large_weights()
@@ -47,7 +43,6 @@ class Session:
                 stored or network.outline().SerializeToString(),
                 options,
                 providers=["CPUExecutionProvider"],
-                disabled_optimizers=list(skipped_passes),
                 enable_fallback=False,
             )
         except Exception as error:  # its errors have no common base class

@@ -124,6 +124,10 @@ def infer_dtypes(network: Network) -> dict[str, np.dtype]:
     return {**inferred, **{name: array.dtype for name, array in network.weights.items()}}
 
 
+def half_tensors(network: Network) -> set[str]:
+    return {name for name, dtype in infer_dtypes(network).items() if dtype == np.float16}
+
+
 def _inferred(network: Network, data_prop: bool) -> onnx.GraphProto:
     outline = network.outline()
     for node in outline.graph.node:

@@ -1,27 +1,20 @@
-"""Writes a recipe into a model, as standard QuantizeLinear, DequantizeLinear and Cast nodes."""
+"""The pass that puts a model's layers in a recipe's forms, with standard ONNX operators."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper, version_converter
+from onnx import TensorProto, numpy_helper, version_converter
 
+from farm.frontend.exporter import to_onnx
 from farm.frontend.model import Model
-from farm.networks.network import Array, Network, TensorSpec, copy_of
-from farm.networks.shapes import infer_dtypes
-from farm.networks.writer import Builder, value_info
-from farm.precision.layers import (
-    BLOCK,
-    Layer,
-    find_layers,
-    output_axis,
-    shape_of,
-    weights_by_channel,
-)
-from farm.precision.recipe import Form, Recipe
+from farm.frontend.typed_model import Editor, TypedModel
+from farm.ir.graph import Value
+from farm.networks.network import Array, Network, copy_of
+from farm.precision.layers import BLOCK, Layer, find_layers, output_axis, weights_by_channel
+from farm.precision.recipe import ActivationGrid, Form, Recipe
 from farm.precision.weights import round_weights
 
 _BLOCKS_OPSET = 21  # the first with a scale for each block
@@ -29,168 +22,109 @@ _BLOCKS_OPSET = 21  # the first with a scale for each block
 
 def rewritten(model: Model, recipe: Recipe) -> Model:
     """The model in the recipe's forms. It keeps the float model's identity and samples."""
-    rewrite = Rewrite(model, model.graph.graph.node, find_layers(model), recipe)
-    network = rewrite.network((s.name for s in model.inputs), (s.name for s in model.outputs))
-    return replace(
-        model, graph=network.proto, weights=dict(network.weights), tensors=rewrite.tensors
-    )
+    pools = [node for node in model.graph.graph.node if node.op_type == "MaxPool"]
+    layers = [*find_layers(model), *(Layer(node, (), node.input[0], 1) for node in pools)]
+    order = {name: at for at, node in enumerate(model.graph.graph.node) for name in node.output}
+    lowered = in_forms(model, sorted(layers, key=lambda layer: order[layer.output]), recipe)
+    network, typed = to_onnx(lowered, model.network)
+    network = with_opset_for(recipe, network)
+    return replace(model, graph=network.proto, weights=network.weights, typed=typed)
+
+
+def in_forms(model: Model, layers: Iterable[Layer], recipe: Recipe) -> TypedModel:
+    """`layers` are in the graph's order."""
+    rewrite = _Rewrite(model, recipe)
+    for layer in layers:
+        if (form := recipe.forms.get(layer.output, Form.FLOAT32)) is not Form.FLOAT32:
+            rewrite.op.replace(model.typed.names[layer.output], rewrite.in_form(layer, form))
+    return rewrite.op.result()
+
+
+def with_opset_for(recipe: Recipe, network: Network) -> Network:
+    return _with_blocks(network) if Form.WEIGHTS4 in recipe.forms.values() else network
 
 
 def has_blocks(model: Model) -> bool:
     """Whether the model can be brought to an opset with a scale for each block of weights."""
     try:
-        _with_blocks(Network(model.graph, model.weights))
+        _with_blocks(model.network)
     except (RuntimeError, version_converter.ConvertError):
         return False
     return True
 
 
-class Rewrite:
-    """The given nodes of a model, with their layers in the recipe's forms.
+class _Rewrite:
+    def __init__(self, model: Model, recipe: Recipe) -> None:
+        self.op, self._grids = Editor(model.typed), recipe.grids
+        self._names, self._weights = model.typed.names, model.weights
+        self._conversions: dict[tuple[str, ...], Value] = {}
 
-    New nodes have the name of the layer that they serve, and `tensors` describes their results.
-    """
+    def in_form(self, layer: Layer, form: Form) -> Value:
+        names, result = [name for name in layer.node.input if name], self._names[layer.output]
+        if form is Form.FLOAT16:
+            half = self.op.again(result, *map(self._halved, names))
+            return self.op("Cast", half, to=TensorProto.FLOAT)
+        if layer.is_product:
+            return self._with_integer_weights(layer, form)
+        inputs = (self._rounded(layer) if n == layer.source else self._names[n] for n in names)
+        return self.op.again(result, *inputs)
 
-    def __init__(
-        self, model: Model, nodes: Iterable[onnx.NodeProto], layers: Sequence[Layer], recipe: Recipe
-    ) -> None:
-        self._model, self._recipe = model, recipe
-        self._new = Builder(weights=model.weights)
-        self._written: set[str] = set()
-        self.tensors = dict(model.tensors)
-        by_output = {layer.output: layer for layer in layers}
-        for node in nodes:
-            form = recipe.forms.get(node.output[0], Form.FLOAT32)
-            if form is Form.FLOAT32:
-                self._new.nodes.append(node)
-                continue
-            is_pool = node.op_type == "MaxPool"
-            self._layer = (
-                Layer(node, (), node.input[0], 1) if is_pool else by_output[node.output[0]]
-            )
-            # A pool's input is quantised with the grid of its result.
-            self._gridded = self._layer.output if is_pool else self._layer.source
-            if form is Form.FLOAT16:
-                self._in_float16()
-            elif self._layer.is_product:
-                self._with_integer_weights(form)
-            else:
-                source = self._layer.source
-                self._itself([self._rounded() if name == source else name for name in node.input])
+    def _halved(self, name: str) -> Value | Array:
+        if name in self._weights:
+            return self._weights[name].astype(np.float16)
+        return self._shared(("float16", name), "Cast", self._names[name], to=TensorProto.FLOAT16)
 
-    def network(self, inputs: Iterable[str], outputs: Iterable[str]) -> Network:
-        typed = (list(map(self._typed, names)) for names in (inputs, outputs))
-        network = self._new.network(self._model.graph, *typed)
-        return _with_blocks(network) if Form.WEIGHTS4 in self._recipe.forms.values() else network
-
-    def _in_float16(self) -> None:
-        layer = self._layer
-        inputs = [self._halved(name) for name in layer.node.input if name]
-        result = self._itself(inputs, f"{layer.output} (float16 result)", "float16")
-        self._add("Cast", [result], layer.output, layer.output, to=TensorProto.FLOAT)
-
-    def _halved(self, name: str) -> str:
-        half = f"{name} (float16)"
-        if name in self._model.weights:
-            return self._constant(half, self._new.weights[name].astype(np.float16))
-        return self._add("Cast", [name], half, name, "float16", to=TensorProto.FLOAT16)
-
-    def _with_integer_weights(self, form: Form) -> None:
-        layer = self._layer
+    def _with_integer_weights(self, layer: Layer, form: Form) -> Value:
+        op, result = self.op, self._names[layer.output]
         source, weights_name, *bias = filter(None, layer.node.input)
-        weights, axis = self._new.weights[weights_name], output_axis(layer)
-        grid = self._recipe.grids[self._gridded]
-        rounded = round_weights(weights_by_channel(layer, weights), form, grid)
+        weights, axis = self._weights[weights_name], output_axis(layer)
+        rounded = round_weights(weights_by_channel(layer, weights), form, self._grids[source])
         quantised, scales = (a.T if axis else a for a in (rounded.quantised, rounded.scales))
         layout: dict[str, Any]
         if form is Form.WEIGHTS4:
             layout = {"axis": 1 - axis, "block_size": BLOCK}
         else:
             layout, scales = {"axis": axis}, scales.ravel()
-        name = f"{layer.output} (weights)"
-        stored = [
-            self._constant(f"{name} codes", quantised.reshape(weights.shape)),
-            self._constant(f"{name} scales", scales),
-        ]
-        inputs = [
-            self._unscaled() if form.is_integer else source,
-            self._add("DequantizeLinear", stored, name, weights_name, **layout),
-        ]
-        shift = rounded.shift + self._new.weights[bias[0]] if bias else rounded.shift
-        corrected = self._constant(f"{layer.output} (bias)", shift)
+        stored = map(np.ascontiguousarray, (quantised.reshape(weights.shape), scales))
+        inputs = (
+            self._unscaled(layer) if form.is_integer else self._names[source],
+            op("DequantizeLinear", *stored, **layout),
+        )
+        shift = rounded.shift + self._weights[bias[0]] if bias else rounded.shift
         if layer.node.op_type == "MatMul":
-            product = self._itself(inputs, f"{layer.output} (product)")
-            self._add("Add", [product, corrected], layer.output, layer.output)
-        else:
-            self._itself([*inputs, corrected])
+            return op("Add", op.again(result, *inputs), shift)
+        return op.again(result, *inputs, shift)
 
-    def _unscaled(self) -> str:
+    def _unscaled(self, layer: Layer) -> Value:
         """The layer's quantised input less its zero point. The weights carry its scales."""
-        source, zero_point = self._layer.source, self._recipe.grids[self._gridded].zero_point
-        inputs = [
-            self._quantised(),
-            self._constant("(one)", np.array(1, np.float32)),
-            self._constant(f"(zero point {zero_point})", np.array(zero_point, np.uint8)),
-        ]
-        return self._add("DequantizeLinear", inputs, f"{inputs[0]} steps", source)
+        one, zero = (
+            np.array(1, np.float32),
+            np.array(self._grids[layer.source].zero_point, np.uint8),
+        )
+        quantised = self._quantised(layer, layer.source)
+        return self._shared(("unscaled", layer.source), "DequantizeLinear", quantised, one, zero)
 
-    def _rounded(self) -> str:
-        """The layer's input, quantised and dequantised."""
-        layer, inputs = self._layer, [self._quantised(), *self._grid()]
-        name = f"{inputs[0]} values"
-        return self._add("DequantizeLinear", inputs, name, layer.source, axis=layer.axis)
+    def _rounded(self, layer: Layer) -> Value:
+        """The layer's input, quantised and dequantised. A pool's has the grid of its result."""
+        grid = layer.output if layer.node.op_type == "MaxPool" else layer.source
+        inputs = self._quantised(layer, grid), *_scales_and_zeros(self._grids[grid])
+        key = "rounded", layer.source, grid
+        return self._shared(key, "DequantizeLinear", *inputs, axis=layer.axis)
 
-    def _quantised(self) -> str:
-        layer = self._layer
-        name, inputs = f"{layer.source} (uint8 as {self._gridded})", [layer.source, *self._grid()]
-        return self._add("QuantizeLinear", inputs, name, layer.source, "uint8", axis=layer.axis)
+    def _quantised(self, layer: Layer, grid: str) -> Value:
+        inputs = self._names[layer.source], *_scales_and_zeros(self._grids[grid])
+        key = "quantised", layer.source, grid
+        return self._shared(key, "QuantizeLinear", *inputs, axis=layer.axis)
 
-    def _grid(self) -> list[str]:
-        name = self._gridded
-        grid = self._recipe.grids[name]
-        zero_points = np.full(grid.scales.shape, grid.zero_point, np.uint8)
-        return [
-            self._constant(f"{name} (scales)", grid.scales),
-            self._constant(f"{name} (zero points)", zero_points),
-        ]
+    def _shared(self, key: tuple[str, ...], op_type: str, *inputs: Any, **attributes: Any) -> Value:
+        """A tensor's readers share its conversion."""
+        if key not in self._conversions:
+            self._conversions[key] = self.op(op_type, *inputs, **attributes)
+        return self._conversions[key]
 
-    def _itself(self, inputs: list[str], output: str = "", dtype: str = "float32") -> str:
-        """The layer's own operator, on other inputs."""
-        node = self._layer.node
-        attributes = {a.name: helper.get_attribute_value(a) for a in node.attribute}
-        output = output or node.output[0]
-        return self._add(node.op_type, inputs, output, node.output[0], dtype, **attributes)
 
-    def _add(
-        self,
-        operator: str,
-        inputs: list[str],
-        output: str,
-        shaped_like: str,
-        dtype: str = "float32",
-        **attributes: Any,
-    ) -> str:
-        """Adds a node unless its output exists, so that a tensor's readers share its conversion."""
-        if output not in self._written:
-            self._written.add(output)
-            self.tensors[output] = TensorSpec(output, shape_of(shaped_like, self._model), dtype)
-            self._new.add(operator, *inputs, output=output, name=self._layer.name, **attributes)
-        return output
-
-    def _constant(self, name: str, array: Array) -> str:
-        self.tensors[name] = TensorSpec(name, array.shape, array.dtype.name)
-        return self._new.constant(name, np.asarray(array, order="C"))
-
-    def _typed(self, name: str) -> onnx.ValueInfoProto:
-        if (known := self._new.weights.get(name, self.tensors.get(name))) is not None:
-            return value_info(name, known.dtype, known.shape)
-        if name in self._dtypes:  # The data decides its shape.
-            return value_info(name, self._dtypes[name])
-        return helper.make_empty_tensor_value_info(name)
-
-    @cached_property
-    def _dtypes(self) -> dict[str, np.dtype]:
-        return infer_dtypes(Network(self._model.graph, self._model.weights))
+def _scales_and_zeros(grid: ActivationGrid) -> tuple[Array, Array]:
+    return grid.scales, np.full(grid.scales.shape, grid.zero_point, np.uint8)
 
 
 def _with_blocks(network: Network) -> Network:

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 
 import onnx
 
+from farm.frontend.exporter import Exporter, described
 from farm.frontend.model import Model
 from farm.host import cores
 from farm.networks import opsets, reference
 from farm.networks.network import Array, Network, copy_of, reads
+from farm.networks.writer import value_info
 from farm.precision.layers import Layer
 from farm.precision.recipe import Recipe
-from farm.precision.rewrite import Rewrite, rewritten
+from farm.precision.rewrite import in_forms, rewritten, with_opset_for
 from farm.precision.samples import Feed
 
 _MOST_THREADS = 8  # each holds a sample's tensors
@@ -34,9 +36,12 @@ class Stage:
 
     def __init__(self, model: Model, piece: Piece, recipe: Recipe | None = None) -> None:
         self.piece = piece
-        layers = [piece.layer] if piece.layer else []
-        rewrite = Rewrite(model, piece.nodes, layers, recipe or Recipe())
-        self._session = session(rewrite.network(piece.inputs, piece.outputs))
+        typed = in_forms(model, [piece.layer], recipe) if piece.layer and recipe else model.typed
+        new = Exporter(typed, model.network, piece.nodes, piece.inputs, piece.outputs).new
+        ports = ([_port(model, name) for name in names] for names in (piece.inputs, piece.outputs))
+        self._session = session(
+            with_opset_for(recipe or Recipe(), new.network(model.graph, *ports))
+        )
 
     def run(self, before: Feed) -> Feed:
         """Takes the tensors that are alive before the piece, and gives those alive after it."""
@@ -44,6 +49,14 @@ class Stage:
         results = self._session.run({name: before[name] for name in piece.inputs})
         kept = {name: array for name, array in before.items() if name in piece.alive}
         return kept | dict(zip(piece.outputs, results, strict=True))
+
+
+def _port(model: Model, name: str) -> onnx.ValueInfoProto:
+    """Where the data decides a tensor's shape only its type is known, and a sequence has none."""
+    if fixed := described(model.typed, name):
+        return fixed
+    dtype = model.dtypes.get(name)
+    return onnx.ValueInfoProto(name=name) if dtype is None else value_info(name, dtype)
 
 
 def stages(model: Model, layers: Sequence[Layer]) -> list[Stage]:
@@ -74,9 +87,8 @@ def answers(model: Model, recipe: Recipe, feeds: Sequence[Feed]) -> list[tuple[A
 
 
 def answers_of(model: Model, feeds: Sequence[Feed]) -> list[tuple[Array, ...]]:
-    network = Network(model.graph, model.weights)
     with threads() as pool:
-        return list(pool.map(session(network).run, feeds))
+        return list(pool.map(session(model.network).run, feeds))
 
 
 def session(network: Network) -> reference.Session:

@@ -11,7 +11,6 @@ from farm.frontend.lowering import lower
 from farm.frontend.model import Model
 from farm.ir.machine import Machine
 from farm.ir.program import Kernel
-from farm.networks.network import copy_of
 from farm.precision.choice import Link, Times
 from farm.precision.layers import shape_of
 from farm.precision.recipe import Form
@@ -160,7 +159,10 @@ def _bill(calls: Calls, node: str, share: float) -> Bill:
 
 def _named_by_outputs(model: Model) -> Model:
     """Several nodes may have one name, and their calls must be told apart."""
-    graph = copy_of(model.graph)
-    for node in graph.graph.node:
-        node.name = node.output[0]
-    return replace(model, graph=graph)
+    graph, origin, nodes = model.typed.graph, "", []
+    names = {model.typed.names.get(n.output[0]): n.output[0] for n in model.graph.graph.node[::-1]}
+    for node in reversed(graph.nodes):
+        origin = next((names[value] for value in node.outputs if value in names), origin)
+        nodes.append(replace(node, origin=origin))
+    graph = replace(graph, nodes=tuple(reversed(nodes)))
+    return replace(model, typed=replace(model.typed, graph=graph))

@@ -99,7 +99,7 @@ def test_every_unsupported_node_is_listed_at_once():
 
 
 def test_a_wrong_import_names_the_first_node_that_differs(monkeypatch):
-    model = model_of("a = Relu (x) [culprit] b = Tanh (a) y = Conv (b, w)")
     monkeypatch.setitem(RULES, "Tanh", RULES["Erf"])
+    model = model_of("a = Relu (x) [culprit] b = Tanh (a) y = Conv (b, w)")
     with pytest.raises(InputError, match=r"first difference is in node culprit \(Tanh\)"):
         check_import(model, lower(model))

@@ -8,10 +8,11 @@ import pytest
 from farm.errors import InputError
 from farm.frontend import layers
 from farm.frontend.import_check import check_import
+from farm.frontend.importer import Importer
 from farm.frontend.loading import load_model
 from farm.frontend.lowering import lower
 from farm.networks import reference
-from farm.networks.network import copy_of
+from farm.networks.network import Network, copy_of
 from farm.operators import RULES
 from farm.operators.arithmetic import apply
 from farm.verify import accuracy
@@ -106,7 +107,7 @@ def test_ties_may_change_a_few_classes():
 
 def test_a_layer_keeps_its_elementwise_steps():
     model = load_model(FORMS["operators"]())
-    _, ends = layers.cut_model(model)
+    _, ends, _ = layers.cut_graph(model)
     values = {
         **model.sample.feed,
         **reference.run_tensors(model.sample.network, model.sample.feed, ends),
@@ -124,6 +125,12 @@ def weight_of(model, op, position, inner):
     nodes = model.graph.graph.node
     node = [node for node in nodes if node.op_type == op][1]
     return next(n for n in nodes if n.output[0] == node.input[position]).input[inner]
+
+
+def imported(model, graph, weights):
+    """The model with another computation, and still with its own samples."""
+    importer = Importer(Network(graph, weights), model.tensors)
+    return replace(model, typed=importer.model([spec.name for spec in model.outputs]))
 
 
 def first_changed(change):
@@ -147,7 +154,7 @@ def first_changed(change):
 def test_an_error_that_ties_would_hide_is_found_in_its_layer(position, inner, change):
     model = load_model(FORMS["qdq"]())
     name = weight_of(model, "Conv", position, inner)
-    broken = replace(model, weights={**model.weights, name: change(model.weights[name])})
+    broken = imported(model, model.graph, {**model.weights, name: change(model.weights[name])})
     with pytest.raises(InputError, match=r"a layer is off by .* node depthwise \(Conv\)"):
         check_import(broken, lower(broken))
 
@@ -165,7 +172,7 @@ def test_a_program_that_is_wrong_only_as_a_whole_is_refused():
     graph = copy_of(model.graph)
     next(node for node in graph.graph.node if node.op_type == "Add").op_type = "Sub"
     with pytest.raises(InputError, match="first difference is in its outputs"):
-        check_import(model, lower(replace(model, graph=graph)))
+        check_import(model, lower(imported(model, graph, model.weights)))
 
 
 @pytest.mark.parametrize("form", HALVES)

@@ -50,10 +50,16 @@ def test_each_form_is_standard_onnx_with_the_error_of_its_bits(study, form, leas
 
 def test_seven_bit_weights_cannot_saturate(study):
     lowered = rewritten(study.model, study.recipe(uniform(study, Form.INT7)))
+    makers = {node.output[0]: node for node in lowered.graph.graph.node}
+
+    def stored(name):
+        product = makers[makers[name].input[0]] if makers[name].op_type == "Add" else makers[name]
+        return lowered.weights[makers[product.input[1]].input[0]].astype(int)
+
     for name in ("stem", "depthwise"):
-        assert np.abs(lowered.weights[f"{name} (weights) codes"]).max() <= 64
+        assert np.abs(stored(name)).max() <= 64
     for name, axis in (("wide", 1), ("hidden", 0), ("scores", 1)):
-        codes = np.moveaxis(lowered.weights[f"{name} (weights) codes"].astype(int), axis, 0)
+        codes = np.moveaxis(stored(name), axis, 0)
         assert np.abs(codes[0::2] + codes[1::2]).max() <= 128
         assert np.abs(codes).max() > 100
 
