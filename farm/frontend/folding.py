@@ -18,7 +18,7 @@ def fold(model: TypedModel) -> TypedModel:
     edit = Editor(model)
     readers = collections.Counter(model.graph.outputs)
     readers.update(value for node in model.graph.nodes for value in node.inputs)
-    following = {s.inputs[0]: v for v, s in model.sources.items() if readers[s.inputs[0]] == 1}
+    following = {x: v for v, s in model.sources.items() if (x := s.inputs[0]) and readers[x] == 1}
     for value, source in model.sources.items():
         if source.node.op_type == "Conv":
             _fold_into_convolution(model, edit, value, following)

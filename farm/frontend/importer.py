@@ -59,6 +59,7 @@ class Importer:
                 continue  # It follows a node that was refused.
             specs = [tensors[name] for name in node.output if name in tensors]
             try:
+                self._dequantise_again(node)
                 self._import_once(node, specs)
             except Unsupported as reason:
                 refused.append((node, str(reason)))
@@ -85,6 +86,14 @@ class Importer:
         names = {name: each for name, each in self._named.items() if isinstance(each, Value)}
         return TypedModel(whole, names, self._sources)
 
+    def _dequantise_again(self, reader: onnx.NodeProto) -> None:
+        """Each reader gets its own dequantisation, which can then fold into its arithmetic."""
+        for value in map(self._named.get, reader.input):
+            if isinstance(value, Value) and value not in self._graph.constants:
+                source = self._sources.get(value)
+                if source and source.node.op_type == "DequantizeLinear":
+                    self._import_once(source.node, [TensorSpec("", value.shape, value.dtype)])
+
     def _import_once(self, proto: onnx.NodeProto, specs: Sequence[TensorSpec]) -> None:
         """A node that changes nothing, or repeats another, only gives a value a further name."""
         named, constants = self._named, self._graph.constants
@@ -100,18 +109,21 @@ class Importer:
             return
         first = len(self._graph.nodes)
         self._import(proto, named, specs)
-        result = self._computed[key] = named[proto.output[0]]
+        result, dequantises = named[proto.output[0]], proto.op_type == "DequantizeLinear"
+        if not dequantises:
+            self._computed[key] = result
         is_new = any(result in node.outputs for node in self._graph.nodes[first:])
-        if is_new and isinstance(result, Value):
-            is_quantised = proto.op_type == "DequantizeLinear" or inputs[0] in self._sources
-            if is_quantised or result not in constants:
-                self._sources[result] = Source(proto, inputs)
+        if not (is_new and isinstance(result, Value)):
+            return
+        if dequantises or inputs[0] in self._sources or result not in constants:
+            self._sources[result] = Source(proto, inputs)
 
     def _identity(self, value: Value | None) -> Hashable:
         """Small constants that are equal count as one."""
         array = self._graph.constants.get(value) if value and value not in self._sources else None
-        is_small = array is not None and array.size <= _LARGEST_COMPARED
-        return (array.dtype, array.shape, array.tobytes()) if is_small else value
+        if array is None or array.size > _LARGEST_COMPARED:
+            return value
+        return array.dtype, array.shape, array.tobytes()
 
     def _unchanged(self, proto: onnx.NodeProto, inputs: Sequence[Value | None]) -> Value | None:
         """The input that the node only passes on."""

@@ -156,3 +156,35 @@ def test_the_sample_models_are_prepared(samples):
     for path in paths:
         if path.stem != "mobile_int8_qoperator":  # its operators are ONNX Runtime's own
             assert_prepared(path)
+
+
+LAYER_NORM = """m (float[2,5,8] x) => (y) {
+    mean = ReduceMean <axes = [%d]> (x) centred = Sub (x, mean) squares = Pow (centred, two)
+    variance = ReduceMean <axes = [-1]> (squares) sum = Add (variance, epsilon) root = Sqrt (sum)
+    again = Sub (x, mean) normal = Div (again, root) scaled = Mul (s, normal)
+    y = Add (scaled, b) }"""
+
+
+@pytest.mark.parametrize(("axis", "power", "is_one"), [(-1, 2, True), (1, 2, False), (2, 4, False)])
+def test_only_a_true_layer_norm_is_put_together(axis, power, is_one):
+    weights = {"two": np.array(power, "f"), "epsilon": np.array(0.1, "f"), "s": (8,), "b": (8,)}
+    model = assert_prepared(networks.save("m.onnx", LAYER_NORM % axis, weights, 13))
+    assert (operators(model) == ["LayerNormalization"]) == is_one
+
+
+@pytest.mark.parametrize(
+    ("body", "left"),
+    [
+        ("n = BatchNormalization (c, s, b, m, v) p = Mul (n, each) y = Add (p, each)", []),
+        ("y = Mul (c, across)", ["Mul"]),
+        ("n = Mul (c, each) y = Add (n, c)", ["Mul", "Add"]),
+        ("i = Identity (c) n = Mul (one, i) y = Identity (n)", []),
+        ("p = Relu (c) q = Relu (c) y = Mul (p, q)", ["Relu", "Mul"]),
+    ],
+)
+def test_what_follows_a_convolution_is_folded_where_that_saves_work(body, left):
+    weights = {"w": (2, 2, 3, 3), "each": (2, 1, 1), "across": (5,), "one": np.ones(1, "f"), **NORM}
+    model = assert_prepared(
+        networks.save("m.onnx", f"{IMAGE} {{ c = Conv (x, w) {body} }}", weights)
+    )
+    assert operators(model) == ["Conv", *left]

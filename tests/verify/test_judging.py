@@ -129,6 +129,7 @@ def test_only_the_users_nodes_are_named(monkeypatch):
     assert {name for kernel in lower(model).kernels.values() for name in kernel.nodes} == {"only"}
     conv = RULES["Conv"]
     monkeypatch.setitem(RULES, "Conv", lambda n: apply(n.graph, "mul", conv(n), 1.1))
+    model = model_of("half")
     with pytest.raises(InputError, match=r"off by 0\.0\d+ .* in node only \(Conv\)"):
         check_import(model, lower(model))
 
@@ -142,7 +143,7 @@ def test_an_internal_failure_names_the_node_and_blames_farm(monkeypatch):
         compiled(model)
     monkeypatch.setitem(RULES, "Expand", None)
     with pytest.raises(FarmError, match=said):
-        lower(model)
+        load_model("m.onnx")
 
 
 def test_a_target_that_nothing_compiles_for_is_blamed():
