@@ -10,6 +10,7 @@ from farm.errors import FarmError
 from farm.ir.config import Config
 from farm.ir.target import DeviceClass
 from farm.records import IncidentKind, Outcome, RunStatus, Selection
+from farm.records.layer_choices import layers_of
 from farm.report import regressions, ways
 from farm.report.incidents import incident_results
 from farm.report.results import (
@@ -162,6 +163,7 @@ def _result(
         tolerance=mix.tolerance if mix else None,
         work_shares=work_shares(store, counts) if with_tasks else None,
         layers_ms=layers_ms(tasks or ()),
+        layer_choices=layers_of(mix) if with_tasks else (),
     )
 
 

@@ -14,7 +14,7 @@ from urllib.parse import urlencode
 import jinja2
 from markupsafe import Markup, escape
 
-from farm.report import choices, curves, layers, ways, words
+from farm.report import choices, curves, harms, layers, ways, words
 from farm.report.gathering import Gathered
 from farm.report.results import Result
 from farm.report.series import Series
@@ -119,7 +119,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(words=words, choices=choices, ways=ways)
+    environment.globals.update(words=words, choices=choices, harms=harms, ways=ways)
     environment.filters["message"] = _message
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from farm.ir.target import DEFAULT_BACKEND
+from farm.records.layer_choices import LayerChoice
 
 # The status of a run whose process is stopped, as by Ctrl-Z. The store has it as running.
 SUSPENDED = "suspended"
@@ -93,7 +94,8 @@ class Result:
     the quiet one is in `later_disturbed_ms`. `float32_latency_ms` was timed in turn with
     `latency_ms`, as the default was, and `ties` names those of the two that were just as fast.
     `work_shares` has each precision's share of the multiply-adds, and `layers_ms` the sum of the
-    layers' own timings. Both come with `task_results`. `noise` is the quantisation error.
+    layers' own timings. They and `layer_choices` come with `task_results`.
+    `noise` is the quantisation error.
     """
 
     model: str
@@ -139,6 +141,7 @@ class Result:
     tolerance: float | None = None
     work_shares: dict[str, float] | None = None
     layers_ms: float | None = None
+    layer_choices: tuple[LayerChoice, ...] = ()
 
     @property
     def speedup(self) -> float | None:

@@ -9,7 +9,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from farm.report import choices, ways, words
+from farm.report import choices, harms, ways, words
 from farm.report.results import AutoTvmResult, ComparisonResult, Report, Result
 from farm.store.autotvm import NOTICE
 
@@ -47,6 +47,7 @@ def render(report: Report, filtered: str = "") -> Iterator[RenderableType]:
             yield from _choices(result, report.results)
             yield Text()
             yield from _tasks(title, result)
+            yield from _harms(title, result)
     if any(result.task_results for result in report.results):
         yield Text(words.NOTATION, "dim")
     if report.autotvm:
@@ -148,6 +149,19 @@ def _mark(result: Result, results: tuple[Result, ...]) -> str:
 
 def _all_caveats(results: tuple[Result, ...]) -> list[str]:
     return list(dict.fromkeys(caveat for result in results for caveat in words.caveats(result)))
+
+
+def _harms(title: str, result: Result) -> Iterator[RenderableType]:
+    if layers := harms.shortlist(result.layer_choices):
+        yield Text()
+        yield _text(
+            f"{harms.TITLE} in {title} ({len(layers)} of {len(result.layer_choices)})", "bold"
+        )
+        table = _table(harms.HEADINGS, ())
+        for layer in layers:
+            table.add_row(*map(_text, harms.cells(layer)))
+        yield table
+        yield Text(harms.MEANING, "dim")
 
 
 def _choices(result: Result, results: tuple[Result, ...]) -> Iterator[RenderableType]:
