@@ -1,13 +1,14 @@
 """Runs a model on a device."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Unpack
 
 from farm.api import contending
 from farm.api.classes import current_settings
 from farm.api.options import NPUS, ModelOptions, takes_model_options_with_npus
+from farm.api.precisions import preprocessing_for
 from farm.coordinator.client import connect
 from farm.errors import InputError
 from farm.frontend.model import Model
@@ -70,24 +71,22 @@ def run(
     with specs.off_device_cores(settings):
         loaded, mixer = contending.load(model, options, has_image=image is not None)
     destination = files.destination(output, len(loaded.outputs))
-    given = list(options["inputs"] or ())
+    given, how = list(options["inputs"] or ()), preprocessing_for(options, mixer)
 
-    def image_job(stored: Mapping[str, Any] | None) -> ImageJob | None:
-        how = options["preprocessing"] or Preprocessing()
-        if how == Preprocessing() and stored:
-            how = Preprocessing(**stored)
+    def image_job(how: Preprocessing) -> ImageJob | None:
         if image is None:
             return None
         return ImageJob(loaded, given, Path(image), how, labels, destination)
 
-    # Mistakes are found before a device is needed, except where an NPU's file says how to prepare.
-    is_npu = options["backend"] in NPUS
-    job = None if is_npu else image_job(mixer.stored_preprocessing if mixer else None)
+    # Mistakes are found before a device is needed, unless an NPU's file must say how to prepare.
+    awaits_file = options["backend"] in NPUS and how == Preprocessing()
+    job = None if awaits_file else image_job(how)
     with connect(settings, [key]) as farm:
         chosen, contender = contending.contender_for(
             farm, model, loaded, mixer, options, key, device_class, threads, untuned
         )
-        job = image_job(contender.summary.preprocessing) if is_npu else job
+        if awaits_file:
+            job = image_job(Preprocessing(**contender.summary.preprocessing or {}))
         with Race(farm, key, chosen, {"model": contender}, needed=["model"]) as race:
             started, device = race.started["model"], race.device
             with contender.errors(device.name):

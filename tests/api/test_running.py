@@ -11,7 +11,7 @@ import farm
 from farm.coordinator.client import connect
 from farm.rpc.vm import RemoteModel
 from farm.settings import load_settings
-from tests.support import farms, networks
+from tests.support import farms, networks, onnxruntimes
 
 # Each pixel's class is its strongest colour.
 SEGMENTER = "g (float[1,3,8,12] x) => (float[1,3,8,12] y) { y = Conv (x, w) }"
@@ -109,7 +109,8 @@ def test_an_untuned_model_is_timed_beside_onnx_runtime(cli):
 @pytest.mark.timeout(2400)  # A cold cache has to compile the agent.
 def test_an_emulated_board_gives_masks_and_no_claim_of_speed():
     write_segmenter_and_photos()
-    with connect(load_settings(farms.write_settings(farms.emulated_board()))):
+    board = farms.emulated_board(emulator=f"qemu-aarch64 -L {onnxruntimes.qemu_root()}")
+    with connect(load_settings(farms.write_settings(board))):
         ran = farm.run("m.onnx", image="photos", output="masks")
         timed = farm.bench("m.onnx", runs=2)
     assert_masks()

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import os
 import subprocess
 import zipfile
 from pathlib import Path
@@ -95,3 +96,14 @@ def maven_files(abi):
     }
     aar = archive(members)
     return {AAR: aar, f"{AAR}.sha1": hashlib.sha1(aar).hexdigest().encode() + b"\n"}
+
+
+def qemu_root():
+    """For QEMU's -L. ONNX Runtime for Arm crashes if it reads this machine's /proc/cpuinfo."""
+    root = Path("root").absolute()
+    (root / "proc").mkdir(parents=True)
+    (root / "lib").symlink_to("/usr/aarch64-linux-gnu/lib")
+    core = "CPU implementer : 0x41\nCPU architecture: 8\nCPU variant : 0x4\nCPU part : 0xd0b\n"
+    cores = (f"processor : {n}\n{core}CPU revision : 1\n\n" for n in range(os.cpu_count()))
+    (root / "proc/cpuinfo").write_text("".join(cores))
+    return root
