@@ -112,7 +112,7 @@ class Race:
         """Of those `names` that work and can be timed. Without `runs`, they fill `seconds`."""
         patience = None if self._class.emulated else patience
         while True:
-            wanted = self.started if names is None else names
+            wanted = self.contenders if names is None else names
             rivals = [n for n in wanted if n in self.started and self.contenders[n].is_timed]
             if not rivals:
                 return Timings({}, {}, False)
