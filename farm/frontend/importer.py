@@ -21,6 +21,7 @@ from farm.host import faults
 from farm.ir.graph import Graph, Value
 from farm.networks.network import Network, TensorSpec, reads, subgraphs
 from farm.networks.origins import node_label
+from farm.networks.shapes import infer_tensors
 from farm.operators.onnx_node import Unsupported
 from farm.sources.reading import MAX_NODES
 
@@ -37,9 +38,10 @@ class Refused(Exception):
 
 
 class Importer:
-    """A network's nodes as typed operators. `tensors` has the shapes that are known already."""
+    """A network's nodes as typed operators."""
 
-    def __init__(self, network: Network, tensors: Mapping[str, TensorSpec]) -> None:
+    def __init__(self, network: Network) -> None:
+        tensors = infer_tensors(network)
         self._weights, self._opset = network.weights, network.opset
         self._op = FixedImporter()
         self._graph, self._padding, self._imported = self._op.graph, Padding(self._op), 0
@@ -92,9 +94,9 @@ class Importer:
             if isinstance(value, Value) and value not in self._graph.constants:
                 source = self._sources.get(value)
                 if source and source.node.op_type == "DequantizeLinear":
-                    self._import_once(source.node, [TensorSpec("", value.shape, value.dtype)])
+                    self._import_once(source.node)
 
-    def _import_once(self, proto: onnx.NodeProto, specs: Sequence[TensorSpec]) -> None:
+    def _import_once(self, proto: onnx.NodeProto, specs: Sequence[TensorSpec] = ()) -> None:
         """A node that changes nothing, or repeats another, only gives a value a further name."""
         named, constants = self._named, self._graph.constants
         given = [self._read(name, named) if name else None for name in proto.input]
@@ -149,6 +151,7 @@ class Importer:
     def _import(
         self, proto: onnx.NodeProto, scope: Scope, specs: Sequence[TensorSpec] = ()
     ) -> None:
+        """`specs` are the results' fixed shapes, where the whole graph shows them."""
         self._imported += 1
         if self._imported > 2 * MAX_NODES:
             raise InputError(f"With its loops unrolled, the model has over {MAX_NODES:,} nodes.")
@@ -156,19 +159,13 @@ class Importer:
         specs = specs if len(specs) == node.count else ()
         with faults.blaming_farm([self._graph.origin], but=Unsupported):
             inputs = [self._read(name, scope) if name else None for name in proto.input]
-            results = self._results(node, inputs, scope, specs)
+            results = self._results(node, inputs, scope)
             for at, spec in enumerate(specs):
                 if isinstance(result := results[at], Padded):
                     results[at] = self._padding.fixed(result, spec.shape)
         scope.update(zip(filter(None, proto.output), results, strict=True))
 
-    def _results(
-        self,
-        node: LoneNode,
-        inputs: Sequence[Named | None],
-        scope: Scope,
-        specs: Sequence[TensorSpec],
-    ) -> list[Named]:
+    def _results(self, node: LoneNode, inputs: Sequence[Named | None], scope: Scope) -> list[Named]:
         held = {at: each for at, each in enumerate(inputs) if isinstance(each, tuple)}
         tensors = [None if isinstance(each, tuple) else each for each in inputs]
         operator, open_node = node.operator, OpenNode(node, tensors, self._padding, held)
@@ -184,11 +181,11 @@ class Importer:
         elif held:
             raise Unsupported("farm doesn't compute it on a sequence")
         else:
-            return [*self._on_tensors(open_node, specs)]
+            return [*self._on_tensors(open_node)]
         node.refuse_unread(tensors, open_node.read)
         return [result for result, name in zip(results, node.proto.output, strict=False) if name]
 
-    def _on_tensors(self, open_node: OpenNode, specs: Sequence[TensorSpec]) -> list[Tensor]:
+    def _on_tensors(self, open_node: OpenNode) -> list[Tensor]:
         op, node, inputs = self._op, open_node.node, open_node.inputs
         operator = node.operator
         fixed = [each for each in inputs if not isinstance(each, Padded)]
@@ -201,7 +198,7 @@ class Importer:
                 except Unsupported:
                     raise reason from None
         is_constant = all(value is None or value in self._graph.constants for value in fixed)
-        specs = specs or op.infer(node, fixed) or ()
+        specs = op.infer(node, fixed) or ()
         if (
             operator in open_rules.RULES
             and not is_constant

@@ -14,7 +14,7 @@ from farm.frontend.importer import Importer, Refused
 from farm.frontend.model import Model
 from farm.frontend.refusal import refusal
 from farm.frontend.typed_model import TypedModel
-from farm.networks import cutting, decompositions, opsets, origins, qdq, reference
+from farm.networks import cutting, decompositions, opsets, origins, qdq
 from farm.networks import shapes as shaping
 from farm.networks.network import Array, Network, TensorSpec, nested_nodes, with_nodes
 from farm.networks.shapes import DeclaredInput, Shape
@@ -88,10 +88,9 @@ def _imported(name: str, sample: samples.Sample, written: Network) -> tuple[Netw
     outputs = [value.name for value in network.proto.graph.output]
     nodes = cutting.depth_first(network.proto.graph.node, outputs)
     network = Network(with_nodes(network.proto, nodes), network.weights)
-    tensors = _static_tensors(network, sample.feed)
     origins.restore_names(network.proto.graph, written.proto.graph)
     try:
-        typed = Importer(network, tensors).model(outputs)
+        typed = Importer(network).model(outputs)
     except Refused as refused:
         raise InputError(refusal(name, sample.network.proto.graph, *refused.args)) from None
     return to_onnx(folding.fold(typed), network)
@@ -135,15 +134,3 @@ def _given_shapes(
                 f"is {shaping.format_shape(array.shape)}. Change one of them."
             )
     return given
-
-
-def _static_tensors(network: Network, feed: Mapping[str, Array]) -> dict[str, TensorSpec]:
-    """Inference tells which shapes are static, and a run what they are."""
-    tensors = shaping.infer_tensors(network)
-    computed = [
-        name for node in network.proto.graph.node for name in node.output if name in tensors
-    ]
-    if computed:
-        for name, shape in reference.real_shapes(network, feed, computed).items():
-            tensors[name] = dataclasses.replace(tensors[name], shape=shape)
-    return tensors

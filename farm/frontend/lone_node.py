@@ -21,7 +21,8 @@ from farm.verify.samples import node_sample
 Argument = Array | Value | None
 
 _LARGEST_READ = 4096  # elements of a constant whose values shape inference may want
-# Shape inference can be one off for these: see `reference.real_shapes`.
+# Shape inference can be one off for these. It rounds a Resize's size in double precision, and
+# before opset 22 counts a pool's last window even if it starts in the padding.
 _MISJUDGED = ("Resize", "MaxPool", "AveragePool", "LpPool")
 
 

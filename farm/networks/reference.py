@@ -108,26 +108,6 @@ def run_tensors(
     return dict(zip(names, values, strict=True))
 
 
-def real_shapes(
-    network: Network, inputs: Mapping[str, Array], names: Sequence[str]
-) -> dict[str, tuple[int, ...]]:
-    """The shapes that the named tensors have in a run.
-
-    Shape inference can be one off: it rounds a Resize's size in double precision, and before
-    opset 22 counts a pool's last window even if it starts in the padding.
-    """
-    proto = copy_of(network.proto)
-    del proto.graph.output[:]
-    for name in names:
-        proto.graph.node.add(op_type="Shape", input=[name], output=[f"{name} (shape)"])
-        proto.graph.output.add(name=f"{name} (shape)")
-    options = plain_options()
-    # This order runs each Shape at once, so that no tensor is kept waiting for it.
-    options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
-    shapes = Session(Network(proto, network.weights), options).run(inputs)
-    return {name: tuple(shape.tolist()) for name, shape in zip(names, shapes, strict=True)}
-
-
 def _reason(error: Exception) -> str:
     """The message without status codes and C++ source locations."""
     text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", str(error))

@@ -129,7 +129,7 @@ def weight_of(model, op, position, inner):
 
 def imported(model, graph, weights):
     """The model with another computation, and still with its own samples."""
-    importer = Importer(Network(graph, weights), model.tensors)
+    importer = Importer(Network(graph, weights))
     return replace(model, typed=importer.model([spec.name for spec in model.outputs]))
 
 
