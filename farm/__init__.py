@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from farm.api.comparing import CompareResult, compare
     from farm.api.evaluating import EvalResult, evaluate
     from farm.api.exporting import QuantisedFile, export
+    from farm.api.gating import CheckResult, check
     from farm.api.records import ExportResult, export_records, import_records
     from farm.api.results import accept_regressions, results
     from farm.api.running import RunResult, run
@@ -31,6 +32,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 __all__ = [
     "BenchResult",
     "BuildResult",
+    "CheckResult",
     "CompareResult",
     "EvalResult",
     "ExportResult",
@@ -50,6 +52,7 @@ __all__ = [
     "accept_regressions",
     "bench",
     "build",
+    "check",
     "compare",
     "evaluate",
     "export",
@@ -68,6 +71,7 @@ _MODULES = {
     "BenchResult": "farm.api.benching",
     "BuildResult": "farm.api.building",
     "CompareResult": "farm.api.comparing",
+    "CheckResult": "farm.api.gating",
     "EvalResult": "farm.api.evaluating",
     "ExportResult": "farm.api.records",
     "FileResult": "farm.store.importing",
@@ -84,6 +88,7 @@ _MODULES = {
     "bench": "farm.api.benching",
     "build": "farm.api.building",
     "compare": "farm.api.comparing",
+    "check": "farm.api.gating",
     "evaluate": "farm.api.evaluating",
     "export": "farm.api.exporting",
     "export_records": "farm.api.records",

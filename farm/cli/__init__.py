@@ -21,6 +21,7 @@ COMMANDS = (
     "run",
     "eval",
     "bench",
+    "check",
     "up",
     "down",
     "status",

@@ -15,21 +15,24 @@ def command(
     until: Annotated[
         str | None, typer.Option(metavar="HH:MM", help="End all jobs by this local time.")
     ] = None,
+    job: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Run only this job, like resnet50-int8.")
+    ] = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Run the nightly jobs of the settings.
 
-    Exits 1 if a job failed, else 3 if a model got slower.
+    Exits 1 if a job failed, else 3 if a model got slower or missed a limit.
     """
     from farm.nightly.jobs import Job
     from farm.nightly.night import run_night
 
-    def announce(job: Job) -> None:
-        sys.stderr.write(f"Starting {job.folder}{f' on {job.key}' if job.key else ''}\n")
+    def announce(one: Job) -> None:
+        sys.stderr.write(f"Starting {one.folder}{f' on {one.key}' if one.key else ''}\n")
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    night = run_night(out, until, config, announce)
+    night = run_night(out, until, config, announce, job)
     if as_json:
         print_json(night.to_json())
     print(night.summary(), file=sys.stderr if as_json or night.exit_status else sys.stdout)

@@ -9,18 +9,26 @@ from dataclasses import dataclass, fields, replace
 from datetime import datetime, time, timedelta
 from pathlib import PurePosixPath
 from statistics import fmean
-from typing import cast
+from typing import TYPE_CHECKING, Any, cast
 
 from farm.api.options import DEFAULTS, ModelOptions
 from farm.api.shapes import shape_sets
 from farm.errors import InputError
 from farm.report import words
 from farm.settings import NightlyJob, Settings
+from farm.shipping.names import check_name
+
+if TYPE_CHECKING:
+    from farm.vision.images import Preprocessing
 
 # Below `farm tune`'s default, so that a person at work gets a device first.
 PRIORITY = 0
-# A job tunes for this part of its time. The rest is for timing a slow model again, and the build.
+# A job tunes for this part of its time. The rest is for timing again, the limits and the build.
 _TUNING_SHARE, _STARTING_SECONDS = 0.8, 10.0
+_CHECKED = (
+    *("baseline", "data", "annotations", "labels", "sustain", "max_latency_ms", "max_size_mb"),
+    *("max_memory_mb", "min_accuracy", "max_growth", "max_accuracy_drop", "max_change"),
+)
 
 
 @dataclass(frozen=True)
@@ -43,18 +51,31 @@ class Job:
 
     @property
     def model_options(self) -> ModelOptions:
-        from farm.vision.images import Preprocessing
-
         entry = self.settings
         given = {name: value for name, value in entry if name in DEFAULTS}
         options = cast(ModelOptions, {**DEFAULTS, **given})
-        if entry.calibrate:
-            pixels = {field.name: getattr(entry, field.name) for field in fields(Preprocessing)}
-            options["preprocessing"] = Preprocessing(**pixels)
+        options["preprocessing"] = self._preprocessing if entry.calibrate else None
         return options
 
+    @property
+    def check_options(self) -> dict[str, Any] | None:
+        """The keywords of `farm.check`, or None if the job has nothing to hold a library to."""
+        given = {name: value for name, value in self.settings if name in _CHECKED}
+        if all(value is None for value in given.values()):
+            return None
+        pixels = {"preprocessing": self._preprocessing} if self.settings.data else {}
+        return {**self.model_options, **given, **pixels}
 
-def plan_jobs(settings: Settings) -> list[Job]:
+    @property
+    def _preprocessing(self) -> "Preprocessing":
+        from farm.vision.images import Preprocessing
+
+        names = (field.name for field in fields(Preprocessing))
+        return Preprocessing(**{name: getattr(self.settings, name) for name in names})
+
+
+def plan_jobs(settings: Settings, only: str | None = None) -> list[Job]:
+    """`only` is a job's folder, or else its `name` or its model."""
     if not settings.nightly:
         raise InputError(
             "The settings list no nightly jobs. Add one to devices.yaml, like\n"
@@ -66,11 +87,24 @@ def plan_jobs(settings: Settings) -> list[Job]:
     only_key = settings.keys[0] if len(settings.keys) == 1 else None
     jobs = []
     for entry in settings.nightly:
+        if entry.name:
+            check_name(entry.name)
         name, folder = _name(entry), _folder(entry)
         if len(namesakes[folder.casefold()]) > 1:
             folder += f"-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
         jobs += [Job(name, folder, key, entry) for key in entry.keys or (only_key,)]
-    return jobs
+    return jobs if only is None else _called(only, jobs)
+
+
+def _called(wanted: str, jobs: Sequence[Job]) -> list[Job]:
+    def other_names(job: Job) -> tuple[str | None, ...]:
+        return job.settings.name, job.settings.model, PurePosixPath(job.settings.model).name
+
+    found = [job for job in jobs if job.folder.casefold() == wanted.casefold()]
+    if found := found or [job for job in jobs if wanted in other_names(job)]:
+        return found
+    known = ", ".join(dict.fromkeys(job.folder for job in jobs))
+    raise InputError(f"No nightly job is called {wanted!r}. The jobs are: {known}.")
 
 
 def lanes(jobs: Sequence[Job], last_trials: Callable[[Job], int | None]) -> list[list[Job]]:
@@ -102,7 +136,7 @@ def tuning_seconds(remaining: Sequence[Job], seconds_left: float) -> float | Non
     own = remaining[0].settings.time
     if math.isinf(seconds_left):
         return own
-    share = share_of_night(remaining, seconds_left)
+    share = share_of_night(remaining, seconds_left) - (remaining[0].settings.sustain or 0)
     return min(own or math.inf, max(1.0, _TUNING_SHARE * share - _STARTING_SECONDS))
 
 

@@ -1,19 +1,29 @@
 """The libraries that a night leaves under --out."""
 
+import json
 from pathlib import Path
 
-from farm.api.building import build
+from farm.api.building import BuildResult, build
 from farm.api.joint_check import check_shapes_together
 from farm.errors import FarmError
+from farm.host import disk
 from farm.host.files import staged
 from farm.nightly.jobs import PRIORITY, Job
 from farm.records import Run
+from farm.shipping.names import DEFAULT_NAME
+from farm.verify import limits
+
+
+class TooLarge(Exception):
+    """A library that passed its limits at each shape, but not as it was to be published."""
+
+    def __init__(self, verdict: limits.Verdict) -> None:
+        self.verdict = verdict
 
 
 def publish_library(job: Job, run: Run, out: Path, config: Path | None) -> Path:
     """Builds what `run` verified, and gives the library's path within `out`."""
-    threads = f"-{job.settings.threads}t" if job.settings.threads else ""
-    place = Path(job.folder, run.key, run.scope.device_class + threads)
+    place = _place(job, run, run.scope.device_class)
     if len(job.by_shape()) > 1:
         scope, model = run.scope, job.settings.model
         check_shapes_together(
@@ -26,12 +36,48 @@ def publish_library(job: Job, run: Run, out: Path, config: Path | None) -> Path:
             key=run.key,
             device_class=run.scope.device_class,
             threads=run.scope.threads,
+            bundle=job.settings.bundle,
+            name=job.settings.name or DEFAULT_NAME,
             config=config,
             **job.model_options,
         )
-        if not built.checked:
-            raise FarmError(
-                "The library that was built is not one that a device has verified, so the earlier "
-                "one stays. Did the model change during the night? Run the job again."
-            )
+        _require_verified(built, run, built.checked)
+        if (most := job.settings.max_size_mb) is not None:
+            size = built.library.stat().st_size / 1e6
+            verdict = limits.at_most("published size", size, most, "MB", "with all its variants")
+            if verdict.status == "missed":
+                raise TooLarge(verdict)
     return place / built.library.name
+
+
+def publish_aar(job: Job, run: Run, out: Path, config: Path | None) -> Path:
+    """One for all the classes of the run's key. It gives the path within `out`."""
+    place = _place(job, run, "aar")
+    with staged(out / place) as scratch, disk.scratch(scratch) as folder:
+        built = build(
+            job.settings.model,
+            folder,
+            key=run.key,
+            threads=job.settings.threads,
+            aar=True,
+            name=job.settings.name or DEFAULT_NAME,
+            config=config,
+            **job.model_options,
+        )
+        _require_verified(built, run, all(variant.checked_on for variant in built.variants))
+        assert built.aar
+        built.aar.rename(scratch / built.aar.name)
+    return place / built.aar.name
+
+
+def _place(job: Job, run: Run, name: str) -> Path:
+    threads = f"-{job.settings.threads}t" if job.settings.threads else ""
+    return Path(job.folder, run.key, name + threads)
+
+
+def _require_verified(built: BuildResult, run: Run, is_checked: bool) -> None:
+    if not is_checked or json.loads(built.manifest.read_bytes())["digest"] != run.model.digest:
+        raise FarmError(
+            "The library that was built is not one that a device has verified, so the earlier "
+            "one stays. Did the model change during the night? Run the job again."
+        )

@@ -35,11 +35,12 @@ def run_night(
     until: str | None = None,
     config: Path | None = None,
     on_start: Callable[[Job], None] = lambda job: None,
+    only: str | None = None,
 ) -> NightResult:
-    """Runs the settings' nightly jobs. `until` is a time of day by which all must have ended."""
+    """Runs the settings' nightly jobs, or `only` one. All must end by the time of day `until`."""
     started = datetime.now(UTC).isoformat(timespec="seconds")
     settings = load_settings(config)
-    planned = jobs.plan_jobs(settings)
+    planned = jobs.plan_jobs(settings, only)
     deadline = (
         math.inf if until is None else jobs.next_time_of_day(until, datetime.now()).timestamp()
     )

@@ -5,8 +5,9 @@ from typing import Any
 
 from farm.ir.target import DEFAULT_BACKEND
 from farm.records import RunStatus
-from farm.report import words
+from farm.report import verdicts, words
 from farm.report.results import PastRegression, Regression
+from farm.verify.limits import Verdict
 
 
 @dataclass(frozen=True)
@@ -14,7 +15,8 @@ class JobResult:
     """One job at one shape on one device class, which is None if it never reached a device.
 
     `change` is a fraction of the usual latency of earlier nights, and None if all of tonight's
-    timings were disturbed. `library` is relative to --out.
+    timings were disturbed. `library` and `aar` are relative to --out. `verdicts` say how it stands
+    against the job's limits.
     """
 
     model: str
@@ -41,6 +43,17 @@ class JobResult:
     load_ms: float | None = None
     peak_memory_bytes: int | None = None
     disturbed: bool = False
+    accuracy: float | None = None
+    verdicts: tuple[Verdict, ...] = ()
+    aar: str | None = None
+
+    @property
+    def misses(self) -> list[Verdict]:
+        return [verdict for verdict in self.verdicts if verdict.status == "missed"]
+
+    @property
+    def may_be_published(self) -> bool:
+        return self.status == RunStatus.DONE and not self.misses
 
     def describe(self, with_shapes: bool = False) -> str:
         parts = []
@@ -53,6 +66,9 @@ class JobResult:
             parts.append(f"{timing} (default {default} ms, {words.plural(self.trials, 'trial')}).")
         if self.noise:
             parts.append(f"Quantisation error {self.noise:.2g}.")
+        if self.accuracy is not None:
+            parts.append(f"Accuracy {words.share(self.accuracy)}.")
+        parts += [f"MISSED: {verdicts.sentence(miss)}." for miss in self.misses]
         if self.regression:
             parts.append(f"REGRESSION: {words.regression(self.regression)}")
         if self.error:
@@ -82,14 +98,19 @@ class NightResult:
         return sum(result.regression is not None for result in self.results)
 
     @property
+    def misses(self) -> int:
+        return sum(bool(result.misses) for result in self.results)
+
+    @property
     def exit_status(self) -> int:
-        return 1 if self.failures else 3 if self.regressions else 0
+        return 1 if self.failures else 3 if self.regressions or self.misses else 0
 
     def summary(self) -> str:
         headline = (
             f"farm nightly: {len(self.results) - self.failures} done, {self.failures} failed, "
             f"{words.plural(self.regressions, 'regression')}"
         )
+        headline += f", {self.misses} missed a limit" if self.misses else ""
 
         def has_other_shapes(one: JobResult) -> bool:
             return any(r.model == one.model and r.shapes != one.shapes for r in self.results)

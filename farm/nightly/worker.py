@@ -1,4 +1,4 @@
-"""One job: tune, judge the timing, publish the library. `process` starts this module."""
+"""One job: tune, judge the timing and the limits, publish. `process` starts this module."""
 
 import os
 import pickle
@@ -8,13 +8,15 @@ import threading
 import time
 from collections.abc import Iterator
 from dataclasses import fields, replace
+from pathlib import Path
 
+from farm.api.gating import check
 from farm.api.tuning import Progress, TuneResult, tune
 from farm.errors import FarmError
 from farm.host import memory
 from farm.nightly.jobs import PRIORITY, Job
 from farm.nightly.judging import judge
-from farm.nightly.libraries import publish_library
+from farm.nightly.libraries import TooLarge, publish_aar, publish_library
 from farm.nightly.process import ANSWER, JobSpec
 from farm.nightly.regression import SECONDS_BETWEEN_TIMINGS
 from farm.nightly.results import JobResult
@@ -45,22 +47,39 @@ class Work:
                     ]
         except (FarmError, OSError) as error:
             found.append((JobResult(self._job.folder, self._job.key, error=str(error)), None))
+        published = self._publish_each_class(found)
+        if self._job.settings.aar and self._spec.out and (run := found[0][1]):
+            published = self._with_aar(list(published), run, self._spec.out)
+        yield from published
+
+    def _publish_each_class(self, found: list[tuple[JobResult, Run | None]]) -> Iterator[JobResult]:
         for device_class in dict.fromkeys(result.device_class for result, _ in found):
             own = [pair for pair in found if pair[0].device_class == device_class]
-            runs = [run for _, run in own if run]
-            # A library holds every shape, so all of them must have been verified.
-            yield from self._publish(
-                [r for r, _ in own], runs[0] if len(runs) == len(jobs) else None
-            )
+            runs = [run for result, run in own if run and result.may_be_published]
+            # A library holds every shape, so all of them must have passed.
+            is_whole = len(runs) == len(self._job.by_shape())
+            yield from self._publish([r for r, _ in own], runs[0] if is_whole else None)
 
     def _publish(self, results: list[JobResult], run: Run | None) -> list[JobResult]:
         if run is None or not self._spec.out:
             return results
         try:
             path = publish_library(self._job, run, self._spec.out, self._spec.config)
+        except TooLarge as large:
+            return [replace(r, verdicts=(*r.verdicts, large.verdict)) for r in results]
         except (FarmError, OSError) as error:
-            return [replace(r, status=RunStatus.FAILED, error=str(error)) for r in results]
+            return [_failed(result, error) for result in results]
         return [replace(result, library=str(path)) for result in results]
+
+    def _with_aar(self, results: list[JobResult], run: Run, out: Path) -> Iterator[JobResult]:
+        """It holds every class, so all of them must have passed."""
+        if not all(result.may_be_published for result in results):
+            return iter(results)
+        try:
+            path = publish_aar(self._job, run, out, self._spec.config)
+        except (FarmError, OSError) as error:
+            return iter([_failed(result, error) for result in results])
+        return (replace(result, aar=str(path)) for result in results)
 
     def _tune(self, job: Job, trials: int | None, seconds: float | None) -> list[TuneResult]:
         entry = job.settings
@@ -97,9 +116,24 @@ class Work:
                 if night.regressed and night.baseline_ms:
                     found = Regression(night.latency_ms, night.baseline_ms, night.changes)
                     result = replace(result, regression=found)
+            return self._held_to_limits(job, run, result), run
         except (FarmError, OSError) as error:
-            return replace(result, status=RunStatus.FAILED, error=str(error)), None
-        return result, run
+            return _failed(result, error), None
+
+    def _held_to_limits(self, job: Job, run: Run, result: JobResult) -> JobResult:
+        if (options := job.check_options) is None:
+            return result
+        checked = check(
+            job.settings.model,
+            key=run.key,
+            device_class=run.scope.device_class,
+            threads=run.scope.threads,
+            priority=PRIORITY,
+            config=self._spec.config,
+            **options,
+        )
+        print(*checked.figures, *checked.notices, sep="\n", flush=True)
+        return replace(result, verdicts=checked.verdicts, accuracy=checked.accuracy)
 
     def _more_timings(self, job: Job, first: TuneResult) -> Iterator[str]:
         """Times the model again at least once, and then while there is time left to publish."""
@@ -125,6 +159,10 @@ class Work:
             self._phases[progress.device_class] = progress.phase
             place = progress.device_class or progress.model
             print(f"{place}: {progress.phase}, {progress.trials} trials", flush=True)
+
+
+def _failed(result: JobResult, error: Exception) -> JobResult:
+    return replace(result, status=RunStatus.FAILED, error=str(error))
 
 
 def _interrupt_when_input_closes() -> None:

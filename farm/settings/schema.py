@@ -111,6 +111,9 @@ PortRange = Annotated[
     PlainSerializer(str),
 ]
 Numbers = Annotated[tuple[float, ...], BeforeValidator(_listed)]
+Duration = Annotated[float, _from_text(_duration), Field(gt=0)]
+Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Share = Annotated[Amount, Field(le=1)]
 Threads = Annotated[int, Field(ge=1, le=values.MAX_CPUS)]
 
 
@@ -205,18 +208,31 @@ def _one_or_several(shapes: Any) -> Any:
     return TypeAdapter(tuple[Shape, ...] if are_several else Shape).validate_python(shapes)
 
 
+def _find_file(model: str, info: ValidationInfo) -> str:
+    is_file = "://" not in model and ("/" in model or model.lower().endswith(".onnx"))
+    return str(_beside_settings(Path(model), info)) if is_file else model
+
+
+Source = Annotated[str, Field(min_length=1), AfterValidator(_find_file)]
+# A field of a nightly job, and the field without which it has no meaning.
+_NEEDS = {
+    **dict.fromkeys(("annotations", "labels", "min_accuracy"), "data"),
+    **dict.fromkeys(("max_growth", "max_accuracy_drop", "max_change"), "baseline"),
+}
+
+
 class NightlyJob(_Section):
     """One entry of `nightly`.
 
     `time` is in seconds. After reading, `keys` includes `key`; none means the only key.
     """
 
-    model: Annotated[str, Field(min_length=1)]
+    model: Source
     key: Key | None = None
     keys: Annotated[tuple[Key, ...], _from_text(lambda text: [text])] = Field(
         default=(), validate_default=True
     )
-    time: Annotated[float, _from_text(_duration), Field(gt=0)] | None = None
+    time: Duration | None = None
     trials: PositiveInt | None = None
     threads: Threads | None = None
     shapes: dict[str, Annotated[Shape | tuple[Shape, ...], BeforeValidator(_one_or_several)]] = {}
@@ -225,20 +241,32 @@ class NightlyJob(_Section):
     precision: Annotated[Literal["float32", "float16", "int8"], _ANY_CASE] | None = None
     backend: Annotated[BackendName, _ANY_CASE] = DEFAULT_BACKEND
     calibrate: SettingsPath | None = None
-    tolerance: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
-    # How the photos of `calibrate` become the model's input.
+    tolerance: Amount | None = None
+    keep_float: Annotated[tuple[str, ...], _from_text(lambda text: [text])] | None = None
+    # How the photos of `calibrate` and `data` become the model's input.
     pixels: Annotated[Literal["imagenet", "0..1", "-1..1", "0..255"], _ANY_CASE] | None = None
     mean: Numbers | None = None
     std: Numbers | None = None
     scale: Annotated[float, _from_text(_fraction)] | None = None
     channel_order: Annotated[Literal["rgb", "bgr"], _ANY_CASE] = "rgb"
     fit: Annotated[Literal["crop", "stretch"], _ANY_CASE] | None = None
-
-    @field_validator("model")
-    @classmethod
-    def _find_file(cls, model: str, info: ValidationInfo) -> str:
-        is_file = "://" not in model and ("/" in model or model.lower().endswith(".onnx"))
-        return str(_beside_settings(Path(model), info)) if is_file else model
+    # What `farm check` holds the library to.
+    baseline: Source | None = None
+    data: SettingsPath | None = None
+    annotations: SettingsPath | None = None
+    labels: SettingsPath | None = None
+    max_latency_ms: Amount | None = None
+    max_size_mb: Amount | None = None
+    max_memory_mb: Amount | None = None
+    min_accuracy: Share | None = None
+    max_growth: Amount | None = None
+    max_accuracy_drop: Share | None = None
+    max_change: Amount | None = None
+    sustain: Annotated[Duration, Field(le=3600)] | None = None
+    # What `farm build` adds for an app.
+    bundle: bool = False
+    aar: bool = False
+    name: Name | None = None
 
     @field_validator("keys")
     @classmethod
@@ -256,6 +284,18 @@ class NightlyJob(_Section):
     def _has_a_precision(self) -> Self:
         if self.precision is None and (self.calibrate or self.tolerance is not None):
             raise ValueError("'calibrate' and 'tolerance' need a 'precision', like precision: int8")
+        return self
+
+    @model_validator(mode="after")
+    def _limits_can_be_judged(self) -> Self:
+        for field in sorted(self.model_fields_set):
+            if field.startswith(("max_", "min_", "baseline")) and getattr(self, field) is None:
+                raise ValueError(f"field {field!r} is empty, and would hold nothing. Fill it in")
+        for field, needed in _NEEDS.items():
+            if getattr(self, field) is not None and getattr(self, needed) is None:
+                raise ValueError(f"field {field!r} has no meaning without {needed!r}. Add that")
+        if self.name and not (self.bundle or self.aar):
+            raise ValueError("field 'name' names a bundle or an AAR. Add bundle: true or aar: true")
         return self
 
 

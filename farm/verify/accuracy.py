@@ -118,7 +118,7 @@ class Expected:
             gaps = distance(ours, right)
             error, too_far = max(error, largest(gaps) / scale), gaps > slack
             if too_far.any():
-                wrong, at = wrong + np.count_nonzero(too_far), np.where(too_far, gaps, 0).argmax()
+                wrong, at = wrong + int(too_far.sum()), np.where(too_far, gaps, 0).argmax()
                 if gaps[at] > worst:
                     worst, example = gaps[at], f"{ours[at]:.7g} where {right[at]:.7g} is right"
         if not wrong:

@@ -29,8 +29,12 @@ class Agreement:
 
 def blocks(*arrays: Array) -> Iterator[tuple[Array, ...]]:
     """Flat pieces of arrays that broadcast together, so that no copy is as large as they are."""
-    flags = "external_loop", "buffered", "zerosize_ok", "refs_ok"
-    yield from np.nditer(arrays, flags, order="C", buffersize=_BLOCK)
+    return np.nditer(
+        arrays,
+        ["external_loop", "buffered", "zerosize_ok", "refs_ok"],
+        order="C",
+        buffersize=_BLOCK,
+    )
 
 
 def distance(actual: Array, expected: Array) -> Array:

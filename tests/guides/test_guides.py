@@ -10,12 +10,15 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 import yaml
 from PIL import Image
 
 import farm
 from farm.frontend.loading import load_model
+from farm.host import paths
 from farm.ir.target import Target
 from farm.toolchains.ndk import ndk_toolchain
 from tests.support import farms, networks, shipped
@@ -24,6 +27,7 @@ from tests.support.phones import Lab
 from tests.support.tools import require
 
 GUIDES = Path(__file__).parents[2] / "docs" / "guides"
+WORKFLOW = GUIDES / "check-model.yml"
 CLASSIFIER = """
 net (float[1,3,64,64] image) => (float[1,10] scores) {
     stem = Conv <pads = [1,1,1,1], strides = [2,2]> (image, w1)
@@ -48,10 +52,33 @@ def blocks(guide, language):
     return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
+def lenient(command):
+    """Beside other tests, timings prove nothing."""
+    return command.replace("--max-latency-ms 30", "--max-latency-ms 3000 --max-growth 99")
+
+
+def run_workflow(tmp_path):
+    """Its commands as after a merge, with retrained.onnx as the new net.onnx."""
+    workflow = yaml.safe_load(WORKFLOW.read_text(encoding="utf-8"))
+    Path("before").mkdir()
+    Path("net.onnx").rename("before/net.onnx")
+    Path("retrained.onnx").rename("net.onnx")
+    Path("photos").rename("calibration")
+    environment = os.environ | {
+        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+        "OPTIONS": workflow["env"]["OPTIONS"],
+        "PHOTOS": str(tmp_path),
+        "GITHUB_STEP_SUMMARY": "summary.md",
+    }
+    for step in workflow["jobs"]["model"]["steps"]:
+        if "run" in step:
+            subprocess.run(["bash", "-ec", lenient(step["run"])], env=environment, check=True)
+
+
 def follow(cli, guide):
     """Runs the guide's commands with few trials."""
     for command in re.findall(r"^\$ farm (.*)", "".join(blocks(guide, "console")), re.MULTILINE):
-        words = shlex.split(re.sub(r"--trials [1-9]\d*", "--trials 6", command))
+        words = shlex.split(lenient(re.sub(r"--trials [1-9]\d*", "--trials 6", command)))
         print(command, cli(*words, timeout=farms.COLD_BUILD_SECONDS).stdout, sep="\n")
 
 
@@ -60,15 +87,23 @@ def manifest(folder):
 
 
 def save_inputs():
-    """net.onnx, the same with other weights, and photos/."""
+    """net.onnx, the same with other weights, photos/, and validation/ as net.onnx labels it."""
     random = np.random.default_rng(1)
     networks.save("net.onnx", CLASSIFIER, WEIGHTS)
-    stem = random.normal(0, 0.2, WEIGHTS["w1"]).astype("f")
-    networks.save("retrained.onnx", CLASSIFIER, WEIGHTS | {"w1": stem})
+    network = onnx.load("net.onnx")
+    weights = {each.name: onnx.numpy_helper.to_array(each) for each in network.graph.initializer}
+    stem = weights["w1"] + random.normal(0, 0.002, WEIGHTS["w1"]).astype("f")
+    networks.save("retrained.onnx", CLASSIFIER, weights | {"w1": stem})
+    session = onnxruntime.InferenceSession("net.onnx")
     Path("photos").mkdir()
     for number in range(32):
         blotches = Image.fromarray(random.integers(0, 256, (6, 6, 3), np.uint8))
         blotches.resize((96, 96)).save(f"photos/{number}.jpg")
+        photo = blotches.transpose(Image.Transpose.ROTATE_90).resize((64, 64))
+        pixels = np.asarray(photo, "f").transpose(2, 0, 1)[None] / 255
+        (scores,) = session.run(None, {"image": pixels})
+        Path(f"validation/{scores.argmax()}").mkdir(parents=True, exist_ok=True)
+        photo.save(f"validation/{scores.argmax()}/{number}.png")
 
 
 @pytest.fixture
@@ -113,6 +148,25 @@ def test_from_a_first_phone_to_a_retrained_model_in_an_app(cli, phone, tmp_path)
     assert int8["digest"] == float32["digest"] != built["digest"]
     assert (int8["checked_on"], int8["tolerance"]) == ("phones", 0.05)
     assert (float32["checked_on"], float32["tuned_tasks"]) == ("phones", float32["tasks"])
+
+    Path("out/model.aar").unlink()
+    run_workflow(tmp_path)
+    assert Path("summary.md").read_text().startswith("### net passed on android, against net")
+    assert Path("out/model.aar").exists() and Path("check.xml").exists()
+
+    job = {"model": "net.onnx", "trials": 1, "max_size_mb": 25, "aar": True, "name": "scorer"}
+    farms.write_settings(
+        *yaml.safe_load(Path("devices.yaml").read_text())["devices"], nightly=[job]
+    )
+    (result,) = json.loads(cli("nightly", "--out", "night", "--json").stdout)["results"]
+    assert result["aar"] == "net/android/aar/scorer.aar"
+    assert [file.name for file in Path("night/net/android/aar").iterdir()] == ["scorer.aar"]
+
+
+@pytest.mark.slow
+def test_actionlint_accepts_the_workflow(monkeypatch):
+    monkeypatch.setenv("PATH", str(paths.cache() / "actionlint/bin"), prepend=os.pathsep)
+    subprocess.run([require("actionlint"), "-shellcheck=", WORKFLOW], check=True)
 
 
 @pytest.mark.slow

@@ -78,3 +78,31 @@ def test_a_precision_makes_a_job_of_its_own():
     assert (other.folder, pixels.std, pixels.scale) == ("net-int8", (0.5, 0.4, 0.3), 0.5)
     with pytest.raises(ValueError, match="need a 'precision'"):
         plan({**job, "calibrate": "photos"})
+
+
+def test_one_job_is_chosen_by_its_folder_its_name_or_its_file():
+    job = {"model": "models/net.onnx", "trials": 1}
+    entries = [job, {**job, "precision": "int8", "aar": True, "name": "small"}]
+    settings = Settings.model_validate({"nightly": entries})
+    chosen = {
+        only: [each.folder for each in jobs.plan_jobs(settings, only)]
+        for only in ("net", "NET-int8", "small", "net.onnx")
+    }
+    assert list(chosen.values()) == [["net"], ["net-int8"], ["net-int8"], ["net", "net-int8"]]
+    with pytest.raises(InputError, match="The jobs are: net, net-int8"):
+        jobs.plan_jobs(settings, "other")
+
+
+def test_limits_go_to_the_check_and_need_what_they_are_judged_on():
+    job = {"model": "net.onnx", "trials": 1}
+    plain, gated = plan(job, {**job, "data": "photos", "pixels": "0..1", "sustain": "1m"})
+    assert plain.check_options is None and gated.model_options["preprocessing"] is None
+    assert (gated.check_options["sustain"], gated.check_options["preprocessing"].pixels) == (
+        60,
+        "0..1",
+    )
+    for field, needed in (("min_accuracy", "data"), ("max_growth", "baseline"), ("name", "bundle")):
+        with pytest.raises(ValueError, match=needed):
+            plan({**job, field: "1"})
+    with pytest.raises(ValueError, match="'max_latency_ms' is empty"):
+        plan({**job, "max_latency_ms": None})

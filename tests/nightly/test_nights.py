@@ -17,6 +17,7 @@ from farm.nightly import jobs
 from farm.nightly.process import JobSpec, run_job
 from farm.settings import load_settings
 from tests.support import farms, networks
+from tests.support.gating import labelled_samples, linear_classifier
 from tests.support.tools import require
 from tests.support.webhook import receiving
 
@@ -84,6 +85,29 @@ def test_three_nights_with_a_broken_job_and_a_slowdown(cli):
     assert "slower than on earlier nights" in Path("out/report.html").read_text()
     assert json.loads(kept.with_name("manifest.json").read_text())["checked"]
     assert not list(Path("out").rglob(".*"))
+    farms.assert_nothing_left()
+
+
+def test_a_library_that_misses_a_limit_is_not_published(cli):
+    def night(status):
+        done = cli("nightly", "--job", "scorer", "--out", "out", "--json", status=status)
+        (result,) = json.loads(done.stdout)["results"]
+        return result, done.stderr
+
+    gated = {"data": "data", "min_accuracy": 0.9, "bundle": True, "name": "scorer"}
+    farms.write_settings(ONE, nightly=[job("net", "a") | gated, job("absent", "a")])
+    labelled_samples("data")
+    linear_classifier("net.onnx")
+    good, _ = night(status=0)
+    (library,) = Path("out").rglob("libscorer.so")
+    published = library.read_bytes()
+    assert good["accuracy"] == 1 and Path("out", good["library"]).read_bytes() == published
+
+    linear_classifier("net.onnx", seed=1)
+    wrecked, summary = night(status=3)
+    assert (wrecked["status"], wrecked["library"]) == ("done", None)
+    assert "1 missed a limit" in summary and "MISSED: accuracy is " in summary
+    assert library.read_bytes() == published
     farms.assert_nothing_left()
 
 

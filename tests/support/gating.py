@@ -1,0 +1,25 @@
+"""A classifier that is right on its samples, unless it has other weights."""
+
+from pathlib import Path
+
+import numpy as np
+
+from tests.support import networks
+
+FEATURES, CLASSES = 256, 64
+
+
+def _weights(seed):
+    return np.random.default_rng(seed).standard_normal((FEATURES, CLASSES), np.float32)
+
+
+def linear_classifier(path, seed=0):
+    text = f"net (float[1,{FEATURES}] x) => (float[1,{CLASSES}] y) {{ y = MatMul (x, w) }}"
+    return networks.save(path, text, {"w": _weights(seed)})
+
+
+def labelled_samples(folder, count=16):
+    """Each is the pattern that its class responds to."""
+    Path(folder).mkdir()
+    for label in range(count):
+        np.savez(f"{folder}/{label}.npz", x=_weights(0)[None, :, label], label=label)
