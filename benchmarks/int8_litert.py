@@ -266,6 +266,7 @@ class _Converter:
 
 def convert(model: Model) -> bytes:
     """Raises NotImplementedError for a network of another kind."""
-    if len(model.inputs) > 1:
-        raise NotImplementedError("only networks of images are converted")
+    readers = {n.op_type for n in model.graph.graph.node if model.inputs[0].name in n.input}
+    if len(model.inputs) > 1 or readers != {"QuantizeLinear"}:
+        raise NotImplementedError("only QDQ networks of images are converted")
     return _Converter(model).convert()

@@ -43,9 +43,10 @@ def _in_float32(network: str, work: Path) -> Subject:
 
 
 def model(subject: Subject, precision: str) -> Model:
-    """In float16, every layer that can take it does."""
-    loaded = subject.load()
-    if precision != "float16":
-        return loaded
-    layers = (layer for layer in find_layers(loaded) if Form.FLOAT16 in layer.forms)
-    return rewritten(loaded, Recipe({layer.output: Form.FLOAT16 for layer in layers}))
+    return in_float16(subject.load()) if precision == "float16" else subject.load()
+
+
+def in_float16(model: Model) -> Model:
+    """Every layer that can take it does."""
+    layers = (layer for layer in find_layers(model) if Form.FLOAT16 in layer.forms)
+    return rewritten(model, Recipe({layer.output: Form.FLOAT16 for layer in layers}))
