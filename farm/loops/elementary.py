@@ -23,6 +23,9 @@ _TANH = (
 )
 # And of exp within half of ln 2 from 0, good to 1e-7.
 _EXP = (1.0, 0.999999705, 0.499991461, 0.166676401, 0.0418983908, 0.0082902295)
+# For float16 arithmetic: erf, good to 4e-4, and exp, good to 1e-4.
+_HALF_ERF = (2.9, (1.12793246, 0.55236061, 0.03108675), (1.0, 0.81655401, 0.21485699))
+_HALF_EXP = (1.0, 1.0, 0.50308686, 0.16754819)
 # Each is one long chain of instructions. So many vectors side by side keep a core busy.
 AT_ONCE = 4
 # Beyond this on either side, a softmax's or a sigmoid's value is 0 in float32.
@@ -42,8 +45,20 @@ def scaled_exp(e: Emitter, x: Expr, shift: int, lanes: int) -> Expr:
 
 
 def sigmoid(e: Emitter, x: Expr, lanes: int) -> Expr:
+    if e.is_half(x):
+        return _half_sigmoid(e, x)
     one, x = e.constant(2.0**-EXP_SHIFT, lanes), clamp(e, x, -EXP_LIMIT, EXP_LIMIT / 2)
     return one / e.fma(*_exp_factors(e, x, -1, -EXP_SHIFT, lanes), one)
+
+
+def _half_sigmoid(e: Emitter, x: Expr) -> Expr:
+    """At the limits, the power of 2 has the bits of infinity and of 0, and nothing overflows."""
+    x, rounder = clamp(e, x, -11, 10.5), e.constant_like(1.5 * 2**10 + 15, x)
+    rounded = e.let(e.fma(x, e.constant_like(-1 / math.log(2), x), rounder))
+    x = e.let(e.fma(e.let(rounded - rounder), e.constant_like(math.log(2), x), x))
+    fraction = polynomial(e, x, [(-1) ** degree * each for degree, each in enumerate(_HALF_EXP)])
+    power = e.shift_into_exponent(rounded)
+    return e.half_reciprocal(e.fma(fraction, power, e.constant_like(1, x)))
 
 
 def _exp_factors(e: Emitter, x: Expr, sign: int, shift: int, lanes: int) -> tuple[Expr, Expr]:
@@ -66,7 +81,7 @@ def half_power(e: Emitter, x: Expr, lanes: int) -> Expr:
 
 
 def erf(e: Emitter, x: Expr, lanes: int) -> Expr:
-    return _odd_rational(e, x, *_ERF)
+    return _odd_rational(e, x, *(_HALF_ERF if e.is_half(x) else _ERF))
 
 
 def tanh(e: Emitter, x: Expr, lanes: int) -> Expr:
@@ -78,14 +93,33 @@ def _odd_rational(
 ) -> Expr:
     x = clamp(e, x, -limit, limit)
     square = e.let(x * x)
-    fit = x * polynomial(e, square, above) / polynomial(e, square, below)
+    top, bottom = _polynomials(e, square, above, below)
+    fit = x * top * e.half_reciprocal(bottom) if e.is_half(x) else x * top / bottom
     return clamp(e, fit, -1, 1)
+
+
+def _polynomials(e: Emitter, x: Expr, *all_coefficients: Sequence[float]) -> list[Expr]:
+    """NEON's multiply-add overwrites what it adds to, so Horner's rule copies every coefficient.
+
+    Powers that several polynomials share take fewer instructions.
+    """
+    if not e.machine.by_lane:
+        return [polynomial(e, x, coefficients) for coefficients in all_coefficients]
+    powers, totals = {1: x}, []
+    for degree in range(2, max(map(len, all_coefficients))):
+        powers[degree] = e.let(powers[degree // 2] * powers[degree - degree // 2])
+    for first, *rest in all_coefficients:
+        total = e.constant_like(first, x)
+        for degree, coefficient in enumerate(rest, 1):
+            total = e.fma(powers[degree], e.constant_like(coefficient, x), total)
+        totals.append(total)
+    return totals
 
 
 def clamp(e: Emitter, x: Expr, low: float, high: float) -> Expr:
     """Keeps a NaN."""
-    raised = e.let(e.maximum(e.constant_like(low, x), x))
-    return e.let(e.minimum(e.constant_like(high, x), raised))
+    raised = e.let(e.extreme("maximum", e.constant_like(low, x), x, "second"))
+    return e.let(e.extreme("minimum", e.constant_like(high, x), raised, "second"))
 
 
 def polynomial(e: Emitter, x: Expr, coefficients: Sequence[float]) -> Expr:

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 from tvm import tirx
 from tvm.ir import StringImm
@@ -22,6 +22,7 @@ Index = Any  # An int, or an int32 expression that isn't negative where it is di
 # Takes each vector of a kernel's result: (row, column, value, lanes). The row is the flat index
 # over all axes but the last.
 Finish = Callable[[Index, Index, Expr, int], None]
+Nan = Literal["either", "second", "skip first"]
 
 # Pointers into other buffers have no known length; nothing checks this one.
 _UNBOUNDED = 2**31 - 1
@@ -34,6 +35,19 @@ _PIECES = 16  # into which embedded/sharing.c cuts a loop, for each thread
 
 def _index(value: Index) -> Expr:
     return tirx.IntImm("int32", value) if isinstance(value, int) else value
+
+
+def _split(index: Expr) -> tuple[list[Expr], int]:
+    """The terms that vary, in 64 bits, and the sum of the others."""
+    if isinstance(index, tirx.IntImm):
+        return [], index.value
+    if isinstance(index, tirx.Add):
+        (first, a), (second, b) = _split(index.a), _split(index.b)
+        return first + second, a + b
+    if isinstance(index, tirx.Mul) and isinstance(index.b, tirx.IntImm):
+        terms, constant = _split(index.a)
+        return [term * index.b.value for term in terms], constant * index.b.value
+    return [tirx.Cast("int64", index)], 0
 
 
 def _vector_type(dtype: str, lanes: int) -> str:
@@ -91,7 +105,11 @@ class Pointer:
 
     def _lanes(self, lanes: int, stride: int) -> Expr:
         start = _index(self.offset)
-        return start if lanes == 1 else tirx.Ramp(start, _index(stride), lanes)
+        if self.emitter.machine.by_lane:
+            # LLVM makes an instruction's immediate offset only of a constant added in 64 bits.
+            variable, constant = _split(start)
+            start = sum(variable, tirx.IntImm("int64", 0)) + constant
+        return start if lanes == 1 else tirx.Ramp(start, tirx.IntImm(start.ty.dtype, stride), lanes)
 
 
 class Register:
@@ -245,6 +263,13 @@ class Emitter:
         if count % lanes:
             yield count - count % lanes, count % lanes
 
+    def stretches(
+        self, count: int, dtype: str | None = None, at_once: int = 1
+    ) -> Iterator[tuple[Index, int]]:
+        """`vectors`, but a cache line of floats at once on NEON, whose own vectors are short."""
+        fitting = CACHE_LINE // 4 // self.machine.lanes_of(dtype or "float32")
+        return self.vectors(count, dtype, fitting if self.machine.by_lane else at_once)
+
     def branch(self, condition: Expr) -> Iterator[bool]:
         """Yields True for the branch where the condition holds, then False for the other."""
         if isinstance(condition, bool):
@@ -385,12 +410,31 @@ class Emitter:
         """Gives `second` if either is NaN."""
         return tirx.Min(first, second)
 
+    def extreme(self, name: str, first: Expr, second: Expr, nan: Nan = "either") -> Expr:
+        """The "maximum" or "minimum", with a promise of which floats can be NaN and what then.
+
+        "either": a NaN is the result. "second": so it is, but `first` never is one. "skip first":
+        `first` can be NaN, and then `second` is the result. NEON has one instruction for each of
+        these, but not for x86's rule, which `maximum` follows.
+        """
+        plain = self.maximum if name == "maximum" else self.minimum
+        if "int" in _element_type(first)[0]:
+            return plain(first, second)
+        if self.machine.by_lane:
+            name = f"{name[:3]}num" if nan == "skip first" else name
+            return self.instruction(name, first, first, second)
+        result = plain(first, second)
+        return self.keeping_nan(first, result) if nan == "either" else result
+
     def clamp(self, value: Expr, low: Expr, high: Expr) -> Expr:
         """Gives `low` for NaN."""
-        return self.minimum(self.let(self.maximum(self.let(value), low)), high)
+        raised = self.let(self.extreme("maximum", self.let(value), low, "skip first"))
+        return self.extreme("minimum", raised, high, "skip first")
 
     def rounded(self, value: Expr) -> Expr:
         """To the nearest whole number, or the even one. It must be within 2**22 of 0."""
+        if self.machine.by_lane:
+            return self.instruction("roundeven", value, value)
         rounder = self.constant_like(_ROUNDER, value)
         return self.let(value + rounder) - rounder
 
@@ -430,8 +474,24 @@ class Emitter:
 
     def shift_into_exponent(self, value: Expr) -> Expr:
         """The float whose exponent field is the low bits of `value`."""
-        bits = self.reinterpret(value, "int32")
-        return self.reinterpret(bits << self.constant_like(23, bits), "float32")
+        dtype, shift = ("int16", 10) if self.is_half(value) else ("int32", 23)
+        bits = self.reinterpret(value, dtype)
+        return self.reinterpret(bits << self.constant_like(shift, bits), _element_type(value)[0])
+
+    def is_half(self, value: Expr) -> bool:
+        return _element_type(value)[0] == "float16"
+
+    def half_reciprocal(self, value: Expr) -> Expr:
+        """Good to the last place of a float16, in half the time that Arm takes to divide."""
+        value, lanes = self.let(value), _element_type(value)[1]
+        if lanes % 8:
+            return self.constant_like(1, value) / value
+        parts = []
+        for at in range(0, lanes, 8):
+            part = self.let(self.pick(value, range(at, at + 8)))
+            guess = self.let(self.instruction("aarch64.neon.frecpe", part, part))
+            parts.append(guess * self.instruction("aarch64.neon.frecps", part, part, guess))
+        return self.join(parts)
 
     def cast(self, value: Expr, dtype: str) -> Expr:
         value = _index(value)

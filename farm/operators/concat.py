@@ -56,7 +56,7 @@ class Concat(PlainComputation):
         def copy(operand: Operand, source: Pointer, row: Index, to: Index, start: int) -> None:
             line = source + offset_of(e, row, operand.shape[:-1], operand.strides[:-1])
             stride = operand.strides[-1]
-            for column, lanes in e.vectors(
+            for column, lanes in e.stretches(
                 operand.shape[-1], source.dtype if stride == 1 else None
             ):
                 finish(to, start + column, (line + column * stride).load(lanes, stride), lanes)

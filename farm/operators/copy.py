@@ -37,7 +37,7 @@ class Copy(PlainComputation):
         return elementwise_flops(task)
 
     def emit(self, e: Emitter, task: Task, inputs: Sequence[Pointer], finish: Finish) -> None:
-        (operand,) = task.inputs
+        operand = task.inputs[0]
         *leading, columns = operand.shape
         rows, stride = math.prod(leading), operand.strides[-1]
         # A transposing copy uses the rest of each cache line that it reads in the next rows.
@@ -51,6 +51,6 @@ class Copy(PlainComputation):
                     e.smaller(band, rows - first * band) if rows % band else band, first * band
                 ):
                     line = inputs[0] + offset_of(e, row, operand.shape[:-1], operand.strides[:-1])
-                    for offset, lanes in e.vectors(_PIECE if is_whole else rest, dtype, at_once):
+                    for offset, lanes in e.stretches(_PIECE if is_whole else rest, dtype, at_once):
                         column = piece * _PIECE + offset
                         finish(row, column, (line + column * stride).load(lanes, stride), lanes)

@@ -70,7 +70,7 @@ class LayerNorm(PlainComputation):
 
         variance = fold(e, count, squared) / e.constant(count)
         scale = e.let(e.constant(1) / e.sqrt(variance + e.constant(self.epsilon)))
-        for column, lanes in e.vectors(count):
+        for column, lanes in e.stretches(count):
             finish(row, column, centred(column, lanes) * e.broadcast(scale, lanes), lanes)
 
 

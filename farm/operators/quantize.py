@@ -61,8 +61,12 @@ class ScaleAndZeroPoint(PlainComputation):
         def element(k: Index, lanes: int) -> Expr:
             return (inputs[0] + k * stride).load(lanes, stride)
 
-        low = fold(e, count, element, lambda total, value: e.minimum(value, total))
-        high = fold(e, count, element, lambda total, value: e.maximum(value, total))
+        low = fold(
+            e, count, element, lambda total, value: e.extreme("minimum", value, total, "skip first")
+        )
+        high = fold(
+            e, count, element, lambda total, value: e.extreme("maximum", value, total, "skip first")
+        )
         scale = e.let(e.select(high > low, (high - low) / e.constant(BYTE_RANGE), e.constant(1)))
         finish(0, 0, scale, 1)
         finish(0, 1, e.rounded(e.absolute(low) / scale), 1)

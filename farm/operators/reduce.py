@@ -130,7 +130,7 @@ class Max(Reduce):
         return np.asarray(inputs[0].max(self.axes, keepdims=True))
 
     def combiner(self, e: Emitter) -> Callable[[Expr, Expr], Expr]:
-        return lambda total, value: e.keeping_nan(total, e.maximum(total, value))
+        return lambda total, value: e.extreme("maximum", total, value)
 
 
 def _reduce(graph: GraphBuilder, kind: str, value: Value, axes: Iterable[int]) -> Value:

@@ -72,7 +72,7 @@ class Resize(PlainComputation):
         for batch, y, x in e.grid(batches, height, width):
             count = down * across
             known = [tap(batch, y, x, n) for n in range(count) if count <= _MOST_UNROLLED_TAPS]
-            for channel, lanes in e.vectors(channels):
+            for channel, lanes in e.stretches(channels):
                 total = e.register(e.constant(-0.0, lanes), lanes)  # -0 changes no value
                 runs = Runs(e, [total], count > _RUN)
                 for place, weight in known or (tap(batch, y, x, n) for n in runs.loop(count, _RUN)):

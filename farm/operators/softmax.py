@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -53,7 +54,7 @@ class Softmax(PlainComputation):
         powers = (e.stack if count <= 8192 else e.workspace)(count, "float32", "powers")
         total = emit_powers(e, count, line, powers, -elementary.EXP_LIMIT, elementary.EXP_SHIFT)
         scale = e.let(e.constant(1) / total)
-        for column, lanes in e.vectors(count):
+        for column, lanes in e.stretches(count):
             finish(row, column, (powers + column).load(lanes) * e.broadcast(scale, lanes), lanes)
 
 
@@ -61,12 +62,14 @@ def emit_powers(
     e: Emitter, count: int, scores: Pointer, powers: Pointer, least: float, shift: int
 ) -> Expr:
     """Stores exp(score - the largest) * 2**shift, and gives their sum."""
-    top = e.let(fold(e, count, lambda k, lanes: (scores + k).load(lanes), e.maximum, -math.inf))
+    # Whether or not a NaN becomes the largest, it makes the sum one.
+    larger = functools.partial(e.extreme, "maximum", nan="second")
+    top = e.let(fold(e, count, lambda k, lanes: (scores + k).load(lanes), larger, -math.inf))
 
     def power(column: Index, lanes: int) -> Expr:
         gap = e.let((scores + column).load(lanes) - e.broadcast(top, lanes))
         lowest = e.constant(least, lanes)
-        value = elementary.scaled_exp(e, e.let(e.maximum(lowest, gap)), shift, lanes)
+        value = elementary.scaled_exp(e, e.let(larger(lowest, gap)), shift, lanes)
         # Masked scores become zeros here, since some CPUs are slow to underflow.
         value = e.let(e.select(gap < lowest, e.constant(0, lanes), value))
         (powers + column).store(value, lanes)

@@ -26,7 +26,8 @@ class StepKind:
     `needs_positive` is checked on positive data. One that rounds, or can magnify a rounding error,
     has `nudged`: it takes a share of the range and the arguments, and moves the first by that much.
     A check allows for the difference that this makes. A `typed` step gets its arguments in their
-    own types, not in float32, and never a number.
+    own types, not in float32, and never a number. One that `takes_halves` can also emit float16
+    arithmetic.
     """
 
     meaning: Callable[..., Array]
@@ -37,6 +38,7 @@ class StepKind:
     nudged: Callable[..., Array] | None = None
     instructions: int = 1
     typed: bool = False
+    takes_halves: bool = False
 
 
 def formula(function: Callable[..., Any], cast: str = "", **traits: Any) -> StepKind:

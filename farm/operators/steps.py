@@ -48,8 +48,9 @@ def _extreme(function: str, sign: str) -> StepKind:
     """Either argument's NaN is the result. Its source also works on vectors."""
     return StepKind(
         numpy_function(function),
-        lambda e, a, b, lanes: e.keeping_nan(a, getattr(e, function)(a, b)),
+        lambda e, a, b, lanes: e.extreme(function, a, b),
         f"({{0}} {sign} {{1}} || isnan({{0}}) ? {{0}} : {{1}})",
+        takes_halves=True,
     )
 
 
@@ -69,9 +70,9 @@ FUNCTIONS = (
 )
 # In a source, `quotient`, `root` and `to_half` are correctly rounded. The back end defines them.
 STEPS = {
-    "add": formula(operator.add),
-    "sub": formula(operator.sub),
-    "mul": formula(operator.mul),
+    "add": formula(operator.add, takes_halves=True),
+    "sub": formula(operator.sub, takes_halves=True),
+    "mul": formula(operator.mul, takes_halves=True),
     "div": StepKind(
         numpy_function("divide"),
         lambda e, a, b, lanes: a / e.opaque(b),
@@ -96,9 +97,13 @@ STEPS = {
         "{0} < 0.0f ? {0} * {1} : {0}",
     ),
     "sigmoid": StepKind(
-        lambda x: 1 / (1 + np.exp(-x)), elementary.sigmoid, "1.0f / (1.0f + exp(-{0}))", fitted=True
+        lambda x: 1 / (1 + np.exp(-x)),
+        elementary.sigmoid,
+        "1.0f / (1.0f + exp(-{0}))",
+        fitted=True,
+        takes_halves=True,
     ),
-    "erf": StepKind(_erf, elementary.erf, "erf({0})", fitted=True),
+    "erf": StepKind(_erf, elementary.erf, "erf({0})", fitted=True, takes_halves=True),
     "tanh": StepKind(
         numpy_function("tanh"),
         elementary.tanh,
@@ -165,16 +170,21 @@ def vectors_at_once(epilogue: Epilogue) -> int:
     return elementary.AT_ONCE if any(STEPS[step.op].fitted for step in epilogue.steps) else 1
 
 
-def emit_step(e: Emitter, step: Step, values: Mapping[str, Expr], lanes: int) -> Expr:
+def emit_step(
+    e: Emitter, step: Step, values: Mapping[str, Expr], lanes: int, dtype: str = "float32"
+) -> Expr:
+    """`dtype` is that of the values, in which it computes."""
     match step.op, step.arguments:
         case "max" | "min", (float(bound), str(name)) | (str(name), float(bound)):
             # With the bound first, a NaN passes through at no cost.
-            extreme = e.maximum if step.op == "max" else e.minimum
-            return extreme(e.constant(bound, lanes), values[name])
+            kind = "maximum" if step.op == "max" else "minimum"
+            return e.extreme(kind, e.constant(bound, lanes, dtype), values[name], "second")
         case "clamp", (str(name), 0.0, float(high)):
             # A bound of +0 becomes a comparison and a mask.
             return e.clamp(values[name], e.constant(-0.0, lanes), e.constant(high, lanes))
-    arguments = [values[a] if isinstance(a, str) else e.constant(a, lanes) for a in step.arguments]
+    arguments = [
+        values[a] if isinstance(a, str) else e.constant(a, lanes, dtype) for a in step.arguments
+    ]
     if 0 in step.arguments:
         arguments = list(map(e.opaque, arguments))
     return STEPS[step.op].emit(e, *arguments, lanes)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from farm.ir.machine import Machine
 from farm.ir.task import Operand, Step, Task, in_kernels
 from farm.loops.addressing import offset_of
+from farm.operators.product import Product
 from farm.operators.steps import STEPS, emit_step, vectors_at_once
 from farm.operators.typed_steps import emit_as_type
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from farm.loops.emitter import Emitter, Expr, Index, Pointer
 
 _LEAST_WORTH_PREFETCHING = 256 * 1024  # bytes
+_NORMAL_HALVES = (2.0**-14, 65504.0)
 
 
 class Finisher:
@@ -59,19 +61,29 @@ class Finisher:
         # Each value as float32 and, where that may not hold it, in its own type.
         exact = {"x": e.cast(value := e.let(e.join(results)), in_kernels(dtypes["x"]))}
         values = {"x": e.let(e.cast(value, "float32"))} if epilogue.steps else {}
+        # Those that are at hand in float16, on a machine that computes in it.
+        has_halves = "fullfp16" in e.machine.features
+        halves = {"x": value} if has_halves and e.is_half(value) else {}
         for number, (operand, start) in enumerate(
             zip(epilogue.operands, self._operands, strict=True)
         ):
             places = [start + _place(e, operand, row, column) for row in rows]
             loaded = e.join([place.load(width, operand.strides[-1]) for place in places])
             exact[f"e{number}"], values[f"e{number}"] = loaded, e.let(e.cast(loaded, "float32"))
+            if has_halves and e.is_half(loaded):
+                halves[f"e{number}"] = e.let(loaded)
 
         def own(name: str) -> Expr:
+            if name in halves:
+                return e.cast(halves[name], dtypes[name])
             return exact[name] if name in exact else e.narrowed(values[name], dtypes[name])
 
         for number, step in enumerate(epilogue.steps):
             kind, name = STEPS[step.op], f"s{number}"
-            if kind.typed:
+            if (half := self._in_half(number, step, halves, lanes)) is not None:
+                halves[name] = e.let(half)
+                values[name] = e.let(e.cast(halves[name], "float32"))
+            elif kind.typed:
                 result = kind.emit(e, *(e.opaque(own(str(a))) for a in step.arguments), lanes)
                 exact[name] = e.let(emit_as_type(e, result, step.dtype, lanes))
                 values[name] = e.let(e.cast(exact[name], "float32"))
@@ -91,6 +103,26 @@ class Finisher:
                 part = e.pick(stored, own_lanes) if len(rows) > 1 else stored
                 (output + _place(e, window, row, column)).store(part, width, window.strides[-1])
 
+    def _in_half(self, number: int, step: Step, halves: dict[str, Expr], lanes: int) -> Expr | None:
+        """A step's result, if it can come from float16 arguments without leaving that type.
+
+        `passes/halves.py` types the steps that may round. Behind anything but float16 sums, whose
+        error is larger, only the last may: a single rounding is the one that storing would make.
+        """
+        task, kind = self._task, STEPS[step.op]
+        least, most = _NORMAL_HALVES
+        for a in step.arguments:
+            if a not in halves if isinstance(a, str) else a and not least <= abs(a) <= most:
+                return None
+        if step.op in ("convert", "cast", "half") and step.dtype.startswith("float"):
+            return halves[str(step.arguments[0])]
+        is_loose = isinstance(task.operator, Product) and task.precision == "float16"
+        is_last = number == len(task.epilogue.steps) - 1 and not kind.fitted
+        rounds_once = is_last and all(isinstance(a, str) for a in step.arguments)
+        if kind.takes_halves and step.dtype == "float16" and (is_loose or rounds_once):
+            return emit_step(self._e, step, halves, lanes, "float16")
+        return None
+
 
 def _place(e: Emitter, operand: Operand, row: Index, column: Index) -> Index:
     start = offset_of(e, row, operand.shape[:-1], operand.strides[:-1])
@@ -103,15 +135,19 @@ def _is_residual(operand: Operand) -> bool:
 
 
 def _saturates(machine: Machine, lanes: int) -> bool:
-    is_x86 = not {"avx2", "avx512bw"}.isdisjoint(machine.features)
-    return (is_x86 or machine.by_lane) and lanes % machine.lanes == 0
+    has_instructions = not {"avx2", "avx512bw", "dotprod"}.isdisjoint(machine.features)
+    return has_instructions and lanes % machine.lanes == 0
 
 
 def _saturated(e: Emitter, value: Expr, lanes: int) -> Expr:
     """Rounds to bytes. The instructions that narrow also clamp, which saves a third of the work."""
     if e.machine.by_lane:
-        rounded = e.instruction("roundeven", value, value)
-        return e.instruction("fptoui.sat", e.constant(0, lanes, "uint8"), rounded)
+        like = e.constant(0, 4, "uint32")
+        parts = (e.pick(value, range(at, at + 4)) for at in range(0, lanes, 4))
+        whole = e.join([e.instruction("aarch64.neon.fcvtnu", like, part) for part in parts])
+        for dtype, most in (("uint16", 2**16 - 1), ("uint8", 255)):
+            whole = e.let(e.cast(e.minimum(e.let(whole), e.constant_like(most, whole)), dtype))
+        return whole
     # x86 turns NaN, and whatever is too large, into the most negative number.
     value, step = e.let(e.minimum(e.constant(255, lanes), value)), e.machine.lanes
     like = e.constant(0, step, "int32")

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from farm.backends.cpu.template import CpuTemplate
+from farm.backends.cpu.templates import dots
 from farm.backends.signature import Packing
 from farm.ir.config import Config
 from farm.ir.machine import Machine
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from farm.loops.emitter import Emitter, Expr, Index, Pointer, Register
 
 _RUN = 256  # taps; a larger window is summed in runs
+_MOST_HALF_TAPS = 64  # A longer sum drifts too far in float16.
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,9 @@ class _Strip:
 
 
 class _Window(CpuTemplate):
-    """A strip of `pixels` outputs by one vector of channels stays in registers.
+    """A strip of `pixels` outputs by a vector of channels stays in registers.
+
+    On NEON that vector is two registers, which one instruction loads.
 
     Each input is loaded once for all the pixels that it feeds. Strips at the edges get code of
     their own, and rows of padding are skipped, so the padding is never read.
@@ -48,6 +52,7 @@ class _Window(CpuTemplate):
     knobs: ClassVar[Mapping[str, range]] = {"pixels": range(1, 17)}
     start: float = 0
     adds: ClassVar[bool] = True
+    _share_of_work = 1.0  # of what float arithmetic takes
 
     def __init__(self, task: Task, machine: Machine) -> None:
         super().__init__(task, machine)
@@ -58,11 +63,20 @@ class _Window(CpuTemplate):
         self.window = op.window if isinstance(op, pool.Pool) else task.inputs[1].shape[2:]
         counts_padding = isinstance(op, pool.AveragePool) and op.counts_padding
         self.dtype = task.dtype if task.dtype in BYTES else "float32"  # of the registers
+        if self.image.dtype == "float16" and "fullfp16" in machine.features and self._takes_halves:
+            self.dtype = "float16"
+        self.lanes = machine.lanes_of(self.dtype)
+        self.registers = 2 if machine.by_lane and task.shape[3] >= 2 * self.lanes else 1
         # The padding after the image, if an average counts padding.
         self.counted = op.pads_after if isinstance(op, pool.Pool) and counts_padding else None
 
+    @property
+    def _takes_halves(self) -> bool:
+        return not self.adds
+
     def choices(self) -> Iterable[Mapping[str, int]]:
-        most = min(self.task.shape[2], 16, max(1, self.machine.registers - self.window[1] - 1))
+        free = self.machine.registers // self.registers - self.window[1] - 1
+        most = min(self.task.shape[2], 16, max(1, free))
         return [{"pixels": pixels} for pixels in range(1, most + 1)]
 
     def features(self, config: Config) -> dict[str, float]:
@@ -72,6 +86,8 @@ class _Window(CpuTemplate):
         row = max(pixels * self.window[1] + loads / 2, 4 * self.window[1]) + 2
         strip = self.window[0] * row + pixels * instructions(self.task.epilogue) + 6
         strips = batches * height * ceil_div(width, pixels) * ceil_div(channels, self.machine.lanes)
+        if self.machine.by_lane:  # It starts two vector instructions in a cycle.
+            strip *= self.machine.lanes / self.lanes * self._share_of_work / 2
         return {
             "estimate": 1000 + strips * strip / self.machine.threads,
             "result_size": math.log2(math.prod(self.task.shape)),
@@ -95,10 +111,12 @@ class _Window(CpuTemplate):
                     corner = pixel(inputs[0], self.image, batch, top, edge)
                     start, count = e.let((batch * height + y) * width + x), len(strip.taps)
                     ahead = e.smaller(start + width, batches * height * width - count)
-                    for channel, lanes in e.vectors(channels, self.dtype):
+                    for channel, lanes in e.vectors(channels, self.dtype, self.registers):
                         # A strip is stored in an order that the CPU's own prefetcher can't follow.
                         finish.prefetch(ahead, channel * count, lanes * count)
-                        sums = self._slide(e, inputs, strip, corner, first, rows, channel, lanes)
+                        origin = e.constant(self.start, lanes, self.dtype)
+                        sums = [e.register(origin, lanes) for _ in strip.taps]
+                        self._slide(e, inputs, strip, corner, top, first, rows, channel, sums)
                         results = [
                             self._result(e, total.value, top, rows, strip, output, lanes)
                             for output, total in enumerate(sums)
@@ -111,13 +129,14 @@ class _Window(CpuTemplate):
         inputs: Sequence[Pointer],
         strip: _Strip,
         corner: Pointer,
+        top: Index,
         first_row: Index,
         rows: Index,
         channel: Index,
-        lanes: int,
-    ) -> list[Register]:
+        sums: Sequence[Register],
+    ) -> None:
         """Combines the window's taps, for each output of the strip."""
-        sums = [e.register(e.constant(self.start, lanes, self.dtype), lanes) for _ in strip.taps]
+        lanes = sums[0].lanes
         runs = Runs(e, sums, self.adds and math.prod(self.window) > _RUN)
         for row in e.loop(rows, first_row):
             line = pixel(corner, self.image, 0, row * self.dilations[0], 0)
@@ -132,7 +151,6 @@ class _Window(CpuTemplate):
                 for output, tap in uses:
                     sums[output].set(self._combine(e, sums[output].value, value, weights, tap))
         runs.finish()
-        return sums
 
     def _rows_above(self, e: Emitter, top: Index, limit: int) -> Index:
         """How many of the window's rows lie above an input row."""
@@ -175,27 +193,79 @@ class _Window(CpuTemplate):
 
 
 class DepthwiseTemplate(_Window):
-    """Bytes are multiplied in float32 too, which holds their sums exactly."""
+    """Bytes are multiplied in float32 too, which holds their sums exactly, or else by `sdot`."""
 
     name = "depthwise"
     ops = ("depthwise",)
 
+    def __init__(self, task: Task, machine: Machine) -> None:
+        super().__init__(task, machine)
+        self.dots = dots.Dots(self.window) if dots.suits(task, machine.features) else None
+        if self.dots:
+            self.dtype, self._share_of_work = "int32", 0.7
+
+    @property
+    def _takes_halves(self) -> bool:
+        return self.task.inputs[1].dtype == "float16" and math.prod(self.window) <= _MOST_HALF_TAPS
+
+    def _slide(
+        self,
+        e: Emitter,
+        inputs: Sequence[Pointer],
+        strip: _Strip,
+        corner: Pointer,
+        top: Index,
+        first_row: Index,
+        rows: Index,
+        channel: Index,
+        sums: Sequence[Register],
+    ) -> None:
+        """With `sdot`, a row of padding is read as the nearest row, with weights of 0."""
+        if not self.dots:
+            super()._slide(e, inputs, strip, corner, top, first_row, rows, channel, sums)
+            return
+        height, lines, weights = self.image.shape[1], [], []
+        for number, group in enumerate(self.dots.groups):
+            ys = [e.let(top + row * self.dilations[0]) for row in group]
+            inside = [e.within((y, height)) for y in ys]
+            weights.append(self.dots.weights(e, inputs[1], channel, number, inside))
+            downs = [e.smaller(e.larger(y, 0), height - 1) - top for y in ys]
+            lines.append([pixel(corner, self.image, 0, down, 0) + channel for down in downs])
+        # Each sum starts from what makes up for the zero point, over the taps that it takes.
+        zero = inputs[2].load() if inputs[2:] else e.constant(0, 1, "uint8")
+        zeros, origins = dots.signed(e, e.broadcast(zero, 4 * dots.CHANNELS)), {}
+        for taps in dict.fromkeys(strip.taps):
+            excess = e.constant(0, dots.CHANNELS, "int32")
+            for columns, tap in itertools.product(weights, taps):
+                excess = e.let(dots.add_dots(e, excess, zeros, columns[tap]))
+            origins[taps] = e.let(e.zero_like(excess) - excess)
+        for total, taps in zip(sums, strip.taps, strict=True):
+            total.set(origins[taps])
+        for starts, columns in zip(lines, weights, strict=True):
+            for across, uses in self._uses(strip):
+                places = (pixel(start, self.image, 0, 0, across) for start in starts)
+                value = dots.interleaved(e, [e.let(at.load(dots.CHANNELS)) for at in places])
+                for output, tap in uses:
+                    sums[output].set(dots.add_dots(e, sums[output].value, value, columns[tap]))
+
     def packings(self, config: Config) -> Mapping[int, Packing]:
         """As (vectors of channels, taps, lanes)."""
-        channels, step, taps = self.task.shape[3], self.machine.lanes, math.prod(self.window)
+        channels, step, taps = self.task.shape[3], self.lanes, math.prod(self.window)
+        if self.dots:
+            return {1: self.dots.packing(channels)}
 
         def emit(e: Emitter, weights: Pointer, packed: Pointer) -> None:
-            for channel, lanes in e.vectors(channels):
+            for channel, lanes in e.vectors(channels, self.dtype, self.registers):
                 for tap in e.loop(taps):
-                    value = (weights.widening() + (channel * taps + tap)).load(lanes, taps)
-                    (packed + (channel * taps + tap * step)).store(value, lanes)
+                    value = e.cast((weights + (channel * taps + tap)).load(lanes, taps), self.dtype)
+                    (packed + (channel * taps + tap * max(step, lanes))).store(value, lanes)
 
-        return {1: Packing(ceil_div(channels, step) * step * taps, "float32", emit)}
+        return {1: Packing(ceil_div(channels, step) * step * taps, self.dtype, emit)}
 
     def _weights(
         self, e: Emitter, inputs: Sequence[Pointer], row: Index, channel: Index, lanes: int
     ) -> list[Expr]:
-        step = self.machine.lanes
+        step = max(self.lanes, lanes)
         start = inputs[1] + (channel * math.prod(self.window) + row * (self.window[1] * step))
         return [e.let((start + tap * step).load(lanes)) for tap in range(self.window[1])]
 
@@ -213,8 +283,7 @@ class MaxPoolTemplate(_Window):
         self.start = np.iinfo(self.dtype).min if self.dtype in BYTES else -math.inf
 
     def _combine(self, e: Emitter, total: Expr, value: Expr, weights: list[Expr], tap: int) -> Expr:
-        larger = e.maximum(total, value)
-        return larger if self.dtype in BYTES else e.keeping_nan(total, larger)
+        return e.extreme("maximum", total, value)
 
 
 class AveragePoolTemplate(_Window):
