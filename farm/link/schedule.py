@@ -12,12 +12,13 @@ from farm.ir.placed import Argument, Place, PlacedCall, PlacedControl, bytes_of
 from farm.ir.program import (
     Call,
     Control,
-    Kernel,
     Port,
     Program,
     shifted,
 )
+from farm.ir.strides import Array
 from farm.ir.task import Shape
+from farm.link.coded_weights import find_codes
 from farm.link.variant import Part, Variant
 from farm.link.weights import WeightFile
 
@@ -48,7 +49,7 @@ class TargetCode:
         self.number, self._weights = number, weights
         self.parts: dict[str, Part] = {}  # by name
         self._packers: dict[Any, str] = {}
-        self._packings: dict[tuple[str, int], tuple[int, PlacedCall]] = {}
+        self._packings: dict[object, tuple[int, PlacedCall]] = {}
         # Room for a flag for each packing, of which there can't be more than inputs.
         calls = [call for variant in variants for call in variant.program.calls]
         self.packed_bytes = arena.aligned(sum(len(call.inputs) for call in calls))
@@ -75,8 +76,12 @@ class TargetCode:
                 part = Part(kernel, config, self.target, self.threads)
                 self.parts[part.name], names[task_id] = part, part.name
             parameters[task_id] = template.parameters(config, kernel)
+            inputs = kernel.task.inputs
             packers[task_id] = {
-                number: (self._packer_name(packing, kernel, number), packing)
+                number: (
+                    self._packer_name(packing, inputs[number].size, inputs[number].dtype),
+                    packing,
+                )
                 for number, packing in template.packings(config).items()
             }
         places, staging, arena_bytes = _place_buffers(program)
@@ -122,10 +127,17 @@ class TargetCode:
                 steps.append(None)
                 continue
             buffers = zip(shifted(call), parameters[call.task.id], strict=True)
-            arguments = [argument(b, each.dtype, each.shape, shift) for (b, shift), each in buffers]
-            for position, (packer, packing) in packers[call.task.id].items():
-                number, packed = self._packing(packer, packing, weights(call, position))
-                packings[number], arguments[position] = packed, packed.arguments[1]
+            arguments = []
+            for position, ((buffer, shift), each) in enumerate(buffers):
+                if position not in packers[call.task.id]:
+                    arguments.append(argument(buffer, each.dtype, each.shape, shift))
+                    continue
+                packer, packing = packers[call.task.id][position]
+                shape = call.task.inputs[position].shape
+                coded = self._in_8_bits(packing, program.constants[buffer], shape)
+                number, packed = self._packing(*coded or (packer, packing, weights(call, position)))
+                packings[number] = packed
+                arguments.append(packed.arguments[1])
             steps.append(PlacedCall(names[call.task.id], tuple(arguments)))
         results = [argument(p.buffer, p.view.dtype, p.view.shape) for p in program.outputs]
         shapes = [
@@ -134,16 +146,30 @@ class TargetCode:
         ]
         return Schedule(packings, steps, results, shapes, staging, arena_bytes, _in_half(program))
 
-    def _packer_name(self, packing: Packing, kernel: Kernel, position: int) -> str:
-        source = kernel.task.inputs[position]
-        code = packer_code(packing, source.size, source.dtype, self._machine)
+    def _packer_name(self, packing: Packing, size: int, dtype: str) -> str:
+        code = packer_code(packing, size, dtype, self._machine)
         return self._packers.setdefault(code, f"code{self.number}_packer{len(self._packers)}")
 
-    def _packing(self, packer: str, packing: Packing, source: Argument) -> tuple[int, PlacedCall]:
-        key = packer, source.offset
+    def _in_8_bits(
+        self, packing: Packing, weights: Array, shape: Shape
+    ) -> tuple[str, Packing, Argument, Argument] | None:
+        """A packer with the codes and scales that it reads, for weights that are made of such."""
+        if not (coded := find_codes(weights, shape)):
+            return None
+        codes, scales = (
+            Argument("IN_FILE", self._weights.offset_of(array), array.dtype.name, array.shape)
+            for array in (coded.codes, coded.scales)
+        )
+        packer = self._packer_name(coded.packing(packing), weights.size, codes.dtype)
+        return packer, packing, codes, scales
+
+    def _packing(
+        self, packer: str, packing: Packing, source: Argument, *scales: Argument
+    ) -> tuple[int, PlacedCall]:
+        key = packer, source.offset, *scales
         if key not in self._packings:
             packed = Argument("IN_PACKED", self.packed_bytes, packing.dtype, (packing.size,))
-            self._packings[key] = len(self._packings), PlacedCall(packer, (source, packed))
+            self._packings[key] = len(self._packings), PlacedCall(packer, (source, packed, *scales))
             self.packed_bytes += arena.aligned(packed.bytes)
         return self._packings[key]
 
