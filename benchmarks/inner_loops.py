@@ -31,7 +31,7 @@ ARM_INSTRUCTIONS = {
 LLVM_MCA = "llvm-mca-19"
 # LLVM times a Cortex-A76 as if it were an A57. The Neoverse N1 is the same core.
 _NEAREST_MODELS = {"cortex-a76": "neoverse-n1"}
-_MULTIPLY_ADDS = ("fmla", "vfmadd", "sdot", "smlal", "smmla")
+_MULTIPLY_ADDS = ("fmla", "vfmadd", "sdot", "smlal", "smmla", "usmmla")
 LAYERS = {"1x1": (1, 1), "3x3, stride 2": (3, 2), "3x3": (3, 1)}
 _LOOP = re.compile(r"^(\.LBB\w+):\n((?:\t.*\n)*?\t(?:b\.?\w\w|cbn?z|j\w+)\t.*\1)$", re.MULTILINE)
 
