@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 import onnx
 
-from farm.exporting.groups import Lowerable, Spreads, ceiling
+from farm.exporting.groups import Lowerable, Observed, Spreads, ceiling
 from farm.exporting.preparing import Prepared
 from farm.exporting.targets import AVERAGES, Target
 from farm.networks.network import Array, Network, reads
@@ -23,10 +23,11 @@ _HEADROOM = 1.25  # that a channel keeps below a ReLU6's limit, if it had that m
 
 
 def balanced(
-    model: Prepared, spreads: Spreads, lowerable: Lowerable, target: Target
-) -> tuple[Prepared, Spreads]:
-    """The model with other weights, and its ranges."""
-    weights, spreads, layers = dict(model.weights), dict(spreads), model.weighted
+    model: Prepared, observed: Observed, lowerable: Lowerable, target: Target
+) -> tuple[Prepared, Observed]:
+    """The model with other weights, and what the samples would give in it."""
+    weights, layers = dict(model.weights), model.weighted
+    spreads, rows = dict(observed.spreads), dict(observed.rows)
     makers = {node.output[0]: node for node in model.nodes}
 
     def of(layer: Layer) -> Array:
@@ -61,7 +62,8 @@ def balanced(
             divided = by_channel / factors.reshape(len(by_channel), 1, -1, 1)
             weights[kernel] = divided.reshape(weights[kernel].shape)
         spreads |= {name: spreads[name].times(factors) for name in names}
-    return replace(model, network=Network(model.network.proto, weights)), spreads
+        rows |= {name: rows[name] * factors for name in names if name in rows}
+    return replace(model, network=Network(model.network.proto, weights)), Observed(spreads, rows)
 
 
 def _families(model: Prepared, spreads: Spreads) -> Iterator[Sequence[str]]:

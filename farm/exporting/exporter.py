@@ -61,11 +61,11 @@ class Exporter:
         self._parts = find_parts(model, self._judging)
 
         pieces = groups.pieces(plain)
-        spreads = groups.observe(plain, pieces, list(samples.calibrating.values()))
-        self._lowerable = lowerable = groups.lowerable(plain, spreads, self._target)
-        self._plain = Quantiser(plain, spreads, lowerable, self._target)
-        self._model, spreads = balancing.balanced(plain, spreads, lowerable, self._target)
-        self._balanced = Quantiser(self._model, spreads, lowerable, self._target)
+        observed = groups.observe(plain, pieces, list(samples.calibrating.values()))
+        self._lowerable = lowerable = groups.lowerable(plain, observed.spreads, self._target)
+        self._plain = Quantiser(plain, replace(observed, rows={}), lowerable, self._target)
+        self._model, observed = balancing.balanced(plain, observed, lowerable, self._target)
+        self._balanced = Quantiser(self._model, observed, lowerable, self._target)
         self._products = plain.products
         self._pieces = list(map(self._with_layer, pieces))
         self._answers: dict[frozenset[tuple[str, Form]], Answers] = {}

@@ -13,8 +13,9 @@ from farm.networks.network import Array
 from farm.precision.recipe import Form
 
 _TYPES = {Form.INT8: "uint8", Form.INT16: "uint16"}
-# How far a grid reaches beyond the samples. 16 bits can spare one for larger inputs.
-_HEADROOM = {Form.INT8: 1, Form.INT16: 2}
+# How far a grid reaches beyond the samples. Other inputs give larger values, and to clip those
+# harms more than a coarser grid does.
+_HEADROOM = {Form.INT8: 1.25, Form.INT16: 2}
 # Qualcomm's kernels for these write just this range.
 _FIXED = {"Sigmoid": (0, 1), "Softmax": (0, 1), "Tanh": (-1, 1)}
 _LEAST_RANGE = 1e-6

@@ -10,16 +10,29 @@ import onnx
 
 from farm.exporting.preparing import Prepared, sole_readers
 from farm.exporting.targets import Target
-from farm.networks.network import reads
+from farm.networks.network import Array, reads
 from farm.networks.writer import Builder, value_info
 from farm.precision import calibration, simulation
 from farm.precision.calibration import Spread
+from farm.precision.layers import attribute
 from farm.precision.samples import Feed
 from farm.precision.simulation import Piece, Stage
 
 Spreads = Mapping[str, Spread]  # of every float32 tensor, along axis 1
 # Further inputs of these are settings, which stay in floating point.
 _ONE_OPERAND = ("Clip", "Pad", "Resize")
+_ROWS = 2048
+
+
+@dataclass(frozen=True, eq=False)
+class Observed:
+    """What the samples gave. Of a tensor whose channels a layer mixes, it has some `rows` too.
+
+    A row holds all channels at one place.
+    """
+
+    spreads: dict[str, Spread]
+    rows: dict[str, Array]
 
 
 class Group(Stage):
@@ -60,20 +73,30 @@ def pieces(model: Prepared) -> list[Piece]:
     return found[::-1]
 
 
-def observe(model: Prepared, groups: Sequence[Piece], feeds: Sequence[Feed]) -> Spreads:
+def observe(model: Prepared, groups: Sequence[Piece], feeds: Sequence[Feed]) -> Observed:
     stages = [Group(model, piece) for piece in groups]
+    layers = model.weighted.values()
+    mixed = {layer.source for layer in layers if attribute(layer.node, "group", 1) == 1}
 
-    def spreads(tensors: Feed) -> dict[str, Spread]:
-        found: dict[str, Spread] = {}
+    def of_sample(number: int, tensors: Feed) -> Observed:
+        found, random = Observed({}, {}), np.random.default_rng(number)
         for stage in (None, *stages):
             tensors = stage.run(tensors) if stage else tensors
-            for name in tensors.keys() - found.keys():
-                if model.is_float(name):
-                    found[name] = calibration.spread_of(np.atleast_2d(tensors[name]), 1)
+            for name in sorted(filter(model.is_float, tensors.keys() - found.spreads.keys())):
+                values = np.atleast_2d(tensors[name])
+                found.spreads[name] = calibration.spread_of(values, 1)
+                if name in mixed:
+                    rows = np.moveaxis(values, 1, -1).reshape(-1, values.shape[1])
+                    count = min(len(rows), math.ceil(_ROWS / len(feeds)))
+                    found.rows[name] = rows[random.choice(len(rows), count, replace=False)]
         return found
 
     with simulation.threads() as pool:
-        return functools.reduce(calibration.merged, pool.map(spreads, feeds))
+        each = list(pool.map(of_sample, range(len(feeds)), feeds))
+    return Observed(
+        functools.reduce(calibration.merged, (one.spreads for one in each)),
+        {name: np.concatenate([one.rows.pop(name) for one in each]) for name in mixed},
+    )
 
 
 def operands(node: onnx.NodeProto, model: Prepared) -> list[str]:

@@ -65,7 +65,7 @@ class Prepared:
 
 
 def prepared(model: Model, target: Target) -> Prepared:
-    network = opsets.at_least(Network(model.graph, model.weights), target.opset)
+    network = opsets.at_least(model.network, target.opset)
     network = Network(copy_of(network.proto), network.weights)
     versions = network.proto.opset_import
     network.proto.ir_version = onnx.helper.find_min_ir_version_for(versions, ignore_unknown=True)

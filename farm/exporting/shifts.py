@@ -15,8 +15,6 @@ from farm.exporting.preparing import Prepared, attributes
 from farm.exporting.targets import AVERAGES, MOVING
 from farm.networks.network import Array
 
-# A grid may end at this share of the largest value, since the next one is twice as coarse.
-_COVERED = 0.85
 _ADD_SHIFT, _RESULT_SHIFT, _BIAS_SHIFT = 7, 16, 15  # the longest of each
 _MOST_ROUNDS = 32
 # An average multiplies by this, in place of dividing by its window's size. By the window's side.
@@ -29,11 +27,7 @@ def powers(
 ) -> dict[str, int]:
     """Each tensor's own power, raised until every node's shifts are within the limits."""
     peaks = {name: max(-low, high) for name, (low, high) in ranges.items()}
-    found = {
-        name: _covering(peak * (1 if name in model.weights else _COVERED))
-        for name, peak in peaks.items()
-        if math.isfinite(peak)
-    }
+    found = {name: _covering(peak) for name, peak in peaks.items() if math.isfinite(peak)}
 
     def at_least(names: list[str], power: int) -> None:
         found.update({name: max(found[name], power) for name in names})

@@ -1,6 +1,6 @@
 """Writes nodes in their widths, between standard QuantizeLinear and DequantizeLinear nodes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 import numpy as np
 import onnx
@@ -8,14 +8,14 @@ from onnx import TensorProto
 
 from farm.exporting import shifts
 from farm.exporting.grids import Grid, make_grids
-from farm.exporting.groups import Lowerable, Spreads, ceiling, operands
+from farm.exporting.groups import Lowerable, Observed, ceiling, operands
 from farm.exporting.preparing import Prepared, attributes
 from farm.exporting.targets import Target
 from farm.networks.network import Array
 from farm.networks.writer import Builder
 from farm.precision.layers import Layer, weights_by_channel
 from farm.precision.recipe import ActivationGrid, Form, Forms
-from farm.precision.weights import round_weights
+from farm.precision.weights import Rounded, round_weights
 
 _LARGEST_BIAS = 2**30  # in steps of its sums, which have 32 bits
 # Their second input is a factor of 8 bits at either width, and their third a bias.
@@ -26,11 +26,15 @@ class Quantiser:
     """A calibrated float model, which can be written in any widths."""
 
     def __init__(
-        self, model: Prepared, spreads: Spreads, lowerable: Lowerable, target: Target
+        self, model: Prepared, observed: Observed, lowerable: Lowerable, target: Target
     ) -> None:
-        self.model, self.spreads, self.lowerable, self.target = model, spreads, lowerable, target
-        self.grids = {w: make_grids(model, spreads, lowerable, target, w) for w in target.widths}
-        self._rounded: dict[tuple[str, Form], list[tuple[Array, Array]]] = {}
+        self.model, self.lowerable, self.target = model, lowerable, target
+        self.spreads, self._rows = observed.spreads, observed.rows
+        self.grids = {
+            width: make_grids(model, self.spreads, lowerable, target, width)
+            for width in target.widths
+        }
+        self._rounded: dict[str, Rounded] = {}
 
     def write(self, nodes: Iterable[onnx.NodeProto], forms: Forms) -> Builder:
         """`forms` is by each node's first output. Results keep their names, in float32."""
@@ -40,15 +44,24 @@ class Quantiser:
             writer.node(node, forms[node.output[0]] if is_lowerable else Form.FLOAT32)
         return writer.new
 
-    def rounded(self, layer: Layer, width: Form) -> list[tuple[Array, Array]]:
+    def parameters(self, layer: Layer, width: Form) -> list[tuple[Array, Array]]:
         """The integers and the scales of its weights, and of its corrected bias."""
-        if (layer.output, width) not in self._rounded:
-            self._rounded[layer.output, width] = self._round(layer, self.grids[width])
-        return self._rounded[layer.output, width]
-
-    def _round(self, layer: Layer, grids: Mapping[str, Grid]) -> list[tuple[Array, Array]]:
+        if layer.output not in self._rounded:
+            self._rounded[layer.output] = self._round(layer)
+        rounded, grids = self._rounded[layer.output], self.grids[width]
         weights, bias = (self.model.weights[name] for name in layer.node.input[1:])
-        source, result = grids[layer.source].scale, grids[layer.output].scale
+        integers, scales = rounded.quantised.reshape(weights.shape), rounded.scales.ravel()
+        bias, steps = bias + rounded.shift, scales * np.float32(grids[layer.source].scale)
+        if self.target.has_shifts:
+            scale = shifts.bias_scale(bias, float(steps[0]), grids[layer.output].scale)
+            return [(integers, scales[0]), (Grid(scale, 0, "int8").quantise(bias), np.array(scale))]
+        return [(integers, scales), (Grid(1, 0, "int32").quantise(bias / steps), steps)]
+
+    def _round(self, layer: Layer) -> Rounded:
+        """Weights have 8 bits at either width."""
+        weights, bias = (self.model.weights[name] for name in layer.node.input[1:])
+        finest = self.grids[self.target.widths[-1]]
+        source, result = finest[layer.source].scale, finest[layer.output].scale
         by_channel, spread = weights_by_channel(layer, weights), self.spreads[layer.source]
 
         def adjusted(scales: Array) -> Array:
@@ -58,20 +71,12 @@ class Quantiser:
             least = np.maximum(np.abs(bias), result) / (source * _LARGEST_BIAS)
             return np.asarray(np.maximum(scales, least.reshape(scales.shape)))
 
-        # On x86 without VNNI, ONNX Runtime's kernels saturate, except the depthwise ones.
-        saturates = self.target.is_cpu and by_channel.shape[1:3] != (1, 1)
         means = (spread.total / spread.count).astype(np.float32)
         unscaled = ActivationGrid(np.ones_like(means), 0, means)
-        rounded = round_weights(
-            by_channel, Form.INT7 if saturates else Form.INT8, unscaled, adjusted
-        )
-        integers, scales = rounded.quantised.reshape(weights.shape), rounded.scales.ravel()
-        bias = bias + rounded.shift
-        if self.target.has_shifts:
-            grid = Grid(shifts.bias_scale(bias, source * float(scales[0]), result), 0, "int8")
-            return [(integers, scales[0]), (grid.quantise(bias), np.array(grid.scale))]
-        steps = scales * np.float32(source)
-        return [(integers, scales), (Grid(1, 0, "int32").quantise(bias / steps), steps)]
+        # On x86 without VNNI, ONNX Runtime's kernels saturate, except the depthwise ones.
+        saturates = self.target.is_cpu and by_channel.shape[1:3] != (1, 1)
+        form = Form.INT7 if saturates else Form.INT8
+        return round_weights(by_channel, form, unscaled, adjusted, self._rows.get(layer.source))
 
 
 class _Writer:
@@ -134,7 +139,7 @@ class _Writer:
     def _inputs(self, node: onnx.NodeProto, width: Form) -> list[str]:
         quantiser, weights = self._quantiser, self._model.weights
         if layer := quantiser.model.weighted.get(node.output[0]):
-            pairs = zip(node.input[1:], quantiser.rounded(layer, width), strict=True)
+            pairs = zip(node.input[1:], quantiser.parameters(layer, width), strict=True)
             return [self._read(layer.source, width), *(self._stored(n, *p) for n, p in pairs)]
         source, *others = node.input
         if node.op_type == "MatMul":  # Qualcomm's provider would narrow the second one unasked.
