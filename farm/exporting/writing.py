@@ -84,7 +84,6 @@ class _Writer:
         self._quantiser, self._model = quantiser, quantiser.model
         self.new = Builder(weights=quantiser.model.weights)
         self._versions: dict[tuple[str, Form], str] = {}  # a tensor's name in each width it has
-        self._dequantised: set[str] = set()
 
     def node(self, node: onnx.NodeProto, form: Form) -> None:
         if form is Form.FLOAT32:
@@ -96,7 +95,7 @@ class _Writer:
 
     def _in_float32(self, node: onnx.NodeProto) -> None:
         is_product = node.op_type in ("Conv", "ConvTranspose", "Gemm")
-        if is_product and self._dequantised:
+        if is_product and self._versions:
             # ONNX Runtime rounds the float weights of a product that it finds between quantised
             # tensors. A sum of one term is a copy that it doesn't look through.
             copy = self.new.add("Sum", node.input[0], output=f"{node.output[0]} (input)")
@@ -181,7 +180,6 @@ class _Writer:
         grid, label = self._quantiser.grids[width][name], f"{name} ({width})"
         given = self._grid(label, np.array(grid.scale), grid.zero_point, grid.dtype)
         integers = self.new.add("QuantizeLinear", source, *given, output=f"{label} integers")
-        self._dequantised.add(output)
         return self.new.add("DequantizeLinear", integers, *given, output=output)
 
     def _stored(self, name: str, integers: Array, scales: Array, zero_point: int = 0) -> str:

@@ -57,6 +57,7 @@ def round_weights(
         quantised = _round_kernels(exact.reshape(-1, taps)).clip(-largest, largest)
     else:
         quantised = _round_in_turn(exact, rows, largest)
+        quantised = _within_pairs(quantised) if form is Form.INT7 else quantised
     quantised = quantised.reshape(blocks.shape)
     lost = (blocks - quantised * scales).reshape(weights.shape)
     shift = np.einsum("goit,gi->go", lost, means, dtype=np.float64)
@@ -73,6 +74,16 @@ def _largest_pairs(weights: Array) -> Array:
     is_aligned = weights.shape[2] % 4 == 0
     pairs = weights[:, :, 0::2] + weights[:, :, 1::2] if is_aligned else 2 * weights
     return np.asarray(np.abs(pairs).max(axis=(2, 3)))
+
+
+def _within_pairs(quantised: Array) -> Array:
+    """Takes back what has pushed neighbours past their limit. It is [outputs, inputs, taps]."""
+    limit = _LARGEST_PAIR + 2
+    if quantised.shape[1] % 4:
+        return quantised.clip(-limit // 2, limit // 2)
+    first, second = quantised[:, 0::2], quantised[:, 1::2]
+    second[...] = second.clip(-limit - first, limit - first)
+    return quantised
 
 
 def _round_in_turn(exact: Array, rows: Array, largest: int) -> Array:

@@ -12,6 +12,8 @@ from farm.exporting import balancing
 from farm.exporting.targets import TARGETS
 from farm.frontend.loading import load_model
 from farm.precision import simulation
+from farm.precision.recipe import ActivationGrid, Form
+from farm.precision.weights import round_weights
 from farm.verify.quantisation_error import quantisation_error
 from tests.support import networks, tools
 from tests.support.exporting import MODELS, File, exporter_of, feeds, on_cpu, unseen_error
@@ -37,9 +39,9 @@ def test_a_file_is_standard_and_keeps_its_tolerance(models, exporters, name, tar
 
 def test_qualcomm_gets_wider_layers_as_the_tolerance_falls(exporters):
     exporter = exporters("detector", "qnn")
-    shares = [exporter.within(tolerance).summary.work_shares for tolerance in (0.3, 0.02, 0.002)]
+    shares = [exporter.within(tolerance).summary.work_shares for tolerance in (10, 0.3, 0.002)]
     assert shares[0] == {"int8": 1}
-    assert shares[1].keys() == {"int8", "int16"}
+    assert shares[1].keys() == {"int8", "int16"}  # In 8 bits the boxes would hide the scores.
     assert shares[2]["float16"] > 0.9
     with pytest.raises(FarmError, match=r"even in float16.*Raise --tolerance"):
         exporter.within(1e-6)
@@ -80,7 +82,7 @@ def test_balancing_lowers_the_error_of_uneven_channels(tmp_path, monkeypatch, ta
     weights = {"w1": first * sizes, "w2": second / sizes[:, None]}
     model = load_model(str(networks.save(tmp_path / "m.onnx", text, weights)))
     with_balancing = exporter_of(model, target).within(10).summary.noise
-    monkeypatch.setattr(balancing, "balanced", lambda model, spreads, *_: (model, spreads))
+    monkeypatch.setattr(balancing, "balanced", lambda model, observed, *_: (model, observed))
     assert with_balancing < exporter_of(model, target).within(10).summary.noise / 2
 
 
@@ -98,6 +100,24 @@ def test_the_bias_corrects_the_mean_error_of_rounded_weights(tmp_path):
     exported = exporter_of(model, "qnn").within(10)
     assert exported.summary.work_shares == {"int8": 1}
     assert unseen_error(model, exported.data) < 0.08  # It is 2 without the correction.
+
+
+@pytest.mark.parametrize("inputs", [96, 99])
+def test_correlated_channels_make_up_for_rounded_weights(inputs):
+    random = np.random.default_rng(0)
+    weights = random.standard_normal((1, 512, inputs, 1), np.float32)
+    rows = random.standard_normal((2000, 8), "f") @ random.standard_normal((8, inputs), "f")
+    grid = ActivationGrid(np.ones(inputs, "f"), 0, np.zeros(inputs, "f"))
+
+    def error(rounded):
+        return np.std(rows[1000:] @ (rounded.quantised * rounded.scales - weights.squeeze()).T)
+
+    in_turn = round_weights(weights, Form.INT7, grid, rows=rows[:1000])
+    assert error(in_turn) < error(round_weights(weights, Form.INT7, grid)) / 2
+    # Beyond this, AVX2's instruction saturates.
+    integers = in_turn.quantised.astype(int)
+    pairs = 2 * integers if inputs % 4 else integers[:, 0::2] + integers[:, 1::2]
+    assert np.abs(pairs).max() <= 128
 
 
 def test_a_mask_works_even_if_no_sample_is_padded(models):
