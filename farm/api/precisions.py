@@ -11,6 +11,7 @@ from farm.frontend.model import Model
 from farm.host import cores
 from farm.precision import mixing
 from farm.precision.folders import read_samples
+from farm.precision.limits import Limits
 from farm.precision.mixing import Mixer
 from farm.records import PRECISIONS
 from farm.store.database import read_store
@@ -30,6 +31,10 @@ def check_options(options: ModelOptions, has_image: bool = False) -> None:
         raise InputError(f"--tolerance must be 0 or more, like 0.05, not {tolerance}.")
     if precision is None and (options["calibrate"] is not None or tolerance is not None):
         raise InputError("--calibrate and --tolerance are for --precision int8 or float16. Add it.")
+    if precision is None and options["keep_float"]:
+        raise InputError("--keep-float is for --precision int8 or float16. Add it.")
+    if (size := options["max_size_mb"]) is not None and not 0 < size < math.inf:
+        raise InputError(f"--max-size-mb must be above 0, like 30, not {size}.")
     has_pixels = options["preprocessing"] not in (None, Preprocessing())
     if has_pixels and not has_image and options["calibrate"] is None:
         raise InputError("The options for pixels are for --image or --calibrate. Add one.")
@@ -51,14 +56,17 @@ def mixer_for(
     """None in float32. Mistakes are found here, before any device is needed."""
     if model.identity.allowed_precision == "float32":
         return None
-    samples = None
+    samples, patterns = None, options["keep_float"] or ()
+    patterns = [patterns] if isinstance(patterns, str) else patterns
+    limits = Limits(tuple(sorted(set(patterns))), options["max_size_mb"])
+    limits.check(model)
     if (folder := options["calibrate"]) is not None:
         given, how = list(options["inputs"] or ()), options["preprocessing"] or Preprocessing()
         with cores.working():
             samples = read_samples(Path(folder).expanduser(), model, given, how, all_shapes)
     elif not mixing.can_be_lowered(model):
         return None
-    mixer = Mixer(model, options["tolerance"], samples, first)
+    mixer = Mixer(model, options["tolerance"], samples, first, limits)
     with read_store() as store:
         mixer.read(store)
     return mixer

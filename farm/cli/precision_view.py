@@ -18,7 +18,9 @@ def precision_lines(summary: Summary) -> list[tuple[str, str]]:
         quality += f"; the same top-1 as float32 on {summary.top1_agreement:.0%}"
     shares = sorted(summary.work_shares.items(), key=lambda share: -share[1])
     work = "; ".join(f"{share:.1%} in {form}" for form, share in shares)
-    floats = "all layers" if summary.precision == "float32" else ", ".join(summary.float_layers)
+    names = {layer.node: layer.name for layer in summary.layer_choices}
+    floats = ", ".join(names.get(node, node) for node in summary.float_layers)
+    floats = "all layers" if summary.precision == "float32" else floats
     ranges = [f"{name} from {a:.4g} to {b:.4g}" for name, (a, b) in summary.input_ranges.items()]
     lines = [
         ("quality", quality),
@@ -28,6 +30,18 @@ def precision_lines(summary: Summary) -> list[tuple[str, str]]:
         ("in float", floats or "no layers"),
     ]
     return [(heading, text) for heading, text in lines if text]
+
+
+def layer_lines(summary: Summary) -> list[str]:
+    """A table of the layers that hurt most."""
+    from farm.report import harms
+
+    layers = harms.shortlist(summary.layer_choices)
+    rows = [harms.HEADINGS, *map(harms.cells, layers)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    table = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    title = f"{harms.TITLE} ({len(layers)} of {len(summary.layer_choices)}; --json has all):"
+    return [title, *table] if layers else []
 
 
 def _pixel_flags(preprocessing: Mapping[str, Any]) -> str:
@@ -49,3 +63,5 @@ def _flag_value(value: object) -> str:
 def print_precision(summary: Summary) -> None:
     for heading, text in precision_lines(summary):
         print(printable(f"{heading.capitalize()}: {text}."))
+    for line in layer_lines(summary):
+        print(printable(line))

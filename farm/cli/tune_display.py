@@ -12,7 +12,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from farm.cli.precision_view import precision_lines
+from farm.cli.precision_view import layer_lines, precision_lines
 from farm.report.words import DISTURBED, megabytes
 from farm.tuning.progress import Phase, Progress, TuneResult
 
@@ -150,7 +150,7 @@ def summary_lines(result: TuneResult) -> list[str]:
     lines.append(
         f"  trials   {result.trials} on {result.tasks} tasks" + (devices and f" ({devices})")
     )
-    return lines + [f"  {notice}" for notice in result.notices]
+    return lines + [f"  {line}" for line in (*layer_lines(result), *result.notices)]
 
 
 def _unsaid(progress: Progress, said: set[str]) -> list[str]:

@@ -46,7 +46,7 @@ def read_coco(path: Path, data: Listing, names: Sequence[str]) -> Annotations:
             is_box = np.isfinite(box).all() and box[2:].min() >= 0
             if not is_box or each["image_id"] not in boxes or category not in categories:
                 raise ValueError(f"annotation {each.get('id')} has a bad box, image or category")
-            boxes[each["image_id"]].append((category, bool(each.get("iscrowd")), *box.tolist()))
+            boxes[each["image_id"]].append((category, int(each.get("iscrowd") or 0), *box.tolist()))
         files = [str(photo["file_name"]) for photo in photos]
         sizes = [(int(p.get("width") or 0), int(p.get("height") or 0)) for p in photos]
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:

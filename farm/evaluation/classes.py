@@ -18,7 +18,6 @@ from farm.vision import labels
 
 _TOP = 5
 _WORDNET_ID = r"n\d{8}"
-_NUMBER = re.compile(r"(\d{1,9})(?:[.,]0*)?")  # A spreadsheet may write 3 as 3.0.
 _SAY_NAMES = "Give the model's class names with --labels FILE, one a line from class 0."
 
 
@@ -112,7 +111,7 @@ def class_numbers(
 ) -> tuple[dict[str, int], list[str]]:
     """The number of each class as it is written, with notices. `places` has where it is written."""
     by_name, distinct = numbers_by_name(names), set(map(plain, places))
-    numbers = {name: int(match[1]) for name in places if (match := _NUMBER.fullmatch(name))}
+    numbers = {name: number for name in places if (number := _number(name)) is not None}
     if len(numbers) == len(places) and not distinct <= by_name.keys():
         if numbers[last := max(numbers, key=numbers.__getitem__)] >= classes:
             raise UnknownClass(
@@ -150,7 +149,15 @@ def numbers_by_name(names: Sequence[str]) -> dict[str, list[int]]:
 
 
 def plain(name: str) -> str:
-    return " ".join(name.casefold().replace("_", " ").split())
+    return " ".join(listing.fold(name).replace("_", " ").split())
+
+
+def _number(text: str) -> int | None:
+    """A spreadsheet may write 3 as 3.0 or 3,0, and NumPy as 3.0e+00."""
+    if not re.fullmatch(r"\d+([.,]\d*)?([eE]\+\d\d)?", text):
+        return None
+    value = float(text.replace(",", "."))
+    return int(value) if value.is_integer() else None
 
 
 def _in_sorted_order(written: Collection[str], classes: int) -> tuple[dict[str, int], list[str]]:

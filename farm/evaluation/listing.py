@@ -1,6 +1,7 @@
 """The files of --data, and which of them a label file means."""
 
 import posixpath
+import unicodedata
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -36,23 +37,23 @@ class Names:
     def __init__(self, files: Iterable[str]) -> None:
         self._by_stem: dict[str, tuple[str, ...]] = {}
         for file in files:
-            stem = _stem(file.casefold())
+            stem = _stem(fold(file))
             self._by_stem[stem] = (*self._by_stem.get(stem, ()), file)
 
     def matches(self, name: str) -> list[str]:
         """The files that fit the name best. It may be a path on another machine."""
         name = name.strip().replace("\\", "/")
-        folded = name.casefold()
+        folded = fold(name)
         whole = self._by_stem.get(posixpath.basename(folded), ())
         found = self._by_stem.get(_stem(folded), ()) if is_sample(name) else whole
 
         def fit(file: str) -> tuple[int, bool, bool]:
-            ours, theirs = (path.split("/")[-2::-1] for path in (file.casefold(), folded))
+            ours, theirs = (path.split("/")[-2::-1] for path in (fold(file), folded))
             shared = next(
                 (n for n, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b),
                 min(len(ours), len(theirs)),
             )
-            is_same = posixpath.basename(file.casefold()) == posixpath.basename(folded)
+            is_same = posixpath.basename(fold(file)) == posixpath.basename(folded)
             return shared, is_same, file == name
 
         best = max(map(fit, found), default=None)
@@ -98,6 +99,11 @@ class Listing:
     @cached_property
     def has_photos(self) -> bool:
         return any(not folders.is_array(Path(file)) for file in self.samples)
+
+
+def fold(name: str) -> str:
+    """macOS and Windows differ in letter case, and in how they spell accents."""
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 def is_sample(name: str) -> bool:

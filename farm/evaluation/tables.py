@@ -76,6 +76,8 @@ def _class_column(headings: Sequence[str], rows: Sequence[Row], files: int, path
     filled = {at for _, cells in rows for at, cell in enumerate(cells) if cell} - {files}
     by_heading = {each.casefold().replace(" ", "_"): at for at, each in enumerate(headings)}
     named = [by_heading[each] for each in _HEADINGS if by_heading.get(each) in filled]
+    if not filled:
+        raise InputError(f"{path} has files, but no classes. Add a column of them.")
     if not named and len(filled) != 1:
         raise InputError(
             f"Can't tell which column of {path} has the classes. Give it the heading 'label'."

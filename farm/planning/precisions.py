@@ -33,7 +33,7 @@ def mix_for(
             survey = Survey(mixer.study(), machine)
             known = {} if is_emulated else _stored_seconds(store, scope, survey.kernels, machine)
             mix, model = mixing.choose_blind(
-                mixer.study(), survey.times(known), decision.tolerance, machine
+                mixer.study(), survey.times(known), decision.tolerance, machine, mixer.limits
             )
             if not is_emulated and len(known) < len(survey.kernels):
                 notices.append(

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from farm.frontend.model import Model
 from farm.precision import choice, mixed
-from farm.precision.choice import ByForm, Times
+from farm.precision.choice import ByForm, Sizes, Times
 from farm.precision.layers import find_layers
 from farm.precision.recipe import Form, Forms, Recipe
 from farm.precision.stored_calibration import calibration_of
@@ -37,9 +37,8 @@ class BorrowedStudy(BaseStudy):
         layers = []
         for layer in find_layers(model):
             offered = (form for form in layer.forms if form in options.get(layer.output, ()))
-            usable = (
-                f for f in offered if f is Form.FLOAT16 or mixed.has_grid(model, layer, grids)
-            )
+            is_ready = layer.is_table or mixed.has_grid(model, layer, grids)
+            usable = (form for form in offered if is_ready or form is Form.FLOAT16)
             layers.append(replace(layer, forms=tuple(usable)))
         super().__init__(model, model.identity.allowed_precision, layers, grids)
 
@@ -50,10 +49,11 @@ class BorrowedStudy(BaseStudy):
             for layer, each in self._found.harms.items()
         }
 
-    def choose(self, times: Times, tolerance: float) -> Forms:
+    def choose(self, times: Times, tolerance: float, sizes: Sizes) -> Forms:
         if self._found.harms:
-            return super().choose(times, tolerance)
-        return choice.fastest(times) if self._lender.noise <= tolerance else {}
+            return super().choose(times, tolerance, sizes)
+        is_within = self._lender.noise <= tolerance
+        return choice.best_within(times, sizes, {}, math.inf) if is_within else {}
 
     def own_error(self, forms: Forms) -> float:
         found, harm = self._found, choice.total_harm(forms, self.harms)

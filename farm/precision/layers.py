@@ -12,11 +12,12 @@ from farm.precision.recipe import Form, Forms
 # A product with no more rows than this spends its time on fetching weights.
 _FEW_ROWS = 8
 BLOCK = 32  # 4-bit weights along the depth that share a scale
+_FEWEST_TO_STORE = 2**14  # weights, for 8-bit storage to be worth its error
 
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """A convolution or matrix product, or an Add that can read its input in 8 bits.
+    """A convolution or matrix product, an embedding table, or an Add that can read 8 bits.
 
     It is identified by its `output`, since a node's `name` needn't be unique. `source` is the input
     that an integer form quantises, with its channels along `axis`. `forms` are those that it can
@@ -41,6 +42,15 @@ class Layer:
     def is_product(self) -> bool:
         return self.work > 0
 
+    @property
+    def is_table(self) -> bool:
+        return bool(self.node.op_type == "Gather")
+
+    @property
+    def weights(self) -> str:
+        """The name of its weights, which needn't be constant. A sum has none."""
+        return str(self.node.input[self.is_product]) if self.is_product or self.is_table else ""
+
 
 def find_layers(model: Model) -> list[Layer]:
     """The layers in the graph's order, without those that the file itself has quantised."""
@@ -56,6 +66,8 @@ def find_layers(model: Model) -> list[Layer]:
             source, weights = (shape_of(name, model) for name in node.input[:2])
             work = math.prod(source) * math.prod(weights[1:])
             found[node.output[0]] = Layer(node, (), node.input[0], 1, work)
+        elif node.op_type == "Gather" and _reads_rows(node, model):
+            found[node.output[0]] = Layer(node, (Form.STORED8,), node.input[1], 0)
     for node in nodes:
         if node.op_type == "Add" and (layer := _sum(node, model, axes)):
             found[node.output[0]] = layer
@@ -122,8 +134,19 @@ def _product(node: onnx.NodeProto, model: Model, axes: dict[str, int]) -> Layer:
         forms += [Form.INT8, Form.INT7]
         if not is_conv and math.prod(shape[:-1]) <= _FEW_ROWS:
             forms += [Form.WEIGHTS8] if depth % BLOCK else [Form.WEIGHTS8, Form.WEIGHTS4]
+        elif model.weights[weights].size >= _FEWEST_TO_STORE:
+            forms += [Form.STORED8]
     work = depth * math.prod(shape_of(node.output[0], model))
     return Layer(node, tuple(forms), source, axis, work)
+
+
+def _reads_rows(node: onnx.NodeProto, model: Model) -> bool:
+    """Whether it is the only reader of a large table, so that a small copy can replace that."""
+    table = model.weights.get(node.input[0])
+    if table is None or table.ndim != 2 or table.size < _FEWEST_TO_STORE:
+        return False
+    readers = sum(node.input[0] in reads(each) for each in model.graph.graph.node)
+    return readers == 1 and attribute(node, "axis", 0) == 0 and table.shape[1] >= BLOCK
 
 
 def _sum(node: onnx.NodeProto, model: Model, axes: dict[str, int]) -> Layer | None:

@@ -108,6 +108,8 @@ def _check_fit(model: Model, recipe: Recipe) -> None:
         if name in pools and form is Form.INT8:
             gridded, axis = name, 1
         elif name in layers and form in layers[name].forms:
+            if layers[name].is_table:
+                continue
             gridded, axis = layers[name].source, layers[name].axis
         else:
             raise ValueError(f"the model has no layer {name!r} that can take {form}")

@@ -2,26 +2,31 @@
 
 import math
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
 from farm import backends
 from farm.frontend.model import Model
 from farm.ir.machine import Machine
-from farm.precision import choice, reuse, samples
+from farm.precision import choice, explaining, reuse, samples
 from farm.precision.borrowing import FLOAT16_EXCESS, BorrowedStudy
 from farm.precision.choice import Times
 from farm.precision.layers import find_layers
-from farm.precision.mixed import mixed_model
+from farm.precision.limits import Limits
+from farm.precision.mixed import mixed_model, recipe_of
 from farm.precision.recipe import Form, Forms, Recipe
 from farm.precision.reuse import Decision, Request
 from farm.precision.samples import Samples
 from farm.precision.stored_calibration import calibration_of
 from farm.precision.study import BaseStudy, Study
-from farm.records import Mix, Scope
+from farm.records import Mix, Scope, layer_choices
 from farm.store.database import Store
 
+NO_LIMITS = Limits()
+_OUTSIDE_LIMITS = (
+    "The stored precisions don't meet --keep-float or --max-size-mb, so they were chosen anew."
+)
 _OFFERED_HARMS = (1 / 16, 1 / 4, 1)  # shares of the fastest forms' harm, for suggesting tolerances
 
 
@@ -38,8 +43,9 @@ class Mixer:
         tolerance: float | None,
         given: Samples | None,
         first: "Mixer | None" = None,
+        limits: Limits = NO_LIMITS,
     ) -> None:
-        self.model, self._given, self._first = model, given, first
+        self.model, self._given, self._first, self._limits = model, given, first, limits
         self.lock: threading.Lock = first.lock if first else threading.Lock()
         self.notices = given.notices if given else ()
         self.chosen: dict[Scope, Mix] = {}
@@ -60,6 +66,18 @@ class Mixer:
         """How the photos of the latest calibration were prepared."""
         return calibration_of(self._stored[0]).preprocessing if self._stored else None
 
+    @property
+    def limits(self) -> Limits:
+        """With none given and no samples, those of the latest calibration hold."""
+        inherits = self._stored and not (self._limits or self._given)
+        return calibration_of(self._stored[0]).limits if inherits else self._limits
+
+    def allows(self, mix: Mix) -> bool:
+        """Whether it is within the limits that were given, or was the best that they allowed."""
+        if not self._limits or calibration_of(mix).limits == self._limits:
+            return True
+        return self._limits.allow(self.model, recipe_of(self.model, mix).forms)
+
     def decision(self, store: Store, scope: Scope, machine: Machine, is_tuning: bool) -> Decision:
         """Raises InputError if samples are needed, and none were given."""
         self._stored = stored = store.mixes(self.model.identity)
@@ -73,6 +91,8 @@ class Mixer:
         ]
         own = self._selected(store, scope)
         decision = reuse.decide(self._request, own, alike, stored, is_tuning)
+        if decision.kept and not self.allows(decision.kept):
+            decision = Decision(decision.tolerance, notices=(_OUTSIDE_LIMITS,))
         if first := self._first:
             return replace(
                 decision, shared=first.chosen.get(scope) or first._selected(store, scope)
@@ -88,12 +108,12 @@ class Mixer:
         """The mix that needs no choosing, if any: a stored one, or that of the first shape."""
         if decision.kept:
             return decision.kept, mixed_model(self.model, decision.kept)
-        if decision.shared:
+        if decision.shared and self.allows(decision.shared):
             study = self.study(checkpoint)
             recipe = study.adopted(Recipe.from_text(decision.shared.recipe))
             mix, model = judged_mix(study, recipe, decision.tolerance, is_lent)
             if mix.noise <= decision.tolerance:
-                return replace(mix, remark=decision.shared.remark), model
+                return like(mix, decision.shared, self.limits, decision.shared.remark), model
         return None
 
     def study(self, checkpoint: Callable[[], None] = lambda: None) -> BaseStudy:
@@ -118,24 +138,42 @@ class Mixer:
 
 
 def choose_mix(
-    study: BaseStudy, times: Times, tolerance: float, excess: float = 1.0, is_lent: bool = True
+    study: BaseStudy,
+    times: Times,
+    tolerance: float,
+    excess: float = 1.0,
+    is_lent: bool = True,
+    limits: Limits = NO_LIMITS,
 ) -> tuple[Mix, Model]:
     """`excess` is the ratio of the error that a device gave to the simulated error."""
-    forms = study.choose(times, tolerance / excess)
+    pinned, sizes = limits.pinned(study.model), limits.sizes(study.model)
+    offered = _offered(times, study, pinned)
+    forms = study.choose(offered, tolerance / excess, sizes)
     mix, model = judged_mix(study, study.recipe(forms), tolerance, is_lent)
-    if forms:
-        return mix, model
-    why = _why_float32(study, times, tolerance, excess)
-    return replace(mix, remark=f"{why} {mix.remark}".strip()), model
+    why = "" if forms else _why_float32(study, offered, tolerance, excess, pinned)
+    if sizes.excess(forms):
+        why += (
+            f" The smallest library within the tolerance is about {sizes.of(forms) / 1e6:.3g} MB, "
+            f"which is over --max-size-mb {limits.max_size_mb:g}."
+        )
+    layers = layer_choices.to_text(explaining.explained(study, times, forms, pinned))
+    remark = f"{why} {mix.remark}".strip()
+    return _under(replace(mix, remark=remark, layers=layers), limits), model
+
+
+def like(mix: Mix, other: Mix, limits: Limits, remark: str) -> Mix:
+    """A mix that was judged anew, with what was known of its layers if they are the same."""
+    is_same = Recipe.from_text(mix.recipe).forms == Recipe.from_text(other.recipe).forms
+    return _under(replace(mix, layers=other.layers * is_same, remark=remark), limits)
 
 
 def choose_blind(
-    study: BaseStudy, times: Times, tolerance: float, machine: Machine
+    study: BaseStudy, times: Times, tolerance: float, machine: Machine, limits: Limits = NO_LIMITS
 ) -> tuple[Mix, Model]:
     """Chooses with no device to measure the error of sums in float16. The mix isn't stored."""
     has_half_sums = backends.backend_of(machine).sums_in_float16(machine)
     excess = FLOAT16_EXCESS if study.precision == "float16" and has_half_sums else 1.0
-    return choose_mix(study, times, tolerance, excess, is_lent=False)
+    return choose_mix(study, times, tolerance, excess, is_lent=False, limits=limits)
 
 
 def can_be_lowered(model: Model) -> bool:
@@ -155,16 +193,39 @@ def judged_mix(
 def in_float32(mix: Mix, remark: str = "") -> Mix:
     """The mix that is stored where float32 has won, so that builds need no samples."""
     top1 = None if mix.top1_agreement is None else 1.0
+    mix = replace(mix, layers=explaining.in_float32(mix))
     return replace(mix, recipe=Recipe().to_text(), noise=0.0, top1_agreement=top1, remark=remark)
 
 
-def _why_float32(study: BaseStudy, times: Times, tolerance: float, excess: float) -> str:
+def _under(mix: Mix, limits: Limits) -> Mix:
+    found = calibration_of(mix)
+    if found.limits == limits:
+        return mix
+    return replace(mix, calibration=replace(found, limits=limits).to_text())
+
+
+def _offered(times: Times, study: BaseStudy, pinned: Collection[str]) -> Times:
+    """With 8-bit storage at float32's speed, and with nothing but float32 for pinned layers."""
+    seconds = dict(times.seconds)
+    for layer in study.layers:
+        own = seconds.get(layer.output, {Form.FLOAT32: 0.0})
+        if layer.output in pinned:
+            seconds[layer.output] = {Form.FLOAT32: own[Form.FLOAT32]}
+        elif Form.STORED8 in layer.forms:
+            seconds[layer.output] = {**own, Form.STORED8: own[Form.FLOAT32]}
+    return replace(times, seconds=seconds)
+
+
+def _why_float32(
+    study: BaseStudy, times: Times, tolerance: float, excess: float, pinned: Collection[str]
+) -> str:
     stays = "so the model stays in float32."
     if not any(layer.forms for layer in study.layers):
         return f"No float32 convolution or matrix product can take {study.precision}, {stays}"
     fastest = choice.fastest(times)
     if not fastest:
-        return f"No layer is faster in {study.precision} on this device class, {stays}"
+        which = " that --keep-float leaves" * bool(pinned)
+        return f"No layer{which} is faster in {study.precision} on this device class, {stays}"
     harm = choice.total_harm(fastest, study.harms)
     offers: dict[str, Forms] = {}
     for share in _OFFERED_HARMS:

@@ -64,6 +64,8 @@ class _Rewrite:
         if form is Form.FLOAT16:
             half = self.op.again(result, *map(self._halved, names))
             return self.op("Cast", half, to=TensorProto.FLOAT)
+        if layer.is_table:
+            return self._with_integer_rows(layer)
         if layer.is_product:
             return self._with_integer_weights(layer, form)
         inputs = (self._rounded(layer) if n == layer.source else self._names[n] for n in names)
@@ -78,7 +80,8 @@ class _Rewrite:
         op, result = self.op, self._names[layer.output]
         source, weights_name, *bias = filter(None, layer.node.input)
         weights, axis = self._weights[weights_name], output_axis(layer)
-        rounded = round_weights(weights_by_channel(layer, weights), form, self._grids[source])
+        rounding = Form.WEIGHTS8 if form is Form.STORED8 else form
+        rounded = round_weights(weights_by_channel(layer, weights), rounding, self._grids[source])
         quantised, scales = (a.T if axis else a for a in (rounded.quantised, rounded.scales))
         layout: dict[str, Any]
         if form is Form.WEIGHTS4:
@@ -94,6 +97,15 @@ class _Rewrite:
         if layer.node.op_type == "MatMul":
             return op("Add", op.again(result, *inputs), shift)
         return op.again(result, *inputs, shift)
+
+    def _with_integer_rows(self, layer: Layer) -> Value:
+        """Each row of the table has its own scale, so that a rare one is as exact as the others."""
+        op, table, rows = self.op, self._weights[layer.weights], self._names[layer.source]
+        scales = np.abs(table).max(axis=1, keepdims=True) / np.float32(127)
+        scales[scales < np.finfo(np.float32).tiny] = 1
+        codes = op("Gather", np.rint(table / scales).astype(np.int8), rows)
+        steps = op("DequantizeLinear", codes, np.array(1, np.float32))
+        return op("Mul", steps, op("Gather", scales, rows))
 
     def _unscaled(self, layer: Layer) -> Value:
         """The layer's quantised input less its zero point. The weights carry its scales."""

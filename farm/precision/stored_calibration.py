@@ -3,11 +3,12 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from farm.errors import InputError
 from farm.precision.choice import ByForm
+from farm.precision.limits import Limits
 from farm.precision.recipe import ActivationGrid, Form, Recipe
 from farm.records import Mix
 
@@ -16,12 +17,15 @@ from farm.records import Mix
 class StoredCalibration:
     """`input_ranges` has each input's least and greatest value in the samples.
 
+    `limits` are those under which the mix was chosen.
+
     The last four are empty unless the mix is lent. `harms` has every form that a layer can take,
     and `grids` their scales. Forms whose harms add up to `harm` had the quantisation error `noise`.
     """
 
     preprocessing: Mapping[str, Any] | None = None
     input_ranges: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    limits: Limits = field(default=Limits(), kw_only=True)
     grids: Mapping[str, ActivationGrid] = field(default_factory=dict)
     harms: ByForm = field(default_factory=dict)
     harm: float = 0.0
@@ -29,7 +33,9 @@ class StoredCalibration:
 
     def to_text(self) -> str:
         grids = Recipe({}, self.grids).to_text()
-        return json.dumps({**vars(self), "grids": grids}, sort_keys=True)
+        return json.dumps(
+            {**vars(self), "grids": grids, "limits": asdict(self.limits)}, sort_keys=True
+        )
 
 
 def calibration_of(mix: Mix) -> StoredCalibration:
@@ -51,6 +57,7 @@ def calibration_of(mix: Mix) -> StoredCalibration:
             },
             _size(stored["harm"]),
             _size(stored["noise"]),
+            limits=_limits(**stored.get("limits", {})),
         )
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(
@@ -66,6 +73,10 @@ def _preprocessing(stored: Mapping[str, Any]) -> dict[str, Any]:
         **{name: list(map(float, stored[name])) for name in ("mean", "std")},
         **{name: str(stored[name]) for name in ("channel_order", "fit")},
     }
+
+
+def _limits(keep_float: Sequence[str] = (), max_size_mb: float | None = None) -> Limits:
+    return Limits(tuple(map(str, keep_float)), max_size_mb and _size(max_size_mb))
 
 
 def _size(value: float) -> float:

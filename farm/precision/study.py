@@ -10,7 +10,7 @@ import numpy as np
 from farm.errors import InputError
 from farm.frontend.model import Model
 from farm.precision import calibration, choice, harm, overflow, rewrite, simulation
-from farm.precision.choice import ByForm, Times
+from farm.precision.choice import ByForm, Sizes, Times
 from farm.precision.layers import Layer, find_layers, integer_pools
 from farm.precision.mixed import has_grid
 from farm.precision.parts import find_parts
@@ -36,13 +36,18 @@ class BaseStudy(ABC):
         grids: Mapping[str, ActivationGrid],
     ) -> None:
         self.model, self.precision, self.grids = model, precision, grids
-        self.layers = [layer for layer in layers if layer.is_product or layer.source in grids]
+        self.layers = [e for e in layers if e.is_product or e.is_table or e.source in grids]
         self._other_shapes: Sequence[BaseStudy] = ()
 
     @property
     @abstractmethod
     def harms(self) -> ByForm:
         """The harm of each layer in each of its forms."""
+
+    @property
+    def known_harms(self) -> ByForm:
+        """The harms, unless they would have to be measured first."""
+        return self.harms
 
     @abstractmethod
     def own_error(self, forms: Forms) -> float:
@@ -70,8 +75,10 @@ class BaseStudy(ABC):
         """The quantisation error at the worst of the shapes that it serves."""
         return max(each.own_error(each.possible(forms)) for each in (self, *self._other_shapes))
 
-    def choose(self, times: Times, tolerance: float) -> Forms:
-        return choice.choose(times, lambda: self.harms, self.error, tolerance)
+    def choose(self, times: Times, tolerance: float, sizes: Sizes) -> Forms:
+        given = times, lambda: self.harms, self.error, tolerance, sizes
+        forms = choice.choose(*given)
+        return forms and choice.shrunk(forms, *given)
 
     def possible(self, forms: Forms) -> Forms:
         """Those of the forms that its layers can take."""
@@ -79,14 +86,16 @@ class BaseStudy(ABC):
 
     def recipe(self, forms: Forms, grids: Mapping[str, ActivationGrid] | None = None) -> Recipe:
         """The forms, the max pools that can then be quantised, and the grids that they need."""
-        lowered = (layer for layer in self.layers if layer.output in forms)
+        lowered = (layer for layer in self.layers if layer.output in forms and not layer.is_table)
         needed = {layer.source for layer in lowered if forms[layer.output] is not Form.FLOAT16}
         pools = dict.fromkeys(integer_pools(self.model, forms), Form.INT8)
         return Recipe({**forms, **pools}, {name: (grids or self.grids)[name] for name in needed})
 
     def adopted(self, other: Recipe) -> Recipe:
         """As much of another shape's recipe as fits this one."""
-        fitting = {e.output for e in self.layers if has_grid(self.model, e, other.grids)}
+        fitting = {
+            e.output for e in self.layers if e.is_table or has_grid(self.model, e, other.grids)
+        }
         forms = self.possible(other.forms).items()
         return self.recipe(
             {n: f for n, f in forms if f is Form.FLOAT16 or n in fitting}, other.grids
@@ -126,6 +135,8 @@ class Study(BaseStudy):
         for layer in found:
             spread = spreads.get(layer.output)
             safe = calibration.safe_forms(model, layer, spread) if spread else layer.forms
+            if layer.is_table and not np.isfinite(model.weights[layer.weights]).all():
+                safe = ()
             kept = allowed - {Form.FLOAT16} if layer.output in self._overflowing else allowed
             layers.append(replace(layer, forms=tuple(form for form in safe if form in kept)))
         super().__init__(model, precision, layers, calibration.make_grids(model, layers, spreads))
@@ -180,6 +191,10 @@ class Study(BaseStudy):
             if Form.INT8 in layer.forms
         }
         return choice.fastest_within(Times(seconds), self.harms, tolerance**2)
+
+    @property
+    def known_harms(self) -> ByForm:
+        return self.harms if "harms" in vars(self) else {}
 
     @functools.cached_property
     def harms(self) -> ByForm:

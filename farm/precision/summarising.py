@@ -8,7 +8,7 @@ from farm.precision.mixed import MixedModel
 from farm.precision.recipe import Form
 from farm.precision.stored_calibration import calibration_of
 from farm.precision.summary import Summary
-from farm.records import Mix
+from farm.records import Mix, layer_choices
 
 _PRODUCTS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
 _INTEGER = ("DequantizeLinear", "MatMulInteger", "ConvInteger")
@@ -31,7 +31,7 @@ def summarise(model: Model, mix: Mix | None, backend: str, library_bytes: int | 
     for layer in layers:
         form = forms.get(layer.output, Form.FLOAT32)
         shares[form.value] = shares.get(form.value, 0.0) + layer.work / total
-        if form is Form.FLOAT32 or (form is Form.FLOAT16 and precision == "int8"):
+        if form in (Form.FLOAT32, Form.STORED8) or (form is Form.FLOAT16 and precision == "int8"):
             names.append(layer.name)
     found = calibration_of(mix)
     return replace(
@@ -44,6 +44,7 @@ def summarise(model: Model, mix: Mix | None, backend: str, library_bytes: int | 
         float_layers=tuple(dict.fromkeys(names)),
         input_ranges=found.input_ranges,
         preprocessing=found.preprocessing,
+        layer_choices=layer_choices.layers_of(mix),
     )
 
 

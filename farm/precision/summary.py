@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from farm.ir.target import DEFAULT_BACKEND
+from farm.records.layer_choices import LayerChoice
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,6 +16,7 @@ class Summary:
     is empty unless farm could choose. `work_shares` has each form's share of the multiply-adds, and
     `float_layers` names the products left above `precision`. `input_ranges` has each input's least
     and greatest value in the samples, and `preprocessing` says how photos became those.
+    `layer_choices` has each layer's form, harm and gain.
     """
 
     precision: str | None = None
@@ -28,3 +30,4 @@ class Summary:
     float_layers: tuple[str, ...] = ()
     input_ranges: Mapping[str, Sequence[float]] = field(default_factory=dict)
     preprocessing: Mapping[str, Any] | None = None
+    layer_choices: tuple[LayerChoice, ...] = ()

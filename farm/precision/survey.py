@@ -42,12 +42,14 @@ class Survey:
         self._model = _named_by_outputs(study.model)
         self._known: dict[str, Kernel] = {}
         self._cycles: dict[str, float] = {}
-        self._bills: dict[str, dict[Form, Bill]] = {layer.output: {} for layer in study.layers}
+        self._layers = [layer for layer in study.layers if not layer.is_table]
+        self._bills: dict[str, dict[Form, Bill]] = {layer.output: {} for layer in self._layers}
         floats = self._calls(Form.FLOAT32)
         for name, bills in self._bills.items():
             bills[Form.FLOAT32] = _bill(floats, name, 1)
         for form in Form:
-            if any(form in layer.forms for layer in study.layers):
+            # Storage changes no kernel.
+            if form is not Form.STORED8 and any(form in layer.forms for layer in self._layers):
                 self._add(form, floats)
         for bills in self._bills.values():
             for form in [form for form in bills if not self._is_promising(form, bills)]:
@@ -87,10 +89,11 @@ class Survey:
                     time = own_rate * self._estimate(bill) if found is None else found
                     seconds[layer][form] = time * (_SMALLER if form is Form.FLOAT16 else 1)
         per_value = rate * _CONVERSION_CYCLES / self._machine.threads
-        return Times(seconds, tuple(Link(a, b, n * per_value) for a, b, n in self._neighbours()))
+        links = tuple(Link(a, b, n * per_value) for a, b, n in self._neighbours())
+        return Times(seconds, links, is_timed=measured.keys() >= self.kernels.keys())
 
     def _calls(self, form: Form) -> Calls:
-        layers = self._study.layers
+        layers = self._layers
         sums = {layer.output: Form.INT8 for layer in layers if not layer.is_product}
         forms = {layer.output: form for layer in layers if form in layer.forms}
         recipe = self._study.recipe(sums | forms if form.is_integer else forms)
@@ -105,7 +108,7 @@ class Survey:
     def _add(self, form: Form, floats: Calls) -> None:
         """Bills each layer for its own calls, and for what its conversions add to other nodes."""
         calls = self._calls(form)
-        takers = {layer.output for layer in self._study.layers if form in layer.forms}
+        takers = {layer.output for layer in self._layers if form in layer.forms}
         for layer in takers:
             self._bills[layer][form] = _bill(calls, layer, 1)
         for node in sorted(calls.keys() - takers):
@@ -129,7 +132,7 @@ class Survey:
 
     def _neighbours(self) -> Iterator[tuple[str, str, int]]:
         """Layers that share a tensor, with its size: its producer and a reader, or two readers."""
-        model, layers = self._model, self._study.layers
+        model, layers = self._model, self._layers
         makers = {name: node for node in model.graph.graph.node for name in node.output}
         products = {layer.output for layer in layers if layer.is_product}
         readers = {layer.source: layer.output for layer in layers if layer.is_product}

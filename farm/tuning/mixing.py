@@ -65,8 +65,9 @@ class MixStage:
 
     @property
     def is_kept(self) -> bool:
-        """Whether the mix stays even if float32 is as fast."""
-        return self.is_shared
+        """Whether the mix stays even if float32 is faster, as when that is too large."""
+        mixer = self._mixer
+        return self.is_shared or not mixer.limits.allow(mixer.model, {})
 
     def choose(self, budget: Budget) -> Lowering:
         run, store, model = self._run, self._store, self._mixer.model
@@ -106,10 +107,10 @@ class MixStage:
         # An emulator's timings say nothing about speed.
         rounds = [{}] if self._is_emulated else self._time(survey.kernels, deadline)
         times = surveying.combined([survey.times(seconds) for seconds in rounds])
-        excess = 1.0
+        excess, limits = 1.0, self._mixer.limits
         for _ in range(_DEVICE_TRIES):
             with self._study() as study:
-                mix, model = mixing.choose_mix(study, times, tolerance, excess)
+                mix, model = mixing.choose_mix(study, times, tolerance, excess, limits=limits)
             found = self._noise_on_device(mix, model)
             if found <= (choice.AIM + 1) / 2 * tolerance:
                 break
@@ -165,11 +166,15 @@ class MixStage:
             return
         if previous.mix.recipe in (mix.recipe, Recipe().to_text()):
             return
+        model, limits = self._mixer.model, self._mixer.limits
+        if not limits.allow(model, mixed.recipe_of(model, previous.mix).forms):
+            return
         with self._study() as study:
             earlier = mixed.mixed_model(study.model, previous.mix)
             assert isinstance(earlier, mixed.MixedModel)
             judged, model = mixing.judged_mix(study, earlier.recipe, mix.tolerance)
         if judged.noise <= mix.tolerance:
+            judged = mixing.like(judged, previous.mix, limits, judged.remark)
             rival = self._lower(model, judged, previous)
             self.rivals[selecting.PREVIOUS] = rival, self._fitting(rival, previous.configs)
 

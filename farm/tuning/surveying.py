@@ -91,4 +91,4 @@ def combined(rounds: Sequence[Times]) -> Times:
         replace(own[0], seconds=sampling.typical([link.seconds for link in own]))
         for own in zip(*(each.links for each in rounds), strict=True)
     )
-    return Times(seconds, tuple(links))
+    return Times(seconds, tuple(links), rounds[0].is_timed)

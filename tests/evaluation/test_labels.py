@@ -22,7 +22,7 @@ def photos():
 @pytest.mark.parametrize(
     "text",
     [
-        "a.png,0\nb c.png,2\n7.png,1",
+        "a.png,0\nb c.png,2.000e+00\n7.png,1",
         "\ufeffFile;Label\r\n\r\nA.PNG;0\r\nb c.png;2,0\r\n7.png;1\r\n;\r\n",
         "sep=;\nMy photos\nclass\tfile\n0\timages\\a.png\n2\tC:\\x\\images\\b c.png\n1\t7.png",
         ',path,size,label\n0,./images/a.png,1,0.0\n1,"b c.png",1,2.0\n7,7.png,1,1.0\n',
@@ -59,6 +59,11 @@ def test_photos_that_a_table_lacks_are_left_out_with_a_notice(classifier, photos
     found = dataset(classifier, write("t.csv", "a.png,1"))
     assert labels_of(found) == {"a.png": 1}
     assert "2 of 3 samples have no label" in found.notices[0]
+
+
+def test_accents_match_however_they_are_spelt(classifier):
+    write("data/e\u0301.png")
+    assert dataset(classifier, write("t.csv", "\u00c9.png,1")).example(0).label == 1
 
 
 def test_a_name_that_fits_two_photos_needs_its_path(classifier):

@@ -206,3 +206,23 @@ def test_an_emulated_board_goes_by_estimates_and_checks_the_noise(precision):
     assert 0 < tuned.noise <= tuned.tolerance
     assert tuned.work_shares[precision] > 0.8
     assert farm.run("net.onnx", precision=precision).noise == tuned.noise
+
+
+@pytest.mark.slow
+def test_layers_are_reported_and_a_pin_overrules_the_stored_mix(speeds, cli):
+    speeds["first"] = 0.5
+    (tuned,) = farm.tune("net.onnx", calibrate="samples", trials=0, **INT8)
+    assert [(each.name, each.form, each.is_timed) for each in tuned.layer_choices] == [
+        ("first", "int8", True),
+        ("second", "int8", True),
+    ]
+    assert "Which layers hurt" in "\n".join(summary_lines(tuned))
+    assert farm.results("net", html="page.html").results[0].layer_choices == tuned.layer_choices
+    assert "Which layers hurt" in Path("page.html").read_text()
+    assert "Which layers hurt" in cli("report", "net").stdout
+
+    with pytest.raises(farm.InputError, match="other precisions than those that were tuned"):
+        farm.evaluate("net.onnx", "samples", keep_float=["second"], **INT8)
+    (pinned,) = farm.tune("net.onnx", keep_float=["second"], trials=0, **INT8)
+    assert pinned.layer_choices[1].reason == "--keep-float"
+    assert farm.tasks("net.onnx", **INT8).float_layers == ("second",)
