@@ -400,7 +400,9 @@ class Emitter:
     def fma(self, first: Expr, second: Expr, addend: Expr) -> Expr:
         if "int" in _element_type(addend)[0]:
             return addend + first * second
-        return self.instruction("fmuladd", addend, first, second, addend)
+        # Left to choose, LLVM multiplies and adds apart on every 32-bit Arm core.
+        name = "fma" if "vfp4" in self.machine.features else "fmuladd"
+        return self.instruction(name, addend, first, second, addend)
 
     def maximum(self, first: Expr, second: Expr) -> Expr:
         """Gives `second` if either is NaN."""
@@ -420,7 +422,7 @@ class Emitter:
         plain = self.maximum if name == "maximum" else self.minimum
         if "int" in _element_type(first)[0]:
             return plain(first, second)
-        if self.machine.by_lane:
+        if self.machine.by_lane or ("vfp4" in self.machine.features and nan != "skip first"):
             name = f"{name[:3]}num" if nan == "skip first" else name
             return self.instruction(name, first, first, second)
         result = plain(first, second)
@@ -433,8 +435,6 @@ class Emitter:
 
     def rounded(self, value: Expr) -> Expr:
         """To the nearest whole number, or the even one. It must be within 2**22 of 0."""
-        if self.machine.by_lane:
-            return self.instruction("roundeven", value, value)
         rounder = self.constant_like(_ROUNDER, value)
         return self.let(value + rounder) - rounder
 
