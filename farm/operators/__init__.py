@@ -24,6 +24,7 @@ FILES = (
     "imported",
     "layer_norm",
     "logic",
+    "lookup",
     "matmul",
     "pool",
     "quantize",

@@ -7,17 +7,19 @@ from farm.ir.graph import Graph
 from farm.ir.machine import Machine
 from farm.ir.operator import Placed
 from farm.ir.program import Port, Program
-from farm.passes import attention, division, hoisting, integers, resizes
+from farm.passes import attention, division, halves, hoisting, integers, lookups, resizes
 from farm.passes.assembly import assemble
 from farm.passes.context import Context
 from farm.passes.layout import Layout
 
 PASSES: tuple[Callable[[Graph, Context], Graph], ...] = (
     integers.compute_on_integers,
+    lookups.tabulate_activations,
     hoisting.hoist_scales,
     division.multiply_by_reciprocals,
     attention.fuse_attention,
     resizes.resize_outputs_as_planes,
+    halves.keep_halves,
 )
 
 

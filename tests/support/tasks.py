@@ -165,6 +165,12 @@ def gather(draw):
     return task(draw, "gather", [view(draw, (outer, 9, inner)), indices], (outer, count, inner))
 
 
+def lookup(draw):
+    shape = (*pair(draw, 1, 3), draw.choice(CHANNELS))
+    table = Operand.dense((256,), draw.choice(("uint8", "int8")), constant=True)
+    return task(draw, "lookup", [replace(view(draw, shape), dtype="uint8"), table], shape)
+
+
 def resize(draw):
     output, channels = pair(draw, 1, 4, 7), draw.choice(CHANNELS)
     image = view(draw, (2, *pair(draw, 1, 5), channels), rows_contiguous=True)
@@ -267,6 +273,7 @@ TASKS = {
     "elementwise": lambda draw: row_wise(draw, "elementwise"),
     "concat": concat,
     "gather": gather,
+    "lookup": lookup,
     "coded_matmul": coded_matmul,
     "grid": lambda draw: task(draw, "grid", [view(draw, (draw.choice(CHANNELS) * 9,))], (2,)),
     "resize": resize,

@@ -1,0 +1,190 @@
+"""Arm's own code for windows and epilogues, on an emulated Cortex-A76."""
+
+import contextlib
+import functools
+import itertools
+import random
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from benchmarks.emulated.cores import A76
+from benchmarks.emulated.networks import in_float16
+from farm.backends import machine_for, space
+from farm.frontend.loading import load_model
+from farm.frontend.lowering import lower
+from farm.ir import strides
+from farm.ir.machine import NEON
+from farm.ir.program import Call, Kernel, Port, Program
+from farm.ir.task import Epilogue, Operand, Step, Task
+from farm.link.library import build_library
+from farm.link.variant import Variant
+from farm.measure import host_model
+from farm.operators.conv import Depthwise
+from farm.operators.evaluation import evaluate, seeded_buffers
+from farm.toolchains.zig import zig_toolchain
+from farm.verify import accuracy
+from farm.verify.cases import expected_outputs
+from farm.verify.interpreter import run_program
+from tests.support import networks, quantised
+from tests.support.tasks import TASKS, any_config, narrow
+from tests.support.tools import require
+
+MACHINE = machine_for(A76.target, 1)
+BLOCKS = """m (float[1,8,12,12] x) => (float[1,16,12,12] y) {
+    a = Conv (x, w0, b0)
+    gate = Sigmoid (a)
+    silu = Mul (a, gate)
+    b = Conv <group = 16, pads = [1,1,1,1]> (silu, w1, b0)
+    swish = HardSwish (b)
+    mean = GlobalAveragePool (swish)
+    c = Conv (mean, w2, b0)
+    share = HardSigmoid (c)
+    excited = Mul (swish, share)
+    d = Conv (excited, w2, b0)
+    sum = Add (d, silu)
+    pooled = MaxPool <kernel_shape = [3,3], pads = [1,1,1,1]> (sum)
+    both = Concat <axis = 1> (sum, pooled)
+    f = Conv (both, w3, b0)
+    gelu = Gelu (f)
+    y = Conv (gelu, w2, b0)
+}"""
+WEIGHTS = {
+    **{"w0": (16, 8, 1, 1), "w1": (16, 1, 3, 3), "w2": (16, 16, 1, 1), "w3": (16, 32, 1, 1)},
+    "b0": (16,),
+}
+
+
+def emulating(program, configs=None):
+    require("qemu-aarch64")
+    path = Path("model.so").absolute()
+    build_library([Variant(program, configs or {}, A76.target, 1)], zig_toolchain(A76.target), path)
+    return host_model.running(path, 1, 300, emulator=A76.emulator)
+
+
+def run_tasks(cases):
+    """Each is (task, config, buffers). One library holds them all."""
+    numbers, steps, constants, inputs, arrays, outputs = itertools.count(), [], {}, {}, [], []
+    for task, _, buffers in cases:
+        read = [next(numbers) for _ in buffers]
+        operands = (*task.inputs, *task.epilogue.operands)
+        for number, operand, array in zip(read, operands, buffers, strict=True):
+            if operand.constant:
+                constants[number] = array
+            else:
+                inputs[str(number)] = Port(number, Operand.dense(array.shape, array.dtype.name))
+                arrays.append(array)
+        ports = [Port(next(numbers), Operand.dense((o.size,), o.dtype)) for o in task.outputs]
+        steps.append(Call(task, tuple(read), tuple(port.buffer for port in ports), ()))
+        outputs += ports
+    kernels = {task.id: Kernel(task) for task, *_ in cases}
+    program = Program(kernels, tuple(steps), constants, inputs, tuple(outputs), {}, {})
+    with emulating(program, {task.id: config for task, config, _ in cases}) as run:
+        answers = iter(run(arrays))
+    return [[next(answers) for _ in task.outputs] for task, *_ in cases]
+
+
+def depthwise(dtype, channels, window=3, stride=1, dilation=1, size=11, epilogue=None):
+    pad = window // 2 * dilation
+    side = (size - 1) // stride + 1
+    operator = Depthwise((side, side), (stride,) * 2, (dilation,) * 2, (pad, pad))
+    weights = Operand.dense((channels, 1, window, window), dtype.lstrip("u"), constant=True)
+    inputs = Operand.dense((1, size, size, channels), dtype), weights
+    inputs += (Operand.dense((1,), dtype),) * (dtype == "uint8" and stride == 1)
+    shape = (1, side, side, channels)
+    bias = strides.broadcast(Operand.dense((channels,), dtype, constant=True), shape)
+    add = Epilogue((bias,), (Step("add", ("x", "e0"), dtype),), ("s0",))
+    return Task(operator, inputs, shape, epilogue or (Epilogue() if dtype == "uint8" else add))
+
+
+@pytest.mark.slow
+def test_windows_and_their_epilogues_agree():
+    draw = random.Random(0)
+    names = ("depthwise", "depthwise", "max_pool", "elementwise", "reduce", "softmax")
+    tasks = [(name, TASKS[name](draw)) for name in names]
+    tasks += [("lookup", TASKS["lookup"](draw)) for _ in range(3)]
+    tasks += [(name, narrow(draw, name, dtype)) for name in names for dtype in ("uint8", "float16")]
+    tasks += [
+        ("depthwise", task)
+        for task in (
+            *(depthwise("uint8", 16), depthwise("uint8", 8, 5, 2), depthwise("uint8", 24, 3, 1, 6)),
+            *(depthwise("float16", 43, 5), depthwise("float32", 21, 3, 2)),
+        )
+    ]
+    cases = [(t, any_config(draw, name, t, MACHINE), seeded_buffers(t)) for name, t in tasks]
+    for (task, config, buffers), outputs in zip(cases, run_tasks(cases), strict=True):
+        agreement = accuracy.check_outputs(outputs, expected_outputs(task, buffers))
+        assert agreement.problem is None, (task, config)
+
+
+@pytest.mark.slow
+def test_functions_are_close_for_every_float16():
+    every = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    cases = []
+    for op, dtype in itertools.product(("sigmoid", "erf"), ("float16", "float32")):
+        step = Epilogue((), (Step(op, ("x",), dtype),), ("s0",))
+        task = depthwise(dtype, 64, window=1, size=32, epilogue=step)
+        buffers = [every.astype(dtype), np.ones(64, dtype)]
+        cases.append((task, space.default_config(task, MACHINE), buffers))
+    for (task, _, buffers), (actual,) in zip(cases, run_tasks(cases), strict=True):
+        (exact,) = evaluate(task, buffers)
+        np.testing.assert_allclose(actual, exact, atol=2e-3 if actual.itemsize == 2 else 1e-6)
+        is_far = np.abs(every) > 200  # A gate that let a trace through would be magnified.
+        np.testing.assert_array_equal(actual[is_far], exact[is_far])
+
+
+@pytest.fixture
+def blocks():
+    return load_model(networks.save("m.onnx", BLOCKS, WEIGHTS, opset=20))
+
+
+def test_values_stay_in_float16_between_float16_layers(blocks):
+    *calls, last, _transpose = lower(in_float16(blocks), MACHINE).calls
+    assert {dtype for call in calls for dtype in call.task.output_dtypes} == {"float16"}
+    assert last.task.output_dtypes == ["float32"]
+
+
+def test_without_float16_arithmetic_a_residual_stays_in_float32(blocks):
+    *calls, _last, _transpose = lower(in_float16(blocks), replace(MACHINE, features=())).calls
+    assert "float32" in {dtype for call in calls for dtype in call.task.output_dtypes}
+
+
+def test_a_step_that_could_overflow_stays_in_float32():
+    text = """m (float[1,16,4,4] x) => (float[1,16,4,4] y) {
+        a = Conv (x, w2)
+        square = Mul (a, a)
+        tiny = Constant <value = float {0.001}> ()
+        small = Mul (square, tiny)
+        y = Conv (small, w2)
+    }"""
+    model = load_model(networks.save("m.onnx", text, {"w2": WEIGHTS["w2"]}))
+    steps = [
+        s for call in lower(in_float16(model), MACHINE).calls for s in call.task.epilogue.steps
+    ]
+    assert [step.dtype for step in steps if step.op == "mul"] == ["float32", "float16"]
+
+
+@pytest.mark.slow
+def test_a_network_in_float16_is_close_to_float32(blocks):
+    with emulating(lower(in_float16(blocks), MACHINE)) as run:
+        (actual,) = run(blocks.sample_inputs)
+    (expected,) = blocks.reference_outputs
+    assert np.sqrt(np.mean((actual - expected) ** 2)) < 3e-3 * expected.std()
+
+
+@pytest.mark.parametrize("is_emulated", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_quantised_activation_becomes_a_table(is_emulated):
+    text = """m (float[1,8,5,5] x) => (float[1,16,5,5] y) {
+        a = Conv (x, w0, b0)  gate = Sigmoid (a)  silu = Mul (a, gate)
+        b = Conv (silu, w2)  share = HardSigmoid (b)  swish = Mul (b, share)
+        y = Add (silu, swish)
+    }"""
+    model = load_model(quantised.static(text, {name: WEIGHTS[name] for name in ("w0", "b0", "w2")}))
+    program = lower(model, MACHINE if is_emulated else NEON)
+    assert [call.task.op for call in program.calls].count("lookup") == 2
+    assert not any(s.op == "sigmoid" for call in program.calls for s in call.task.epilogue.steps)
+    with emulating(program) if is_emulated else contextlib.nullcontext() as run:
+        run = run or functools.partial(run_program, program)
+        assert accuracy.check_model(model, run).problem is None
