@@ -68,6 +68,12 @@ class Exporter:
         model = self._model
         return value in self.written or value in model.sources or value in model.graph.constants
 
+    def _unused(self, name: str) -> str:
+        """An earlier pass may have given that name to what this input replaces."""
+        while name in self._model.names or name in self.new.weights:
+            name += "'"
+        return name
+
     def _write(self, value: Value, name: str) -> str:
         """Its name, which is the given one unless it was written before."""
         if value in self.written:
@@ -76,7 +82,7 @@ class Exporter:
         if not (source := self._model.sources.get(value)):
             return self.new.constant(name, self._model.graph.constants[value])
         inputs = [
-            self._write(each, f"{name} (input {at})") if each else ""
+            self._write(each, self._unused(f"{name} (input {at})")) if each else ""
             for at, each in enumerate(source.inputs)
         ]
         node = source.node

@@ -48,7 +48,7 @@ class Session:
         except Exception as error:  # its errors have no common base class
             refuse_unknown_operators(network.proto)
             raise InputError(
-                f"ONNX Runtime can't load the model: {_reason(error)}\n"
+                f"ONNX Runtime can't load the model: {plain_reason(error)}\n"
                 "Check --shape if you gave it; otherwise export the model again."
             ) from None
 
@@ -61,7 +61,7 @@ class Session:
             return tuple(self._session.run(None, dict(inputs), options))
         except Exception as error:
             endless = f"a loop didn't end in {LOOP_SECONDS:g} s"
-            reason = endless if options.terminate else _reason(error)
+            reason = endless if options.terminate else plain_reason(error)
             raise InputError(
                 f"ONNX Runtime can't run the model: {reason}\n"
                 f"Check --shape, or give real data with {_input_flags(inputs)}."
@@ -108,7 +108,7 @@ def run_tensors(
     return dict(zip(names, values, strict=True))
 
 
-def _reason(error: Exception) -> str:
+def plain_reason(error: Exception | str) -> str:
     """The message without status codes and C++ source locations."""
     text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", str(error))
     text = re.sub(r"\S+\.(?:cc|h):\d+ [^()]*\([^()]*\)(?: const)?(?: \[with [^]]*\])? ", "", text)

@@ -11,7 +11,7 @@ import numpy as np
 
 from farm.errors import FarmError
 from farm.ir.strides import Array
-from farm.networks.reference import _reason
+from farm.networks.reference import plain_reason
 from farm.providers.installation import CPU, NAMES, QNN, QNN_PLUGIN, XNNPACK, Installation
 from farm.rpc import packets
 from farm.rpc.session import RemoteError, RpcSession
@@ -114,7 +114,7 @@ class RemoteOnnxModel(RemoteModel):
         try:
             self.library.function("farm_start")(given, timeout=FIRST_RUN_TIMEOUT)
         except RemoteError as error:
-            raise self._refusal(_reason(error).removeprefix("RuntimeError: ")) from None
+            raise self._refusal(plain_reason(error).removeprefix("RuntimeError: ")) from None
 
     def run(self, inputs: Sequence[Array], timeout: float = FIRST_RUN_TIMEOUT) -> tuple[Array, ...]:
         self.set_inputs(inputs)
@@ -141,7 +141,5 @@ class RemoteOnnxModel(RemoteModel):
     def _refusal(self, reason: str) -> Refused:
         log = self._session.download(self._log).decode(errors="replace").splitlines()
         causes = (line for line in log if re.search(r"(?i)fail|error|unable|not support", line))
-        said = " ".join(
-            list(dict.fromkeys(_reason(Exception(line)) for line in causes))[:_MOST_LINES]
-        )
+        said = " ".join(list(dict.fromkeys(map(plain_reason, causes)))[:_MOST_LINES])
         return Refused(f"{reason.rstrip('.')}." + f" Its log says: {said}" * bool(said))

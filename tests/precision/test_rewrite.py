@@ -136,3 +136,12 @@ def test_a_damaged_recipe_is_refused(study, damage):
     damage(stored := json.loads(mix.recipe))
     with pytest.raises(InputError, match=r"stored calibration of pooled.* can't be used"):
         mixed.mixed_model(study.model, replace(mix, recipe=json.dumps(stored)))
+
+
+def test_a_folded_batch_norm_can_be_quantised():
+    text = """m (float[1,8,6,6] x) => (float[1,8,6,6] y) {
+        c = Conv (x, w) y = BatchNormalization (c, s, b, m, v) }"""
+    weights = {"w": (8, 8, 1, 1), "s": (8,), "b": (8,), "m": (8,), "v": np.ones(8, np.float32)}
+    model = load(text, weights)
+    study = Study(model, "int8", samples_for(model))
+    assert 0 < study.error(uniform(study, Form.INT8)) < 0.1
