@@ -18,6 +18,9 @@ from farm.precision.recipe import ActivationGrid, Form, Forms
 from farm.precision.weights import Rounded, round_weights
 
 _LARGEST_BIAS = 2**30  # in steps of its sums, which have 32 bits
+# A Hexagon rescales a layer's sums by a factor of few bits, which at 16 bits can cost more than all
+# the rounding. The weights' scales make it a multiple of 1/256 of a power of two, and so exact.
+_FACTOR_STEPS = 256
 # Their second input is a factor of 8 bits at either width, and their third a bias.
 _WITH_BIAS = ("ConvTranspose", "LayerNormalization")
 
@@ -69,7 +72,10 @@ class Quantiser:
                 return np.full_like(scales, shifts.weight_scale(weights, source, result))
             # A channel whose weights are nearly 0 still needs room for its bias.
             least = np.maximum(np.abs(bias), result) / (source * _LARGEST_BIAS)
-            return np.asarray(np.maximum(scales, least.reshape(scales.shape)))
+            scales = np.maximum(scales, least.reshape(scales.shape))
+            fractions, powers = np.frexp(scales.astype(np.float64) * source / result)
+            factors = np.ldexp(np.ceil(fractions * _FACTOR_STEPS) / _FACTOR_STEPS, powers)
+            return np.asarray(factors * result / source, np.float32)
 
         means = (spread.total / spread.count).astype(np.float32)
         unscaled = ActivationGrid(np.ones_like(means), 0, means)

@@ -4,6 +4,7 @@ import importlib.util
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 from benchmarks import hexagon
@@ -11,6 +12,7 @@ from farm.errors import FarmError, InputError
 from farm.exporting import balancing
 from farm.exporting.targets import TARGETS
 from farm.frontend.loading import load_model
+from farm.networks import reference
 from farm.precision import simulation
 from farm.precision.recipe import ActivationGrid, Form
 from farm.precision.weights import round_weights
@@ -55,6 +57,25 @@ def test_qualcomm_gets_one_scale_for_each_activation(exporters, name):
         file = File(exported.data)
         grids = [file.grid(node) for node in file.of_type("QuantizeLinear")]
         assert {(scale.ndim, zero_point.dtype.kind) for scale, zero_point in grids} == {(0, "u")}
+
+
+def test_a_layer_of_16_bits_rescales_by_a_factor_that_a_hexagon_holds_exactly(exporters):
+    file = File(exporters("transformer", "qnn").candidates(0.2)[1].data)
+    assert len(file.of_type("Gemm")) == 3
+    for node in file.of_type("Gemm"):
+        source, weights = (file.grid(file.makers[name])[0] for name in node.input[:2])
+        fractions, _ = np.frexp(source * weights / file.grid(file.reader(node.output[0]))[0])
+        assert 256 * fractions == pytest.approx(np.rint(256 * fractions), abs=1e-3)
+
+
+@pytest.mark.parametrize(("name", "kernel"), [("uneven", "QLinearConv"), ("transformer", "QGemm")])
+def test_onnx_runtime_takes_its_integer_kernels(exporters, tmp_path, name, kernel):
+    options = reference.fastest_options(1)
+    options.optimized_model_filepath = str(tmp_path / "optimised.onnx")
+    onnxruntime.InferenceSession(exporters(name, "onnxruntime").within(10).data, options)
+    operators = [node.op_type for node in onnx.load(tmp_path / "optimised.onnx").graph.node]
+    assert operators.count(kernel) == 3
+    assert not {"Conv", "FusedConv", "Gemm"} & {*operators}
 
 
 @pytest.mark.slow
