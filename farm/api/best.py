@@ -12,19 +12,20 @@ from farm.errors import InputError
 from farm.ir.target import DEFAULT_BACKEND, DeviceClass
 from farm.planning.specs import BuildSpec
 from farm.records import ModelIdentity
-from farm.records.ways import FARM, WayComparison, WayTiming
+from farm.records.ways import FARM, Way, WayComparison, WayTiming
 from farm.report import ways, words
 from farm.settings import Settings
 from farm.sources.locating import ModelSource
 from farm.store.database import Store
 
-_CHOSEN = ("precision", "backend", "calibrate", "tolerance")
+_CHOSEN = ("precision", "backend", "calibrate", "tolerance", "keep_float", "max_size_mb")
 
 
 def refuse_choices(options: ModelOptions, **others: object) -> None:
     given = [name for name in _CHOSEN if dict(options)[name] != dict(DEFAULTS)[name]]
     if given := given + [name for name, value in others.items() if value]:
-        raise InputError(f"--best builds what `farm compare` chose. Leave out --{given[0]}.")
+        flag = given[0].replace("_", "-")
+        raise InputError(f"--best builds what `farm compare` chose. Leave out --{flag}.")
 
 
 def best_specs(
@@ -39,15 +40,14 @@ def best_specs(
     identities = [loading.load(source, one).identity for one in each_shape(options)]
     found = {each.id: _comparison(store, identities, key, each) for each in classes}
     # Classes with the same way share one copy of the model.
-    alike: dict[tuple[object, ...], list[tuple[str, WayTiming]]] = defaultdict(list)
+    alike: dict[tuple[Way, float | None], list[str]] = defaultdict(list)
     for class_id, (_, best) in found.items():
-        alike[best.way, best.tolerance].append((class_id, best))
+        alike[best.way, best.tolerance].append(class_id)
     specs = {}
-    for group in alike.values():
-        best, ids = group[0][1], [class_id for class_id, _ in group]
-        way, own = best.way, options.copy()
+    for (way, tolerance), ids in alike.items():
+        own = options.copy()
         if way.allowed_precision != "float32":
-            own["precision"], own["tolerance"] = way.allowed_precision, best.tolerance
+            own["precision"], own["tolerance"] = way.allowed_precision, tolerance
         built_for = [
             each
             if way.backend == DEFAULT_BACKEND

@@ -1,7 +1,7 @@
 """The arguments of the `farm` command that builds a way which was compared."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -33,7 +33,8 @@ class Commands:
         if spec.mix:
             words += "--precision", spec.model.identity.allowed_precision
             words += "--tolerance", repr(spec.mix.tolerance)
-        words += self._samples() if needs_samples else ()
+        if needs_samples:
+            words += *self._samples(), *self._limits()
         return "build", *self._model(), *words, *self._config(), "-o", "out"
 
     def export(self, target: str) -> tuple[str, ...]:
@@ -44,6 +45,12 @@ class Commands:
         """It names the file whose widths are the fastest."""
         words = "--key", key, "--backend", provider, *self._samples(), *self._tolerance()
         return "tune", *self._model(), *words, *self._config()
+
+    def _limits(self) -> Iterator[str]:
+        for pattern in _listed(self.options["keep_float"]):
+            yield from ("--keep-float", pattern)
+        if size := self.options["max_size_mb"]:
+            yield from ("--max-size-mb", repr(size))
 
     def _config(self) -> tuple[str, ...]:
         return ("--config", str(self.config)) if self.config else ()
@@ -58,8 +65,7 @@ class Commands:
         for spec in self.model.inputs:
             if spec.name in given or self.options["inputs"]:
                 yield from ("--shape", f"{spec.name}={format_shape(spec.shape)}")
-        outputs = self.options["outputs"] or ()
-        for name in [outputs] if isinstance(outputs, str) else outputs:
+        for name in _listed(self.options["outputs"]):
             yield from ("--outputs", name)
         if self.options["random_weights"]:
             yield "--random-weights"
@@ -72,6 +78,10 @@ class Commands:
             if value != getattr(Preprocessing, name):
                 text = ",".join(map(str, value)) if name in ("mean", "std") else value
                 yield f"--{name.replace('_', '-')}={text}"
+
+
+def _listed(names: Sequence[str] | None) -> Sequence[str]:
+    return [names] if isinstance(names, str) else names or ()
 
 
 def _public_name(source: ModelSource, model: Model) -> str:

@@ -79,7 +79,8 @@ class ClassContest:
         return self._deadline - monotonic()
 
     def run(self) -> WayComparison:
-        self._entries = {str(number): entry for number, entry in enumerate(self._enter_all())}
+        entries = map(self._means.entries.within_size, self._enter_all())
+        self._entries = {str(number): entry for number, entry in enumerate(entries)}
         halving.halve(self)
         ways = tuple(halving.ranked([entry.timing for entry in self._entries.values()]))
         best = next(entry for entry in self._entries.values() if entry.timing is ways[0])
@@ -110,7 +111,7 @@ class ClassContest:
     def tune(self, way: Way, seconds: float) -> None:
         name, entry = next((n, e) for n, e in self._entries.items() if e.timing.way == way)
         means, known, began = self._means, self._site.classes[way.backend], monotonic()
-        mixer = means.entries.mixer_to_tune(entry)
+        mixer = means.entries.mixers[way.allowed_precision]
         spec = RunSpec(
             mixer.model if mixer else means.entries.model,
             means.entries.task_count,
@@ -125,7 +126,7 @@ class ClassContest:
         )
         group = RunGroup(spec, [self._site.key], means.farm, means.store, means.builders)
         results = group.execute(
-            lambda runs: means.report([replace(run, note=run.note or label(way)) for run in runs])
+            lambda runs: means.report([replace(run, model=self._title(label(way))) for run in runs])
         )
         self._tunings[way] += 1
         if monotonic() - began < seconds / 2:
@@ -134,7 +135,7 @@ class ClassContest:
         if error := next((result.error for result in results if result.error), None):
             self._entries[name] = entry.ruled_out(f"Its tuning failed: {error}")
         else:
-            self._entries[name] = self._enter(way)
+            self._entries[name] = means.entries.within_size(self._enter(way))
 
     def _enter_all(self) -> Iterable[Entry]:
         site, entries = self._site, self._means.entries
@@ -226,6 +227,8 @@ class ClassContest:
             entry.needs_samples and not tunings,
         )
 
-    def _say(self, phase: Phase, note: str | None = None) -> None:
-        name = self._means.entries.model.identity.name
-        self._means.report([Progress(name, phase, self._site.key, note=note)])
+    def _say(self, phase: Phase, subject: str = "all ways") -> None:
+        self._means.report([Progress(self._title(subject), phase, self._site.key)])
+
+    def _title(self, subject: str) -> str:
+        return f"{self._means.entries.model.identity.name} ({subject})"

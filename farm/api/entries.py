@@ -23,6 +23,7 @@ from farm.precision.mixing import Mixer
 from farm.providers.installation import CPU, Installation
 from farm.records import PRECISIONS
 from farm.records.ways import FARM, ONNXRUNTIME, Way, WayTiming
+from farm.report.words import megabytes
 from farm.settings import Settings
 from farm.sources.locating import ModelSource
 from farm.store.database import Store
@@ -62,10 +63,11 @@ class Entries:
         self.model = loading.allowing(loading.load(source, self._options), "float32")
         self._source, self._commands = source, Commands(source, self.model, options, config)
         self.notices = list(self.model.notices)
-        self._mixers: dict[str, Mixer | None] = {"float32": None}
+        self.mixers: dict[str, Mixer | None] = {"float32": None}
         for precision in PRECISIONS[1 : PRECISIONS.index(lowest or PRECISIONS[-1]) + 1]:
             self._add_mixer(precision, is_needed=precision == lowest)
-        if "int8" in self._mixers and not self._has_samples:
+        self._can_export = "int8" in self.mixers and self._has_samples
+        if "int8" in self.mixers and not self._has_samples:
             self.notices.append("ONNX Runtime was not tried in int8, which needs --calibrate.")
         self.task_count = len(loading.check_import(self.model).kernels)
         self._exports = functools.cache(self._export)
@@ -74,12 +76,18 @@ class Entries:
         model = loading.allowing(self.model, precision)
         try:
             if mixing.can_be_lowered(model):
-                self._mixers[precision] = mixer = mixer_for(model, self._options)
+                self.mixers[precision] = mixer = mixer_for(model, self._options)
                 self.notices += mixer.notices if mixer else ()
         except InputError:
             if is_needed or self._has_samples:
                 raise
             self.notices.append(f"{precision} was not tried. --calibrate gives it real inputs.")
+
+    def within_size(self, entry: Entry) -> Entry:
+        most, size = self._options["max_size_mb"], entry.timing.library_bytes or 0
+        if most and size > 1e6 * most:
+            return entry.ruled_out(f"Its {megabytes(size)} are over --max-size-mb {most:g}.")
+        return entry
 
     @property
     def _has_samples(self) -> bool:
@@ -92,7 +100,7 @@ class Entries:
             "float16": backend.sums_in_float16(backends.machine_for(known.target, known.threads)),
             "int8": backend.computes_on_integers,
         }
-        for precision in (each for each in self._mixers if computes.get(each, True)):
+        for precision in (each for each in self.mixers if computes.get(each, True)):
             for threads in thread_counts if backend.name == DEFAULT_BACKEND else [known.threads]:
                 yield Way(FARM, backend.name, precision, threads)
 
@@ -100,7 +108,7 @@ class Entries:
         self, way: Way, store: Store, key: str, known: DeviceClass, builder: LibraryBuilder
     ) -> Entry:
         """The library that `farm build` would write now."""
-        mixer, entry = self._mixers[way.allowed_precision], _untimed(way)
+        mixer, entry = self.mixers[way.allowed_precision], _untimed(way)
         model = mixer.model if mixer else self.model
         try:
             spec = make_spec(store, model, key, known, way.threads, mixer)
@@ -115,13 +123,6 @@ class Entries:
         tuned = spec.selection is not None and is_stored
         return Entry(replace(entry.timing, tuned=tuned), contender, spec, needs_samples)
 
-    def mixer_to_tune(self, entry: Entry) -> Mixer | None:
-        """With samples, a tuning would choose the stored precisions all over again."""
-        mixer = self._mixers[entry.timing.way.allowed_precision]
-        if mixer and self._has_samples and not entry.needs_samples:
-            return Mixer(mixer.model, entry.timing.tolerance, None)
-        return mixer
-
     def of_onnxruntime(
         self, runtime: Installation, provider: str, thread_counts: Sequence[int]
     ) -> Iterator[Entry]:
@@ -130,7 +131,7 @@ class Entries:
         for threads in thread_counts:
             contender = contenders.of_onnxruntime(runtime, self.model, file, threads, provider)
             yield _entry(Way(ONNXRUNTIME, provider, "float32", threads), contender)
-        if "int8" not in self._mixers or not self._has_samples:
+        if not self._can_export:
             return
         exports = self._exports(CPU)
         for way in (Way(ONNXRUNTIME, provider, "int8", threads) for threads in thread_counts):
@@ -145,8 +146,8 @@ class Entries:
     ) -> list[Entry]:
         """A file for each choice of widths. Without samples, the one that `farm run` would take."""
         way = Way(ONNXRUNTIME, provider, "int8", 1)
-        if not self._has_samples:
-            options = self._options | {"backend": provider}
+        if not self._can_export:
+            options = self._options | {"backend": provider, "calibrate": None}
             try:
                 own = npus.contender(settings, self._source, self.model, options, key, known, 1)
             except InputError as error:
@@ -162,6 +163,8 @@ class Entries:
 
     def _export(self, provider: str) -> Sequence["Exported"] | str:
         """The files, or why there are none."""
+        if self._options["keep_float"]:
+            return "`farm export` can't follow --keep-float."
         try:
             return npus.exports(self.model, self._options, provider, has_rivals=provider in NPUS)
         except DiskFull:

@@ -57,6 +57,13 @@ class Job:
         options["preprocessing"] = self._preprocessing if entry.calibrate else None
         return options
 
+    def build_options(self, threads: int | None) -> dict[str, Any]:
+        """The keywords of `farm.build`. After a comparison, each class has its own way."""
+        if self.settings.compare:
+            names = ("shapes", "outputs", "random_weights")
+            return {"best": True, **{name: getattr(self.settings, name) for name in names}}
+        return {"threads": threads, **self.model_options}
+
     @property
     def check_options(self) -> dict[str, Any] | None:
         """The keywords of `farm.check`, or None if the job has nothing to hold a library to."""
@@ -166,7 +173,7 @@ def _folder(entry: NightlyJob) -> str:
 
 
 def _variant(entry: NightlyJob) -> list[str]:
-    return words.variant(entry.precision, entry.backend)
+    return words.variant(entry.precision, entry.backend) + ["compare"] * entry.compare
 
 
 def _shapes(entry: NightlyJob) -> list[tuple[str, str]]:

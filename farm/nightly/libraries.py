@@ -35,11 +35,10 @@ def publish_library(job: Job, run: Run, out: Path, config: Path | None) -> Path:
             scratch,
             key=run.key,
             device_class=run.scope.device_class,
-            threads=run.scope.threads,
             bundle=job.settings.bundle,
             name=job.settings.name or DEFAULT_NAME,
             config=config,
-            **job.model_options,
+            **job.build_options(run.scope.threads),
         )
         _require_verified(built, run, built.checked)
         if (most := job.settings.max_size_mb) is not None:
@@ -58,11 +57,10 @@ def publish_aar(job: Job, run: Run, out: Path, config: Path | None) -> Path:
             job.settings.model,
             folder,
             key=run.key,
-            threads=job.settings.threads,
             aar=True,
             name=job.settings.name or DEFAULT_NAME,
             config=config,
-            **job.model_options,
+            **job.build_options(job.settings.threads),
         )
         _require_verified(built, run, all(variant.checked_on for variant in built.variants))
         assert built.aar

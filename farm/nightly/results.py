@@ -16,7 +16,7 @@ class JobResult:
 
     `change` is a fraction of the usual latency of earlier nights, and None if all of tonight's
     timings were disturbed. `library` and `aar` are relative to --out. `verdicts` say how it stands
-    against the job's limits.
+    against the job's limits. A comparison has a `recommendation`, and the figures of farm's best way.
     """
 
     model: str
@@ -46,6 +46,7 @@ class JobResult:
     accuracy: float | None = None
     verdicts: tuple[Verdict, ...] = ()
     aar: str | None = None
+    recommendation: str | None = None
 
     @property
     def misses(self) -> list[Verdict]:
@@ -57,7 +58,9 @@ class JobResult:
 
     def describe(self, with_shapes: bool = False) -> str:
         parts = []
-        if self.latency_ms:
+        if self.recommendation:
+            parts.append(self.recommendation)
+        elif self.latency_ms:
             default = words.figure(self.default_latency_ms)
             timing = f"{words.figure(self.latency_ms)} ms{', emulated' if self.emulated else ''}"
             timing += ", disturbed" if self.disturbed else ""

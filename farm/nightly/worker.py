@@ -14,6 +14,7 @@ from farm.api.gating import check
 from farm.api.tuning import Progress, TuneResult, tune
 from farm.errors import FarmError
 from farm.host import memory
+from farm.nightly.comparing import best_ways
 from farm.nightly.jobs import PRIORITY, Job
 from farm.nightly.judging import judge
 from farm.nightly.libraries import TooLarge, publish_aar, publish_library
@@ -34,23 +35,31 @@ class Work:
         self._phases: dict[str | None, str] = {}
 
     def results(self) -> Iterator[JobResult]:
-        jobs, seconds = self._job.by_shape(), self._spec.seconds
-        whole = Budget(self._job.settings.trials, seconds and time.monotonic() + seconds)
         found: list[tuple[JobResult, Run | None]] = []
         try:
-            with open_store() as store:
-                for number, job in enumerate(jobs):
-                    share = whole.share(number, len(jobs))
-                    left = share.deadline and max(share.deadline - time.monotonic(), 1.0)
-                    found += [
-                        self._judge(store, job, r) for r in self._tune(job, share.trials, left)
-                    ]
+            found.extend(self._compared() if self._job.settings.compare else self._tuned())
         except (FarmError, OSError) as error:
             found.append((JobResult(self._job.folder, self._job.key, error=str(error)), None))
         published = self._publish_each_class(found)
         if self._job.settings.aar and self._spec.out and (run := found[0][1]):
             published = self._with_aar(list(published), run, self._spec.out)
         yield from published
+
+    def _tuned(self) -> Iterator[tuple[JobResult, Run | None]]:
+        jobs, seconds = self._job.by_shape(), self._spec.seconds
+        whole = Budget(self._job.settings.trials, seconds and time.monotonic() + seconds)
+        with open_store() as store:
+            for number, job in enumerate(jobs):
+                share = whole.share(number, len(jobs))
+                left = share.deadline and max(share.deadline - time.monotonic(), 1.0)
+                yield from (self._judge(store, job, r) for r in self._tune(job, share.trials, left))
+
+    def _compared(self) -> Iterator[tuple[JobResult, Run | None]]:
+        for job, result, run in best_ways(self._spec, self._log):
+            try:
+                yield self._held_to_limits(job, run, result) if run else result, run
+            except (FarmError, OSError) as error:
+                yield _failed(result, error), None
 
     def _publish_each_class(self, found: list[tuple[JobResult, Run | None]]) -> Iterator[JobResult]:
         for device_class in dict.fromkeys(result.device_class for result, _ in found):

@@ -10,7 +10,8 @@ from farm.records.ways import FARM, ONNXRUNTIME, Way, WayComparison, WayTiming
 from farm.report import words
 from farm.report.results import ComparisonResult, WayResult, moment
 
-HEADINGS = ("Way", "Threads", "Median ms", "p90 ms", "CPU ms", "Load ms", "Memory", "Size", "Error")
+_TIMES, _SIZES = ("Median ms", "p90 ms", "CPU ms", "Load ms"), ("Memory MB", "Size MB")
+HEADINGS = ("Way", "Threads", *_TIMES, *_SIZES, "Error")
 _RUNTIMES = {FARM: "farm", ONNXRUNTIME: "ONNX Runtime"}
 _EARLIER = "* From an earlier timing: it was left out of the last one."
 
@@ -106,7 +107,7 @@ def cells(way: WayResult) -> tuple[str, ...]:
         _name(way.runtime, way.backend, way.precision) + ("" if way.finalist else " *"),
         str(way.threads),
         *map(words.figure, (way.latency_ms, way.p90_ms, way.cpu_ms, way.load_ms)),
-        *map(words.megabytes, (way.peak_memory_bytes, way.library_bytes)),
+        *(words.figure(size and size / 1e6) for size in (way.peak_memory_bytes, way.library_bytes)),
         words.two_digits(way.noise),
     )
 

@@ -234,6 +234,7 @@ class NightlyJob(_Section):
     )
     time: Duration | None = None
     trials: PositiveInt | None = None
+    compare: bool = False
     threads: Threads | None = None
     shapes: dict[str, Annotated[Shape | tuple[Shape, ...], BeforeValidator(_one_or_several)]] = {}
     outputs: Annotated[tuple[str, ...], _from_text(lambda text: [text])] = ()
@@ -278,11 +279,14 @@ class NightlyJob(_Section):
     def _has_a_budget(self) -> Self:
         if self.time is None and self.trials is None:
             raise ValueError("field 'time' or 'trials' is missing. Add one like time: 2h")
+        if self.compare and self.trials is not None:
+            raise ValueError("a comparison's budget is a 'time'. Leave out 'trials'")
         return self
 
     @model_validator(mode="after")
     def _has_a_precision(self) -> Self:
-        if self.precision is None and (self.calibrate or self.tolerance is not None):
+        is_open = self.precision is None and not self.compare
+        if is_open and (self.calibrate or self.tolerance is not None):
             raise ValueError("'calibrate' and 'tolerance' need a 'precision', like precision: int8")
         return self
 

@@ -94,6 +94,36 @@ def test_a_crash_rules_out_one_way_and_files_that_are_too_large_take_turns(model
     assert "int8 was not tried" in " ".join(found.comparisons[0].notices)
 
 
+@pytest.mark.slow
+def test_a_nightly_comparison_holds_its_best_way_to_the_limits_and_publishes_it(cli, model):
+    job = {
+        "model": model,
+        "compare": True,
+        "time": "1s",
+        "shapes": {"x": "8x256"},
+        "max_size_mb": 1,
+    }
+    farms.write_settings(farms.HERE | {"threads": 1}, nightly=[job])
+    (result,) = json.loads(cli("nightly", "--out", "out", "--json").stdout)["results"]
+    assert result["recommendation"].startswith("Ship farm")
+    assert "missed" not in {verdict["status"] for verdict in result["verdicts"]} != set()
+    assert manifest(Path("out", result["library"]).parent)["backend"] == result["backend"]
+    assert result["library"].startswith("net-8x256-compare/local/")
+    (stored,) = json.loads(Path("out/report.json").read_text())["comparisons"]
+    assert stored["ways"][-1]["problem"].endswith("are over --max-size-mb 1.")
+
+
+@pytest.mark.slow
+def test_an_emulated_hexagon_is_checked_and_never_recommended(model):
+    pytest.importorskip("onnxruntime_qnn")
+    save_samples()
+    farms.write_settings(farms.HERE | {"threads": 1})
+    options = {"shapes": {"x": (256, 256)}, "calibrate": "samples", "backend": "qnn"}
+    on_npu = [w for w in farm.compare(model, time=1, **options).results if w.backend == "qnn"]
+    assert on_npu[0].precision == "int8" and 0 < on_npu[0].noise <= 0.05
+    assert all("emulated" in way.problem and not way.latency_ms for way in on_npu)
+
+
 def store_comparison(model, *ways):
     identity = load_model(model, {"x": (8, 256)}).identity
     with open_store() as store:

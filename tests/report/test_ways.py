@@ -44,7 +44,7 @@ def test_the_terminal_the_json_and_the_page_show_it_and_names_stay_text(store, c
 
     text = cli("report").stdout
     assert "Nothing is tuned" not in text and "\x1b" not in text
-    assert "farm cpu int8 2 8.00 8.80 16.0 30.0 9.0 MB 4.0 MB 0.031" in " ".join(text.split())
+    assert "farm cpu int8 2 8.00 8.80 16.0 30.0 9.00 4.00 0.031" in " ".join(text.split())
     assert "farm cpu float32 *" in text and "It crashed." in text
     (command,) = (line for line in text.splitlines() if line.startswith("  farm build"))
     assert command.endswith(words[-1])
