@@ -145,7 +145,7 @@ def _site(
     """With `only`, that is the one accelerator to try, and its absence is an error."""
     attached_class(farm, store, key, cpu.id)  # A device tells of its GPU once it has started.
     devices = [each for each in farm.devices() if each.key == key and each.is_of(cpu.id)]
-    classes, notices = {DEFAULT_BACKEND: cpu}, []
+    classes, notices = dict[str, DeviceClass]({DEFAULT_BACKEND: cpu}), []
     for backend in (each for each in BACKEND_NAMES[1:] if only in (None, each)):
         if only and (error := leases.no_backend(devices, backend)):
             raise error

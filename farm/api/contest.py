@@ -211,8 +211,9 @@ class ClassContest:
                 self._started[name] = started
                 self._notices += (f"{label(timing.way)}: {each}" for each in started.notices)
             if found := timed.latencies.get(name):
-                figures = {"p90_ms": found.p90_ms, "cpu_ms": found.cpu_ms}
-                timing = replace(timing, latency_ms=found.median_ms, **figures)
+                timing = replace(
+                    timing, latency_ms=found.median_ms, p90_ms=found.p90_ms, cpu_ms=found.cpu_ms
+                )
             entry = replace(entry, timing=timing)
             self._entries[name] = entry if timing.latency_ms else entry.ruled_out(_NOT_TIMED)
 

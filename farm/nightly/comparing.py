@@ -41,7 +41,7 @@ def best_ways(
                 Run(model, each.key, scope, __version__, {}),
             )
         else:
-            errors[each.device_class] = f"No way of farm's works. {each.recommendation}"
+            errors.setdefault(each.device_class, f"No way of farm's works. {each.recommendation}")
     for class_id, error in errors.items():
         yield job, JobResult(job.folder, job.key, class_id, error=error), None
 

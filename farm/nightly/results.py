@@ -16,7 +16,8 @@ class JobResult:
 
     `change` is a fraction of the usual latency of earlier nights, and None if all of tonight's
     timings were disturbed. `library` and `aar` are relative to --out. `verdicts` say how it stands
-    against the job's limits. A comparison has a `recommendation`, and the figures of farm's best way.
+    against the job's limits. A comparison has a `recommendation`, and the figures of the best of
+    farm's ways.
     """
 
     model: str

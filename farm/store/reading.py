@@ -210,7 +210,7 @@ def comparison(row: Any) -> WayComparison:
 
 def _way_timing(fields: dict[str, Any]) -> WayTiming:
     way, arguments = Way(**fields["way"]), tuple(fields["arguments"])
-    found = WayTiming(**fields | {"way": way, "arguments": arguments})
+    found = replace(WayTiming(**fields), way=way, arguments=arguments)
     texts = way.backend, found.precision, found.problem or "", *arguments
     figures = [fields[name] for name in fields if name.endswith(("_ms", "_bytes"))]
     figures += found.noise, found.tolerance

@@ -124,6 +124,26 @@ def test_an_emulated_hexagon_is_checked_and_never_recommended(model):
     assert all("emulated" in way.problem and not way.latency_ms for way in on_npu)
 
 
+@pytest.mark.slow
+def test_each_class_gets_a_table_and_one_without_onnx_runtime_says_so(cli, model):
+    require("qemu-arm")
+    board = {
+        "name": "board",
+        "emulator": "qemu-arm -L /usr/arm-linux-gnueabihf",
+        "target": {
+            "mtriple": "armv7-unknown-linux-gnueabihf",
+            "mcpu": "cortex-a7",
+            "mattr": ["+neon"],
+        },
+    }
+    farms.write_settings(here := farms.HERE | {"threads": 1}, here | board)
+    asked = "compare", model, "--shape", "x=8x256", "--cpu-only", "--time", "40s"
+    text = " ".join(cli(*asked, timeout=farms.COLD_BUILD_SECONDS).stdout.split())
+    assert text.count("The ways to run net on local") == text.count("farm build net.onnx") == 2
+    assert text.count("There is no ONNX Runtime") == text.count("board is emulated") == 1
+    assert not any(result.emulated for result in farm.results().results)
+
+
 def store_comparison(model, *ways):
     identity = load_model(model, {"x": (8, 256)}).identity
     with open_store() as store:
