@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -26,6 +26,8 @@ _POINTS = {
 SIZES = range(min(_POINTS), max(_POINTS) + 1)
 _WHOLE_POINTS = {2: (1, -1), 4: (1, -1, 2, -2)}
 WHOLE_SIZES = tuple(_WHOLE_POINTS)
+_STRIDED_POINTS = {2: (1,), 3: (1, -1)}
+STRIDED_SIZES = tuple(_STRIDED_POINTS)
 
 
 @dataclass(frozen=True)
@@ -36,10 +38,17 @@ class Transforms:
     weights: Array
     divisors: Array
     result: Array
+    pairs: tuple[int, ...] = ()  # the positions whose point is followed by its opposite
 
     @property
     def size(self) -> int:
+        """Of the outputs."""
         return len(self.result)
+
+    @property
+    def side(self) -> int:
+        """Of the inputs, and of the positions."""
+        return len(self.data)
 
     def of_weights(self, e: Emitter, taps: Sequence[Expr]) -> list[Expr]:
         """From a 3x3 window to each position of a patch, in float64.
@@ -57,7 +66,7 @@ class Transforms:
     def of_data(self, e: Emitter, values: Sequence[Expr]) -> list[Expr]:
         results = {}
         # A point without an opposite spoils the symmetry of every row.
-        for row in self._pairs() if self.size % 2 == 0 else ():
+        for row in self.pairs if self.size % 2 == 0 else ():
             even = e.let(_combine(e, self.data[row, ::2], values[::2]))
             odd = e.let(_combine(e, self.data[row, 1::2], values[1::2]))
             results[row], results[row + 1] = even + odd, even - odd
@@ -69,21 +78,31 @@ class Transforms:
     def of_result(self, e: Emitter, values: Sequence[Expr]) -> list[Expr]:
         matrix = self.result.copy()
         by_parity = [list(values), list(values)]
-        for column in self._pairs():
+        for column in self.pairs:
             both = values[column], values[column + 1]
             by_parity[0][column] = e.let(_combine(e, np.array([1, 1]), both))
             by_parity[1][column] = e.let(_combine(e, np.array([1, -1]), both))
             matrix[:, column + 1] = 0
         return [_combine(e, factors, by_parity[row % 2]) for row, factors in enumerate(matrix)]
 
-    def _pairs(self) -> range:
-        """The positions whose point is followed by its opposite."""
-        return range(1, self.size, 2)
-
 
 @cache
 def transforms(size: int) -> Transforms:
     return _from_points(size, _POINTS[size])
+
+
+@cache
+def strided_transforms(size: int) -> Transforms:
+    """For a stride of 2, in 2 * size + 1 multiplications.
+
+    The outer taps meet the even inputs, which is F(size, 2). The middle one meets the odd inputs.
+    """
+    outer, side = _from_points(size, _STRIDED_POINTS[size], taps=2), 2 * size + 1
+    data, weights = np.zeros((side, side)), np.zeros((side, 3))
+    data[: size + 1, ::2], data[size + 1 :, 1::2] = outer.data, np.eye(size)
+    weights[: size + 1, ::2], weights[size + 1 :, 1] = outer.weights, 1
+    divisors = np.append(outer.divisors, np.ones(size))
+    return Transforms(data, weights, divisors, np.hstack([outer.result, np.eye(size)]))
 
 
 @cache
@@ -98,10 +117,10 @@ def whole_transforms(size: int) -> tuple[Transforms, int]:
     if size == 4:  # The last position's factor is too large for the weights alone.
         factors[-1], result[:, -1] = factors[-1] / 4, result[:, -1] * 4
     weights = plain.weights * factors[:, None]
-    return Transforms(plain.data, weights, np.ones(size + 2), result), common**2
+    return replace(plain, weights=weights, divisors=np.ones(size + 2), result=result), common**2
 
 
-def _from_points(size: int, given: Sequence[float]) -> Transforms:
+def _from_points(size: int, given: Sequence[float], taps: int = 3) -> Transforms:
     points = np.array((0, *given), float)
     others = [np.delete(points, index) for index in range(len(points))]
     data = [np.append(np.poly(roots)[::-1], 0) for roots in others] + [np.poly(points)[::-1]]
@@ -110,7 +129,8 @@ def _from_points(size: int, given: Sequence[float]) -> Transforms:
     def evaluation(terms: int) -> Array:
         return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
 
-    return Transforms(np.array(data), evaluation(3), np.array([*scales, 1]), evaluation(size).T)
+    divisors, pairs = np.array([*scales, 1]), tuple(range(1, len(given), 2))
+    return Transforms(np.array(data), evaluation(taps), divisors, evaluation(size).T, pairs)
 
 
 def _combine(e: Emitter, factors: Array, values: Sequence[Expr]) -> Expr:

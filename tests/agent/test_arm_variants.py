@@ -13,7 +13,7 @@ from farm.measure.runner import DeviceRunner
 from farm.settings import Settings, load_settings
 from farm.toolchains import toolchain_for
 from farm.verify import cases
-from tests.support import quantised
+from tests.support import neon, quantised
 from tests.support.farms import (
     COLD_BUILD_SECONDS,
     EMULATED_BOARD,
@@ -61,10 +61,12 @@ def test_random_kernels_agree(settings, tmp_path):
         target = device.device_class.target
         machine, draw = backends.machine_for(target, 2), random.Random(str(target))
         tasks = [(n, narrow(draw, n, dtype)) for n in TEMPLATES for dtype in ("uint8", "float16")]
+        chosen = [(task, any_config(draw, name, task, machine)) for name, task in tasks]
+        if machine.by_lane:
+            chosen += [case for make in neon.CASES.values() for case in make(draw, machine)]
         with open_session(farm, "arm64", threads=2) as session:
             runner = DeviceRunner(session, device)
-            for name, task in tasks:
-                config = any_config(draw, name, task, machine)
+            for task, config in chosen:
                 made = candidate.build_candidate(Kernel(task), config, target, 2)
                 (tmp_path / "k.o").write_bytes(made.code)
                 toolchain_for(target, Settings()).link([tmp_path / "k.o"], tmp_path / "k.so")

@@ -37,7 +37,7 @@ def test_the_multipliers_stay_busy(target):
 def test_narrow_types_get_their_own_instruction_and_nothing_spills(instruction, name):
     target, dtype, _ = ARM_INSTRUCTIONS[instruction]
     loop = inner_loop(layer(*LAYERS[name], dtype), target)
-    form = r"fmla\tv\d+\.8h" if dtype == "float16" else instruction
+    form = r"fmla\tv\d+\.8h" if dtype == "float16" else f"u?{instruction}"
     assert len(loop.multiply_adds) >= 32
     assert all(re.match(form, line) for line in loop.multiply_adds)
     assert loop.spills == []

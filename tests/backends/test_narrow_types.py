@@ -1,14 +1,12 @@
 """Kernels on bytes and float16 against NumPy, for each instruction set that this machine has."""
 
 import random
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from farm.backends import machine_for, space
 from farm.devices.local import local_class
-from farm.ir.machine import NEON
 from farm.ir.target import Target
 from farm.ir.task import Operand, Task
 from farm.operators.conv import Conv
@@ -27,7 +25,6 @@ VARIANTS = {
     "avx512": AVX512,
     "avx512-vnni": (*AVX512, "avx512vnni"),
 }
-HALF_NEON = replace(NEON, features=("fullfp16",))
 PRODUCTS = ("conv", "matmul", "depthwise", "winograd")
 OTHERS = ("max_pool", "average_pool", "reduce", "elementwise", "concat", "gather", "resize")
 
@@ -92,31 +89,3 @@ def test_the_check_fails_a_kernel_that_is_a_tenth_of_a_step_off():
     assert np.mean(right.slack == 0) > 0.9
     buffers[-1] = buffers[-1] + 0.1
     assert right.check(evaluate(task, buffers)[0]).problem
-
-
-@pytest.mark.parametrize("name", ["conv", "matmul", "winograd"])
-def test_float16_sums_agree(name):
-    """Arm's tiles, in this machine's instructions."""
-    for seed in range(5):
-        draw = random.Random(seed)
-        task = narrow(draw, name, "float16")
-        assert_agrees_in_float16(task, any_config(draw, name, task, HALF_NEON))
-
-
-@pytest.mark.parametrize(
-    ("window", "channels"),
-    [(1, 5), (1, 64), (1, 67), (1, 160), (1, 2304), (1, 2400), (5, 3), (3, 24), (3, 40), (3, 300)],
-)
-def test_float16_sums_agree_however_they_are_cut_into_runs(window, channels):
-    image = Operand.dense((1, 7, 7, channels), "float16")
-    weights = Operand.dense((12, channels, window, window), "float16", constant=True)
-    conv = Conv((4, 4), (2, 2), (1, 1), (window // 2, window // 2), 1)
-    task = Task(conv, (image, weights), (1, 4, 4, 12))
-    assert_agrees_in_float16(task, space.default_config(task, HALF_NEON))
-
-
-def assert_agrees_in_float16(task, config):
-    buffers = seeded_buffers(task)
-    outputs = run_kernel(task, config, HALF_NEON, buffers)
-    agreement = accuracy.check_outputs(outputs, expected_outputs(task, buffers))
-    assert agreement.problem is None, (task, config)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from farm.backends.cpu.product.tiling import Tiling
@@ -11,13 +11,18 @@ from farm.loops.sums import Runs
 
 if TYPE_CHECKING:
     from farm.backends.cpu.product.inner import MultiplyAdd
-    from farm.loops.emitter import Emitter, Expr, Index, Pointer
+    from farm.loops.emitter import Emitter, Expr, Index, Pointer, Register
 
     # (batch, row, column, value, lanes)
     Write = Callable[[Index, Index, Index, Expr, int], None]
+    # For a tap, where each of a tile's rows starts
+    Rows = Callable[[Index], Iterable[Pointer]]
+    # (its number, whether it starts the sums)
+    Turn = Callable[[Index, bool], None]
 
 _LONGEST_UNROLLED_EPILOGUE = 12  # instructions
-_LONGEST_PEELED_RUN = 128  # steps; a longer one gains under 1%, for twice the code
+_LONGEST_PEELED_SUM = 128  # steps; a longer one gains under 1%, for twice the code
+_PLACES = 4  # for the sums of earlier runs
 
 
 class Tile:
@@ -37,78 +42,53 @@ class Tile:
         self.sums = [[e.register(v, self.lanes) for v in line] for line in self._from_rows(rows)]
         self._values = [[total.value for total in line] for line in self.sums]
 
-    def accumulate(
-        self,
-        rows: Sequence[Callable[[Index], Pointer]],
-        first: Index,
-        weights: Pointer,
-        ahead: Pointer,
-    ) -> None:
-        e, tiling, problem = self.e, self.tiling, self.tiling.problem
-        depth, stride = tiling.chunk_depth, problem.depth_stride * self.inner.depth
-        steps, rest = divmod(depth, tiling.unroll)
-        is_long, is_half = problem.taps * problem.depth > problem.longest_sum, problem.is_half
-        runs = Runs(e, [total for line in self.sums for total in line], is_long, problem.runs_total)
-        # A run is several short taps, or part of a long one.
-        taps_in_run = problem.run // depth if is_half and is_long else 0
-        for tap in runs.loop(problem.taps, taps_in_run) if taps_in_run else e.loop(problem.taps):
-            starts = [row(tap) + first * stride for row in rows]
-            panel = weights + tap * (depth * tiling.step_size)
-            if taps_in_run or not is_long:
-                turns = self._turns(steps, 0, taps_in_run == 1 or problem.taps == 1)
+    def accumulate(self, rows: Rows, first: Index, weights: Pointer, ahead: Pointer) -> None:
+        e, problem, steps = self.e, self.tiling.problem, self.tiling.turns
+        runs = Runs(e, [total for line in self.sums for total in line], problem.runs > 1)
+        for tap in e.loop(problem.taps):
+            turn, finish_tap = self._tap(rows, first, weights, ahead, tap)
+            is_short = problem.taps == 1 and problem.depth <= _LONGEST_PEELED_SUM
+            if is_short and self._can_peel():
+                self._from_product(turn, 0, steps)
             else:
-                turns = self._turns_in_runs(runs, steps, is_half and not rest)
-            for step, is_first in turns:
-                for line in range(0, tiling.prefetch * tiling.prefetch_pace, ahead.line):
-                    e.prefetch(ahead + ((tap * steps + step) * tiling.prefetch_pace + line))
-                self._multiply(starts, panel, step * tiling.unroll, tiling.unroll, is_first)
-            if tiling.by_lane:
-                self._multiply(starts, panel, depth - rest, rest)
-            else:
-                for last in e.loop(rest, depth - rest):
-                    self._multiply(starts, panel, last, 1)
-            if not (steps or taps_in_run):
+                for step in runs.loop(steps, problem.run // self.tiling.unroll):
+                    turn(step, False)
+            finish_tap()
+            if not steps:
                 runs.end_run()
-        if not is_half:
-            runs.finish()
-        elif is_long:
-            if rest and not taps_in_run:
-                runs.end_run()
-            totals = iter(runs.totals)
-            self._values = [[next(totals) for _ in line] for line in self.sums]
+        runs.finish()
 
-    def _turns(self, count: Index, first: Index, from_zero: bool) -> Iterator[tuple[Index, bool]]:
-        """Turns of the inner loop, and whether each starts its sums.
+    def _tap(
+        self, rows: Rows, first: Index, weights: Pointer, ahead: Pointer, tap: Index
+    ) -> tuple[Turn, Callable[[], None]]:
+        """What emits a turn of the tap's inner loop, and what emits the steps left over."""
+        e, tiling = self.e, self.tiling
+        depth, stride = tiling.chunk_depth, tiling.problem.depth_stride * self.inner.depth
+        starts = [row + first * stride for row in rows(tap)]
+        panel, rest = weights + tap * (depth * tiling.step_size), depth % tiling.unroll
 
-        Starting them with a multiplication spares clearing them, which takes as long as a step.
-        """
+        def turn(step: Index, is_first: bool) -> None:
+            for line in range(0, tiling.prefetch * tiling.prefetch_pace, ahead.line):
+                e.prefetch(ahead + ((tap * tiling.turns + step) * tiling.prefetch_pace + line))
+            self._multiply(starts, panel, step * tiling.unroll, tiling.unroll, is_first)
+
+        def finish_tap() -> None:
+            for last in [depth - rest] if tiling.by_lane else e.loop(rest, depth - rest):
+                self._multiply(starts, panel, last, rest if tiling.by_lane else 1, False)
+
+        return turn, finish_tap
+
+    def _can_peel(self) -> bool:
+        """With no loop left, LLVM would load the weights once for all tiles, and spill them."""
         tiling = self.tiling
-        is_short = tiling.problem.is_half or tiling.problem.depth <= _LONGEST_PEELED_RUN
-        is_plain = self.inner.total != "int32" and tiling.chunks == 1
-        if (
-            tiling.by_lane
-            and from_zero
-            and is_short
-            and is_plain
-            and tiling.unroll <= tiling.chunk_depth
-        ):
-            yield first, True
-            count, first = count - 1, first + 1
-        for step in self.e.loop(count, first):
-            yield step, False
+        is_from_zero = self.inner.total != "int32" and tiling.chunks == 1
+        return tiling.by_lane and is_from_zero and tiling.turns > 2
 
-    def _turns_in_runs(
-        self, runs: Runs, count: int, from_zero: bool
-    ) -> Iterator[tuple[Index, bool]]:
-        e, run = self.e, self.tiling.problem.run // self.tiling.unroll
-        number_of_runs = ceil_div(count, run)
-        if self.tiling.problem.is_half:
-            run = ceil_div(count, number_of_runs)
-        for number in e.loop(number_of_runs):
-            is_even = self.tiling.by_lane and count % run == 0
-            own = run if is_even else e.smaller(run, count - number * run)
-            yield from self._turns(own, number * run, from_zero)
-            runs.end_run()
+    def _from_product(self, turn: Turn, first: Index, count: Index) -> None:
+        """Starting sums with a product spares clearing them, which takes as long as a step."""
+        turn(first, True)
+        for step in self.e.loop(count - 1, first + 1):
+            turn(step, False)
 
     def _multiply(
         self,
@@ -116,7 +96,7 @@ class Tile:
         panel: Pointer,
         at: Index,
         count: int,
-        is_first: bool = False,
+        is_first: bool,
     ) -> None:
         tiling, deep = self.tiling, self.inner.depth
         starts = [start + at * (tiling.problem.depth_stride * deep) for start in starts]
@@ -146,7 +126,10 @@ class Tile:
         """Loads the left elements of some steps, with each step's taken as one number."""
         deep = self.inner.depth
         word = f"int{8 * deep * start.itemsize}" if deep > 1 else start.dtype
-        return self.e.reinterpret(start.load(count * deep), word)
+        loaded = start.load(count * deep)
+        if self.tiling.problem.flips:
+            loaded ^= self.e.constant_like(128, loaded)
+        return self.e.reinterpret(loaded, word)
 
     def _outer_product(
         self, lefts: Sequence[Expr], rights: Sequence[Expr], add: MultiplyAdd
@@ -214,6 +197,74 @@ class Tile:
 
 def _product(e: Emitter, left: Expr, right: Expr, total: Expr) -> Expr:
     return e.cast_like(right, total) * e.cast_like(left, total)
+
+
+class HalfTile(Tile):
+    """Float16 sums, which are cut into runs to keep their rounding errors small."""
+
+    def accumulate(self, rows: Rows, first: Index, weights: Pointer, ahead: Pointer) -> None:
+        e, problem, steps = self.e, self.tiling.problem, self.tiling.turns
+        sums = [total for line in self.sums for total in line]
+        wide = Runs(e, sums, problem.result == "float32", "float32")
+        end_run = (lambda number: wide.end_run()) if wide.totals else self._half_runs(sums)
+        # A run is several short taps, or a part of a long one.
+        together, parts = max(1, problem.run // problem.depth), ceil_div(problem.depth, problem.run)
+        groups = ceil_div(problem.taps, together)
+        for group in e.loop(groups):
+            _clear(e, sums)
+            for tap in e.loop(*_part(e, problem.taps, groups, group)):
+                turn, finish_tap = self._tap(rows, first, weights, ahead, tap)
+                for part in e.loop(parts):
+                    count, start = _part(e, steps, parts, part)
+                    _clear(e, sums if parts > 1 else ())
+                    if min(together, problem.taps) == 1 and self._can_peel():
+                        self._from_product(turn, start, count)
+                    else:
+                        for step in e.loop(count, start):
+                            turn(step, False)
+                    with e.when(part >= parts - 1):
+                        finish_tap()
+                    if parts > 1:
+                        end_run(tap * parts + part)
+            if parts == 1:
+                end_run(group)
+        if wide.totals:
+            totals = iter(wide.totals)
+            self._values = [[next(totals) for _ in line] for line in self.sums]
+
+    def _half_runs(self, sums: Sequence[Register]) -> Callable[[Index], None]:
+        """What ends a run, given its number. The last leaves the whole sums in the registers."""
+        e, lanes, runs = self.e, self.lanes, self.tiling.problem.runs
+        # A few places are used in turn. LLVM would keep a lone one in registers, and spill others.
+        earlier = e.stack(_PLACES * len(sums) * lanes, "float16", "earlier")
+
+        def places(number: Index) -> Iterator[tuple[Register, Pointer]]:
+            start = earlier + e.divide(number, _PLACES)[1] * (len(sums) * lanes)
+            return ((total, start + at * lanes) for at, total in enumerate(sums))
+
+        def end_run(number: Index) -> None:
+            with e.when(number > 0):
+                for total, place in places(number - 1):
+                    total.set(total.value + place.load(lanes))
+            with e.when(number < runs - 1):
+                for total, place in places(number):
+                    place.store(total.value, lanes)
+
+        return end_run
+
+
+def _clear(e: Emitter, sums: Iterable[Register]) -> None:
+    for total in sums:
+        total.set(e.zero_like(total.value))
+
+
+def _part(e: Emitter, whole: int, parts: int, number: Index) -> tuple[Index, Index]:
+    """The length and the start of one of some nearly equal parts."""
+    share, longer = divmod(whole, parts)
+    if not longer:
+        return share, number * share
+    start, end = (each * share + e.smaller(each, longer) for each in (number, number + 1))
+    return end - start, start
 
 
 class PairedTile(Tile):

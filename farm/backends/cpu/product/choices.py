@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
+from farm.backends.cpu.product.inner import INT16
 from farm.backends.cpu.product.tiling import KNOBS, Problem, Tiling
 from farm.ir.machine import AVX512, Machine
 from farm.ir.strides import ceil_div
@@ -15,8 +16,32 @@ L2_SIZE = 256 * 1024
 L2_RATE = 24.0
 L3_RATE = 16.0
 MEMORY_RATE = 4.8
-_FMAS_IN_FLIGHT = 10
-_FMAS_PER_CYCLE = 1.5
+
+
+@dataclass(frozen=True)
+class Core:
+    """It starts `rate` multiply-adds in a cycle, if `in_flight` of them are independent.
+
+    The other costs are in multiply-adds: a load, a turn of a loop, finding a row for each tap,
+    and finding a pixel for each tile.
+    """
+
+    rate: float
+    in_flight: int
+    load: float
+    turn: float
+    row: float
+    pixel: float
+
+
+_MIDDLING = Core(rate=1.5, in_flight=10, load=0.15, turn=0.3, row=2, pixel=0)
+# As llvm-mca times a Cortex-A76 and a Cortex-A55.
+_BIG_ARM = Core(rate=2, in_flight=8, load=0.15, turn=0.3, row=1, pixel=8)
+_LITTLE_ARM = Core(rate=1, in_flight=4, load=1, turn=3, row=2, pixel=12)
+
+
+def core_of(machine: Machine) -> Core:
+    return (_LITTLE_ARM if machine.in_order else _BIG_ARM) if machine.by_lane else _MIDDLING
 
 
 def tilings(problem: Problem, machine: Machine) -> Iterator[Tiling]:
@@ -52,7 +77,9 @@ def unrolls(problem: Problem, machine: Machine) -> list[int]:
     counts = [unroll for unroll in (1, 2, 4) if unroll <= min(problem.depth, most)]
     if (tile := Tiling(problem, machine, 1, 1)).by_lane:
         # With two loads from each row, LLVM pairs them and spills.
-        return [problem.depth if problem.depth in KNOBS["unroll"] else tile.steps_in_a_load]
+        if problem.depth in KNOBS["unroll"]:
+            return [problem.depth]
+        return [4 if problem.depth <= 2 * tile.steps_in_a_load else tile.steps_in_a_load]
     return counts[-1:] if machine.by_lane and problem.depth_stride == 1 else counts[-2:]
 
 
@@ -67,8 +94,8 @@ def _tiles(problem: Problem, machine: Machine) -> list[Tiling]:
         for vectors in range(1, widest + 1)
         for unroll in unrolls(problem, machine)
     ]
-    # With AVX-512, LLVM loads ahead and spills unless two registers are left over.
-    registers = machine.registers - 2 * is_avx512
+    # With AVX-512, LLVM loads ahead and spills unless two registers are left over; NEON needs one.
+    registers = machine.registers - 2 * is_avx512 - machine.by_lane
     tiles = [tile for tile in tiles if tile.registers <= registers]
     fastest = min(map(arithmetic_cycles, tiles))
     return [tile for tile in tiles if arithmetic_cycles(tile) <= 1.15 * fastest]
@@ -95,24 +122,33 @@ def _chunk_counts(tile: Tiling) -> list[int]:
 
 
 def arithmetic_cycles(tiling: Tiling) -> float:
-    problem = tiling.problem
+    problem, inner, machine = tiling.problem, tiling.problem.inner, tiling.machine
+    core = core_of(machine)
     height = problem.rows / tiling.tiles if tiling.tall_tiles < tiling.tiles else tiling.height
     whole, rest = divmod(ceil_div(problem.columns, tiling.lanes), tiling.vectors)
-    left_loads = height / tiling.unroll if tiling.by_lane else height
+    left_loads = height / min(tiling.unroll, tiling.steps_in_a_load)
+    found = 1 if tiling.stays_in_line else height
+    # Only one of a big core's pipes multiplies 16-bit integers.
+    cost = 2 if inner is INT16 and core is _BIG_ARM else inner.cost
+    # Flipping a load, and pairing two, take as long as a multiply-add.
+    shuffles = left_loads * problem.flips + height / 2 * inner.paired
+    leaving = problem.epilogue_instructions + 4 * (tiling.chunks - 1)
+    if machine.by_lane:
+        leaving += 2 + (problem.runs - 1) * (3 if problem.result == "float16" else 12)
     cycles = 0.0
     for panels, vectors in ((whole, tiling.vectors), (bool(rest), rest)):
-        fmas = (math.ceil(height / 2) * 2 if problem.inner.paired else height) * vectors
+        fmas = (math.ceil(height / 2) * 2 if inner.paired else height) * vectors
         step = (
-            max(fmas * problem.inner.cost, _FMAS_IN_FLIGHT)
-            + 0.15 * (left_loads + vectors)
-            + 0.3 / tiling.unroll
+            max(fmas * cost + shuffles, core.in_flight)
+            + core.load * (left_loads + vectors * (1 + inner.paired))
+            + core.turn / tiling.unroll
         )
         # Beyond this, row addresses spill from the integer registers.
-        step += 0.3 * max(0, height - 8)
-        per_tap = problem.depth * step + (8 + 2 * height) * tiling.chunks
-        finish = height * vectors * (problem.epilogue_instructions + 4 * (tiling.chunks - 1))
-        cycles += panels * (problem.taps * per_tap + finish)
-    return cycles * problem.batches * tiling.tiles / _FMAS_PER_CYCLE
+        step += 0.3 * max(0, height - (10 if machine.by_lane else 8))
+        per_tap = problem.depth * step + (8 + core.row * found) * tiling.chunks
+        finding = core.pixel * found * (problem.line > 0 or problem.taps > 1)
+        cycles += panels * (problem.taps * per_tap + height * vectors * leaving + finding)
+    return cycles * problem.batches * tiling.tiles / core.rate
 
 
 def features(tiling: Tiling) -> dict[str, float]:

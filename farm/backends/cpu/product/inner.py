@@ -99,12 +99,12 @@ SDOT = InnerProduct(
     4,
     lambda e, a, b, total: e.instruction("aarch64.neon.sdot", total, total, b, a),
 )
-SMMLA = InnerProduct(
-    "int8", "int8", "int32", 8, _instruction("aarch64.neon.smmla"), paired=True, most_unrolled=2
+USMMLA = InnerProduct(
+    "uint8", "int8", "int32", 8, _instruction("aarch64.neon.usmmla"), paired=True, most_unrolled=2
 )
 
 # By the feature that each needs, the fastest first.
-_ON_BYTES = {"avx512vnni": VPDPBUSD, "avxvnni": VPDPBUSD, "i8mm": SMMLA, "dotprod": SDOT}
+_ON_BYTES = {"avx512vnni": VPDPBUSD, "avxvnni": VPDPBUSD, "i8mm": USMMLA, "dotprod": SDOT}
 _ON_SMALL_PAIRS = {"avx512bw": PMADDUBSW, "avx2": PMADDUBSW}
 _ON_WORDS = {"avx512vnni": VPDPWSSD, "avxvnni": VPDPWSSD, "avx512bw": PMADDWD, "avx2": PMADDWD}
 

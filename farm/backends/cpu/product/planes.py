@@ -107,14 +107,15 @@ class PlanarTemplate(TiledTemplate):
                     yield {**choices.knobs_of(tiling), **variant}
 
     def features(self, config: Config) -> dict[str, float]:
-        threads, lanes = self.machine.threads, self.machine.lanes
-        tiling = self.tiling(config)
+        threads, tiling = self.machine.threads, self.tiling(config)
         features = choices.features(replace(tiling, machine=replace(self.machine, threads=1)))
         workspace, weights = self.workspace(tiling), tiling.packed_bytes
         cold = features["cold_share"] / (1 + features["cold_share"]) * features["estimate"]
+        # Off Arm, the transforms and the epilogue are reckoned at an instruction a cycle.
+        rate = choices.core_of(self.machine).rate if self.machine.by_lane else 1
         spilled = workspace * min(1, workspace / (8 * choices.L2_SIZE))
         size = planes_bytes(tiling.problem, tiling.problem.columns)
-        transforms = size * self.transform_cycles(config) / self.machine.vector_bytes
+        transforms = size * self.transform_cycles(config) / self.machine.vector_bytes / rate
         one_pass = features["estimate"] - cold + transforms + spilled / choices.L3_RATE
         again = weights / choices.L3_RATE * min(1, weights / (16 * choices.L2_SIZE))
         if config["passes"] == 1:
@@ -123,5 +124,8 @@ class PlanarTemplate(TiledTemplate):
             turns = ceil_div(config["passes"], threads)
             estimate = turns * one_pass + cold + (turns - 1) * again
         finishing = math.prod(self.task.shape) * instructions(self.task.epilogue)
-        estimate += finishing / lanes / threads
+        estimate += finishing / tiling.lanes / threads / rate
+        if self.machine.by_lane:
+            # One core of a phone or a board can use up its memory's bandwidth.
+            estimate += 0.9 * max(0, weights / choices.MEMORY_RATE - estimate)
         return {**features, "estimate": estimate, "workspace_size": math.log2(workspace)}

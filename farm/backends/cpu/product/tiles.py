@@ -10,11 +10,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from farm.backends.cpu.product.accumulators import PairedTile, Tile
+from farm.backends.cpu.product.accumulators import HalfTile, PairedTile, Tile
 from farm.backends.cpu.product.tiling import Tiling
 
 if TYPE_CHECKING:
-    from farm.backends.cpu.product.accumulators import Write
+    from farm.backends.cpu.product.accumulators import Rows, Write
     from farm.loops.emitter import Emitter, Expr, Index, Pointer
 
     # (batch, row) -> (tap -> where that row's values for the tap start)
@@ -68,9 +68,14 @@ def multiply(
     announce: Announce | None = None,
     following: Index = 0,
     offset: Expr | None = None,
+    spacing: int = 0,
 ) -> None:
-    """`following` counts the weights behind `right`'s that a later product will use."""
+    """`following` counts the weights behind `right`'s that a later product will use.
+
+    `spacing` is that of the left matrix's rows within one of the problem's lines.
+    """
     problem = tiling.problem
+    kind = PairedTile if problem.inner.paired else HalfTile if problem.is_half else Tile
     # A block of rows stays in L2 while the panels pass it, and a panel's chunk stays in the
     # nearest cache while the block's tiles pass that.
     for batch, block, panel in e.grid(problem.batches, tiling.block_count, tiling.panels):
@@ -89,7 +94,6 @@ def multiply(
                 for tile in e.loop(count):
                     ahead = right + _prefetch_start(e, tiling, start, tile, following)
                     for row, height in _tile_rows(e, tiling, first + tile):
-                        kind = PairedTile if problem.inner.paired else Tile
                         sums = kind(e, tiling, height, widths, initial)
                         if partial:
                             with e.when(chunk > 0):
@@ -97,13 +101,23 @@ def multiply(
                         if announce:
                             for line in e.loop(height):
                                 announce(batch, row + line, panel * tiling.width, sum(widths))
-                        rows = [left(batch, row + line) for line in range(height)]
+                        rows = _rows(e, tiling, left, batch, row, height, spacing)
                         sums.accumulate(rows, chunk * tiling.chunk_depth, right + start, ahead)
                         for done in e.branch(chunk >= tiling.chunks - 1):
                             if done:
                                 sums.finish(write, batch, row, panel * tiling.width)
                             elif partial:
                                 sums.store(partial + tile * tile_size)
+
+
+def _rows(
+    e: Emitter, tiling: Tiling, left: Left, batch: Index, row: Index, height: int, spacing: int
+) -> Rows:
+    if tiling.stays_in_line:
+        first = left(batch, row)
+        return lambda tap: (start + n * spacing for start in [first(tap)] for n in range(height))
+    rows = [left(batch, row + line) for line in range(height)]
+    return lambda tap: (each(tap) for each in rows)
 
 
 def _initial_sums(
@@ -130,7 +144,7 @@ def _prefetch_start(
     """
     if not tiling.prefetch:
         return 0
-    share = tiling.problem.taps * (tiling.chunk_depth // tiling.unroll) * tiling.prefetch_pace
+    share = tiling.problem.taps * tiling.turns * tiling.prefetch_pace
     last = following + tiling.packed_size - share
     return e.smaller(chunk_start + tiling.chunk_size + tile * share, last)
 

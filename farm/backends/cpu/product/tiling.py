@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from farm.backends.cpu.product.inner import FLOAT32, InnerProduct
@@ -29,7 +30,9 @@ class Problem:
     """`batches` products of a (rows, taps * depth) matrix and a (taps * depth, columns) one.
 
     The depth is counted in steps of the `inner` product. If the left matrix `has_offset`, that is
-    taken from each of its elements, and the columns' sums lie behind the packed weights.
+    taken from each of its elements, and the columns' sums lie behind the packed weights. If it
+    `flips`, its unsigned bytes are made signed as they are loaded. A `line` is how many rows are
+    evenly spaced, if not all are: the pixels in a row of an image.
     """
 
     batches: int
@@ -42,33 +45,26 @@ class Problem:
     inner: InnerProduct = FLOAT32
     has_offset: bool = False
     gives_bytes: bool = False
+    flips: bool = False
+    line: int = 0
 
     @property
     def is_half(self) -> bool:
         return self.inner.total == "float16"
 
     @property
-    def longest_sum(self) -> int:
-        """The most steps that are added up in one go. Rounding errors grow with that."""
-        return {"float32": _LONGEST_SUM, "float16": _HALF_RUN}.get(self.inner.total, 2**31)
-
-    @property
     def run(self) -> int:
-        """The steps in each part of a longer sum."""
+        """The steps in each part of a long sum. Rounding errors grow with a sum's length."""
         return _HALF_RUN if self.is_half else _RUN
 
     @property
     def runs(self) -> int:
-        if self.taps * self.depth <= self.longest_sum:
+        longest = {"float32": _LONGEST_SUM, "float16": _HALF_RUN}.get(self.inner.total, math.inf)
+        if self.taps * self.depth <= longest:
             return 1
         if self.depth <= self.run:
             return ceil_div(self.taps, self.run // self.depth)
         return self.taps * ceil_div(self.depth, self.run)
-
-    @property
-    def runs_total(self) -> str:
-        """The type in which the runs are added."""
-        return self.result if self.is_half else "float64"
 
     @property
     def result(self) -> str:
@@ -143,6 +139,11 @@ class Tiling:
         return self.problem.depth // self.chunks
 
     @property
+    def turns(self) -> int:
+        """Of the inner loop, in one tap of a chunk."""
+        return self.chunk_depth // self.unroll
+
+    @property
     def chunk_size(self) -> int:
         return self.problem.taps * self.chunk_depth * self.step_size
 
@@ -174,6 +175,11 @@ class Tiling:
         return self.machine.by_lane and contiguous
 
     @property
+    def stays_in_line(self) -> bool:
+        """Whether each tile lies within a line, so that one address finds all its rows."""
+        return self.by_lane and self.problem.line > 0 and self.problem.line % self.height == 0
+
+    @property
     def steps_in_a_load(self) -> int:
         """Of a row of the left matrix."""
         inner = self.problem.inner
@@ -186,7 +192,7 @@ class Tiling:
             pairs = ceil_div(height, 2)
             return 2 * pairs * self.vectors + max(2 * pairs, 2 * self.vectors) + pairs + 1
         held = height + self.vectors if self.by_lane else min(height, self.vectors) + 1
-        return height * self.vectors + held + inner.scratch
+        return height * self.vectors + held + inner.scratch + self.problem.flips
 
     def is_possible(self) -> bool:
         partial_sums = self.block_tiles * self.height * self.vectors * self.machine.vector_bytes

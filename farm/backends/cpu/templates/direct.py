@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, ClassVar
 
 from farm.backends.cpu.product import tiles
@@ -56,24 +57,31 @@ class Direct(TiledTemplate):
         self.is_padded = any(self.pads) or any(
             reach > size for reach, size in zip(self.reach, self.image.shape[1:3], strict=True)
         )
+        self.is_pointwise = self.window == [1, 1] and self.strides == (1, 1) and not self.is_padded
 
     def reads_in_place(self) -> bool:
         image, inner = self.image, self.inner
-        is_whole = image.dtype == inner.left and self.channels % inner.depth == 0
+        is_whole = (
+            image.dtype == inner.left or inner.left == "int8"
+        ) and self.channels % inner.depth == 0
         has_zeros = not (self.is_padded and has_offset(inner, len(self.task.inputs) - 2))
         return is_whole and has_zeros and (image.strides[3] == 1 or image.shape[3] == 1)
 
     def variants(self) -> Iterable[Mapping[str, int]]:
         if self.reads_in_place():
             yield {"staged": 0}
-            if self.window == [1, 1] or self.channels * self.image.itemsize > 512:
+            is_cheap = self.window == [1, 1] or self.channels * self.image.itemsize > 512
+            if is_cheap and self.image.dtype == self.inner.left:
                 return
         yield {"staged": 1}
 
     def problem(self, knobs: Mapping[str, int]) -> Problem:
         run = self.window[1] if knobs["staged"] and self.rows_are_runs else 1
         taps = math.prod(self.window) // run
-        return self.whole_problem(self.groups, self.filters, taps, self.channels * run)
+        whole = self.whole_problem(self.groups, self.filters, taps, self.channels * run)
+        is_even = (knobs["staged"] or not self.is_padded) and not self.is_pointwise
+        flips = self.inner.left == "int8" and not knobs["staged"]
+        return replace(whole, flips=flips, line=self.task.shape[2] if is_even else 0)
 
     def accepts(self, config: Config) -> bool:
         return bool(config["staged"] or self.reads_in_place()) and super().accepts(config)
@@ -111,6 +119,7 @@ class Direct(TiledTemplate):
         tiling, staging = self.tiling(config), Staging(e, self.inner, zero_point)
         zeros = weights + tiling.packed_size
         left = self.left(e, staging if config["staged"] else None, source, zeros)
+        across = self.image.shape[3] if config["staged"] else self.image.strides[2]
         tiles.multiply(
             e,
             tiling,
@@ -123,6 +132,7 @@ class Direct(TiledTemplate):
                 row, group * self.filters + column, count
             ),
             offset=staging.offset,
+            spacing=self.strides[1] * across,
         )
 
     def left(

@@ -1,7 +1,7 @@
-"""Winograd's convolution, for 3x3 windows with a stride of 1.
+"""Winograd's convolution, for 3x3 windows with a stride of 1 or, on NEON, of 2.
 
-The image is cut into patches of `size` by `size` outputs. In the transformed domain each of a
-patch's (size + 2)^2 positions is one matrix product over the channels.
+The image is cut into patches of `size` by `size` outputs. In the transformed domain a patch has as
+many positions as it has inputs, and each is one matrix product over the channels.
 
 Integers stay exact. Their sums may wrap around on the way, but the result fits.
 """
@@ -10,9 +10,11 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
 
 from farm.backends import toom
 from farm.backends.cpu.product import planes, tiles
@@ -31,10 +33,13 @@ if TYPE_CHECKING:
     from farm.backends.cpu.finisher import Finisher
     from farm.loops.emitter import Emitter, Expr, Index, Pointer
 
+    Transform = Callable[[Emitter, Sequence[Expr]], list[Expr]]
+
 _FEWEST_CHANNELS = 8
 # Larger patches round five times worse, and over more channels they near the error limit.
 _LARGEST_PRECISE_SIZE = 4
 _MOST_CHANNELS_FOR_LARGE_SIZES = 256
+_LARGEST_IN_REGISTERS = 3
 
 
 class Winograd(PlanarTemplate):
@@ -47,6 +52,7 @@ class Winograd(PlanarTemplate):
         super().__init__(task, machine)
         assert isinstance(task.operator, Conv)
         self.conv, self.is_whole = task.operator, task.dtype == "int32"
+        self.stride = self.conv.strides[0]
 
     @cached_property
     def inner(self) -> InnerProduct:
@@ -56,6 +62,8 @@ class Winograd(PlanarTemplate):
 
     def sizes(self) -> Sequence[int]:
         """Those that give a right answer in the task's types."""
+        if self.stride == 2:
+            return toom.STRIDED_SIZES
         if self.is_whole:
             # Their outputs are 4 and 576 times too large, which takes 2 and 6 of int32's bits.
             fits = 255 * 128 * self.conv.depth(self.task) < 2**29, self.conv.small_sums
@@ -63,11 +71,16 @@ class Winograd(PlanarTemplate):
         return toom.SIZES[:1] if self.inner is FLOAT16 else toom.SIZES
 
     def transforms(self, size: int) -> toom.Transforms:
+        if self.stride == 2:
+            return toom.strided_transforms(size)
         return toom.whole_transforms(size)[0] if self.is_whole else toom.transforms(size)
 
     def applies(self) -> bool:
         image, weights, *_ = self.task.inputs
-        plain = self.conv.strides == self.conv.dilations == (1, 1) and self.conv.groups == 1
+        # A stride of 2 saves less, which is known to pay only where vectors are short.
+        strides = [(1, 1), (2, 2)] if self.machine.by_lane and not self.is_whole else [(1, 1)]
+        plain = self.conv.strides in strides and self.conv.dilations == (1, 1)
+        plain &= self.conv.groups == 1
         wide = min(weights.shape[:2]) >= _FEWEST_CHANNELS and image.strides[3] == 1
         fits = weights.dtype != "int16" and weights.shape[1] % self.inner.depth == 0
         return plain and wide and fits and weights.shape[2:] == (3, 3)
@@ -88,7 +101,9 @@ class Winograd(PlanarTemplate):
         filters, channels, _, _ = self.task.inputs[1].shape
         rows = ceil_div(math.prod(self.patch_grid(knobs["size"])), knobs["passes"])
         depth = channels // self.inner.depth
-        return Problem((knobs["size"] + 2) ** 2, rows, filters, 1, depth, inner=self.inner)
+        return Problem(
+            self.transforms(knobs["size"]).side ** 2, rows, filters, 1, depth, inner=self.inner
+        )
 
     def accepts(self, config: Config) -> bool:
         return self.applies() and config["size"] in self.sizes() and super().accepts(config)
@@ -97,7 +112,9 @@ class Winograd(PlanarTemplate):
         return config["size"] <= _LARGEST_PRECISE_SIZE
 
     def transform_cycles(self, config: Config) -> float:
-        return 3 + 0.5 * config["size"]
+        if self._fits_registers(config["size"]):
+            return 3.5 if self.stride == 1 else 2.5
+        return (3 + 0.5 * config["size"]) * (1.6 if self.machine.by_lane else 1)
 
     def packings(self, config: Config) -> Mapping[int, Packing]:
         """Pixels in the padding read zeros from behind the packed weights."""
@@ -128,6 +145,10 @@ class Winograd(PlanarTemplate):
             for (patch,) in e.grid(problem.rows):
                 self._store_patch(e, size, sums, finish, first, patch)
 
+    def _fits_registers(self, size: int) -> bool:
+        """Whether a patch away from the edges is transformed at once. NEON's stores are slow."""
+        return self.machine.by_lane and not self.is_whole and size <= _LARGEST_IN_REGISTERS
+
     def _load_patch(
         self,
         e: Emitter,
@@ -139,9 +160,40 @@ class Winograd(PlanarTemplate):
         first: Index,
         patch: Index,
     ) -> None:
-        image, side, transform = self.task.inputs[0], size + 2, self.transforms(size).of_data
+        image, transforms = self.task.inputs[0], self.transforms(size)
+        side, step = transforms.side, size * self.stride
         batch, down, across = e.unravel(first + patch, self.patch_grid(size))
-        top, edge = down * size - self.conv.pads_before[0], across * size - self.conv.pads_before[1]
+        top, edge = down * step - self.conv.pads_before[0], across * step - self.conv.pads_before[1]
+        room = [max(0, length - side + 1) for length in image.shape[1:3]]
+        is_inner = self._fits_registers(size) and all(room)
+        for at_once in e.branch(is_inner and e.within((top, room[0]), (edge, room[1]))):
+            if not at_once:
+                corner = batch, top, edge
+                self._load_in_steps(e, transforms, source, zeros, zero_point, data, patch, corner)
+                continue
+            start = e.alias(pixel(source, image, batch, top, edge))
+            pixels = [[pixel(start, image, 0, y, x) for x in range(side)] for y in range(side)]
+            for channel, lanes in e.vectors(data.channels, source.dtype):
+                values = [
+                    [e.cast((at + channel).load(lanes), data.start.dtype) for at in line]
+                    for line in pixels
+                ]
+                for position, value in enumerate(_both_ways(e, transforms.of_data, values)):
+                    (data.at(position, patch) + channel).store(value, lanes)
+
+    def _load_in_steps(
+        self,
+        e: Emitter,
+        transforms: toom.Transforms,
+        source: Pointer,
+        zeros: Pointer,
+        zero_point: Expr | None,
+        data: Planes,
+        patch: Index,
+        corner: tuple[Index, Index, Index],
+    ) -> None:
+        image, side, transform = self.task.inputs[0], transforms.side, transforms.of_data
+        batch, top, edge = corner
         # Columns, then rows in place. Channels are innermost, so every access is a stream.
         for column in e.loop(side):
             x, ys = edge + column, [top + row for row in range(side)]
@@ -164,8 +216,36 @@ class Winograd(PlanarTemplate):
         self, e: Emitter, size: int, sums: Planes, finish: Finisher, first: Index, patch: Index
     ) -> None:
         _, height, width, _ = self.task.shape
-        side, transform = size + 2, self.transforms(size).of_result
-        batch, down, across = e.unravel(first + patch, self.patch_grid(size))
+        transforms = self.transforms(size)
+        batch, down, across = corner = e.unravel(first + patch, self.patch_grid(size))
+        inner = (down, height // size), (across, width // size)
+        is_inner = height % size == width % size == 0 or e.within(*inner)
+        for at_once in e.branch(self._fits_registers(size) and is_inner):
+            if not at_once:
+                self._store_in_steps(e, transforms, sums, finish, patch, corner)
+                continue
+            start = e.let((batch * height + down * size) * width + across * size)
+            pixels = [start + (y * width + x) for y in range(size) for x in range(size)]
+            positions = np.arange(transforms.side**2).reshape(transforms.side, -1).tolist()
+            for channel, lanes in e.vectors(sums.channels, sums.start.dtype):
+                values = [
+                    [(sums.at(position, patch) + channel).load(lanes) for position in line]
+                    for line in positions
+                ]
+                results = list(map(e.let, _both_ways(e, transforms.of_result, values)))
+                finish.rows(pixels, channel, results, lanes)
+
+    def _store_in_steps(
+        self,
+        e: Emitter,
+        transforms: toom.Transforms,
+        sums: Planes,
+        finish: Finisher,
+        patch: Index,
+        corner: Sequence[Index],
+    ) -> None:
+        (_, height, width, _), (batch, down, across) = self.task.shape, corner
+        size, side, transform = transforms.size, transforms.side, transforms.of_result
         for column in e.loop(side):
             places = [sums.at(row * side + column, patch) for row in range(side)]
             _transform(e, transform, places, places[:size], sums.channels)
@@ -193,9 +273,18 @@ def _divided(e: Emitter, value: Expr, size: int) -> Expr:
     return value * e.constant_like(inverse, value) >> e.constant_like(twos, value)
 
 
+def _both_ways(
+    e: Emitter, transform: Transform, square: Sequence[Sequence[Expr]]
+) -> Iterator[Expr]:
+    """Transforms its columns, then its rows. A row is computed only when it is asked for."""
+    columns = [transform(e, column) for column in zip(*square, strict=True)]
+    for row in zip(*columns, strict=True):
+        yield from transform(e, list(map(e.let, row)))
+
+
 def _transform(
     e: Emitter,
-    transform: Callable[[Emitter, Sequence[Expr]], list[Expr]],
+    transform: Transform,
     sources: Sequence[Pointer],
     destinations: Sequence[Pointer],
     channels: int,

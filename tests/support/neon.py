@@ -1,0 +1,65 @@
+"""Tasks and configs for what products do only on NEON. Each case yields some for a machine."""
+
+from dataclasses import replace
+
+from farm.backends import space
+from farm.ir.config import Config
+from farm.ir.task import Operand, Task
+from farm.operators.conv import Conv
+from tests.support import tasks
+
+
+def layer(dtype, channels, window, stride, size=7, filters=12):
+    """Padded, so that only its stride shrinks it."""
+    image = Operand.dense((1, size, size, channels), dtype)
+    weights = Operand.dense((filters, channels, window, window), dtype.lstrip("u"), constant=True)
+    output = (-(-size // stride),) * 2
+    conv = Conv(output, (stride, stride), (1, 1), (window // 2, window // 2), 1)
+    return Task(conv, (image, weights), (1, *output, filters))
+
+
+def config_with(task, machine, template, **knobs):
+    first = next(c for c in space.configs(task, machine) if c.template == template)
+    config = Config.of(template, first.version, **{**dict(first.knobs), **knobs})
+    assert space.fits(task, config, machine)
+    return config
+
+
+def _retyped(draw, task, dtype):
+    if dtype == "float32":
+        return task
+    inputs = tuple(replace(each, dtype=dtype) for each in task.inputs)
+    return Task(task.operator, inputs, task.shape, tasks.narrow_epilogue(draw, task.shape, dtype))
+
+
+def runs(draw, machine):
+    """Float16 sums in one run, in runs of taps, in uneven parts of a tap, and in very many."""
+    for window, channels in (1, 5), (1, 67), (1, 516), (5, 3), (3, 24), (3, 70), (3, 300):
+        task = layer("float16", channels, window, 3)
+        yield task, tasks.any_config(draw, "conv", task, machine)
+
+
+def patches(draw, machine):
+    """Winograd's sizes that are transformed in registers, with either stride."""
+    for dtype in ("float32", "float16"):
+        for stride, size in (1, 2), (2, 2), (2, 3):
+            channels, geometry = tasks.pair(draw, 8, 13, 70), {"dilations": (1,)}
+            task = tasks.convolution(
+                draw, "conv", (3, 3), *channels, 1, steps=(stride,), **geometry
+            )
+            task = tasks.in_windows(draw, _retyped(draw, task, dtype))
+            yield task, config_with(task, machine, "winograd", size=size)
+
+
+def lines(draw, machine):
+    """Tiles within a row of the image, of a staged input and of one that is read in place."""
+    for dtype in ("float32", "uint8"):
+        for window, staged in (3, 1), (1, 0):
+            task = layer(dtype, 24, window, 2, size=12)
+            if dtype == "uint8":
+                task = replace(task, inputs=(*task.inputs, Operand.dense((1,), dtype)))
+                staged |= not {"dotprod", "i8mm"} & set(machine.features)
+            yield task, config_with(task, machine, "conv", rows=3, staged=staged)
+
+
+CASES = {"runs": runs, "patches": patches, "lines": lines}
