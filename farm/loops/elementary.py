@@ -23,6 +23,8 @@ _TANH = (
 )
 # And of exp within half of ln 2 from 0, good to 1e-7.
 _EXP = (1.0, 0.999999705, 0.499991461, 0.166676401, 0.0418983908, 0.0082902295)
+# The same from the square on, after 1 + x. It is as good.
+_EXP_TAIL = (0.499992313, 0.166671145, 0.0418901829, 0.00831254182)
 # For float16 arithmetic: erf, good to 4e-4, and exp, good to 1e-4.
 _HALF_ERF = (2.9, (1.12793246, 0.55236061, 0.03108675), (1.0, 0.81655401, 0.21485699))
 _HALF_EXP = (1.0, 1.0, 0.50308686, 0.16754819)
@@ -40,15 +42,14 @@ LN2_PARTS = (355 / 512, math.log(2) - 355 / 512)
 
 def scaled_exp(e: Emitter, x: Expr, shift: int, lanes: int) -> Expr:
     """exp(x) * 2**shift, which the caller keeps within the normal numbers."""
-    fraction, power = _exp_factors(e, x, 1, shift, lanes)
-    return fraction * power
+    return _exp_plus(e, x, 1, shift, lanes, None)
 
 
 def sigmoid(e: Emitter, x: Expr, lanes: int) -> Expr:
     if e.is_half(x):
         return _half_sigmoid(e, x)
     one, x = e.constant(2.0**-EXP_SHIFT, lanes), clamp(e, x, -EXP_LIMIT, EXP_LIMIT / 2)
-    return one / e.fma(*_exp_factors(e, x, -1, -EXP_SHIFT, lanes), one)
+    return one / _exp_plus(e, x, -1, -EXP_SHIFT, lanes, one)
 
 
 def _half_sigmoid(e: Emitter, x: Expr) -> Expr:
@@ -61,8 +62,8 @@ def _half_sigmoid(e: Emitter, x: Expr) -> Expr:
     return e.half_reciprocal(e.fma(fraction, power, e.constant_like(1, x)))
 
 
-def _exp_factors(e: Emitter, x: Expr, sign: int, shift: int, lanes: int) -> tuple[Expr, Expr]:
-    """Of exp(sign * x) * 2**shift: one near 1, and a power of 2."""
+def _exp_plus(e: Emitter, x: Expr, sign: int, shift: int, lanes: int, addend: Expr | None) -> Expr:
+    """exp(sign * x) * 2**shift + addend, from a factor near 1 and a power of 2."""
     rounder = e.constant(ROUNDER + shift, lanes)
     rounded = e.let(e.fma(x, e.constant(sign / math.log(2), lanes), rounder))
     power = e.let(rounded - rounder)
@@ -70,8 +71,14 @@ def _exp_factors(e: Emitter, x: Expr, sign: int, shift: int, lanes: int) -> tupl
     is_fused = e.machine.by_lane or bool(e.machine.features)
     for part in (math.log(2),) if is_fused else LN2_PARTS:
         x = e.let(e.fma(power, e.constant(-sign * part, lanes), x))
-    series = [sign**degree * factor for degree, factor in enumerate(_EXP)]
-    return polynomial(e, x, series), e.shift_into_exponent(rounded)
+    scale = e.shift_into_exponent(rounded)
+    if e.machine.by_lane:  # In this form, all but one multiply-add may overwrite what it adds to.
+        (tail,) = _polynomials(e, x, [sign ** (n + 1) * each for n, each in enumerate(_EXP_TAIL)])
+        excess, scale = e.fma(x * x, tail, x), e.let(scale)
+        signed = scale if sign > 0 else e.constant(-0.0, lanes) - scale
+        return e.fma(excess, signed, scale if addend is None else scale + addend)
+    fraction = polynomial(e, x, [sign**degree * factor for degree, factor in enumerate(_EXP)])
+    return fraction * scale if addend is None else e.fma(fraction, scale, addend)
 
 
 def half_power(e: Emitter, x: Expr, lanes: int) -> Expr:
@@ -101,7 +108,7 @@ def _odd_rational(
 def _polynomials(e: Emitter, x: Expr, *all_coefficients: Sequence[float]) -> list[Expr]:
     """NEON's multiply-add overwrites what it adds to, so Horner's rule copies every coefficient.
 
-    Powers that several polynomials share take fewer instructions.
+    Powers of x, which several polynomials can share, take fewer instructions.
     """
     if not e.machine.by_lane:
         return [polynomial(e, x, coefficients) for coefficients in all_coefficients]
