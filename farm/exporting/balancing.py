@@ -2,6 +2,7 @@
 
 A layer multiplies a channel by a factor, and the layers that read it divide by that again. This
 works across the nodes that treat each channel apart and in proportion, such as ReLU and pools.
+The network's function stays the same, so a ReLU6, which would clip elsewhere, is not one of them.
 """
 
 import math
@@ -11,15 +12,14 @@ from dataclasses import replace
 import numpy as np
 import onnx
 
-from farm.exporting.groups import Lowerable, Observed, Spreads, ceiling
+from farm.exporting.groups import Lowerable, Observed, Spreads
 from farm.exporting.preparing import Prepared
 from farm.exporting.targets import AVERAGES, Target
 from farm.networks.network import Array, Network, reads
 from farm.precision import calibration
 from farm.precision.layers import Layer, weights_by_channel
 
-_PROPORTIONAL = ("Add", "Flatten", "LeakyRelu", "MaxPool", "Reshape", *AVERAGES)
-_HEADROOM = 1.25  # that a channel keeps below a ReLU6's limit, if it had that much
+_PROPORTIONAL = ("Add", "Flatten", "LeakyRelu", "MaxPool", "Relu", "Reshape", *AVERAGES)
 
 
 def balanced(
@@ -28,7 +28,6 @@ def balanced(
     """The model with other weights, and what the samples would give in it."""
     weights, layers = dict(model.weights), model.weighted
     spreads, rows = dict(observed.spreads), dict(observed.rows)
-    makers = {node.output[0]: node for node in model.nodes}
 
     def of(layer: Layer) -> Array:
         return weights_by_channel(layer, weights[layer.node.input[1]])
@@ -46,13 +45,7 @@ def balanced(
         widest = np.max([each / (each.max() or 1) for each in ranges], axis=0)
         read = [of(layer) / (np.abs(of(layer)).max() or 1) for layer in readers]
         factors = 1 / calibration.channel_shares(widest, read, target.has_shifts)
-        factors /= (factors * widest).max() or 1
-        for name in names:
-            if (limit := ceiling(makers[name], model) or math.inf) < math.inf:
-                # A channel that reaches the limit must stay as it is.
-                room = limit / np.maximum(_HEADROOM * spreads[name].high, limit / 1e3)
-                factors = np.maximum(np.minimum(factors, room), 1)
-        factors = factors.astype(np.float32)
+        factors = (factors / ((factors * widest).max() or 1)).astype(np.float32)
         for layer in writers:
             _, kernel, bias = layer.node.input
             weights[kernel] = (weights[kernel].T * factors).T.copy()
@@ -86,7 +79,7 @@ def _families(model: Prepared, spreads: Spreads) -> Iterator[Sequence[str]]:
 
 def _passes(node: onnx.NodeProto, sources: Sequence[str], model: Prepared) -> bool:
     """Whether a factor on a channel of its inputs comes out on the same channel."""
-    if node.op_type not in _PROPORTIONAL and not ceiling(node, model):
+    if node.op_type not in _PROPORTIONAL:
         return False
     shapes = [model.shape(name) for name in (*sources, node.output[0]) if model.is_float(name)]
     is_aligned = node.op_type != "Add" or len(set(map(len, shapes))) == 1

@@ -63,10 +63,8 @@ class Exporter:
         pieces = groups.pieces(plain)
         observed = groups.observe(plain, pieces, list(samples.calibrating.values()))
         self._lowerable = lowerable = groups.lowerable(plain, observed.spreads, self._target)
-        self._plain = Quantiser(plain, replace(observed, rows={}), lowerable, self._target)
         self._model, observed = balancing.balanced(plain, observed, lowerable, self._target)
-        self._balanced = Quantiser(self._model, observed, lowerable, self._target)
-        self._products = plain.products
+        self._quantiser = Quantiser(self._model, observed, lowerable, self._target)
         self._pieces = list(map(self._with_layer, pieces))
         self._answers: dict[frozenset[tuple[str, Form]], Answers] = {}
 
@@ -106,12 +104,12 @@ class Exporter:
         for piece in self._pieces:
             if not piece.layer:
                 continue
-            group, product = piece.layer.output, self._products.get(piece.nodes[0].output[0])
+            group, product = piece.layer.output, self._model.products.get(piece.nodes[0].output[0])
             cost = (product.work if product else 0) + self._value_cost(group)
             seconds[group] = {form: float(cost * _COSTS[form]) for form in (Form.FLOAT32, *widths)}
             read = sorted(makers.keys() & piece.inputs)
             links += [Link(makers[name], group, self._value_cost(name)) for name in read]
-            makers |= {name: group for name in piece.outputs if name in self._plain.spreads}
+            makers |= {name: group for name in piece.outputs if name in self._quantiser.spreads}
         return choice.choose(Times(seconds, tuple(links)), lambda: self._harms, self._error, limit)
 
     def _value_cost(self, name: str) -> int:
@@ -120,13 +118,13 @@ class Exporter:
     @functools.cached_property
     def _harms(self) -> ByForm:
         """Each width is followed to the outputs: rounded weights harm more than their size says."""
-        model, work = self._model, sum(layer.work for layer in self._products.values())
+        model, work = self._model, sum(layer.work for layer in self._model.products.values())
         count = int(np.clip(2 * _HARM_WORK / max(work * len(self._pieces), 1), *_HARM_SAMPLES))
-        feeds, stages = self._judging[:count], [Group(model, piece) for piece in self._pieces]
-        expected = list(map(simulation.session(model.network).run, feeds))
+        feeds, expected = self._judging[:count], self._expected[:count]
+        stages = [Group(model, piece) for piece in self._pieces]
 
         def in_form(piece: Piece, layer: Layer, form: Form) -> Stage:
-            new = self._balanced.write(piece.nodes, {n.output[0]: form for n in piece.nodes})
+            new = self._quantiser.write(piece.nodes, {n.output[0]: form for n in piece.nodes})
             return Group(model, piece, new)
 
         found: dict[str, dict[Form, float]] = {}
@@ -153,18 +151,16 @@ class Exporter:
 
     def _overflows(self, piece: Piece) -> bool:
         names = {name for node in piece.nodes for name in (*node.input, *node.output)}
+        spreads, weights = self._quantiser.spreads, self._model.weights
         peaks = [
-            q.spreads[name].peak if name in q.spreads else np.abs(q.model.weights[name]).max()
-            for q in (self._plain, self._balanced)
-            for name in names
-            if q.model.is_float(name)
+            spreads[name].peak if name in spreads else np.abs(weights[name]).max()
+            for name in filter(self._model.is_float, names)
         ]
         return bool(max(peaks) >= calibration.FLOAT16_LIMIT)
 
     def _network(self, forms: Forms) -> Network:
-        # Balancing changes where a ReLU6 clips, which only rounding to integers is worth.
-        model, quantiser = self._model, self._balanced if forms else self._plain
-        new, proto = quantiser.write(model.nodes, self._by_node(forms)), model.network.proto
+        model, proto = self._model, self._model.network.proto
+        new = self._quantiser.write(model.nodes, self._by_node(forms))
         new.nodes = needed_nodes(new.nodes, model.outputs)
         network = new.network(proto, proto.graph.input, proto.graph.output)
         opsets.name_nodes(network.proto.graph.node)
@@ -186,7 +182,7 @@ class Exporter:
         network, by_node, work = self._network(forms), self._by_node(forms), Counter[str]()
         if sum(array.nbytes for array in network.weights.values()) > _LARGEST_FILE:
             raise FarmError("The file would be over ONNX's limit of 2 GB. Raise --tolerance.")
-        for name, layer in self._products.items():
+        for name, layer in self._model.products.items():
             work[str(by_node[name])] += layer.work
         evidence = Evidence(self._judging, self._expected, self._simulated(forms), self._parts)
         used = set(by_node.values())
@@ -199,7 +195,7 @@ class Exporter:
             work_shares={form: each / work.total() for form, each in work.items()},
             float_layers=tuple(
                 layer.name
-                for name, layer in self._products.items()
+                for name, layer in self._model.products.items()
                 if by_node[name] not in self._target.widths
             ),
             input_ranges=self.samples.input_ranges,

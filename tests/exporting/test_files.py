@@ -107,6 +107,17 @@ def test_balancing_lowers_the_error_of_uneven_channels(tmp_path, monkeypatch, ta
     assert with_balancing < exporter_of(model, target).within(10).summary.noise / 2
 
 
+@pytest.mark.parametrize("name", MODELS)
+def test_a_file_in_float_answers_as_the_model_even_far_from_the_samples(models, exporters, name):
+    model, exported = models(name), exporters(name, "vitis").within(1e-5)
+    louder = [
+        {key: 5 * array if array.dtype.kind == "f" else array for key, array in feed.items()}
+        for feed in feeds(model, 4, seed=3)
+    ]
+    expected = simulation.answers_of(model, louder)
+    assert quantisation_error(on_cpu(exported.data, louder), expected) < 1e-5
+
+
 def test_the_bias_corrects_the_mean_error_of_rounded_weights(tmp_path):
     """The inputs are all near 10, and each small weight rounds down by 0.4 of a step."""
     text = """
