@@ -17,7 +17,7 @@ from farm.coordinator.client import Farm, connect
 from farm.errors import InputError
 from farm.frontend.model import Model
 from farm.ir.program import Call
-from farm.ir.target import DEFAULT_BACKEND, DeviceClass
+from farm.ir.target import BACKEND_NAMES, DEFAULT_BACKEND, DeviceClass
 from farm.measure import leases, sampling, sustaining
 from farm.measure.disturbance import Patience
 from farm.measure.race import Contender, Race
@@ -25,7 +25,7 @@ from farm.measure.timing import Latency, Timings
 from farm.measure.watching import DURATION, ROUNDS, Watch
 from farm.planning import checking, contenders, specs
 from farm.planning.specs import BuildSpec
-from farm.precision import mixed
+from farm.precision import mixed, summarising
 from farm.precision.mixing import Mixer
 from farm.precision.summary import Summary
 from farm.providers.installation import Unavailable, installation
@@ -152,36 +152,23 @@ def bench(
         loaded, mixer = contending.load(model, options)
 
     with connect(settings, [key]) as farm:
-        backend, own, notices = options["backend"], dict[str, _Entry](), list[str]()
         with open_store() as store:
-            chosen = attached_class(
-                farm, store, key, device_class, contending.class_backend(backend)
-            )
+            backend = contending.class_backend(options["backend"])
+            chosen = attached_class(farm, store, key, device_class, backend)
             with specs.off_device_cores(farm.settings):
-                if backend in NPUS:
-                    npu = npus.contender(
-                        farm.settings, model, loaded, options, key, chosen, threads
-                    )
-                    own["default"], others = _Entry(npu, chosen, npus.PROCESSORS[backend]), {}
-                    loaded, spec = loading.allowing(loaded, "float32"), None
-                else:
-                    spec = specs.make_spec(store, loaded, key, chosen, threads, mixer)
-                    others = dict(_other_precisions(store, loaded, spec, options["precision"]))
-                beside = dict(_other_backends(store, farm, loaded, key, chosen, backend, threads))
+                own, spec = _entries(
+                    farm, store, model, loaded, mixer, options, key, chosen, threads
+                )
+        best = "tuned" if "tuned" in own else "default"
+        field, notices = {name: entry.contender for name, entry in own.items()}, list[str]()
+        by_backend = sorted(
+            [best, *own.keys() & BACKEND_NAMES], key=lambda name: field[name].summary.backend
+        )
         with specs.off_device_cores(farm.settings):
-            own |= _compile(spec, others, farm.settings) if spec else {}
-            for name, other in beside.items():
-                with specs.builder_for(other, farm.settings) as builder:
-                    own[name] = _entry(other, other.build(builder))
-            best = "tuned" if "tuned" in own else "default"
-            by_backend = sorted([best, *beside], key=lambda n: own[n].contender.summary.backend)
-            field = {name: entry.contender for name, entry in own.items()}
             try:
                 runtime = installation(farm.settings, key, chosen)
-                file = onnx_file(model, loaded, options)
-                field[ONNXRUNTIME] = contenders.of_onnxruntime(
-                    runtime, loaded, file, field[by_backend[0]].threads
-                )
+                file, cpu_threads = onnx_file(model, loaded, options), field[by_backend[0]].threads
+                field[ONNXRUNTIME] = contenders.of_onnxruntime(runtime, loaded, file, cpu_threads)
             except Unavailable as error:
                 notices.append(str(error))
         # The session is on a device that has the accelerator.
@@ -206,18 +193,16 @@ def bench(
             "speedup": timed.speedup(name, baseline) if is_timed else None,
         }
 
-    allowed = {
-        name: each.model.identity.allowed_precision
-        for name, each in ({best: spec, **others} if spec else {}).items()
-    }
-    by_precision = sorted(allowed, key=lambda name: PRECISIONS.index(allowed[name]))
+    by_precision = [best, *own.keys() & PRECISIONS] if spec else []
+    by_precision.sort(key=lambda name: PRECISIONS.index(own[name].allowed_precision))
     footprint = measured(best, best)
     return BenchResult(
         **vars(field[best].summary),
         load_ms=footprint["load_ms"],
         peak_memory_bytes=footprint["peak_memory_bytes"],
         precisions=tuple(
-            PrecisionTime(allowed[name], **measured(name, by_precision[0])) for name in by_precision
+            PrecisionTime(own[name].allowed_precision, **measured(name, by_precision[0]))
+            for name in by_precision
         ),
         backends=tuple(
             BackendTime(
@@ -251,13 +236,50 @@ class _Entry:
     contender: Contender
     device_class: DeviceClass
     processor: str
+    allowed_precision: str
     is_tuned: bool = False
+
+
+def _entries(
+    farm: Farm,
+    store: Store,
+    source: ModelSource,
+    model: Model,
+    mixer: Mixer | None,
+    options: ModelOptions,
+    key: str,
+    chosen: DeviceClass,
+    threads: int | None,
+) -> tuple[dict[str, _Entry], BuildSpec | None]:
+    """What must be timed, and the spec that was asked for unless that is an NPU's file.
+
+    The names are "default", "tuned", and those of other precisions and back ends.
+    """
+    backend, spec = options["backend"], None
+    if backend in NPUS:
+        npu = npus.contender(farm.settings, source, model, options, key, chosen, threads)
+        entries = {"default": _Entry(npu, chosen, npus.PROCESSORS[backend], "int8")}
+        model = loading.allowing(model, "float32")
+        if summarising.lowest_precision(model) != "float32":  # It was written for the NPU alone.
+            return entries, None
+    else:
+        spec = specs.make_spec(store, model, key, chosen, threads, mixer)
+        others = dict(_other_precisions(store, model, spec, options["precision"]))
+        entries = _compile(spec, others, farm.settings)
+    for name, other in _other_backends(store, farm, model, key, chosen, backend, threads):
+        with specs.builder_for(other, farm.settings) as builder:
+            entries[name] = _entry(other, other.build(builder))
+    return entries, spec
 
 
 def _entry(spec: BuildSpec, library: Path) -> _Entry:
     known = spec.device_class
     return _Entry(
-        contenders.of_library(spec, library), known, known.description, bool(spec.configs)
+        contenders.of_library(spec, library),
+        known,
+        known.description,
+        spec.model.identity.allowed_precision,
+        bool(spec.configs),
     )
 
 

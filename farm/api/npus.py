@@ -60,21 +60,6 @@ def contender(
     return contenders.of_onnxruntime(runtime, model, tuned, threads, provider, check, summary)
 
 
-def candidates(
-    runtime: Installation,
-    source: ModelSource,
-    model: Model,
-    options: ModelOptions,
-    provider: str,
-    threads: int,
-) -> dict[str, Contender]:
-    """The quantised files that are within the tolerance, by their widths."""
-    return {
-        widths_text(each.summary): of_export(runtime, model, each, provider, threads)
-        for each in exports(model, options, provider)
-    }
-
-
 def exports(
     model: Model, options: ModelOptions, provider: str, has_rivals: bool = True
 ) -> list["Exported"]:

@@ -63,7 +63,8 @@ def _show(result: "BenchResult") -> None:
         "Tuned": result.tuned,
         "ONNX Runtime": result.onnxruntime,
     }
-    runs = next(filter(None, (result.default, *(each.latency for each in result.backends)))).runs
+    latencies = [*timed.values(), *(each.latency for each in result.backends)]
+    runs = max(each.runs if each else 0 for each in latencies)
     print(
         printable(
             f"{result.model} on {result.device} ({result.device_class}), "

@@ -65,10 +65,12 @@ def test_a_quantised_file_runs_as_it_is_and_nodes_on_the_cpu_are_named():
     x = np.linspace(-1.5, 2, 8, dtype="f")[None]
     with connect(load_settings()):
         ran = farm.run(model, backend="qnn", inputs={"x": x})
+        timed = farm.bench(model, backend="qnn", inputs={"x": x}, runs=2)
         refused = networks.save("h.onnx", "g (float16[8] x) => (float16[8] y) { y = Sinh (x) }")
         with pytest.raises(farm.InputError, match=r"needs h quantised.*--calibrate"):
             farm.run(refused, backend="qnn")
     np.testing.assert_allclose(ran.outputs["y"], np.sinh(x), atol=1e-4)
+    assert (timed.default, timed.load_ms, timed.onnxruntime.runs) == (None, None, 2)
     assert (ran.backend, ran.precision, ran.emulated) == ("qnn", "int8", True)
     assert "With qnn, 1 node(s) fell to the CPU: last (Sinh)." in ran.notices
 

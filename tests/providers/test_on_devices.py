@@ -109,6 +109,20 @@ def test_a_contender_that_fails_is_named_and_the_others_go_on():
     assert record.read_text() == "VitisAI config_file=a.json"
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+def test_its_threads_have_a_core_each():
+    cpus = sorted(os.sched_getaffinity(0))[:2]
+    settings = load_settings(farms.write_settings(farms.HERE | {"cpus": cpus, "threads": 2}))
+    with connect(settings) as connected:
+        desk = Desk(connected, small_model())
+        with desk.race(theirs=desk.theirs(2)):
+            server = farms.processes_running("python_server", farms.farm_processes())[-1]
+            pins = [os.sched_getaffinity(thread.id) for thread in server.threads()]
+    # The caller, TVM's worker and ONNX Runtime's.
+    assert pins == [{cpus[0]}, {cpus[1]}, {cpus[1]}]
+
+
 def test_a_file_is_given_the_models_shapes_and_outputs():
     options = DEFAULTS | {"shapes": {"x": (3, 4)}, "outputs": ["positive"]}
     source = networks.save("m.onnx", MODEL, {"w": (4, 4)})
