@@ -103,8 +103,9 @@ def timed(result: ComparisonResult) -> list[WayResult]:
 
 
 def cells(way: WayResult) -> tuple[str, ...]:
+    runtime = "ORT" if way.runtime == ONNXRUNTIME else way.runtime  # to fit 80 columns
     return (
-        _name(way.runtime, way.backend, way.precision) + ("" if way.finalist else " *"),
+        f"{runtime} {way.backend} {way.precision}{'' if way.finalist else ' *'}",
         str(way.threads),
         *map(words.figure, (way.latency_ms, way.p90_ms, way.cpu_ms, way.load_ms)),
         *(words.figure(size and size / 1e6) for size in (way.peak_memory_bytes, way.library_bytes)),
