@@ -99,7 +99,7 @@ def save_inputs():
     for number in range(32):
         blotches = Image.fromarray(random.integers(0, 256, (6, 6, 3), np.uint8))
         blotches.resize((96, 96)).save(f"photos/{number}.jpg")
-        photo = blotches.transpose(Image.Transpose.ROTATE_90).resize((64, 64))
+        photo = Image.fromarray(random.integers(0, 256, (2, 1, 3), np.uint8)).resize((64, 64))
         pixels = np.asarray(photo, "f").transpose(2, 0, 1)[None] / 255
         (scores,) = session.run(None, {"image": pixels})
         Path(f"validation/{scores.argmax()}").mkdir(parents=True, exist_ok=True)
