@@ -128,7 +128,7 @@ def judge(
             least = max(
                 baseline.accuracy - _or_else(limits.max_accuracy_drop, MAX_ACCURACY_DROP), 0
             )
-            note = f"{ours.metric} {on_data}; the baseline has {baseline.accuracy:.4g}"
+            note = f"it was {baseline.accuracy:.3g}"
             yield _at_least(subject, ours.accuracy, least, note)
 
 
@@ -145,7 +145,7 @@ def judge_slowdown(sessions: Sequence[Turns], limits: Limits) -> Verdict:
         return Verdict(_SLOWDOWN, "skipped", note="it takes a real device")
     found = slowdown(sessions)
     is_slower = found.median > limits.factor and found.low > 1
-    note = f"timed in turn; {max(found.low, 0):.2f} to {found.high:.2f} within the noise"
+    note = f"{max(found.low, 0):.2f} to {found.high:.2f} within the noise"
     return Verdict(_SLOWDOWN, _status(not is_slower), found.median, limits.factor, "x", note)
 
 
@@ -184,7 +184,7 @@ def _at_least(subject: str, value: float, limit: float, note: str) -> Verdict:
 
 def _grown(subject: str, size: int, before: int, limits: Limits) -> Verdict:
     limit = max(before / 1e6 * limits.factor, before / 1e6 + FREE_MEGABYTES)
-    note = f"the baseline has {before / 1e6:.4g} MB"
+    note = f"it was {before / 1e6:.3g} MB"
     return at_most(f"{subject} beside baseline", size / 1e6, limit, "MB", note)
 
 

@@ -94,16 +94,21 @@ def save_inputs():
     weights = {each.name: onnx.numpy_helper.to_array(each) for each in network.graph.initializer}
     stem = weights["w1"] + random.normal(0, 0.002, WEIGHTS["w1"]).astype("f")
     networks.save("retrained.onnx", CLASSIFIER, weights | {"w1": stem})
-    session = onnxruntime.InferenceSession("net.onnx")
+
+    def photo(size):
+        blotches = random.integers(0, 256, (2, 1, 3))
+        return Image.fromarray(blotches.astype(np.uint8)).resize((size, size))
+
     Path("photos").mkdir()
+    session = onnxruntime.InferenceSession("net.onnx")
     for number in range(32):
-        blotches = Image.fromarray(random.integers(0, 256, (6, 6, 3), np.uint8))
-        blotches.resize((96, 96)).save(f"photos/{number}.jpg")
-        photo = Image.fromarray(random.integers(0, 256, (2, 1, 3), np.uint8)).resize((64, 64))
-        pixels = np.asarray(photo, "f").transpose(2, 0, 1)[None] / 255
-        (scores,) = session.run(None, {"image": pixels})
-        Path(f"validation/{scores.argmax()}").mkdir(parents=True, exist_ok=True)
-        photo.save(f"validation/{scores.argmax()}/{number}.png")
+        photo(96).save(f"photos/{number}.jpg")
+        pixels = np.asarray(other := photo(64), "f").transpose(2, 0, 1)[None] / 255
+        ((scores,),) = session.run(None, {"image": pixels})
+        second, best = np.sort(scores)[-2:]
+        if best - second > 0.05 * scores.std():  # A person wouldn't label a tie either.
+            Path(f"validation/{scores.argmax()}").mkdir(parents=True, exist_ok=True)
+            other.save(f"validation/{scores.argmax()}/{number}.png")
 
 
 @pytest.fixture
