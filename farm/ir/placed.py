@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 from farm.ir.dtype import DType
-from farm.ir.program import Control
 from farm.ir.task import Shape
 
 Place = Literal["IN_ARENA", "IN_FILE", "IN_PACKED", "IN_PORT"]
@@ -28,15 +27,6 @@ class Argument:
 class PlacedCall:
     function: str
     arguments: tuple[Argument, ...]
-
-
-@dataclass(frozen=True)
-class PlacedControl:
-    """`target` is the step at which a goto goes on."""
-
-    control: Control
-    arguments: tuple[Argument, ...]
-    target: int
 
 
 def bytes_of(shape: Shape, dtype: str) -> int:

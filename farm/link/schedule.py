@@ -1,21 +1,16 @@
 """Turns the variants for one target into calls on placed buffers, as embedded/plan.h has them."""
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from farm.backends import backend_of, machine_for, space
+from farm.backends import c_literals as c
 from farm.backends.packing import compile_packers, packer_code
 from farm.backends.signature import Packing
 from farm.ir import arena
-from farm.ir.placed import Argument, Place, PlacedCall, PlacedControl, bytes_of
-from farm.ir.program import (
-    Call,
-    Control,
-    Port,
-    Program,
-    shifted,
-)
+from farm.ir.placed import Argument, Place, PlacedCall, bytes_of
+from farm.ir.program import Call, Control, Port, Program, shifted
 from farm.ir.strides import Array
 from farm.ir.task import Shape
 from farm.link.coded_weights import find_codes
@@ -27,16 +22,16 @@ from farm.link.weights import WeightFile
 class Schedule:
     """How to compute one variant. `packings` are by their number among the target's.
 
-    A step that is None is the driver's. `in_half` has the steps that must not overflow float16.
+    `steps` are in C's syntax. `in_half` tells whether any must not overflow float16.
     """
 
     packings: Mapping[int, PlacedCall]
-    steps: Sequence[PlacedCall | PlacedControl | None]
+    steps: Sequence[str]
     results: Sequence[Argument]
     true_shapes: Sequence[Argument | None]
     staging: Sequence[int]
     arena_bytes: int
-    in_half: Set[int]
+    in_half: bool
 
 
 class TargetCode:
@@ -115,16 +110,15 @@ class TargetCode:
             for number, step in enumerate(program.steps)
             if isinstance(step, Control) and step.action == "label"
         }
-        steps: list[PlacedCall | PlacedControl | None] = []
-        packings = {}
-        for call in program.steps:
+        steps, packings, in_half = [], {}, _in_half(program)
+        for at, call in enumerate(program.steps):
             if isinstance(call, Control):
                 size = (call.source.distinct_bytes if call.source else 1,)
                 given = (argument(b, "uint8", size, shift) for b, shift in shifted(call))
-                steps.append(PlacedControl(call, tuple(given), labels.get(call.label, 0)))
+                steps.append(_control(call, given, labels.get(call.label, 0)))
                 continue
             if call.task.id in offloaded:
-                steps.append(None)
+                steps.append("{0}")  # It is the driver's.
                 continue
             buffers = zip(shifted(call), parameters[call.task.id], strict=True)
             arguments = []
@@ -138,13 +132,14 @@ class TargetCode:
                 number, packed = self._packing(*coded or (packer, packing, weights(call, position)))
                 packings[number] = packed
                 arguments.append(packed.arguments[1])
-            steps.append(PlacedCall(names[call.task.id], tuple(arguments)))
+            placed = c.call(PlacedCall(names[call.task.id], tuple(arguments)))
+            steps.append(c.struct("CALL", placed, 0, "NULL", int(at in in_half)))
         results = [argument(p.buffer, p.view.dtype, p.view.shape) for p in program.outputs]
         shapes = [
             None if p.true_shape is None else argument(p.true_shape, "int64", (len(p.view.shape),))
             for p in program.outputs
         ]
-        return Schedule(packings, steps, results, shapes, staging, arena_bytes, _in_half(program))
+        return Schedule(packings, steps, results, shapes, staging, arena_bytes, bool(in_half))
 
     def _packer_name(self, packing: Packing, size: int, dtype: str) -> str:
         code = packer_code(packing, size, dtype, self._machine)
@@ -172,6 +167,12 @@ class TargetCode:
             self._packings[key] = len(self._packings), PlacedCall(packer, (source, packed, *scales))
             self.packed_bytes += arena.aligned(packed.bytes)
         return self._packings[key]
+
+
+def _control(step: Control, arguments: Iterable[Argument], target: int) -> str:
+    """`target` is the step at which a goto goes on."""
+    call = c.struct("NULL", c.counted("Argument", list(map(c.argument, arguments))))
+    return c.struct(step.action.upper(), call, target, c.string(step.message), 0)
 
 
 def _in_half(program: Program) -> set[int]:

@@ -9,7 +9,7 @@ from farm.backends.driver import Driver
 from farm.errors import InputError
 from farm.ir.dtype import DType
 from farm.ir.machine import CACHE_LINE
-from farm.ir.placed import PlacedCall, PlacedControl, bytes_of
+from farm.ir.placed import bytes_of
 from farm.ir.program import MAX_RANK, MAX_THREADS, Port
 from farm.link.features import Feature
 from farm.link.schedule import Schedule, TargetCode
@@ -105,22 +105,11 @@ def _plan(schedule: Schedule, has_flag: bool) -> str:
         c.struct(number, call.arguments[0].bytes, c.call(call))
         for number, call in schedule.packings.items()
     ]
-    steps = [_step(step, number in schedule.in_half) for number, step in enumerate(schedule.steps)]
     return c.struct(
         c.counted("Packing", packings),
-        c.counted("Step", steps),
+        c.counted("Step", schedule.steps),
         c.array("Argument", map(c.argument, schedule.results)),
         c.array("Argument", (c.argument(s) if s else "{0}" for s in schedule.true_shapes)),
         c.array("size_t", schedule.staging),
-        int(bool(schedule.in_half) and not has_flag),
+        int(schedule.in_half and not has_flag),
     )
-
-
-def _step(step: PlacedCall | PlacedControl | None, in_half: bool) -> str:
-    if step is None:
-        return "{0}"
-    if isinstance(step, PlacedCall):
-        return c.struct("CALL", c.call(step), 0, "NULL", int(in_half))
-    call = c.struct("NULL", c.counted("Argument", list(map(c.argument, step.arguments))))
-    message = c.string(step.control.message)
-    return c.struct(step.control.action.upper(), call, step.target, message, 0)

@@ -23,35 +23,6 @@ class GpuBuffer:
     source: Argument | PlacedCall | None = None
 
 
-@dataclass(frozen=True)
-class Copy:
-    """Between one of the GPU's buffers and its place in the CPU's memory."""
-
-    buffer: int
-    place: Argument
-
-
-@dataclass(frozen=True)
-class GpuStep:
-    """One with no `buffers` is the CPU's."""
-
-    program: int = 0
-    binding: int = 0
-    buffers: Sequence[int] = ()
-    downloads: Sequence[Copy] = ()
-    uploads: Sequence[Copy] = ()
-
-
-@dataclass(frozen=True)
-class GpuSchedule:
-    """`flag` is the buffer in which kernels refuse an index, or -1."""
-
-    inputs: Sequence[Copy]
-    outputs: Sequence[Copy]
-    flag: int
-    steps: Sequence[GpuStep]
-
-
 class GpuCode(Offload):
     """Only one of a target's programs runs at a time, so they share buffers."""
 
@@ -60,7 +31,7 @@ class GpuCode(Offload):
         self.programs: dict[str, int] = {}  # by text
         self.buffers: list[GpuBuffer] = []
         self.bindings = 0
-        self.schedules: list[GpuSchedule] = []
+        self._plans: list[str] = []
         self._lasting: dict[Hashable, int] = {}
 
     def table(self) -> str:
@@ -69,7 +40,7 @@ class GpuCode(Offload):
             c.counted("char* const", list(map(c.string, self.programs))),
             c.counted("GpuBuffer", list(map(_buffer_literal, self.buffers))),
             self.bindings,
-            c.array("GpuPlan", map(_plan_literal, self.schedules)),
+            c.array("GpuPlan", self._plans),
         )
         return c.array("GpuCode", [code])
 
@@ -89,14 +60,17 @@ class GpuCode(Offload):
             for task_id, source in sources.items()
         }
 
-        def copies(buffers: Sequence[int]) -> list[Copy]:
-            return [Copy(slots[buffer], place(buffer, sizes[buffer])) for buffer in buffers]
+        def copies(buffers: Sequence[int]) -> str:
+            """Between the GPU's buffers and their places in the CPU's memory."""
+            places = [(slots[buffer], place(buffer, sizes[buffer])) for buffer in buffers]
+            items = [c.struct(slot, each.bytes, c.argument(each)) for slot, each in places]
+            return c.struct(c.counted("Copy", items))
 
-        steps, flag = [], -1
+        steps, flag = [], -1  # The flag is the buffer in which kernels refuse an index.
         for number in range(len(program.steps)):
             if not (call := calls.get(number)):
                 downloads, uploads = crossings.downloads[number], crossings.uploads[number]
-                steps.append(GpuStep(downloads=copies(downloads), uploads=copies(uploads)))
+                steps.append(c.struct(0, 0, "NULL", copies(downloads), copies(uploads)))
                 continue
             given, buffers = (*call.inputs, *call.outputs), []
             for at, memory in enumerate(sources[call.task.id].buffers):
@@ -108,10 +82,11 @@ class GpuCode(Offload):
                     buffers.append(self._lasting_buffer(memory.bytes, constant(call, at)))
                 else:
                     buffers.append(slots[given[at]])
-            steps.append(GpuStep(numbers[call.task.id], self.bindings, buffers))
+            launch = numbers[call.task.id], self.bindings, c.array("int", buffers)
+            steps.append(c.struct(*launch, copies([]), copies([])))
             self.bindings += 1
         inputs, outputs = copies(crossings.inputs), copies(crossings.outputs)
-        self.schedules.append(GpuSchedule(inputs, outputs, flag, steps))
+        self._plans.append(c.struct(inputs, outputs, flag, c.array("GpuStep", steps)))
 
     def _lasting_buffer(self, size: int, source: Argument | PlacedCall | None) -> int:
         if (size, source) not in self._lasting:
@@ -160,23 +135,3 @@ def _buffer_literal(buffer: GpuBuffer) -> str:
     offset = source.offset if isinstance(source, Argument) else 0
     packer = c.call(source) if isinstance(source, PlacedCall) else "{0}"
     return c.struct(buffer.bytes, int(source is not None), offset, packer)
-
-
-def _plan_literal(schedule: GpuSchedule) -> str:
-    steps = [
-        c.struct(
-            s.program,
-            s.binding,
-            c.array("int", s.buffers),
-            _copies_literal(s.downloads),
-            _copies_literal(s.uploads),
-        )
-        for s in schedule.steps
-    ]
-    ports = _copies_literal(schedule.inputs), _copies_literal(schedule.outputs)
-    return c.struct(*ports, schedule.flag, c.array("GpuStep", steps))
-
-
-def _copies_literal(copies: Sequence[Copy]) -> str:
-    items = [c.struct(each.buffer, each.place.bytes, c.argument(each.place)) for each in copies]
-    return c.struct(c.counted("Copy", items))
