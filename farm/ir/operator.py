@@ -71,8 +71,8 @@ class Arranger(Protocol):
 class Operator(ABC):
     """What a node of a graph does. Its fields are its attributes."""
 
-    @abstractmethod
-    def result_shape(self, shapes: Sequence[Shape]) -> Shape: ...
+    def result_shape(self, shapes: Sequence[Shape]) -> Shape:
+        return shapes[0]
 
     def result_dtype(self, dtypes: Sequence[str]) -> str:
         return dtypes[0]
@@ -101,6 +101,10 @@ class Computation(TaskOperator, Operator):
 
     def arrange(self, layout: Arranger, *inputs: Placed) -> Placed | Sequence[Placed]:
         return layout.call(self, inputs)
+
+    def flops(self, task: Task) -> int:
+        """By default its own work is slight: one for each result and step of the epilogue."""
+        return math.prod(task.shape) * max(1, len(task.epilogue.steps))
 
 
 def elementwise_flops(task: Task) -> int:

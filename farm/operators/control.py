@@ -39,9 +39,6 @@ class Statement(Operator):
     # No pass traces which operators read a variable. So assume that one of them rounds or compares.
     is_discontinuous = True
 
-    def result_shape(self, shapes: Sequence[Shape]) -> Shape:
-        raise TypeError("A statement has no result.")
-
     def results(self, shapes: Sequence[Shape], dtypes: Sequence[str]) -> list[tuple[Shape, str]]:
         return []
 

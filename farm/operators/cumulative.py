@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING
 
 from farm.host.lazy import np
 from farm.ir.graph import Value
-from farm.ir.operator import elementwise_flops
 from farm.ir.strides import Array
-from farm.ir.task import Attribute, Shape, Task
+from farm.ir.task import Attribute, Task
 from farm.loops.addressing import rows
 from farm.operators.onnx_node import OnnxNode, Rule, on_any_type
 from farm.operators.plain import PlainComputation
@@ -32,18 +31,12 @@ class Cumulative(PlainComputation):
     def attributes(self) -> dict[str, Attribute]:
         return {"multiplies": self.multiplies, "exclusive": self.exclusive}
 
-    def result_shape(self, shapes: Sequence[Shape]) -> Shape:
-        return shapes[0]
-
     def meaning(self, *inputs: Array) -> Array:
         (x,) = inputs
         wide = np.dtype(np.float64) if x.dtype.kind == "f" else x.dtype
         if self.exclusive:
             x = np.concatenate([np.full_like(x[..., :1], self.multiplies), x[..., :-1]], -1)
         return np.asarray((np.cumprod if self.multiplies else np.cumsum)(x, -1, wide))
-
-    def flops(self, task: Task) -> int:
-        return elementwise_flops(task)
 
     def emit(self, e: Emitter, task: Task, inputs: Sequence[Pointer], finish: Finish) -> None:
         (x,) = task.inputs

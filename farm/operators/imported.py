@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from farm.host.lazy import np
-from farm.ir.operator import Arranger, Computation, Operator, Placed, elementwise_flops
+from farm.ir.operator import Arranger, Computation, Operator, Placed
 from farm.ir.source import ImportedFunction
 from farm.ir.strides import Array
 from farm.ir.task import Attribute, Operand, Shape, Task, shape_text
@@ -28,17 +28,11 @@ class Imported(Computation):
         mended = {"form": self.form} if self.form else {}
         return {"operator": self.operator, "node": self.node, **mended}
 
-    def result_shape(self, shapes: Sequence[Shape]) -> Shape:
-        raise TypeError("Only its ImportedNode knows an imported node's results.")
-
     def result_dtype(self, dtypes: Sequence[str]) -> str:
         return dtypes[0]
 
     def meaning(self, *inputs: Array) -> Array:
         raise TypeError("An imported node means what ONNX Runtime makes of it.")
-
-    def flops(self, task: Task) -> int:
-        return elementwise_flops(task)
 
     def label(self, task: Task) -> str:
         return f"{self.operator} {shape_text(task.shape)}"
@@ -63,9 +57,6 @@ class ImportedNode(Operator):
     function: ImportedFunction
     types: tuple[tuple[Shape, str], ...]
     discontinuous: bool
-
-    def result_shape(self, shapes: Sequence[Shape]) -> Shape:
-        return self.types[0][0]
 
     def results(self, shapes: Sequence[Shape], dtypes: Sequence[str]) -> list[tuple[Shape, str]]:
         return list(self.types)

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 from farm.host.lazy import np
 from farm.ir.graph import Value
-from farm.ir.operator import Arranger, Placed, elementwise_flops
+from farm.ir.operator import Arranger, Placed
 from farm.ir.strides import Array, with_axis
-from farm.ir.task import Attribute, Shape, Task
+from farm.ir.task import Attribute, Task
 from farm.operators.gather import places_of_elements, places_of_rows, within
 from farm.operators.onnx_node import OnnxNode, Rule, on_any_type
 from farm.operators.plain import PlainComputation
@@ -35,9 +35,6 @@ class Scatter(PlainComputation):
     def attributes(self) -> dict[str, Attribute]:
         return {"reduction": self.reduction}
 
-    def result_shape(self, shapes: Sequence[Shape]) -> Shape:
-        return shapes[0]
-
     def arrange(self, layout: Arranger, *inputs: Placed) -> Placed:
         return layout.call(self, list(map(layout.dense, inputs)))
 
@@ -51,7 +48,7 @@ class Scatter(PlainComputation):
         return result
 
     def flops(self, task: Task) -> int:
-        return elementwise_flops(task) + math.prod(task.inputs[2].shape)
+        return super().flops(task) + math.prod(task.inputs[2].shape)
 
     def test_data(self, task: Task, drawn: list[Array], random: np.random.Generator) -> list[Array]:
         return [drawn[0], random.integers(task.shape[0], size=drawn[1].size), drawn[2]]

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from farm.host.lazy import np
-from farm.ir.operator import Arranger, Placed, elementwise_flops
+from farm.ir.operator import Arranger, Placed
 from farm.ir.strides import Array
 from farm.ir.task import Attribute, Shape, Task
 from farm.operators.plain import PlainComputation
@@ -53,9 +53,6 @@ class Positions(Selection):
 
     def meaning(self, *inputs: Array) -> Array:
         return self._with_count(np.flatnonzero(inputs[0]), [inputs[0].shape])
-
-    def flops(self, task: Task) -> int:
-        return elementwise_flops(task)
 
     def emit(self, e: Emitter, task: Task, inputs: Sequence[Pointer], finish: Finish) -> None:
         count = e.register(e.cast(0, "int32"), 1)
