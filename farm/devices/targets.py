@@ -8,9 +8,8 @@ from collections.abc import Mapping, Sequence, Set
 
 from farm.devices.cores import Core
 from farm.devices.facts import SME_VECTOR_BYTES, Facts
-from farm.ir.target import Target
+from farm.ir.target import ANDROID_ABIS, Target
 
-_ANDROID_ABIS = {"arm64-v8a": "aarch64", "armeabi-v7a": "armv7", "x86_64": "x86_64", "x86": "i686"}
 _MACHINES = {"arm64": "aarch64", "armv7l": "armv7", "armv8l": "armv7", "i586": "i686"}
 _32_BIT = {"aarch64": "armv7", "x86_64": "i686"}
 
@@ -33,7 +32,7 @@ def architecture_of(facts: Facts, cores: Sequence[Core]) -> str:
     """The instruction set of the device's own programs."""
     # Only the primary ABI counts: an x86 phone also lists the Arm ones that it emulates.
     if abi := facts.properties.get("ro.product.cpu.abi"):
-        return _ANDROID_ABIS.get(abi, abi)
+        return {name: family for family, name in ANDROID_ABIS.items()}.get(abi, abi)
     machine = _MACHINES.get(facts.machine, facts.machine) or _guess_machine(cores[0].features)
     return _32_BIT.get(machine, machine) if facts.bits == 32 else machine
 

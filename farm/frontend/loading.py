@@ -84,7 +84,8 @@ def load_model(
 
 def _imported(name: str, sample: samples.Sample, written: Network) -> tuple[Network, TypedModel]:
     """The typed graph after the passes that hold for every target, also as ONNX."""
-    network = decompose(opsets.for_compiler(sample.network), decompositions.BEFORE_IMPORT)
+    converted = opsets.at_least(sample.network, opsets.COMPILER_OPSET)
+    network = decompose(converted, decompositions.BEFORE_IMPORT)
     outputs = [value.name for value in network.proto.graph.output]
     nodes = cutting.depth_first(network.proto.graph.node, outputs)
     network = Network(with_nodes(network.proto, nodes), network.weights)

@@ -17,9 +17,9 @@ from farm.host.quiet import quietly
 from farm.ir.source import ImportedFunction
 from farm.ir.strides import Array
 from farm.networks import decompositions
-from farm.networks.network import Network, copy_of, network_of
+from farm.networks.network import Network, copy_of, network_of, with_nodes
 from farm.networks.unread import NotingReads, unread
-from farm.networks.writer import decompose
+from farm.networks.writer import Builder, decompose
 from farm.operators.onnx_node import Part, Unsupported
 
 UNKNOWN = "TVM doesn't implement this operator"
@@ -29,15 +29,11 @@ _PRODUCTS = ("Conv", "ConvTranspose", "Einsum", "MatMul", "Gemm")
 _SELECTIONS = ("ArgMax", "ArgMin", "Hardmax", "MaxPool", "ReduceMax", "ReduceMin")
 
 
-def knows(node: onnx.NodeProto) -> bool:
-    return node.op_type in onnx_frontend._get_convert_map()
-
-
 @lru_cache(maxsize=256)
 def import_node(alone: bytes) -> ImportedFunction:
     model = onnx.load_from_string(alone)
     (node,) = model.graph.node
-    if not knows(node):
+    if node.op_type not in onnx_frontend._get_convert_map():
         raise Unsupported(UNKNOWN)
     with quietly():  # TVM also warns when a failure's traceback is freed.
         try:
@@ -124,27 +120,20 @@ def _needs_float64(node: onnx.NodeProto, result: onnx.ValueInfoProto, function: 
 
 def _in_float64(network: Network) -> Network:
     """The same between casts, with its constants widened."""
-    proto = copy_of(network.proto)
-    graph, make = proto.graph, onnx.helper.make_node
+    graph = copy_of(network.proto).graph
     types = {v.name: v.type.tensor_type.elem_type for v in (*graph.input, *graph.output)}
-    narrow = {name for name, kind in types.items() if kind in (Proto.FLOAT, Proto.FLOAT16)}
+    wide = {name: f"{name}w" for name in types if types[name] in (Proto.FLOAT, Proto.FLOAT16)}
+    weights = network.weights.items()
+    new = Builder((), {n: a.astype(np.float64) if a.dtype.kind == "f" else a for n, a in weights})
+    for name in (value.name for value in graph.input if value.name in wide):
+        new.add("Cast", name, output=wide[name], to=Proto.DOUBLE)
     for node in graph.node:
         for names in (node.input, node.output):
-            names[:] = [f"{name}w" if name in narrow else name for name in names]
-    inputs, outputs = (
-        [v.name for v in vs if v.name in narrow] for vs in (graph.input, graph.output)
-    )
-    nodes = [
-        *(make("Cast", [name], [f"{name}w"], to=Proto.DOUBLE) for name in inputs),
-        *graph.node,
-        *(make("Cast", [f"{name}w"], [name], to=types[name]) for name in outputs),
-    ]
-    del graph.node[:]
-    graph.node.extend(nodes)
-    weights = network.weights.items()
-    return Network(
-        proto, {n: a.astype(np.float64) if a.dtype.kind == "f" else a for n, a in weights}
-    )
+            names[:] = [wide.get(name, name) for name in names]
+        new.nodes.append(node)
+    for name in (value.name for value in graph.output if value.name in wide):
+        new.add("Cast", wide[name], output=name, to=types[name])
+    return Network(with_nodes(network.proto, new.nodes), new.weights)
 
 
 @relax.expr_functor.mutator

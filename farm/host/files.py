@@ -78,9 +78,7 @@ def _locked(folder: Path, mode: int = fcntl.LOCK_EX) -> Iterator[None]:
 
 def _remove_abandoned(folder: Path) -> None:
     """Removes the scratch folders that killed processes left. Those in use are locked."""
-    # Under a name that a user's own folder might have, only a library in it marks one.
-    marked = (file.parent for file in folder.glob(".farm-????????/model.so"))
-    for scratch in (*folder.glob(f"{_STAGING}*"), *marked):
+    for scratch in list(folder.glob(f"{_STAGING}*")):
         with contextlib.suppress(OSError), _locked(scratch, fcntl.LOCK_EX | fcntl.LOCK_NB):
             # A new, empty folder may belong to a process that is about to lock it.
             if any(scratch.iterdir()) or time.time() - scratch.stat().st_mtime > 60:

@@ -10,6 +10,7 @@ BackendName = Literal["cpu", "opencl"]
 BACKEND_NAMES: tuple[BackendName, ...] = get_args(BackendName)
 DEFAULT_BACKEND = BACKEND_NAMES[0]
 PROCESSORS = dict[str, str](zip(BACKEND_NAMES, ("CPU", "GPU"), strict=True))  # as messages say
+ANDROID_ABIS = {"aarch64": "arm64-v8a", "armv7": "armeabi-v7a", "x86_64": "x86_64", "i686": "x86"}
 
 # SME2, and its streaming vector length in bits. The second is farm's own, and unknown to LLVM.
 _MATRIX_UNIT = re.compile(r"\+sme2|\+svl(128|256|512|1024|2048)")

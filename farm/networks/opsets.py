@@ -49,10 +49,6 @@ def relabelled(network: Network) -> Network:
     return Network(proto, network.weights)
 
 
-def for_compiler(network: Network) -> Network:
-    return at_least(network, COMPILER_OPSET)
-
-
 def at_least(network: Network, opset: int) -> Network:
     if network.opset >= opset:
         return network

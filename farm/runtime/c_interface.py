@@ -59,6 +59,7 @@ _FUNCTIONS: dict[str, tuple[type | None, list[type]]] = {
     "farm_run": (c_int, [c_void_p, POINTER(Tensor), c_int, POINTER(Tensor), c_int]),
     "farm_threads": (c_int, [c_void_p]),
     "farm_target": (c_char_p, [c_void_p]),
+    "farm_backend": (c_char_p, [c_void_p]),
     "farm_close": (None, [c_void_p]),
     "farm_error": (c_char_p, []),
 }

@@ -66,8 +66,7 @@ class LoadedModel:
     @property
     def backend(self) -> str:
         """It is "cpu" or "opencl". A bundle for the GPU takes the CPU where no GPU works."""
-        prototype = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_void_p)
-        return str(prototype(("farm_backend", self._library))(self._handle).decode())
+        return str(self._library.farm_backend(self._handle).decode())
 
     def close(self) -> None:
         with self._lock:

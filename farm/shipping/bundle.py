@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from farm.frontend.model import Model
-from farm.ir.target import Target
+from farm.ir.target import ANDROID_ABIS, Target
 from farm.networks.network import Array
 from farm.precision.mixed import MixedModel
 from farm.shipping.names import DEFAULT_NAME, write_headers
@@ -15,11 +15,10 @@ from farm.toolchains.elf import cpu_family
 from farm.verify import accuracy
 
 _EXAMPLE = Path(__file__).with_name("example")
-_ANDROID_ABIS = {"aarch64": "arm64-v8a", "armv7": "armeabi-v7a", "x86_64": "x86_64", "i686": "x86"}
 
 
 def library_folder(target: Target) -> str:
-    return f"jniLibs/{_ANDROID_ABIS[cpu_family(target)]}" if target.is_android else "lib"
+    return f"jniLibs/{ANDROID_ABIS[cpu_family(target)]}" if target.is_android else "lib"
 
 
 def library_place(target: Target, name: str) -> str:

@@ -17,10 +17,9 @@ with files.staged(pathlib.Path("out")) as scratch:
 
 def test_the_next_build_removes_what_a_killed_one_left_and_nothing_else():
     assert subprocess.run([sys.executable, "-c", KILLED]).returncode == -9
-    for path in ("out/.farm-ab12_xyz/model.so", "out/.farm-settings/farm.db"):
-        Path(path).parent.mkdir()
-        Path(path).touch()
-    assert len([*Path("out").iterdir()]) == 3
+    Path("out/.farm-settings").mkdir()
+    Path("out/.farm-settings/farm.db").touch()
+    assert len([*Path("out").iterdir()]) == 2
     with files.staged(Path("out")) as running:
         (running / "first").touch()
         with files.staged(Path("out")) as scratch:

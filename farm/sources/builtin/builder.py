@@ -11,6 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from farm.errors import FarmError
 from farm.networks.network import Array
+from farm.networks.writer import Builder
 
 
 class GraphWriter:
@@ -21,20 +22,13 @@ class GraphWriter:
     """
 
     def __init__(self, stored: Mapping[str, Array] | None = None) -> None:
-        self._stored = stored
-        self._model = onnx.ModelProto(producer_name="farm")
+        self._stored, self._new = stored, Builder()
 
     def node(self, operator: str, name: str, *inputs: str, **attributes: Any) -> str:
-        self._model.graph.node.append(
-            helper.make_node(operator, inputs, [name], name, **attributes)
-        )
-        return name
+        return self._new.add(operator, *inputs, output=name, name=name, **attributes)
 
     def constant(self, name: str, value: Any, dtype: str = "float32") -> str:
-        self._model.graph.initializer.append(
-            numpy_helper.from_array(np.asarray(value, dtype), name)
-        )
-        return name
+        return self._new.constant(name, np.asarray(value, dtype))
 
     def weight(self, name: str, shape: tuple[int, ...], deviation: float, mean: float = 0) -> str:
         """`deviation` and `mean` are those of random weights."""
@@ -92,12 +86,10 @@ class GraphWriter:
         outputs: Sequence[onnx.ValueInfoProto],
         opset: int,
     ) -> onnx.ModelProto:
-        self._model.ir_version = 8
-        self._model.opset_import.add(domain="", version=opset)
-        self._model.graph.name = "main"
-        self._model.graph.input.extend(inputs)
-        self._model.graph.output.extend(outputs)
-        return self._model
+        weights = [numpy_helper.from_array(a, name) for name, a in self._new.weights.items()]
+        graph = helper.make_graph(self._new.nodes, "main", inputs, outputs, weights)
+        opsets = [helper.make_opsetid("", opset)]
+        return helper.make_model(graph, opset_imports=opsets, ir_version=8, producer_name="farm")
 
 
 def random_array(seed: str, shape: tuple[int, ...], deviation: float, mean: float = 0) -> Array:
