@@ -12,6 +12,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from farm.api.options import NPUS
 from farm.cli.precision_view import layer_lines, precision_lines
 from farm.report.words import DISTURBED, megabytes
 from farm.tuning.progress import Phase, Progress, TuneResult
@@ -147,9 +148,8 @@ def summary_lines(result: TuneResult) -> list[str]:
     if result.library_bytes:
         lines.append(f"  size     {megabytes(result.library_bytes)}")
     devices = ", ".join(f"{name} {count}" for name, count in sorted(result.devices.items()))
-    lines.append(
-        f"  trials   {result.trials} on {result.tasks} tasks" + (devices and f" ({devices})")
-    )
+    tried = "file(s)" if result.backend in NPUS else f"on {result.tasks} tasks"
+    lines.append(f"  trials   {result.trials} {tried}" + (devices and f" ({devices})"))
     return lines + [f"  {line}" for line in (*layer_lines(result), *result.notices)]
 
 

@@ -19,8 +19,10 @@ from farm.precision.names import framework_names
 from farm.precision.recipe import Form
 from farm.precision.samples import Samples
 from farm.precision.study import Study
+from farm.precision.survey import Survey
 from farm.records.layer_choices import layers_of
 from tests.support import networks
+from tests.support.precision import save_samples
 
 ENCODER = """g (int64[1,16] ids) => (float[1,16,64] y) {
     ["/words/Gather"] a = Gather (table, ids)
@@ -141,3 +143,23 @@ def test_a_library_is_within_the_size_and_gives_the_simulated_answers(
     recipe = text_study.recipe(dict.fromkeys("aby", Form.STORED8))
     ((right,),) = simulation.answers(text_study.model, recipe, FEEDS[:1])
     assert np.std(farm.load("out")(**FEEDS[0]) - right) < 0.002 * right.std()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["linux-x86_64", "linux-aarch64"])
+def test_each_kind_of_convolution_packs_weights_from_8_bits(target, monkeypatch, tmp_path):
+    text = """g (float[1,64,12,12] x) => (float[1,768,6,6] y) {
+        a = Conv <pads = [1,1,1,1]> (x, w1)
+        b = Conv <pads = [1,1,1,1], strides = [2,2], group = 2> (a, w2)
+        c = Conv (b, w3)
+        y = Conv <pads = [2,2,2,2], group = 768> (c, w4)
+    }"""
+    shapes = [(64, 64, 3, 3), (70, 32, 3, 3), (768, 70, 1, 1), (768, 1, 5, 5)]
+    networks.save("m.onnx", text, {f"w{n}": shape for n, shape in enumerate(shapes, start=1)})
+    save_samples(tmp_path / "samples", (1, 64, 12, 12), 4)
+    floats = Times({name: {Form.FLOAT32: 1} for name in "abcy"})
+    monkeypatch.setattr(Survey, "times", lambda *_: floats)
+    options = {"precision": "int8", "calibrate": "samples", "max_size_mb": 0.01}
+    built = farm.build("m.onnx", "out", target=target, threads=1, **options)  # It runs the library.
+    assert built.work_shares == {Form.STORED8: pytest.approx(1)}
+    assert built.library_bytes < 2 * sum(map(np.prod, shapes))
