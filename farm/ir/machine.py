@@ -24,6 +24,7 @@ class Machine:
     gpu: Gpu | None = None
     matrix_bytes: int = 0  # of a vector of SME2's matrix unit, if there is one
     in_order: bool = False  # a little core, which can't work ahead while an instruction waits
+    is_armv7: bool = False
 
     @property
     def lanes(self) -> int:
@@ -38,3 +39,4 @@ AVX2 = Machine(vector_bytes=32, registers=16)
 AVX512 = Machine(vector_bytes=64, registers=32)
 NEON = Machine(vector_bytes=16, registers=32, by_lane=True)
 NARROW = Machine(vector_bytes=16, registers=16)
+ARMV7 = Machine(vector_bytes=16, registers=16, is_armv7=True)

@@ -45,6 +45,11 @@ BOARDS = {
         "emulator": "qemu-arm -L /usr/arm-linux-gnueabihf",
         "target": {"mtriple": "armv7-unknown-linux-gnueabihf", "mattr": ["+neon"]},
     },
+    "vfma": EMULATED_BOARD
+    | {
+        "emulator": "qemu-arm -L /usr/arm-linux-gnueabihf",
+        "target": {"mtriple": "armv7-unknown-linux-gnueabihf", "mattr": ["+neon", "+vfp4"]},
+    },
 }
 TEMPLATES = 3 * ("conv", "matmul") + ("winograd", "depthwise", "max_pool", "concat")
 
@@ -75,6 +80,7 @@ def test_random_kernels_agree(settings, tmp_path):
                 assert kernel.check(case, timeout=120).problem is None, (task, config)
 
 
+@pytest.mark.parametrize("settings", ["neon", "sdot", "smmla", "armv7"], indirect=True)
 def test_a_quantised_model_tunes_and_agrees(settings, cli):
     model = quantised.static(quantised.CNN, quantised.CNN_WEIGHTS)
     cli("tune", model, "--trials", 2, timeout=COLD_BUILD_SECONDS)

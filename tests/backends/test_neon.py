@@ -4,13 +4,16 @@
 """
 
 import random
+import re
 from dataclasses import replace
 
 import pytest
 
 from benchmarks.inner_loops import ANDROID, inner_loop, layer
 from farm.backends import machine_for, space
+from farm.backends.cpu.codegen import compile_kernel
 from farm.ir.machine import AVX2, NEON
+from farm.ir.program import Kernel
 from farm.ir.target import Target
 from farm.operators.evaluation import seeded_buffers
 from farm.verify import accuracy
@@ -68,3 +71,14 @@ def test_only_big_cores_get_paired_loads(cpu, in_order):
     assert machine_for(target, 1).in_order == in_order
     loop = inner_loop(layer(1, 1), target)
     assert any(line.startswith("ldp") for line in loop.instructions) != in_order
+
+
+def test_an_armv7_tile_is_fused_and_spills_nothing():
+    target = Target("armv7-unknown-linux-gnueabihf", "cortex-a7", ("+neon", "+vfp4"))
+    task, machine = layer(1, 1), machine_for(target, 1)
+    config = space.default_config(task, machine)
+    template = space.template_for(task, config, machine)
+    code = compile_kernel("kernel", Kernel(task), template, config, target).inspect_source("s")
+    loop = max(re.split(r"\.LBB\w+", code), key=lambda block: block.count("vfma"))
+    assert loop.count("vfma") == config["rows"] * config["vectors"] >= 8
+    assert "vstmia" not in loop

@@ -4,11 +4,12 @@ from dataclasses import replace
 from functools import cache
 
 from farm.host.quiet import quietly
-from farm.ir.machine import AVX2, AVX512, NARROW, NEON, Machine
+from farm.ir.machine import ARMV7, AVX2, AVX512, NARROW, NEON, Machine
 from farm.ir.target import Target
 
 _FEATURES = {
     NEON: ("dotprod", "i8mm", "fullfp16"),
+    ARMV7: ("vfp4",),
     AVX2: ("avx2", "avxvnni"),
     AVX512: ("avx512bw", "avx512vnni"),
 }
@@ -26,6 +27,8 @@ def machine_for(target: Target, threads: int) -> Machine:
 def _vector_unit(target: Target) -> Machine:
     if target.architecture in ("aarch64", "arm64"):
         return NEON
+    if target.architecture.startswith("armv7") and _has(target, "neon"):
+        return ARMV7
     if target.architecture != "x86_64":
         # 32-bit x86 has eight vector registers, however wide.
         return replace(NARROW, registers=8) if target.architecture.endswith("86") else NARROW

@@ -41,7 +41,9 @@ _LITTLE_ARM = Core(rate=1, in_flight=4, load=1, turn=3, row=2, pixel=12)
 
 
 def core_of(machine: Machine) -> Core:
-    return (_LITTLE_ARM if machine.in_order else _BIG_ARM) if machine.by_lane else _MIDDLING
+    if machine.in_order or machine.is_armv7:
+        return _LITTLE_ARM
+    return _BIG_ARM if machine.by_lane else _MIDDLING
 
 
 def tilings(problem: Problem, machine: Machine) -> Iterator[Tiling]:
@@ -72,6 +74,8 @@ def best_tiles(problem: Problem, machine: Machine, count: int) -> list[tuple[int
 
 
 def unrolls(problem: Problem, machine: Machine) -> list[int]:
+    if machine.is_armv7 and problem.inner.total == "float32":
+        return [1]  # With more, LLVM loads for all steps first, and spills.
     # AVX-512's tiles have twice the accumulators, so four steps would only be slower to compile.
     most = 2 if machine.lanes == AVX512.lanes else problem.inner.most_unrolled
     counts = [unroll for unroll in (1, 2, 4) if unroll <= min(problem.depth, most)]
@@ -94,8 +98,10 @@ def _tiles(problem: Problem, machine: Machine) -> list[Tiling]:
         for vectors in range(1, widest + 1)
         for unroll in unrolls(problem, machine)
     ]
-    # With AVX-512, LLVM loads ahead and spills unless two registers are left over; NEON needs one.
-    registers = machine.registers - 2 * is_avx512 - machine.by_lane
+    # With AVX-512, LLVM loads ahead and spills unless two registers are left over; Arm needs one.
+    registers = machine.registers - 2 * is_avx512 - (machine.by_lane or machine.is_armv7)
+    if machine.is_armv7 and not machine.features and problem.inner.total == "float32":
+        registers -= 4  # for products that wait to be added
     tiles = [tile for tile in tiles if tile.registers <= registers]
     fastest = min(map(arithmetic_cycles, tiles))
     return [tile for tile in tiles if arithmetic_cycles(tile) <= 1.15 * fastest]
