@@ -64,7 +64,7 @@ class DevicePool:
     def close(self, reason: BaseException | None = None) -> None:
         self._stop.set()
         self._jobs.close(reason or background.Stopped())
-        for session in self._ledger.state.sessions:
+        for session in self._ledger.sessions:
             session.abort()
 
     @property
@@ -75,7 +75,7 @@ class DevicePool:
     def size(self) -> int:
         """How many devices could be working."""
         usable = sum(device.is_working for device in self.devices)
-        return max(usable, len(self._ledger.state.sessions))
+        return max(usable, len(self._ledger.sessions))
 
     @property
     def takes_turns(self) -> bool:
@@ -85,7 +85,7 @@ class DevicePool:
     @property
     def unserved(self) -> float:
         """Seconds that jobs have waited for a device."""
-        return self._ledger.state.unserved
+        return self._ledger.unserved
 
     @property
     def wait_allowed(self) -> float:
@@ -104,15 +104,15 @@ class DevicePool:
     def _watch(self) -> None:
         while not self._stop.wait(TICK):
             if len(self._jobs):
-                self._ledger.note(pool_state.JobsWaited(TICK))
+                self._ledger.jobs_waited(TICK)
             if self.unserved > self.wait_allowed:
                 self._monitor.refresh()  # The coordinator may be the cause, and then this waits.
-            key, state = self._request.key, self._ledger.state
-            if len(self._jobs) or state.sessions:
+            key, unserved = self._request.key, self.unserved
+            if len(self._jobs) or self._ledger.sessions:
                 self._farm.raise_if_given_up()
-            if state.unserved > self.wait_allowed and not self._farm.is_silent:
+            if unserved > self.wait_allowed and not self._farm.is_silent:
                 devices = self._monitor.of_key(key)
-                raise leases.no_device(key, devices, state.unserved, state.first_trouble)
+                raise leases.no_device(key, devices, unserved, self._ledger.first_trouble)
 
     def _request_leases(self) -> None:
         request = self._request
@@ -125,17 +125,17 @@ class DevicePool:
                     request.key,
                     device_class=request.device_class,
                     priority=request.priority,
-                    timeout=SHORT_REQUEST if self._ledger.state.leases else LONG_REQUEST,
+                    timeout=SHORT_REQUEST if self._ledger.leases else LONG_REQUEST,
                 )
             except (OSError, FarmError):
                 self._stop.wait(leases.RETRY_PAUSE)
                 continue
             if grant:
-                self._ledger.note(pool_state.LeaseGranted(grant.device))
+                self._ledger.lease_granted(grant.device)
                 self._start(f"lease of {grant.device}", self._serve, grant)
 
     def _serve(self, grant: tracker.Grant) -> None:
         try:
             self._worker.serve(grant)
         finally:
-            self._ledger.note(pool_state.LeaseEnded(grant.device))
+            self._ledger.lease_ended(grant.device)

@@ -42,15 +42,11 @@ class LeaseWorker:
         session = self._connect(grant, lifetime)
         if session is None:
             return
-        self.ledger.note(pool_state.SessionOpened(session))
-        try:
-            with session:
-                if self.monitor.find(grant.device) is None:
-                    self.monitor.refresh()
-                if device := self.monitor.find(grant.device):
-                    self._work(DeviceRunner(session, device), session_ends)
-        finally:
-            self.ledger.note(pool_state.SessionClosed(session))
+        with self.ledger.holding(session), session:
+            if self.monitor.find(grant.device) is None:
+                self.monitor.refresh()
+            if device := self.monitor.find(grant.device):
+                self._work(DeviceRunner(session, device), session_ends)
 
     def _connect(self, grant: tracker.Grant, lifetime: float) -> rpc.RpcSession | None:
         request = self.request
@@ -64,9 +60,9 @@ class LeaseWorker:
                 timeout=self.timeouts.answer,
             )
         except rpc.ThreadMismatch as mismatch:
-            mismatched = self.ledger.note(pool_state.ThreadsRefused(grant.device)).mismatched
+            self.ledger.threads_refused(grant.device)
             devices = self.monitor.of_class(request.key, request.device_class)
-            if mismatched >= {device.name for device in devices}:
+            if self.ledger.mismatched >= {device.name for device in devices}:
                 raise InputError(f"{grant.device}: {mismatch}") from None
         except rpc.RpcError as error:
             if not self._is_cut_off:
@@ -85,12 +81,12 @@ class LeaseWorker:
         ):
             try:
                 with cores.timing(self.stop, until):
-                    self.ledger.note(pool_state.CoresTaken())
+                    self.ledger.cores_taken()
                     self._drain(runner, 0, until, session_ends)
             except cores.CoresBusy as busy:
-                state = self.ledger.note(pool_state.CoresAwaited(self.timeouts.lease))
+                self.ledger.cores_awaited(self.timeouts.lease)
                 allowed = self.timeouts.device if busy.is_suspended else cores.LOCK_TIMEOUT
-                if state.locked_out >= allowed:
+                if self.ledger.locked_out >= allowed:
                     raise
 
     def _drain(self, runner: DeviceRunner, idle: float, until: float, session_ends: float) -> None:
@@ -117,7 +113,7 @@ class LeaseWorker:
         except Exception as error:
             job.result.set_exception(error)
         else:
-            self.ledger.note(pool_state.JobRan())
+            self.ledger.job_ran()
             if self._was_hot(name, started):
                 runner.needs_new_session = True
                 self.jobs.put(job)
@@ -131,7 +127,7 @@ class LeaseWorker:
         running = None
         if isinstance(error, Fault):
             running = error.subject
-            self.ledger.note(pool_state.JobRan())
+            self.ledger.job_ran()
         verdict, job.failures = blame.judge(job.failures, running, was_cut_off=self._is_cut_off)
         match verdict:
             case Verdict.NOBODY:
@@ -157,7 +153,7 @@ class LeaseWorker:
         return bool(device and (device.state == "cooling" or (device.throttled_at or 0) > since))
 
     def _report_fault(self, name: str, error: Exception) -> None:
-        self.ledger.note(pool_state.DeviceFailed(name, str(error)))
+        self.ledger.device_failed(name, error)
         self._tell(self.farm.report_fault, name, str(error))
 
     def _tell(self, report: Callable[..., None], *arguments: str) -> None:

@@ -4,7 +4,7 @@ import contextlib
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 from farm.backends import DRIVERS
 from farm.builds.timeouts import Timeouts
@@ -41,7 +41,7 @@ class Lease:
 
 def choose_keys(settings: Settings, keys: Sequence[str]) -> list[str]:
     """The keys that were asked for, or else the only one there is."""
-    known = list(dict.fromkeys(device.key for device in settings.devices))
+    known = settings.keys
     for key in keys:
         if key not in known:
             raise InputError(f"no device has the key {key!r}. The keys are: {', '.join(known)}.")
@@ -54,7 +54,7 @@ def choose_keys(settings: Settings, keys: Sequence[str]) -> list[str]:
 def lease(
     farm: Farm,
     key: str,
-    device_class: str | None,
+    device_class: str,
     threads: int,
     *,
     priority: int = 1,
@@ -67,22 +67,15 @@ def lease(
     first.
     """
     with waiting.mentioning(lambda: wanted_text(key, _of_key(farm, key)), wait):
-        held = _acquire(farm, key, device_class, threads, priority, wait, lifetime)
+        held = _acquire(farm, LeaseRequest(key, device_class, threads, priority), wait, lifetime)
     turn = cores.timing() if held.device.shares_host_cores else contextlib.nullcontext()
     with held.session, turn, _watching_coordinator(farm, held.session):
         yield held
 
 
-def _acquire(
-    farm: Farm,
-    key: str,
-    device_class: str | None,
-    threads: int,
-    priority: int,
-    wait: float,
-    lifetime: float,
-) -> Lease:
-    if full := full_disk([status for status in farm.devices() if status.key == key]):
+def _acquire(farm: Farm, request: LeaseRequest, wait: float, lifetime: float) -> Lease:
+    key, device_class, threads, priority = astuple(request)
+    if full := full_disk(_of_key(farm, key)):
         raise full
     deadline, trouble = time.monotonic() + wait, None
     while (remaining := deadline - time.monotonic()) > 0:

@@ -61,5 +61,5 @@ def test_a_wait_for_a_busy_device_is_mentioned(caplog):
         open_session(farm, "local"),
         pytest.raises(FarmError, match="here is busy"),
     ):
-        leases.lease(farm, "local", None, 1, wait=5).__enter__()
+        leases.lease(farm, "local", farm.devices()[0].device_class.id, 1, wait=5).__enter__()
     assert "Waiting up to 5 s for a device of the key 'local' (here is busy)" in caplog.text
