@@ -8,6 +8,7 @@ import pytest
 from sklearn import datasets, linear_model, metrics
 
 import farm
+from farm.providers import packages
 from farm.rpc.vm import RemoteModel
 from tests.support import farms, networks
 from tests.support.evaluation import COLOURS, PLAIN_PIXELS, colour_classifier, write
@@ -107,3 +108,16 @@ def test_a_named_target_runs_under_qemu(cli):
     done = cli("eval", "m.onnx", "--data", "data", "--target", "linux-aarch64", "--pixels", "0..1")
     assert "qemu-aarch64" in done.stdout
     assert "top-1: 50.00%" in done.stdout
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not packages.installed("onnxruntime_qnn"), reason="it needs the extra qnn")
+def test_the_emulated_hexagon_is_scored_beside_float32(cli):
+    truth, scores = write_digits()
+    done = cli("eval", "m.onnx", "--data", "data", "--backend", "qnn", "--calibrate", "data")
+    (row,) = (line.split() for line in done.stdout.splitlines() if line.startswith("top-1"))
+    accuracy = metrics.accuracy_score(truth, scores.argmax(1))
+    assert row[2] == f"{accuracy:.2%}"
+    assert float(row[1].rstrip("%")) == pytest.approx(100 * accuracy, abs=2)
+    assert "(emulated)" in done.stdout
+    assert "changed most" in done.stdout
