@@ -4,15 +4,17 @@ Nothing here is a timing. Each network runs on one thread, and farm uses its def
 """
 
 import argparse
+import functools
+import itertools
 import statistics
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from benchmarks import subjects
 from benchmarks.emulated import cycles, kernels, networks, peers, tracing
-from benchmarks.emulated.cores import CORES, Core
+from benchmarks.emulated.cores import A76, A710, CORES, Core
 from benchmarks.emulated.tracing import Profile
 from benchmarks.markdown import print_table
 from benchmarks.subjects import Subject
@@ -34,7 +36,9 @@ class Cost:
     cycles: float | None
 
     def __str__(self) -> str:
-        return " / ".join(f"{each:.0f}" for each in (self.instructions, self.cycles) if each)
+        return " / ".join(
+            f"{each:.{int(each < 100)}f}" for each in (self.instructions, self.cycles) if each
+        )
 
 
 def costs(profiles: Sequence[Profile], core: Core) -> list[Cost]:
@@ -157,27 +161,34 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     return parser.parse_args(argv)
 
 
+def measure(
+    network: str, precision: str, options: argparse.Namespace
+) -> Iterator[tuple[Core, dict[str, Cost]]]:
+    subject = networks.subject(network, precision, options.work)
+    model = None if options.no_farm else networks.model(subject, precision)
+    ours = functools.cache(lambda core: profile_farm(model, core, options))
+    for core in map(CORES.__getitem__, options.cores):
+        if precision == "float16" and "asimdhp" not in core.flags:
+            continue
+        # Nobody's code for floats uses what an A710 has beyond an A76.
+        ran_on = A76 if core == A710 and precision != "int8" and not options.kernels else core
+        found = {"farm": ours(ran_on)} if model else {}
+        found |= profile_peers(subject, precision, ran_on, [] if options.only else options.peers)
+        for name, profile in found.items() if options.blocks and core.model else ():
+            print_blocks(name, profile, core, options.blocks)
+        yield core, dict(zip(found, costs(list(found.values()), core), strict=True))
+
+
 def main(argv: Sequence[str]) -> None:
     options = parse(argv)
     results: dict[str, dict[tuple[str, str], dict[str, Cost]]] = defaultdict(dict)
-    for network in options.networks:
-        for precision in options.precisions:
-            subject = networks.subject(network, precision, options.work)
-            model = None if options.no_farm else networks.model(subject, precision)
-            for core in map(CORES.__getitem__, options.cores):
-                if precision == "float16" and "asimdhp" not in core.flags:
-                    continue
-                print(f"{network} in {precision} on {core.name}", file=sys.stderr)
-                found = {"farm": profile_farm(model, core, options)} if model else {}
-                found |= profile_peers(
-                    subject, precision, core, [] if options.only else options.peers
-                )
-                row = dict(zip(found, costs(list(found.values()), core), strict=True))
-                results[core.name][network, precision] = row
-                for name, profile in found.items() if options.blocks and core.model else ():
-                    print_blocks(name, profile, core, options.blocks)
-    for core_name, rows in results.items():
-        print_results(core_name, rows)
+    for network, precision in itertools.product(options.networks, options.precisions):
+        for core, row in measure(network, precision, options):
+            results[core.name][network, precision] = row
+            figures = ", ".join(f"{name} {cost}" for name, cost in row.items())
+            print(f"{network} in {precision} on {core.name}: {figures}", file=sys.stderr)
+    for name, rows in results.items():
+        print_results(name, rows)
 
 
 if __name__ == "__main__":
