@@ -51,7 +51,7 @@ def test_random_float16_products_agree(name):
 @pytest.mark.parametrize(("stride", "size"), [(1, 2), (2, 2), (2, 3)])
 def test_winograd_in_float16_stays_within_the_limit_over_many_channels(stride, size):
     task = neon.layer("float16", 2304, 3, stride, size=12, filters=16)
-    assert_agrees(task, neon.config_with(task, WITH_HALVES, "winograd", size=size))
+    assert_agrees(task, neon.config_with(task, WITH_HALVES, "winograd", size=size, passes=1))
 
 
 def test_a_strided_layer_gets_winograd_on_neon_alone():
@@ -60,9 +60,11 @@ def test_a_strided_layer_gets_winograd_on_neon_alone():
     assert not space.fits(layer(3, 2), config, AVX2)
 
 
-def test_threads_do_not_share_weights_that_memory_cannot_deliver():
-    task = layer(3, 2, channels=512, size=14)
-    assert space.default_config(task, replace(NEON, threads=4)).template == "conv"
+def test_weights_grow_less_where_more_threads_wait_for_them():
+    task = layer(3, 1, channels=512, size=7)
+    machines = NEON, replace(NEON, threads=4)
+    alone, shared = (space.packed_bytes(task, space.default_config(task, m), m) for m in machines)
+    assert shared < alone
 
 
 @pytest.mark.parametrize(("cpu", "in_order"), [("cortex-a55", True), ("cortex-a76", False)])

@@ -19,8 +19,8 @@ def layer(dtype, channels, window, stride, size=7, filters=12):
 
 
 def config_with(task, machine, template, **knobs):
-    first = next(c for c in space.configs(task, machine) if c.template == template)
-    config = Config.of(template, first.version, **{**dict(first.knobs), **knobs})
+    tile = {"rows": 5, "vectors": 4, "blocks": 1, "chunks": 1, "unroll": 4, "prefetch": 1}
+    config = Config.of(template, 1, **{**tile, **knobs})
     assert space.fits(task, config, machine)
     return config
 
@@ -48,7 +48,7 @@ def patches(draw, machine):
                 draw, "conv", (3, 3), *channels, 1, steps=(stride,), **geometry
             )
             task = tasks.in_windows(draw, _retyped(draw, task, dtype))
-            yield task, config_with(task, machine, "winograd", size=size)
+            yield task, config_with(task, machine, "winograd", size=size, passes=draw.randint(1, 3))
 
 
 def lines(draw, machine):

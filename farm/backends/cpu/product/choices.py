@@ -35,7 +35,7 @@ class Core:
 
 
 _MIDDLING = Core(rate=1.5, in_flight=10, load=0.15, turn=0.3, row=2, pixel=0)
-# As llvm-mca times a Cortex-A76 and a Cortex-A55.
+# As llvm-mca times a Cortex-A76, and a Cortex-A55 on bytes. It has the A55 too fast on floats.
 _BIG_ARM = Core(rate=2, in_flight=8, load=0.15, turn=0.3, row=1, pixel=8)
 _LITTLE_ARM = Core(rate=1, in_flight=4, load=1, turn=3, row=2, pixel=12)
 
@@ -89,7 +89,7 @@ def unrolls(problem: Problem, machine: Machine) -> list[int]:
 
 def _tiles(problem: Problem, machine: Machine) -> list[Tiling]:
     """The tiles that come close to filling the registers, or to covering a small problem."""
-    lanes, is_avx512 = Tiling(problem, machine, 1, 1).lanes, machine.lanes == AVX512.lanes
+    lanes = Tiling(problem, machine, 1, 1).lanes
     widest = min(KNOBS["vectors"][-1], ceil_div(problem.columns, lanes))
     heights = {ceil_div(problem.rows, ceil_div(problem.rows, rows)) for rows in range(1, 15)}
     tiles = [
@@ -98,13 +98,21 @@ def _tiles(problem: Problem, machine: Machine) -> list[Tiling]:
         for vectors in range(1, widest + 1)
         for unroll in unrolls(problem, machine)
     ]
-    # With AVX-512, LLVM loads ahead and spills unless two registers are left over; Arm needs one.
-    registers = machine.registers - 2 * is_avx512 - (machine.by_lane or machine.is_armv7)
-    if machine.is_armv7 and not machine.features and problem.inner.total == "float32":
-        registers -= 4  # for products that wait to be added
-    tiles = [tile for tile in tiles if tile.registers <= registers]
+    tiles = [tile for tile in tiles if tile.registers <= _usable_registers(problem, machine)]
     fastest = min(map(arithmetic_cycles, tiles))
     return [tile for tile in tiles if arithmetic_cycles(tile) <= 1.15 * fastest]
+
+
+def _usable_registers(problem: Problem, machine: Machine) -> int:
+    """LLVM loads ahead, and spills unless some are left over."""
+    if machine.is_armv7:
+        is_unfused = problem.inner.total == "float32" and "vfp4" not in machine.features
+        return machine.registers - (5 if is_unfused else 1)
+    if machine.by_lane:
+        # With no loop over the depth, it keeps the weights in registers from tile to tile.
+        has_loop = problem.taps > 1 or problem.depth > KNOBS["unroll"][-1]
+        return machine.registers - (1 if has_loop else 12)
+    return machine.registers - 2 * (machine.lanes == AVX512.lanes)
 
 
 def _block_counts(tile: Tiling) -> list[int]:
@@ -140,7 +148,7 @@ def arithmetic_cycles(tiling: Tiling) -> float:
     shuffles = left_loads * problem.flips + height / 2 * inner.paired
     leaving = problem.epilogue_instructions + 4 * (tiling.chunks - 1)
     if machine.by_lane:
-        leaving += 2 + (problem.runs - 1) * (3 if problem.result == "float16" else 12)
+        leaving += (problem.runs - 1) * (3 if problem.result == "float16" else 12)
     cycles = 0.0
     for panels, vectors in ((whole, tiling.vectors), (bool(rest), rest)):
         fmas = (math.ceil(height / 2) * 2 if inner.paired else height) * vectors
@@ -153,7 +161,10 @@ def arithmetic_cycles(tiling: Tiling) -> float:
         step += 0.3 * max(0, height - (10 if machine.by_lane else 8))
         per_tap = problem.depth * step + (8 + core.row * found) * tiling.chunks
         finding = core.pixel * found * (problem.line > 0 or problem.taps > 1)
-        cycles += panels * (problem.taps * per_tap + height * vectors * leaving + finding)
+        # A store takes NEON as long as two multiply-adds. Bytes go four, two or one vector at once.
+        stores = vectors // 4 + (vectors % 4).bit_count() if problem.gives_bytes else vectors
+        finish = height * vectors * leaving + 2 * height * stores * machine.by_lane
+        cycles += panels * (problem.taps * per_tap + finish + finding)
     return cycles * problem.batches * tiling.tiles / core.rate
 
 

@@ -39,7 +39,8 @@ _FEWEST_CHANNELS = 8
 # Larger patches round five times worse, and over more channels they near the error limit.
 _LARGEST_PRECISE_SIZE = 4
 _MOST_CHANNELS_FOR_LARGE_SIZES = 256
-_LARGEST_IN_REGISTERS = 3
+# With fewer, a stride of 2 saves less time than its larger weights take to fetch.
+_FEWEST_STRIDED_PATCHES = 32
 
 
 class Winograd(PlanarTemplate):
@@ -94,8 +95,9 @@ class Winograd(PlanarTemplate):
             return
         narrow = self.task.inputs[0].shape[3] <= _MOST_CHANNELS_FOR_LARGE_SIZES
         for size in (size for size in self.sizes() if narrow or size <= _LARGEST_PRECISE_SIZE):
-            for passes in self.pass_counts(math.prod(self.patch_grid(size))):
-                yield {"size": size, "passes": passes}
+            patches = math.prod(self.patch_grid(size))
+            if self.stride == 1 or patches >= _FEWEST_STRIDED_PATCHES:
+                yield from ({"size": size, "passes": n} for n in self.pass_counts(patches))
 
     def problem(self, knobs: Mapping[str, int]) -> Problem:
         filters, channels, _, _ = self.task.inputs[1].shape
@@ -146,8 +148,11 @@ class Winograd(PlanarTemplate):
                 self._store_patch(e, size, sums, finish, first, patch)
 
     def _fits_registers(self, size: int) -> bool:
-        """Whether a patch away from the edges is transformed at once. NEON's stores are slow."""
-        return self.machine.by_lane and not self.is_whole and size <= _LARGEST_IN_REGISTERS
+        """Whether a patch away from the edges is transformed at once, as NEON's stores are slow.
+
+        These transforms only add and subtract. The others' factors would make them spill.
+        """
+        return self.machine.by_lane and not self.is_whole and (size == 2 or self.stride == 2)
 
     def _load_patch(
         self,
