@@ -30,9 +30,8 @@ class Staging:
         return self._e.workspace(size + self._inner.depth - 1, self._inner.left, "staged")
 
     def copy(self, source: Pointer, destination: Pointer, count: int, stride: int = 1) -> None:
-        dtype, at_once = destination.dtype if stride == 1 else None, 1
-        if self._e.machine.by_lane and stride == 1:
-            at_once = 4
+        dtype = destination.dtype if stride == 1 else None
+        at_once = 4 if self._e.machine.by_lane and stride == 1 else 1
         for at, lanes in self._e.vectors(count, dtype, at_once):
             value = self.convert((source + at * stride).load(lanes, stride), lanes)
             (destination + at).store(value, lanes)

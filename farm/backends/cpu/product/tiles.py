@@ -10,7 +10,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from farm.backends.cpu.product.accumulators import HalfTile, PairedTile, Tile
+from farm.backends.cpu.product.accumulators import PairedTile, Tile
+from farm.backends.cpu.product.half_tile import HalfTile
 from farm.backends.cpu.product.tiling import Tiling
 
 if TYPE_CHECKING:

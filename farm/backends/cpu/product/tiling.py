@@ -171,6 +171,7 @@ class Tiling:
 
     @property
     def by_lane(self) -> bool:
+        """Whether a row's values for several steps are loaded at once, and used lane by lane."""
         contiguous = self.problem.depth_stride == 1 and not self.problem.inner.paired
         return self.machine.by_lane and contiguous
 

@@ -61,9 +61,9 @@ class Direct(TiledTemplate):
 
     def reads_in_place(self) -> bool:
         image, inner = self.image, self.inner
-        is_whole = (
-            image.dtype == inner.left or inner.left == "int8"
-        ) and self.channels % inner.depth == 0
+        # Bytes can be made signed as they are loaded.
+        has_type = image.dtype == inner.left or inner.left == "int8"
+        is_whole = has_type and self.channels % inner.depth == 0
         has_zeros = not (self.is_padded and has_offset(inner, len(self.task.inputs) - 2))
         return is_whole and has_zeros and (image.strides[3] == 1 or image.shape[3] == 1)
 
