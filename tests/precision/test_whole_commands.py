@@ -20,8 +20,9 @@ from farm.store.database import open_store
 from tests.support import farms, networks
 from tests.support.precision import save_samples
 
+# At 3x3, Winograd in float16 would tie with int8 on Arm.
 CNN = """net (float[1,3,16,16] data) => (float[1,32,16,16] y) {
-    a = Conv <pads = [1,1,1,1]> (data, w1)  b = Relu (a)  y = Conv <pads = [1,1,1,1]> (b, w2) }"""
+    a = Conv <pads = [1,1,1,1]> (data, w1)  b = Relu (a)  y = Conv <pads = [2,2,2,2]> (b, w2) }"""
 ROWS = """rows (float[n,256] x) => (float[n,256] y) {
     a = MatMul (x, w1)  b = Relu (a)  y = MatMul (b, w2) }"""
 BOTH = {"x": [(4, 256), (48, 256)]}
@@ -30,7 +31,7 @@ INT8 = {"precision": "int8", "calibrate": "samples"}
 
 @pytest.fixture
 def photos():
-    networks.save("net.onnx", CNN, {"w1": (32, 3, 3, 3), "w2": (32, 32, 3, 3)})
+    networks.save("net.onnx", CNN, {"w1": (32, 3, 3, 3), "w2": (32, 32, 5, 5)})
     for number, pixels in enumerate(np.random.default_rng(0).integers(256, size=(6, 16, 16, 3))):
         Path(f"samples/{number % 2}").mkdir(parents=True, exist_ok=True)
         Image.fromarray(np.uint8(pixels)).save(f"samples/{number % 2}/{number}.png")
@@ -151,5 +152,5 @@ def test_faint_samples_give_a_library_that_refuses_only_the_users_loud_input(mon
     monkeypatch.setattr(mixing, "mixed_model", lambda *given: mixed.mixed_model(*given[:2]))
     options = {"precision": "float16", "calibrate": "samples", "threads": 1}
     assert farm.run("m.onnx", **options).precision == "float16"
-    with pytest.raises(farm.FarmError, match=r"overflowed float16 on the given input.*--calibrate"):
+    with pytest.raises(farm.FarmError, match=r"overflowed float16.*such inputs in --calibrate"):
         farm.run("m.onnx", inputs={"x": np.ones((8, 64), np.float32)}, **options)
