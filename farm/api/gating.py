@@ -24,6 +24,10 @@ from farm.verify import limits
 from farm.verify.limits import Limits, Verdict
 
 _NO_LIMITS = "There were no limits to hold the model to. Give some, or --baseline."
+_UNEVEN = (
+    "Only the baseline has a tuned plan, which may be why it is faster. `farm tune` with "
+    "--trials 0 gives this model its own."
+)
 
 
 @dataclass(frozen=True)
@@ -161,6 +165,9 @@ def check(
     last_ms = timed.sustained.last_ms if timed.sustained else None
     found = (*limits.judge(held_to, figures, before, timed.sessions, last_ms),)
     found += (limits.judge_change(change, held_to, has_data=data is not None),) * bool(compares)
+    is_uneven = old and old.spec.selection and not new.spec.selection
+    if is_uneven and limits.judge_slowdown(timed.sessions, held_to).status == "missed":
+        notices = (*notices, _UNEVEN)
     result = CheckResult(
         **vars(replace(new.spec.summary(new.library), noise=figures.noise)),
         model=ours.model.identity.name,
