@@ -93,12 +93,13 @@ def peak_of(arguments: Sequence[object], home: Path) -> list[str]:
 def print_peaks(trials: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         home = Path(folder)
-        tuning = peak_of(["tune", "resnet50", "--trials", trials], home)
-        building = peak_of(["build", large_convolution(home), "-o", home / "out"], home)
-    rows = [
-        [f"Tuning ResNet-50, {trials} trials", *tuning],
-        ["Building the convolution", *building],
-    ]
+        tuning = ["tune", "resnet50", "--trials", trials]
+        commands = {
+            f"Tuning ResNet-50, {trials} trials": tuning,
+            "Again, beside the first run's library": tuning,
+            "Building the convolution": ["build", large_convolution(home), "-o", home / "out"],
+        }
+        rows = [[name, *peak_of(arguments, home)] for name, arguments in commands.items()]
     print_table(["", "Seconds", "Peak, MB"], rows)
 
 

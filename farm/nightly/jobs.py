@@ -70,8 +70,10 @@ class Job:
         given = {name: value for name, value in self.settings if name in _CHECKED}
         if all(value is None for value in given.values()):
             return None
-        pixels = {"preprocessing": self._preprocessing} if self.settings.data else {}
-        return {**self.model_options, **given, **pixels}
+        # The job has just stored its own mix, so only a baseline needs the calibration's samples.
+        calibrate = self.settings.calibrate if self.settings.baseline else None
+        pixels = self._preprocessing if self.settings.data or calibrate else None
+        return {**self.model_options, **given, "calibrate": calibrate, "preprocessing": pixels}
 
     @property
     def _preprocessing(self) -> "Preprocessing":

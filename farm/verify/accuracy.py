@@ -244,7 +244,9 @@ def _try(sample: Sample, run: Run, limit: float) -> tuple[Agreement, bool]:
     """With whether instability explains a wrong answer. The outputs are freed on return."""
     outputs = run(sample.inputs)
     agreement = check_sample(sample, outputs, limit)
-    return agreement, bool(agreement.problem) and _is_instability(sample, outputs, limit)
+    is_unstable = bool(agreement.problem) and _is_instability(sample, outputs, limit)
+    sample.forget_outputs()
+    return agreement, is_unstable
 
 
 def _ever_milder(sample: Sample) -> Iterator[Sample]:

@@ -44,6 +44,10 @@ class Sample:
             outputs = latest[self] = reference.Session(self.network).run(self.feed)
         return outputs
 
+    def forget_outputs(self) -> None:
+        """Those that were computed again."""
+        (self.first or self)._latest.clear()
+
     @cached_property
     def _latest(self) -> dict["Sample", tuple[Array, ...]]:
         """The variation whose outputs were last computed again, with those."""
