@@ -66,12 +66,16 @@ def emit_powers(
     larger = functools.partial(e.extreme, "maximum", nan="second")
     top = e.let(fold(e, count, lambda k, lanes: (scores + k).load(lanes), larger, -math.inf))
 
+    if e.machine.by_lane:  # Arm underflows at full speed, and here the power of 2 becomes 0.
+        least = -(127 + shift) * math.log(2)
+
     def power(column: Index, lanes: int) -> Expr:
         gap = e.let((scores + column).load(lanes) - e.broadcast(top, lanes))
         lowest = e.constant(least, lanes)
         value = elementary.scaled_exp(e, e.let(larger(lowest, gap)), shift, lanes)
-        # Masked scores become zeros here, since some CPUs are slow to underflow.
-        value = e.let(e.select(gap < lowest, e.constant(0, lanes), value))
+        if not e.machine.by_lane:  # Masked scores become zeros, since it is slow to underflow.
+            value = e.select(gap < lowest, e.constant(0, lanes), value)
+        value = e.let(value)
         (powers + column).store(value, lanes)
         return value
 

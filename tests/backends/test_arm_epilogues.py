@@ -29,6 +29,7 @@ from farm.verify import accuracy
 from farm.verify.cases import expected_outputs
 from farm.verify.interpreter import run_program
 from tests.support import networks, quantised
+from tests.support.kernels import run_kernel, task_of
 from tests.support.tasks import TASKS, any_config, narrow
 from tests.support.tools import require
 
@@ -133,6 +134,13 @@ def test_functions_are_close_for_every_float16():
         np.testing.assert_allclose(actual, exact, atol=2e-3 if actual.itemsize == 2 else 1e-6)
         is_far = np.abs(every) > 200  # A gate that let a trace through would be magnified.
         np.testing.assert_array_equal(actual[is_far], exact[is_far])
+
+
+def test_a_masked_score_has_no_share():
+    task = task_of("softmax", [Operand.dense((1, 19))], (1, 19))
+    scores = np.float32([0, 0, -120, -np.inf, *[-1e30] * 15])
+    (shares,) = run_kernel(task, space.default_config(task, NEON), NEON, [scores])
+    np.testing.assert_array_equal(shares, [0.5, 0.5, *[0] * 17])
 
 
 @pytest.fixture
