@@ -20,7 +20,7 @@ from farm.operators.product import Product
 from farm.operators.reduce import Sum
 from farm.operators.resize import Resize
 from farm.operators.steps import STEPS
-from farm.operators.views import View
+from farm.operators.views import Reshape, Transpose, View
 from farm.passes.context import Context
 
 _CASTS = ("convert", "cast", "half")
@@ -50,16 +50,17 @@ def keep_halves(graph: Graph, context: Context) -> Graph:
             builder.nodes.append(replace(node, operator=operator, inputs=tuple(inputs)))
         elif _is_cast(node, "float16", "float32"):
             halves[result] = inputs[0]
-        else:
-            if isinstance(operator, Pointwise):
-                operator = replace(operator, dtype="float16")
-                if operator.step == "add" and not narrow.isdisjoint(node.inputs):
-                    inputs = [_bias(builder, value) for value in inputs]
-            elif isinstance(operator, View | Concat):
+        elif isinstance(operator, Pointwise):
+            if operator.step == "add" and not narrow.isdisjoint(node.inputs):
+                inputs = [_bias(builder, value) for value in inputs]
+            halves[result] = builder.add(replace(operator, dtype="float16"), *inputs)
+        elif isinstance(operator, View | Concat):
+            if isinstance(operator, Concat):
                 inputs = [convert(builder, value, "float16") for value in inputs]
-            made = builder.add(operator, *inputs)
-            builder.nodes[-1] = replace(builder.nodes[-1], merged=node.merged)
-            halves[result] = convert(builder, made, "float16")
+            halves[result] = convert(builder, builder.add(operator, *inputs), "float16")
+        else:
+            builder.nodes.append(replace(node, inputs=tuple(inputs)))
+            halves[result] = convert(builder, result, "float16")
     return replace(graph, nodes=tuple(builder.nodes), constants=builder.constants)
 
 
@@ -106,8 +107,10 @@ def _to_keep(graph: Graph, narrow: set[Value]) -> tuple[set[Value], set[Value]]:
             onward = [each for each in own if _takes_half(each, value, kept, needless)]
             if not onward or not all(each in onward or _sums(each) for each in own):
                 continue
-            passed_on = (e.outputs[0] for e in onward if _moves(e) or e.outputs[0] in needless)
-            if any(each in rounded or each in needless for each in passed_on):
+            # A slice or a pool may leave out values that float16 can't hold.
+            whole = (e for e in onward if isinstance(e.operator, Transpose | Reshape | Concat))
+            is_cast = any(each.outputs[0] in needless for each in onward)
+            if is_cast or any(each.outputs[0] in rounded for each in whole):
                 rounded.add(value)
             if value in rounded or value in narrow:
                 kept.add(value)

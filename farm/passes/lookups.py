@@ -50,9 +50,10 @@ def _function_of(node: Node, functions: dict[Value, _Function], graph: Graph) ->
         return None
     arguments, read, given = [], [], iter(node.inputs)
     for number in operator.numbers:
-        value = next(given) if number is None else None
-        if value is None or value in graph.constants:
-            arguments.append(np.ravel(graph.constants[value] if value else number))
+        if number is not None:
+            arguments.append(np.array([number]))
+        elif (value := next(given)) in graph.constants:
+            arguments.append(graph.constants[value].ravel())
             if arguments[-1].size != 1:
                 return None
         elif value in functions or (value.dtype == "uint8" and value.shape):

@@ -28,7 +28,7 @@ from farm.toolchains.zig import zig_toolchain
 from farm.verify import accuracy
 from farm.verify.cases import expected_outputs
 from farm.verify.interpreter import run_program
-from tests.support import networks, quantised
+from tests.support import graphs, networks, quantised
 from tests.support.kernels import run_kernel, task_of
 from tests.support.tasks import TASKS, any_config, narrow
 from tests.support.tools import require
@@ -196,3 +196,26 @@ def test_a_quantised_activation_becomes_a_table(is_emulated):
     with emulating(program) if is_emulated else contextlib.nullcontext() as run:
         run = run or functools.partial(run_program, program)
         assert accuracy.check_model(model, run).problem is None
+
+
+def test_a_value_that_a_pool_leaves_out_is_never_rounded():
+    text = """m (float[1,16,4,4] x) => (float[1,16,2,2] y) {
+        masked = Add (x, mask)
+        pooled = MaxPool <kernel_shape = [2,2], strides = [2,2]> (masked)
+        y = Conv (pooled, w2)
+    }"""
+    weights = {"w2": WEIGHTS["w2"], "mask": np.float32([0, -1e9, 0, -1e9])}
+    calls = lower(in_float16(load_model(networks.save("m.onnx", text, weights))), MACHINE).calls
+    assert [c.task.inputs[0].dtype for c in calls if c.task.op == "max_pool"] == ["float32"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(60))
+def test_random_networks_keep_their_answers_in_float16(seed):
+    layers = (*graphs.LAYERS, *graphs.JOINS, *[graphs.conv] * 20)
+    text, weights, _ = graphs.random_graph(random.Random(seed), layers)
+    model = in_float16(load_model(networks.save("m.onnx", text, weights)))
+    kept, cast = (run_program(lower(model, each), model.sample_inputs) for each in (MACHINE, NEON))
+    for actual, expected in zip(kept, cast, strict=True):
+        assert actual.dtype == expected.dtype
+        assert accuracy.relative_error(actual, expected) < accuracy.HALF_LIMIT, text
