@@ -36,7 +36,7 @@ class Core:
 
 _MIDDLING = Core(rate=1.5, in_flight=10, load=0.15, turn=0.3, row=2, pixel=0)
 # As llvm-mca times a Cortex-A76, and a Cortex-A55 on bytes. It has the A55 too fast on floats.
-_BIG_ARM = Core(rate=2, in_flight=8, load=0.15, turn=0.3, row=1, pixel=8)
+_BIG_ARM = Core(rate=2, in_flight=8, load=0.25, turn=0.3, row=1, pixel=8)
 _LITTLE_ARM = Core(rate=1, in_flight=4, load=1, turn=3, row=2, pixel=12)
 
 
@@ -80,10 +80,12 @@ def unrolls(problem: Problem, machine: Machine) -> list[int]:
     most = 2 if machine.lanes == AVX512.lanes else problem.inner.most_unrolled
     counts = [unroll for unroll in (1, 2, 4) if unroll <= min(problem.depth, most)]
     if (tile := Tiling(problem, machine, 1, 1)).by_lane:
-        # With two loads from each row, LLVM pairs them and spills.
         if problem.depth in KNOBS["unroll"]:
             return [problem.depth]
-        return [4 if problem.depth <= 2 * tile.steps_in_a_load else tile.steps_in_a_load]
+        # With two loads from each row, LLVM pairs them, and spills in all but the plainest loop.
+        is_plain = problem.taps == 1 and not (problem.line or machine.in_order)
+        least = 16 if tile.steps_in_a_load == 8 else 128 if is_plain else math.inf
+        return [8 if problem.depth > least else 4]
     return counts[-1:] if machine.by_lane and problem.depth_stride == 1 else counts[-2:]
 
 
@@ -152,9 +154,11 @@ def arithmetic_cycles(tiling: Tiling) -> float:
     cycles = 0.0
     for panels, vectors in ((whole, tiling.vectors), (bool(rest), rest)):
         fmas = (math.ceil(height / 2) * 2 if inner.paired else height) * vectors
+        in_pairs = ceil_div(vectors, 2) if core is _BIG_ARM else vectors
+        right_loads = 2 * vectors if inner.paired else in_pairs
         step = (
             max(fmas * cost + shuffles, core.in_flight)
-            + core.load * (left_loads + vectors * (1 + inner.paired))
+            + core.load * (left_loads + right_loads)
             + core.turn / tiling.unroll
         )
         # Beyond this, row addresses spill from the integer registers.
