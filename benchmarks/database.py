@@ -104,7 +104,7 @@ def _play_nights(
     for night in range(nights):
         started = time.time() - (nights - night) * DAY
         run = Run(tuned.model, tuned.key, tuned.scope, "0.1.0", {}, started=started)
-        store.start_run(replace(run, status=RunStatus.DONE, finished=started + 600))
+        store.add(replace(run, status=RunStatus.DONE, finished=started + 600))
         heat = chance.gauss(45 + 4 * int(tuned.key[-1]), 2)
         for index in range(trials_a_night):
             task_id, config = tuned.tasks[count % TASKS_PER_MODEL].id, chance.choice(configs)
@@ -114,7 +114,7 @@ def _play_nights(
             if wins:
                 best[task_id] = seconds, config
             count += 1
-            store.add_trial(
+            store.add(
                 Trial(
                     task_id,
                     config,
@@ -135,14 +135,14 @@ def _play_nights(
             selection = Selection(
                 tuned.model, tuned.scope, chosen, latency, default_ms, 1e-6, device
             )
-            store.add_selection(replace(selection, run_id=run.id, created=ended))
+            store.add(replace(selection, run_id=run.id, created=ended))
         regressed = chance.random() < 0.01
         factor = chance.gauss(1.15 if regressed else 1, 0.01)
         timing = ModelTiming(
             run.id, selection.id, device, (), latency * factor, default_ms * factor
         )
-        store.add_model_timing(replace(timing, samples_ms=(timing.latency_ms,) * 20, created=ended))
-        store.add_night(
+        store.add(replace(timing, samples_ms=(timing.latency_ms,) * 20, created=ended))
+        store.add(
             Night(run.id, tuned.model.name, timing.latency_ms, latency, None, regressed, (), ended)
         )
 

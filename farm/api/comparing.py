@@ -114,7 +114,7 @@ def _compare_on(sites: Sequence[Site], means: Means, end: float) -> CompareResul
             continue
         found.append(comparison_result(comparison, site.cpu))
         if comparison.best():
-            means.store.add_comparison(comparison)
+            means.store.add(comparison)
         else:
             errors[site.cpu.id] = f"No way works. {comparison.ways[0].problem}"
     return CompareResult(tuple(way for each in found for way in each.ways), tuple(found), errors)

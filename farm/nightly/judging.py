@@ -42,7 +42,7 @@ def judge(store: Store, job: str, run: Run, more_runs: Iterable[str]) -> Night:
         later_run_ids=tuple(later_runs),
         disturbed=tonight.disturbed,
     )
-    store.add_night(night)
+    store.add(night)
     return night
 
 

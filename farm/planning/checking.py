@@ -39,9 +39,7 @@ def verify(remote: RemoteModel, library: Path, spec: BuildSpec, device: str) -> 
     with open_store() as store:
         known = store.latest_check(model.identity, spec.scope, fingerprint)
         if known is None or known.problem != agreement.problem:
-            store.add_check(
-                Check(model.identity, spec.scope, fingerprint, device, agreement.problem)
-            )
+            store.add(Check(model.identity, spec.scope, fingerprint, device, agreement.problem))
     if problem := agreement.problem:
         advice = "`farm tune` checks each kernel on the device."
         advice = _TOO_LARGE if OVERFLOWED in problem else advice

@@ -68,7 +68,7 @@ def clear(
                 known[at] = check = Check(
                     spec.model.identity, spec.scope, fingerprint, device, problem
                 )
-                store.add_check(check)
+                store.add(check)
         checks = [(spec, c) for spec, c in zip(code.shapes, known, strict=True) if c]
         for spec, check in checks:
             _refuse_if_wrong(spec, check)

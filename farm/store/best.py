@@ -7,13 +7,13 @@ from farm.records.ranking import Ranking
 from farm.store import reading
 from farm.store.connection import Connection
 
-_OF_TASK = "t.scope = ?1 AND t.task = (SELECT n FROM tasks WHERE id = ?2)"
+OF_TASK = "t.scope = ?1 AND t.task = (SELECT n FROM tasks WHERE id = ?2)"
 # Only checked and failed trials bear on the best. Their indexes spare reading the many others.
 _EVIDENCE = f"""{reading.TRIALS} WHERE t.rowid IN (
         SELECT rowid FROM trials t INDEXED BY checked_trials
-        WHERE {_OF_TASK} AND checked AND outcome = 'ok'
+        WHERE {OF_TASK} AND checked AND outcome = 'ok'
         UNION ALL
-        SELECT rowid FROM trials t INDEXED BY failed_trials WHERE {_OF_TASK} AND outcome != 'ok')
+        SELECT rowid FROM trials t INDEXED BY failed_trials WHERE {OF_TASK} AND outcome != 'ok')
     ORDER BY t.created, t.id"""
 
 

@@ -27,6 +27,7 @@ from farm.records import (
 )
 from farm.records.ways import WayComparison
 from farm.store import best, copying, experience, history, killed_runs, reading, writing
+from farm.store.columns import Record
 from farm.store.connection import Connection
 
 
@@ -110,10 +111,6 @@ class Store:
                 (scope.device_class, scope.threads, scope.backend, flops),
             )
 
-    def start_run(self, run: Run) -> None:
-        with self.db.writing():
-            writing.put_run(self.db, run, imported=False)
-
     def finish_run(self, run_id: str, status: RunStatus, error: str | None = None) -> None:
         with self.db.writing():
             self.db.change(
@@ -121,31 +118,15 @@ class Store:
                 (status, writing.shortened(error), time.time(), run_id),
             )
 
-    def add_trial(self, trial: Trial) -> None:
+    def add(self, record: Record) -> None:
         with self.db.writing():
-            writing.put_trial(self.db, trial, imported=False)
-
-    def add_selection(self, selection: Selection) -> None:
-        with self.db.writing():
-            writing.put_selection(self.db, selection, imported=False)
-
-    def add_check(self, check: Check) -> None:
-        with self.db.writing():
-            writing.put_check(self.db, check, imported=False)
+            writing.put(self.db, record, imported=False)
 
     def save_compiled(
         self, scope: Scope, task_id: str, config: Config, compiler: str, fingerprint: str | None
     ) -> None:
         with self.db.writing():
             writing.put_compiled(self.db, scope, task_id, config, compiler, fingerprint)
-
-    def add_model_timing(self, timing: ModelTiming) -> None:
-        with self.db.writing():
-            writing.put_model_timing(self.db, timing, imported=False)
-
-    def add_night(self, night: Night) -> None:
-        with self.db.writing():
-            writing.put_night(self.db, night, imported=False)
 
     def accept_regression(self, run_id: str) -> None:
         with self.db.writing():
@@ -154,10 +135,6 @@ class Store:
     def add_incident(self, incident: Incident) -> None:
         with self.db.writing():
             writing.put_incident(self.db, incident)
-
-    def add_comparison(self, comparison: WayComparison) -> None:
-        with self.db.writing():
-            writing.put_comparison(self.db, comparison, imported=False)
 
     def comparison(self, model: ModelIdentity, device_class: str) -> WayComparison | None:
         """The one that a build goes by."""

@@ -15,10 +15,12 @@ from farm.store.lines import KEY_PATTERN, LINES, ConfigFields
 
 EXPORT_FORMAT = 6
 Line = dict[str, Any]
+_Read = Callable[[Any], Any]  # from a row to its record, its line's fields, or None to pass it over
 
 _MODELS = """SELECT name, digest, shapes, random_weights, allowed_precision, tasks, updated
     FROM lowerings JOIN models ON n = model"""
 _MODEL_ORDER = "digest, shapes, allowed_precision"
+_BY_AGE = "+created, id"
 _INCIDENT_ORDER = "+created, kind, subject, key, reason"
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
@@ -35,22 +37,17 @@ class Export:
 
     def all_lines(self) -> Iterator[str]:
         yield from self._descriptions()
-        yield from self._table("run", "runs r", reading.RUNS, "+r.started, r.id", _run)
-        yield from self._table(
-            "selection", "selections s", reading.SELECTIONS, "+s.created, s.id", self._selection
-        )
-        yield from self._table("check", "checks c", reading.CHECKS, "+c.created, c.id", _check)
-        yield from self._table(
-            "model_timing", "model_timings", reading.MODEL_TIMINGS, "+created, id", _model_timing
-        )
-        yield from self._table("night", "nights", reading.NIGHTS, "+created, run", _night)
-        yield from self._table(
-            "incident", "incidents", reading.INCIDENTS, _INCIDENT_ORDER, _incident
-        )
-        yield from self._table(
-            "comparison", "comparisons c", reading.COMPARISONS, "+c.created, c.id", _comparison
-        )
-        yield from self._table("trial", "trials t", reading.TRIALS, "+t.created, t.id", _trial)
+        for kind, table, query, order, read in (
+            ("run", "runs r", reading.RUNS, "+r.started, r.id", reading.run),
+            ("selection", "selections s", reading.SELECTIONS, "+s.created, s.id", self._selection),
+            ("check", "checks c", reading.CHECKS, "+c.created, c.id", reading.check),
+            ("model_timing", "model_timings", reading.MODEL_TIMINGS, _BY_AGE, reading.model_timing),
+            ("night", "nights", reading.NIGHTS, "+created, run", reading.night),
+            ("incident", "incidents", reading.INCIDENTS, _INCIDENT_ORDER, _incident),
+            ("comparison", "comparisons c", reading.COMPARISONS, _BY_AGE, reading.comparison),
+            ("trial", "trials t", reading.TRIALS, "+t.created, t.id", _trial),
+        ):
+            yield from self._table(kind, table, query, order, read)
         yield from self.autotvm_lines()
 
     def best_lines(self) -> Iterator[str]:
@@ -63,10 +60,10 @@ class Export:
         for (scope,) in scopes:
             rows = (best.selection_row_to_build(db, model, scope) for (model,) in models)
             yield from self._lines("selection", filter(None, rows), self._selection)
-            yield from self._lines("check", best.check_rows_once_failed(db, scope), _check)
+            yield from self._lines("check", best.check_rows_once_failed(db, scope), reading.check)
             trials = best.trial_rows(db, scope, task_ids)
             yield from self._lines("trial", trials, _trial)
-        yield from self._lines("comparison", best.comparison_rows(db, "true"), _comparison)
+        yield from self._lines("comparison", best.comparison_rows(db, "true"), reading.comparison)
 
     def autotvm_lines(self) -> Iterator[str]:
         query, order = "SELECT line FROM autotvm_records", "+target, workload, seconds, id"
@@ -83,17 +80,14 @@ class Export:
         yield from self._table("model", "lowerings", _MODELS, f"+{_MODEL_ORDER}", _model)
         yield from self._table("task", "tasks", "SELECT id, body FROM tasks", "+id", _task)
 
-    def _table(
-        self, kind: str, table: str, query: str, order: str, read: Callable[[Any], Line | None]
-    ) -> Iterator[str]:
+    def _table(self, kind: str, table: str, query: str, order: str, read: _Read) -> Iterator[str]:
         return self._lines(kind, rescue.rows(self._db, table, query, order), read)
 
-    def _lines(
-        self, kind: str, rows: Iterable[Any], read: Callable[[Any], Line | None]
-    ) -> Iterator[str]:
+    def _lines(self, kind: str, rows: Iterable[Any], read: _Read) -> Iterator[str]:
         for row in rows:
             try:
-                if (fields := read(row)) is not None:
+                if (found := read(row)) is not None:
+                    fields = found if isinstance(found, dict) else asdict(found)
                     LINES[kind].model_validate(fields)
                     yield _encode({"type": kind, **fields})
             except (*reading.DAMAGE, DamagedPage):
@@ -127,13 +121,8 @@ class Export:
 
 
 def _model(row: Any) -> Line:
-    name, digest, shapes, random_weights, allowed, tasks, updated = row
-    model = {"name": name, "digest": digest, "shapes": shapes}
-    return {
-        "model": {**model, "random_weights": bool(random_weights), "allowed_precision": allowed},
-        "tasks": json.loads(tasks),
-        "updated": updated,
-    }
+    *model, tasks, updated = row
+    return {"model": vars(reading.identity(*model)), "tasks": json.loads(tasks), "updated": updated}
 
 
 def _task(row: Any) -> Line | None:
@@ -142,28 +131,8 @@ def _task(row: Any) -> Line | None:
     return None if body is None else {"id": task_id, "task": json.loads(body)}
 
 
-def _run(row: Any) -> Line:
-    return asdict(reading.run(row))
-
-
-def _check(row: Any) -> Line:
-    return asdict(reading.check(row))
-
-
-def _model_timing(row: Any) -> Line:
-    return vars(reading.model_timing(row))
-
-
-def _night(row: Any) -> Line:
-    return vars(reading.night(row))
-
-
 def _incident(row: Any) -> Line:
     return {name: v for name, v in vars(reading.incident(row)).items() if name != "imported"}
-
-
-def _comparison(row: Any) -> Line:
-    return asdict(reading.comparison(row))
 
 
 def _trial(row: Any) -> Line:

@@ -9,6 +9,7 @@ from farm.ir.task import Task
 from farm.records import Incident, ModelIdentity, Night, RunStatus, Scope
 from farm.records.ways import WayComparison
 from farm.store import best, reading
+from farm.store.best import OF_TASK
 from farm.store.connection import Connection
 from farm.store.killed_runs import is_alive
 
@@ -215,27 +216,24 @@ def task(db: Connection, task_id: str) -> Task | None:
     return next(iter(reading.sound(db, lambda row: reading.task(*row), rows)), None)
 
 
-_OF_TASK = "t.scope = ?1 AND t.task = (SELECT n FROM tasks WHERE id = ?2)"
-
-
 def searched(
     db: Connection, scope: int | None, task_ids: Iterable[str], before: float = math.inf
 ) -> set[str]:
     """The tasks for which a second config has been tried."""
-    trials = f"FROM trials t WHERE {_OF_TASK} AND created < ?3"
+    trials = f"FROM trials t WHERE {OF_TASK} AND created < ?3"
     query = f"SELECT 1 {trials} AND config != (SELECT config {trials} LIMIT 1) LIMIT 1"
     return {task_id for task_id in task_ids if db.value(query, scope, task_id, before)}
 
 
 def trial_count(db: Connection, scope: int, task_id: str, period: Period) -> int:
     query = f"""SELECT count(*) FROM trials t
-        WHERE {_OF_TASK} AND NOT final AND created >= ?3 AND created < ?4"""
+        WHERE {OF_TASK} AND NOT final AND created >= ?3 AND created < ?4"""
     return int(db.value(query, scope, task_id, *period))
 
 
 def failures(db: Connection, scope: int, task_id: str, period: Period) -> dict[str, int]:
     query = f"""SELECT outcome, count(*) FROM trials t INDEXED BY failed_trials
-        WHERE {_OF_TASK} AND outcome != 'ok' AND created >= ?3 AND created < ?4 GROUP BY outcome"""
+        WHERE {OF_TASK} AND outcome != 'ok' AND created >= ?3 AND created < ?4 GROUP BY outcome"""
     return dict(db.rows(query, scope, task_id, *period))
 
 
@@ -244,7 +242,7 @@ def config_timing(
 ) -> KernelTiming | None:
     """A config's most trustworthy timing: a quiet one, our own, a finalist's, the latest."""
     rows = db.rows(
-        f"""SELECT seconds, disturbed FROM trials t INDEXED BY trials_by_task WHERE {_OF_TASK}
+        f"""SELECT seconds, disturbed FROM trials t INDEXED BY trials_by_task WHERE {OF_TASK}
             AND config = (SELECT n FROM configs WHERE body = ?3) AND seconds IS NOT NULL
             AND created < ?4
         ORDER BY disturbed, imported, final DESC, created DESC LIMIT 1""",
@@ -260,7 +258,7 @@ def first_timing(db: Connection, scope: int, task_id: str, before: float) -> Ker
     """The task's first timing, which is its default's."""
     rows = db.rows(
         f"""SELECT seconds, disturbed FROM trials t INDEXED BY trials_by_task
-        WHERE {_OF_TASK} AND created < ?3 AND seconds IS NOT NULL AND {reading.NEVER_WRONG}
+        WHERE {OF_TASK} AND created < ?3 AND seconds IS NOT NULL AND {reading.NEVER_WRONG}
         ORDER BY created LIMIT 1""",
         scope,
         task_id,

@@ -4,7 +4,7 @@ Whatever can reach a compiler is held to a list or a pattern: knobs, traces and 
 """
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -26,6 +26,7 @@ from farm.operators import task_from_json
 from farm.records import IncidentKind, ModelIdentity, Outcome, RunStatus, Scope
 from farm.records.ways import Way, WayComparison, WayTiming
 from farm.store import writing
+from farm.store.columns import Record
 from farm.store.connection import Connection
 
 KEY_PATTERN = r"^\w[\w.+-]{0,63}$"
@@ -133,9 +134,11 @@ ATarget = Annotated[_Target, AfterValidator(lambda fields: Target(**vars(fields)
 class Line(_Fields):
     """One record of an export. Each subclass validates and stores one `type`."""
 
+    record: ClassVar[type[Record]]
+
     def put(self, db: Connection) -> bool:
         """Merges the record into the store, and tells whether that changed anything."""
-        raise NotImplementedError
+        return writing.put(db, self.record(**vars(self)), imported=True)
 
 
 class ClassLine(Line):
@@ -216,6 +219,7 @@ class TaskLine(Line):
 
 
 class RunLine(Line):
+    record = records.Run
     model: AModel
     key: Key
     scope: AScope
@@ -227,11 +231,9 @@ class RunLine(Line):
     id: Id
     started: Moment
 
-    def put(self, db: Connection) -> bool:
-        return writing.put_run(db, records.Run(**vars(self)), imported=True)
-
 
 class TrialLine(Line):
+    record = records.Trial
     task_id: Id
     config: AConfig
     scope: AScope
@@ -255,11 +257,9 @@ class TrialLine(Line):
             raise ValueError("a trial has seconds if its outcome is ok, and not otherwise")
         return self
 
-    def put(self, db: Connection) -> bool:
-        return writing.put_trial(db, records.Trial(**vars(self)), imported=True)
-
 
 class SelectionLine(Line):
+    record = records.Selection
     model: AModel
     scope: AScope
     configs: dict[Id, AConfig]
@@ -280,11 +280,9 @@ class SelectionLine(Line):
     call_order: tuple[Id, ...] = ()
     disturbed: StrictBool = False
 
-    def put(self, db: Connection) -> bool:
-        return writing.put_selection(db, records.Selection(**vars(self)), imported=True)
-
 
 class CheckLine(Line):
+    record = records.Check
     model: AModel
     scope: AScope
     fingerprint: Id
@@ -293,11 +291,9 @@ class CheckLine(Line):
     id: Id
     created: Moment
 
-    def put(self, db: Connection) -> bool:
-        return writing.put_check(db, records.Check(**vars(self)), imported=True)
-
 
 class ModelTimingLine(Line):
+    record = records.ModelTiming
     run_id: Id
     selection_id: Id
     device: Text
@@ -315,11 +311,9 @@ class ModelTimingLine(Line):
     ties: tuple[Literal["default", "float32"], ...] = ()
     disturbed: StrictBool = False
 
-    def put(self, db: Connection) -> bool:
-        return writing.put_model_timing(db, records.ModelTiming(**vars(self)), imported=True)
-
 
 class NightLine(Line):
+    record = records.Night
     run_id: Id
     job: Text
     latency_ms: Duration
@@ -337,9 +331,6 @@ class NightLine(Line):
         if self.regressed and self.baseline_ms is None:
             raise ValueError("a regression needs baseline_ms")
         return self
-
-    def put(self, db: Connection) -> bool:
-        return writing.put_night(db, records.Night(**vars(self)), imported=True)
 
 
 class IncidentLine(Line):
@@ -385,6 +376,7 @@ class _WayTiming(_Fields):
 
 
 class ComparisonLine(Line):
+    record = WayComparison
     model: AModel
     key: Key
     device_class: Id
@@ -394,9 +386,6 @@ class ComparisonLine(Line):
     disturbed: StrictBool
     id: Id
     created: Moment
-
-    def put(self, db: Connection) -> bool:
-        return writing.put_comparison(db, WayComparison(**vars(self)), imported=True)
 
 
 LINES: Mapping[str, type[Line]] = {

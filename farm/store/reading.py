@@ -152,7 +152,7 @@ def selection(db: Connection, row: Any, as_claimed: bool = False) -> Selection:
         id_,
     )
     return Selection(
-        _model(*row[:5]),
+        identity(*row[:5]),
         _scope(*row[5:10]),
         dict(sound(db, lambda pair: (pair[0], config(pair[1])), configs)),
         latency,
@@ -175,12 +175,12 @@ def selection(db: Connection, row: Any, as_claimed: bool = False) -> Selection:
 
 
 def check(row: Any) -> Check:
-    return Check(_model(*row[:5]), _scope(*row[5:10]), *row[10:])
+    return Check(identity(*row[:5]), _scope(*row[5:10]), *row[10:])
 
 
 def run(row: Any) -> Run:
     key, version, settings, status, *rest = row[10:]
-    model, scope = _model(*row[:5]), _scope(*row[5:10])
+    model, scope = identity(*row[:5]), _scope(*row[5:10])
     return Run(model, key, scope, version, json.loads(settings), RunStatus(status), *rest)
 
 
@@ -205,7 +205,7 @@ def incident(row: Any) -> Incident:
 def comparison(row: Any) -> WayComparison:
     key, class_id, device, ways, notices, disturbed, *rest = row[5:]
     found = tuple(map(_way_timing, listed(ways, dict))), listed(notices, str), bool(disturbed)
-    return WayComparison(_model(*row[:5]), key, class_id, device, *found, *rest)
+    return WayComparison(identity(*row[:5]), key, class_id, device, *found, *rest)
 
 
 def _way_timing(fields: dict[str, Any]) -> WayTiming:
@@ -298,7 +298,9 @@ def _require(condition: bool) -> None:
         raise ValueError("the record is damaged")
 
 
-def _model(name: str, digest: str, shapes: str, random_weights: int, allowed: str) -> ModelIdentity:
+def identity(
+    name: str, digest: str, shapes: str, random_weights: int, allowed: str
+) -> ModelIdentity:
     return ModelIdentity(name, digest, shapes, bool(random_weights), allowed)
 
 

@@ -7,27 +7,25 @@ merge independent of its order.
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from typing import Any
 
 from farm.ir.config import Config
 from farm.ir.target import DeviceClass
 from farm.ir.task import Task
-from farm.records import (
-    Check,
-    Incident,
-    ModelIdentity,
-    ModelTiming,
-    Night,
-    Run,
-    Scope,
-    Selection,
-    Trial,
-)
-from farm.records.ways import WayComparison
+from farm.records import Incident, ModelIdentity, Night, Run, Scope, Selection
+from farm.store.columns import RENAMED, TABLES, Record
 from farm.store.connection import Connection
 
 MAX_ERROR_LENGTH = 2000
+_UPDATES: dict[type, str] = {
+    Run: """(id) DO UPDATE
+        SET status = excluded.status, error = excluded.error, finished = excluded.finished
+        WHERE imported AND coalesce(excluded.finished, 0) > coalesce(finished, 0)""",
+    Night: """(run) DO UPDATE SET accepted = excluded.accepted
+        WHERE imported AND coalesce(excluded.accepted, 0) > coalesce(accepted, 0)""",
+}
 
 
 def put_class(db: Connection, device_class: DeviceClass, updated: float, imported: bool) -> bool:
@@ -73,105 +71,28 @@ def put_lowering(
     )
 
 
-def put_run(db: Connection, run: Run, imported: bool) -> bool:
-    return db.change(
-        """INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
-        ON CONFLICT (id) DO UPDATE
-        SET status = excluded.status, error = excluded.error, finished = excluded.finished
-        WHERE imported AND coalesce(excluded.finished, 0) > coalesce(finished, 0)""",
-        (
-            run.id,
-            *_model_columns(db, run.model),
-            run.key,
-            _scope_number(db, run.scope),
-            run.farm_version,
-            to_text(dict(run.settings)),
-            run.status.value,
-            shortened(run.error),
-            run.started,
-            run.finished,
-            None if imported else os.getpid(),
-            imported,
-        ),
+def put(db: Connection, record: Record, imported: bool) -> bool:
+    row: dict[str, object] = {"imported": imported}
+    for name, value in vars(record).items():
+        if name == "model":
+            row["model"], row["name"], row["random_weights"] = _model_columns(db, value)
+        elif name in _NUMBERS:
+            row[RENAMED.get(name, name)] = _NUMBERS[name](db, value)
+        elif name != "configs":
+            row[RENAMED.get(name, name)] = _TEXTS[name](value) if name in _TEXTS else value
+    if isinstance(record, Run) and not imported:
+        row["pid"] = os.getpid()
+    changed = db.change(
+        f"""INSERT INTO {TABLES[type(record)]} ({", ".join(row)})
+        VALUES ({", ".join("?" * len(row))})
+        ON CONFLICT {_UPDATES.get(type(record), "(id) DO NOTHING")}""",
+        list(row.values()),
     )
-
-
-def put_trial(db: Connection, trial: Trial, imported: bool) -> bool:
-    return db.change(
-        """INSERT INTO trials VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
-        ON CONFLICT (id) DO NOTHING""",
-        (
-            trial.id,
-            _scope_number(db, trial.scope),
-            _task_number(db, trial.task_id),
-            _config_number(db, trial.config),
-            trial.outcome.value,
-            trial.seconds,
-            trial.device,
-            ",".join(map(str, trial.cpus)),
-            trial.checked,
-            trial.final,
-            shortened(trial.error),
-            trial.temperature,
-            trial.run_id,
-            trial.created,
-            imported,
-            trial.fingerprint,
-            trial.disturbed,
-        ),
-    )
-
-
-def put_selection(db: Connection, selection: Selection, imported: bool) -> bool:
-    added = db.change(
-        """INSERT INTO selections
-        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
-        ON CONFLICT (id) DO NOTHING""",
-        (
-            selection.id,
-            *_model_columns(db, selection.model),
-            _scope_number(db, selection.scope),
-            selection.latency_ms,
-            selection.default_latency_ms,
-            selection.max_error,
-            selection.device,
-            selection.checked,
-            selection.run_id,
-            selection.created,
-            imported,
-            selection.fingerprint,
-            to_text(dict(selection.choices)),
-            selection.precision,
-            selection.library_bytes,
-            to_text(dict(selection.nodes)),
-            selection.mix and to_text(asdict(selection.mix)),
-            to_text(selection.call_order),
-            selection.disturbed,
-        ),
-    )
-    if added:
-        for task_id, config in selection.configs.items():
-            db.change(
-                "INSERT INTO selected_configs VALUES (?, ?, ?)",
-                (selection.id, _task_number(db, task_id), _config_number(db, config)),
-            )
-    return added
-
-
-def put_check(db: Connection, check: Check, imported: bool) -> bool:
-    return db.change(
-        "INSERT INTO checks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO NOTHING",
-        (
-            check.id,
-            *_model_columns(db, check.model),
-            _scope_number(db, check.scope),
-            check.fingerprint,
-            check.device,
-            shortened(check.problem),
-            check.created,
-            imported,
-        ),
-    )
+    if changed and isinstance(record, Selection):
+        for task_id, config in record.configs.items():
+            numbers = _task_number(db, task_id), _config_number(db, config)
+            db.change("INSERT INTO selected_configs VALUES (?, ?, ?)", (record.id, *numbers))
+    return changed
 
 
 def put_compiled(
@@ -188,79 +109,11 @@ def put_compiled(
     )
 
 
-def put_model_timing(db: Connection, timing: ModelTiming, imported: bool) -> bool:
-    return db.change(
-        """INSERT INTO model_timings VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
-        ON CONFLICT (id) DO NOTHING""",
-        (
-            timing.id,
-            timing.run_id,
-            timing.selection_id,
-            timing.device,
-            to_text([float(sample) for sample in timing.samples_ms]),
-            timing.latency_ms,
-            timing.default_latency_ms,
-            timing.reference_ms,
-            timing.software,
-            timing.temperature,
-            timing.created,
-            imported,
-            timing.load_ms,
-            timing.peak_memory_bytes,
-            timing.disturbed,
-            timing.float32_latency_ms,
-            to_text(timing.ties),
-        ),
-    )
-
-
-def put_night(db: Connection, night: Night, imported: bool) -> bool:
-    return db.change(
-        """INSERT INTO nights VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
-        ON CONFLICT (run) DO UPDATE SET accepted = excluded.accepted
-        WHERE imported AND coalesce(excluded.accepted, 0) > coalesce(accepted, 0)""",
-        (
-            night.run_id,
-            night.job,
-            night.latency_ms,
-            night.baseline_ms,
-            night.second_run_id,
-            night.regressed,
-            to_text(night.changes),
-            night.created,
-            imported,
-            to_text(night.later_run_ids),
-            night.accepted,
-            night.disturbed,
-        ),
-    )
-
-
 def put_incident(db: Connection, incident: Incident) -> bool:
     return db.change(
         """INSERT INTO incidents SELECT ?1, ?2, ?3, ?4, ?5, ?6 WHERE NOT EXISTS (SELECT 1
         FROM incidents WHERE (kind, subject, key, reason, created) = (?1, ?2, ?3, ?4, ?5))""",
         list((vars(incident) | {"reason": shortened(incident.reason)}).values()),
-    )
-
-
-def put_comparison(db: Connection, comparison: WayComparison, imported: bool) -> bool:
-    ways = [asdict(each) | {"problem": shortened(each.problem)} for each in comparison.ways]
-    return db.change(
-        """INSERT INTO comparisons VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
-        ON CONFLICT (id) DO NOTHING""",
-        (
-            comparison.id,
-            *_model_columns(db, comparison.model),
-            comparison.key,
-            comparison.device_class,
-            comparison.device,
-            to_text(ways),
-            to_text(list(map(shortened, comparison.notices))),
-            comparison.disturbed,
-            comparison.created,
-            imported,
-        ),
     )
 
 
@@ -302,3 +155,21 @@ def _number(db: Connection, table: str, columns: str, *values: object) -> int:
         return int(number)
     db.change(f"INSERT INTO {table} ({columns}) VALUES ({marks})", values)
     return int(db.value("SELECT last_insert_rowid()"))
+
+
+# The fields that a row refers to by number, and those that it holds as other text than their own.
+_NUMBERS: dict[str, Callable[[Connection, Any], int]] = {
+    "scope": _scope_number,
+    "task_id": _task_number,
+    "config": _config_number,
+}
+_TEXTS: dict[str, Callable[[Any], str | None]] = {
+    **dict.fromkeys(("error", "problem"), shortened),
+    **dict.fromkeys(("call_order", "ties", "changes", "later_run_ids"), to_text),
+    **dict.fromkeys(("settings", "choices", "nodes"), lambda mapping: to_text(dict(mapping))),
+    "cpus": lambda cpus: ",".join(map(str, cpus)),
+    "mix": lambda mix: mix and to_text(asdict(mix)),
+    "samples_ms": lambda samples: to_text(list(map(float, samples))),
+    "ways": lambda ways: to_text([asdict(w) | {"problem": shortened(w.problem)} for w in ways]),
+    "notices": lambda notices: to_text(list(map(shortened, notices))),
+}

@@ -123,7 +123,7 @@ class Logbook:
     def record(self, trial: Trial) -> Trial:
         with self._lock:
             with self._store.db.writing():
-                self._store.add_trial(trial)
+                self._store.add(trial)
                 self._fingerprints.note(trial.task_id, trial.config, trial.fingerprint)
             self.tasks[trial.task_id].add(trial)
             self.was_disturbed |= trial.disturbed

@@ -103,7 +103,7 @@ class ClassRun:
         try:
             self._store.save_class(self._class, self.run.key)
             self._work.save()
-            self._store.start_run(self.run)
+            self._store.add(self.run)
             peak_kernel = self._builder.peak_kernel()
             scope = self.run.scope
             request = leases.LeaseRequest(

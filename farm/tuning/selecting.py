@@ -210,7 +210,7 @@ class SelectionStage:
             selection = previous
         else:
             store.save_tasks(kernel.task for kernel in lowering.program.kernels.values())
-            store.add_selection(selection)
+            store.add(selection)
         is_mixed = isinstance(lowering.model, mixed.MixedModel)
         floats = results.get(FLOAT32, None if is_mixed else best) if lowering.mix else None
         rivals = {DEFAULT: default, FLOAT32: floats if is_mixed else None}
@@ -231,12 +231,12 @@ class SelectionStage:
             ),
             disturbed=found.disturbed,
         )
-        store.add_model_timing(timing)
+        store.add(timing)
         return Winner(lowering.model, lowering.program, selection, timing, best.error)
 
     def _add_check(self, library: Path, device: str, problem: str | None) -> None:
         model, scope = self._run.model, self._run.scope
-        self._store.add_check(Check(model, scope, self._fingerprint(library), device, problem))
+        self._store.add(Check(model, scope, self._fingerprint(library), device, problem))
 
     def _drop(self, name: str, what: str, fault: Fault | None = None) -> None:
         if name == DEFAULT:

@@ -53,9 +53,9 @@ def record_tuning(device_class, threads, whole_model):
     with open_store() as store:
         store.save_class(device_class, "local" if device_class == local_class() else "boards")
         store.save_model(model.identity, [(task, 1) for task in tasks])
-        store.add_trial(Trial(first, configs[first], scope, Outcome.OK, 0.002, "d", checked=True))
+        store.add(Trial(first, configs[first], scope, Outcome.OK, 0.002, "d", checked=True))
         if whole_model:
-            store.add_selection(Selection(model.identity, scope, configs, 1.0, 2.0, 0.0, "d"))
+            store.add(Selection(model.identity, scope, configs, 1.0, 2.0, 0.0, "d"))
     return model, scope, configs
 
 
@@ -103,7 +103,7 @@ def test_a_default_that_stayed_best_is_not_called_a_gain(cli):
     with open_store() as store:
         for task_id in list(configs)[1:3]:
             for config in (configs[task_id], Config.of("slower", 1)):
-                store.add_trial(Trial(task_id, config, scope, Outcome.OK, 0.1, "d"))
+                store.add(Trial(task_id, config, scope, Outcome.OK, 0.1, "d"))
     done = cli("build", "small.onnx", "-o", "out", "--key", "boards")
     assert "1 of 5 tasks use a tuned config other than their default (2 searched)" in done.stdout
     manifest = json.loads(Path("out/manifest.json").read_text())
@@ -144,7 +144,7 @@ def test_a_config_of_another_version_of_farm_gives_way_to_the_default():
     model, scope, configs = record_tuning(board("pi"), threads=4, whole_model=False)
     configs[next(iter(configs))] = Config.of("conv", 999, tile=1)
     with open_store() as store:
-        store.add_selection(Selection(model.identity, scope, configs, 1.0, 2.0, 0.0, "d"))
+        store.add(Selection(model.identity, scope, configs, 1.0, 2.0, 0.0, "d"))
     listed = farm.tasks("small.onnx", key="boards")
     assert [task.config is None for task in listed.tasks] == [True, False, False, False, False]
 

@@ -23,7 +23,7 @@ def where():
 
 def choose(where, choices):
     with open_store() as store:
-        store.add_selection(Selection(*where, {}, 1.0, 2.0, 0.0, "d", choices=choices))
+        store.add(Selection(*where, {}, 1.0, 2.0, 0.0, "d", choices=choices))
 
 
 def test_a_stored_choice_drives_a_build(where):

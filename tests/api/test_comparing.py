@@ -147,7 +147,7 @@ def test_each_class_gets_a_table_and_one_without_onnx_runtime_says_so(cli, model
 def store_comparison(model, *ways):
     identity = load_model(model, {"x": (8, 256)}).identity
     with open_store() as store:
-        store.add_comparison(comparison(*ways, model=identity, device_class=local_class().id))
+        store.add(comparison(*ways, model=identity, device_class=local_class().id))
 
 
 def test_best_builds_farms_best_way_and_says_that_onnx_runtime_won(model):
@@ -169,7 +169,7 @@ def test_in_an_aar_each_class_has_its_own_way(model, tmp_path, monkeypatch):
     with open_store() as store:
         for cpu, way in ways.items():
             store.save_class(shipped.phone_class(cpu, cpu, f"41:{shipped.PARTS[cpu]:x}"), "android")
-            store.add_comparison(comparison(way, model=loaded.identity, device_class=cpu))
+            store.add(comparison(way, model=loaded.identity, device_class=cpu))
     built = farm.build(model, "out", key="android", best=True, aar=True, shapes=shapes)
     assert (
         "For neoverse-n1: The best of farm's ways is farm cpu float16, 1 thread." in built.notices

@@ -97,7 +97,7 @@ def test_an_untuned_shape_or_thread_count_is_built_with_its_neighbours_tile(rows
     scope = Scope(local_class().id, 1, install.check_install())
     with open_store() as store:
         store.save_tasks([kernel.task])
-        store.add_selection(Selection(model.identity, scope, {task_id: tall}, 1.0, 2.0, 0.0, "d"))
+        store.add(Selection(model.identity, scope, {task_id: tall}, 1.0, 2.0, 0.0, "d"))
     listed = farm.tasks(rows, shapes={"x": shape}, threads=threads)
     assert listed.tasks[0].config["knobs"]["rows"] == tall["rows"]
     built = farm.build(rows, "out", shapes={"x": shape}, threads=threads)

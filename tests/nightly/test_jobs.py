@@ -23,7 +23,7 @@ def test_each_key_is_a_lane_with_the_converged_jobs_first():
 
 
 def test_last_nights_search_is_read_from_the_store(store):
-    store.add_night(Night(add_run(store).id, "net", 10.0))
+    store.add(Night(add_run(store).id, "net", 10.0))
     assert history.last_night_trials(store.db, "net", "rpi5") == 5
     assert history.last_night_trials(store.db, "net", "android") is None
 

@@ -43,7 +43,7 @@ def test_all_go_by_one_rule(name):
     notes, ledger = TaskNotes(), Ledger()
     with open_store() as store:
         for rows, result, fields in history:
-            for add in (store.add_trial, notes.add, ledger.add):
+            for add in (store.add, notes.add, ledger.add):
                 add(trial(rows, result, **fields))
         assert store.best_configs(NET, SCOPE, [BIG.id]).configs == {BIG.id: config(best)}
     assert notes.winner == config(best)

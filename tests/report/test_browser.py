@@ -97,7 +97,7 @@ def history(store):
     phone = replace(PI, id="phone-1", description=HOSTILE)
     for day, latency in enumerate([11.0, 10.0, 10.1, 12.0]):
         run = add_run(store, latency, day)
-    store.add_night(Night(run.id, "net", 12.0, 10.0, None, True, (HOSTILE,)))
+    store.add(Night(run.id, "net", 12.0, 10.0, None, True, (HOSTILE,)))
     add_run(store, model=replace(NET, name=HOSTILE, digest="b"), of=phone, key="a", device=HOSTILE)
     add_run(store, model=replace(NET, name="zero", digest="c"), error=HOSTILE)
 
@@ -228,7 +228,7 @@ def test_a_new_order_starts_at_the_top_and_a_link_opens_as_it_was_left(cli, visi
     add_run(store)
     nodes = {BIG.id: [[f"conv{number}"] for number in range(40)], SMALL.id: [["conv & head"]]}
     order = SMALL.id, *[BIG.id] * 40
-    store.add_selection(selection(4, nodes=nodes, call_order=order, created=MARCH + 58))
+    store.add(selection(4, nodes=nodes, call_order=order, created=MARCH + 58))
     page = visit(report(cli))
     page.locator(".cell").last.click()
     detail = page.locator(".detail:visible")

@@ -78,7 +78,7 @@ def test_names_are_escaped_in_the_page(ask, store):
 
 def test_a_suspended_run_is_not_called_running(ask, live, store):
     with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as tune:
-        store.start_run(Run(NET, "rpi5", SCOPE, "0.1.0", {}))
+        store.add(Run(NET, "rpi5", SCOPE, "0.1.0", {}))
         store.db.rows("UPDATE runs SET pid = ?", tune.pid)
         assert "<b>running</b>" in ask("/parts/results")[1]
         try:

@@ -103,7 +103,7 @@ def test_classes_threads_and_namesakes_are_kept_apart(store):
 def test_a_nightly_job_stays_one_result_when_its_model_is_retrained(store):
     for number, digest in enumerate("ab"):
         run = add_run(store, 10.0 + number, number, replace(NET, digest=digest))
-        store.add_night(Night(run.id, "net.onnx", 10.0 + number))
+        store.add(Night(run.id, "net.onnx", 10.0 + number))
     (result,) = results().results
     assert (result.digest, result.latency_ms, result.previous_latency_ms) == ("b", 11.0, 10.0)
 
@@ -135,7 +135,7 @@ def test_a_mistaken_filter_is_explained(store, filters, complaint):
 def test_the_regression_field_is_of_the_latest_night_alone(store):
     add_run(store, 10.0)
     first, second = add_run(store, 13.0, 1), add_run(store, 12.0, 1.01)
-    store.add_night(Night(first.id, "net", 12.0, 10.0, second.id, True, ("TVM (0.27 to 0.28)",)))
+    store.add(Night(first.id, "net", 12.0, 10.0, second.id, True, ("TVM (0.27 to 0.28)",)))
     text = " ".join(shown(results()).split())
     assert "+20.0%" in text
     assert "20% slower than on earlier nights (10.0 ms to 12.0 ms)" in text
@@ -171,7 +171,7 @@ def test_a_failed_run_keeps_the_earlier_latency_and_gives_its_reason(store):
 
 
 def test_a_run_whose_process_died_counts_as_interrupted(store):
-    store.start_run(Run(NET, "rpi5", SCOPE, "0.1.0", {}))
+    store.add(Run(NET, "rpi5", SCOPE, "0.1.0", {}))
     assert results().results[0].status == "running"
     with subprocess.Popen([sys.executable, "-c", ""]) as ended:
         pass
@@ -272,7 +272,7 @@ def test_a_choice_gives_its_shares_of_work_and_says_if_its_layers_miss_the_total
     add_run(store, 7.0, model=(model := replace(NET, allowed_precision="float16")))
     half = replace(SMALL, inputs=tuple(replace(each, dtype="float16") for each in SMALL.inputs))
     store.save_model(model, [(BIG, 2), (half, 25)])
-    store.add_trial(trial(1, 0.0002, half))
+    store.add(trial(1, 0.0002, half))
     lowered = results("net").results[1]
     assert lowered.work_shares == pytest.approx({"float32": 5 / 6, "float16": 1 / 6})
     text = " ".join(shown(results("net")).split())
@@ -318,8 +318,8 @@ def test_another_farms_incident_is_listed_but_changes_nothing(store):
 def test_until_shows_the_configs_and_counts_of_that_day(cli, store):
     add_run(store, 10.0)
     run = add_run(store, 8.0, day=2)
-    store.add_trial(trial(2, 0.001, SMALL, created=run.started + 40, run_id=run.id))
-    store.add_selection(selection(3, 8.0, created=run.started + 58, run_id=run.id))
+    store.add(trial(2, 0.001, SMALL, created=run.started + 40, run_id=run.id))
+    store.add(selection(3, 8.0, created=run.started + 58, run_id=run.id))
 
     def facts(report):
         (result,) = report.results
@@ -334,7 +334,7 @@ def test_until_shows_the_configs_and_counts_of_that_day(cli, store):
 def test_of_overlapping_runs_the_last_to_end_gives_the_status(store):
     run = add_run(store)
     other = replace(run, id="other", started=run.started + 10, finished=run.started + 20)
-    store.start_run(replace(other, status=RunStatus.INTERRUPTED))
+    store.add(replace(other, status=RunStatus.INTERRUPTED))
     assert results().results[0].status == "done"
 
 

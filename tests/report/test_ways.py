@@ -30,8 +30,8 @@ def test_if_onnx_runtime_wins_it_says_so_and_still_offers_farms_best():
 def test_a_report_has_the_latest_comparison_of_what_it_is_filtered_to(store):
     add_run(store, model=replace(NET, name="other", digest="b" * 64), key="elsewhere")
     store.save_class(PI, "rpi5")
-    store.add_comparison(comparison(model=replace(NET, digest="c" * 64), device="before"))
-    store.add_comparison(comparison())
+    store.add(comparison(model=replace(NET, digest="c" * 64), device="before"))
+    store.add(comparison())
     for report in (results(), results("net.onnx"), results(key="rpi5")):
         assert [(each.device, each.digest) for each in report.comparisons] == [("pi", NET.digest)]
     assert results("other").comparisons == results(key="elsewhere").comparisons == ()
@@ -40,7 +40,7 @@ def test_a_report_has_the_latest_comparison_of_what_it_is_filtered_to(store):
 def test_the_terminal_the_json_and_the_page_show_it_and_names_stay_text(store, cli, tmp_path):
     words = ("build", HOSTILE, "--key", "a-long-key" * 8)
     first, *others = comparison().ways
-    store.add_comparison(comparison(replace(first, arguments=words), *others, notices=(HOSTILE,)))
+    store.add(comparison(replace(first, arguments=words), *others, notices=(HOSTILE,)))
 
     text = cli("report").stdout
     assert "Nothing is tuned" not in text and "\x1b" not in text

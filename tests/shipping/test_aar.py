@@ -143,7 +143,7 @@ def test_any_class_that_is_wrong_stops_the_aar_and_any_that_is_unchecked_is_name
         scope = Scope(phone.id, phone.threads, install.check_install())
         finding = fingerprints.of_library(library), f"my-{phone.id}", problem
         with open_store() as store:
-            store.add_check(Check(load_model(path).identity, scope, *finding))
+            store.add(Check(load_model(path).identity, scope, *finding))
 
     record(PHONES[0], None)
     built = farm.build(path, "out", key="android", aar=True)

@@ -103,7 +103,7 @@ def test_one_damaged_byte_in_a_config_costs_only_its_records(cli):
 def test_a_damaged_page_costs_only_the_trials_on_it():
     with open_store() as store, store.db.writing():
         for number in range(400):
-            store.add_trial(trial(1, 0.1, device=f"device {number}."))
+            store.add(trial(1, 0.1, device=f"device {number}."))
     data = bytearray(paths.database().read_bytes())
     start = max(at for at in range(0, len(data), 4096) if b"device 200.0,1" in data[at : at + 4096])
     data[start : start + 4096] = b"\xff" * 4096
@@ -161,9 +161,9 @@ def test_a_read_only_home_is_read_and_left_as_it_is(number, in_use):
 def test_a_killed_run_is_stored_as_interrupted_and_a_live_one_is_left(store):
     live = Run(NET, "rpi5", SCOPE, "0.1.0", {})
     killed = replace(live, id="killed")
-    store.start_run(live)
-    store.start_run(killed)
-    store.add_trial(last := trial(1, 0.1, run_id=killed.id))
+    store.add(live)
+    store.add(killed)
+    store.add(last := trial(1, 0.1, run_id=killed.id))
     with subprocess.Popen(["true"]) as ended:
         store.db.rows("UPDATE runs SET pid = ? WHERE id = 'killed'", ended.pid)
     results()

@@ -15,7 +15,7 @@ from tests.support.records import BIG, NET, PI, SCOPE, SMALL, add_run, config, s
 
 def add(store, *trials):
     for made in trials:
-        store.add_trial(made)
+        store.add(made)
 
 
 def best_config(store):
@@ -26,7 +26,7 @@ def test_records_come_back_as_they_went_in(store):
     trials = [trial(2, 0.5, checked=True, temperature=41.5), trial(3, Outcome.CRASHED, error="é")]
     chosen = selection(2)
     add(store, *trials)
-    store.add_selection(chosen)
+    store.add(chosen)
     store.save_class(PI, "rpi5")
     store.save_peak(SCOPE, 3e10)
     with open_store() as other:
@@ -86,8 +86,8 @@ def test_the_latest_finals_beat_a_lucky_timing_and_a_faster_day(store):
 
 def test_the_best_selection_is_the_latest_that_is_not_known_to_be_wrong(store):
     first, second = selection(2, latency_ms=8.0), selection(3, latency_ms=9.0)
-    store.add_selection(second)
-    store.add_selection(first)
+    store.add(second)
+    store.add(first)
     assert store.best_selection(NET, SCOPE) == second
     add(store, trial(3, Outcome.WRONG))
     assert store.best_selection(NET, SCOPE) == first
@@ -96,7 +96,7 @@ def test_the_best_selection_is_the_latest_that_is_not_known_to_be_wrong(store):
 def test_a_build_takes_the_selection_and_else_the_best_trials(store):
     add(store, trial(5, 0.1, checked=True))
     assert store.best_configs(NET, SCOPE, [BIG.id, SMALL.id]).configs == {BIG.id: config(5)}
-    store.add_selection(chosen := selection(2))
+    store.add(chosen := selection(2))
     best = store.best_configs(NET, SCOPE, [BIG.id, SMALL.id])
     assert (best.configs, best.selection, best.unchecked) == (chosen.configs, chosen, frozenset())
 
@@ -114,7 +114,7 @@ def test_experience_is_bounded_holds_the_fastest_and_starts_with_this_class(stor
 
 def test_threads_share_a_store(store):
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(store.add_trial, [trial(1, 0.1) for _ in range(400)]))
+        list(pool.map(store.add, [trial(1, 0.1) for _ in range(400)]))
     assert len(store.trials(SCOPE, [BIG.id])) == 400
 
 
@@ -125,7 +125,7 @@ from tests.support.records import trial
 sys.stdin.readline()
 with open_store() as store:
     for number in range(int(sys.argv[1])):
-        store.add_trial(made := trial(1 + number % 20, 0.1))
+        store.add(made := trial(1 + number % 20, 0.1))
         print(made.id, flush=True)
 """
 
@@ -163,9 +163,9 @@ def test_a_full_disk_is_explained_and_loses_nothing(store):
     stored = 0
     with pytest.raises(FarmError, match="disk may be full"):
         while stored < 10_000:
-            store.add_trial(trial(1, 0.1))
+            store.add(trial(1, 0.1))
             stored += 1
     store.db.rows("PRAGMA max_page_count = 100000")
-    store.add_trial(trial(1, 0.1))
+    store.add(trial(1, 0.1))
     assert len(store.trials(SCOPE, [BIG.id])) == stored + 1
     assert checking.find_problems(store.db) == []

@@ -51,13 +51,13 @@ def three_exports():
     """Of one farm during a run and after it, and of another that describes the class anew."""
     with fresh() as first, fresh() as second:
         again = add_run(first)
-        first.start_run(run := Run(NET, "rpi5", SCOPE, "0.1.0", {}))
+        first.add(run := Run(NET, "rpi5", SCOPE, "0.1.0", {}))
         during = exported(first)
         first.finish_run(run.id, RunStatus.DONE)
         night = Night(run.id, "net", 12.0, 10.0, None, True, ("TVM",), later_run_ids=(again.id,))
-        first.add_night(replace(night, disturbed=True))
+        first.add(replace(night, disturbed=True))
         first.add_incident(LOST)
-        first.add_comparison(comparison())
+        first.add(comparison())
         add_run(second, 9.0, 1, replace(NET, name="mine"), replace(PI, description="Pi 5"), "pi")
         return during, exported(first), exported(second)
 
@@ -89,7 +89,7 @@ def test_each_back_end_keeps_its_own_selection_and_choices(store, lines):
     gpu = replace(SCOPE, backend="opencl")
     made = [selection(2, choices={"tail of conv3": "apart"}), selection(3, scope=gpu)]
     for each in made:
-        store.add_selection(each)
+        store.add(each)
     assert [store.best_selection(NET, scope) for scope in (SCOPE, gpu)] == made
     with fresh() as other:
         assert merge(other, exported(store, lines)).problems == []
@@ -100,18 +100,18 @@ def test_each_back_end_keeps_its_own_selection_and_choices(store, lines):
 @pytest.mark.parametrize("lines", [exporting.Export.all_lines, exporting.Export.best_lines])
 def test_the_latest_comparison_counts_and_this_farms_own_come_first(store, lines):
     own, earlier, latest = comparison(), comparison(), comparison(disturbed=True)
-    store.add_comparison(latest)
-    store.add_comparison(earlier)
+    store.add(latest)
+    store.add(earlier)
     with fresh() as other:
         assert merge(other, exported(store, lines)).problems == []
         assert other.comparison(NET, PI.id) == latest
-        other.add_comparison(own)
+        other.add(own)
         assert other.comparison(NET, PI.id) == own
         assert other.comparison(NET, "another class") is None
 
 
 def test_an_imported_comparison_offers_no_command_but_a_build(store):
-    store.add_comparison(comparison())
+    store.add(comparison())
     lines = [line.replace('["build",', '["db",') for line in exported(store)]
     with fresh() as other:
         (problem,) = merge(other, lines).problems
@@ -120,7 +120,7 @@ def test_an_imported_comparison_offers_no_command_but_a_build(store):
 
 @pytest.mark.parametrize("damage", [("8.0", '"8.0"'), ('"threads":2', '"threads":0'), ("[", "")])
 def test_a_damaged_comparison_is_passed_over(store, damage):
-    store.add_comparison(comparison())
+    store.add(comparison())
     with store.db.writing():
         store.db.change("UPDATE comparisons SET ways = replace(ways, ?, ?)", damage)
     assert store.comparison(NET, PI.id) is None and store.notices
@@ -137,8 +137,8 @@ def test_incidents_arrive_once_and_as_another_farms(store, three_exports):
 
 def test_disturbance_and_ties_arrive_with_their_timings(store):
     run = add_run(store, disturbed=True, float32_latency_ms=10.1, ties=("float32",))
-    store.add_trial(trial(7, 0.5, disturbed=True))
-    store.add_selection(selection(7, disturbed=True, created=2e9))
+    store.add(trial(7, 0.5, disturbed=True))
+    store.add(selection(7, disturbed=True, created=2e9))
     with fresh() as other:
         assert merge(other, exported(store)).problems == []
         (timing,) = other.model_timings(run.id)
@@ -148,7 +148,7 @@ def test_disturbance_and_ties_arrive_with_their_timings(store):
 
 
 def test_damaged_choices_are_counted_and_leave_the_configs(store):
-    store.add_selection(made := selection(2, choices={"tail of conv3": "apart"}))
+    store.add(made := selection(2, choices={"tail of conv3": "apart"}))
     with store.db.writing():
         store.db.change("UPDATE selections SET choices = '[1]'", ())
     assert store.best_selection(NET, SCOPE) == replace(made, choices={})
@@ -170,7 +170,7 @@ def test_imported_records_are_unchecked_but_can_be_built(store, three_exports):
 
 def test_what_was_checked_here_outranks_any_import(store, three_exports):
     store.save_class(PI, "rpi5")
-    store.add_selection(mine := selection(7, latency_ms=99.0, created=1.0))
+    store.add(mine := selection(7, latency_ms=99.0, created=1.0))
     own = exported(store)
     merge(store, [*own, *three_exports[2]])
     assert store.best_configs(NET, SCOPE, TASKS).selection == mine
@@ -183,8 +183,8 @@ def test_best_is_small_and_chooses_the_same_configs_elsewhere(store):
     unselected = replace(NET, digest="b" * 64)
     store.save_model(unselected, [(BIG, 1)])
     for rows in range(1, 25):
-        store.add_trial(trial(rows, 0.001 * rows, checked=True))
-    store.add_selection(selection(9, created=2e9))
+        store.add(trial(rows, 0.001 * rows, checked=True))
+    store.add(selection(9, created=2e9))
     lines = exported(store, exporting.Export.best_lines)
     assert sum('"type":"trial"' in line for line in lines) == 2
     with fresh() as elsewhere:
@@ -198,7 +198,7 @@ def test_best_is_small_and_chooses_the_same_configs_elsewhere(store):
 
 def test_a_config_that_is_wrong_here_unseats_an_imported_selection(store, three_exports):
     merge(store, three_exports[1])
-    store.add_trial(trial(4, Outcome.WRONG))
+    store.add(trial(4, Outcome.WRONG))
     assert store.best_configs(NET, SCOPE, TASKS).configs[BIG.id] == config(1)
 
 

@@ -74,7 +74,7 @@ def add_run(
     store.save_model(model, [(BIG, 2), (SMALL, 1)])
     status = RunStatus.FAILED if error else RunStatus.DONE
     run = Run(model, key, scope, "0.1.0", {"trials": 5}, status, error, start + 60, started=start)
-    store.start_run(run)
+    store.add(run)
     trials = [
         trial(1, 0.008, checked=True),
         trial(1, 0.002, SMALL, checked=True),
@@ -85,22 +85,22 @@ def add_run(
     ]
     for index, made in enumerate(trials, 1):
         where = {"scope": scope, "device": device, "run_id": run.id, "temperature": 50.0 - day}
-        store.add_trial(replace(made, created=start + 5 * index, **where))
+        store.add(replace(made, created=start + 5 * index, **where))
     if not error:
         where = {"model": model, "scope": scope, "device": device, "run_id": run.id}
         chosen = store.best_selection(model, scope)
         if chosen is None:
             chosen = selection(4, latency_ms, created=start + 50, **where)
-            store.add_selection(chosen)
+            store.add(chosen)
         timed = ModelTiming(run.id, chosen.id, device, (latency_ms,) * 3, latency_ms, 20.0)
-        store.add_model_timing(replace(timed, created=start + 55, **timing))
+        store.add(replace(timed, created=start + 55, **timing))
     return run
 
 
 def add_night(store, latency_ms, day, baseline_ms=None, changes=(), **run):
     """With a baseline, it is a regression."""
     made = add_run(store, latency_ms, day, **run)
-    store.add_night(
+    store.add(
         Night(made.id, made.model.name, latency_ms, baseline_ms, None, bool(baseline_ms), changes)
     )
     return made
@@ -110,7 +110,7 @@ def name_layers(store, day=0):
     """A later selection whose calls are stem, head and block, in that order."""
     nodes = {BIG.id: [["stem", "relu"], ["block"]], SMALL.id: [["head"]]}
     order = BIG.id, SMALL.id, BIG.id
-    store.add_selection(selection(4, nodes=nodes, call_order=order, created=MARCH + day * DAY + 58))
+    store.add(selection(4, nodes=nodes, call_order=order, created=MARCH + day * DAY + 58))
     store.save_peak(SCOPE, 1.024e9)
 
 
@@ -118,7 +118,7 @@ def add_int8_run(store, latency_ms, **timing):
     """Its selection has a noise of 0.031, within a tolerance of 0.05."""
     model, mix = replace(NET, allowed_precision="int8"), Mix("{}", 0.05, 0.031, None, None, 8)
     store.save_model(model, [(BIG, 2), (SMALL, 1)])
-    store.add_selection(selection(4, latency_ms, model=model, precision="int8", mix=mix))
+    store.add(selection(4, latency_ms, model=model, precision="int8", mix=mix))
     return add_run(store, latency_ms, model=model, **timing)
 
 

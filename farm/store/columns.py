@@ -1,0 +1,24 @@
+"""Where a record is stored: each field in the column of its name, but for those named here."""
+
+from farm.records import Check, ModelTiming, Night, Run, Selection, Trial
+from farm.records.ways import WayComparison
+
+Record = Run | Trial | Selection | Check | ModelTiming | Night | WayComparison
+
+TABLES: dict[type, str] = {
+    Run: "runs",
+    Trial: "trials",
+    Selection: "selections",
+    Check: "checks",
+    ModelTiming: "model_timings",
+    Night: "nights",
+    WayComparison: "comparisons",
+}
+RENAMED = {
+    "task_id": "task",
+    "run_id": "run",
+    "selection_id": "selection",
+    "second_run_id": "second_run",
+    "later_run_ids": "later_runs",
+    "device_class": "class",
+}
