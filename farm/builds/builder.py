@@ -20,6 +20,7 @@ from farm.errors import FarmError
 from farm.host import cores, disk, memory
 from farm.host.background import spawn
 from farm.ir.config import Config
+from farm.ir.machine import Machine
 from farm.ir.program import Kernel, Program
 from farm.ir.strides import Array
 from farm.ir.target import Target
@@ -70,6 +71,10 @@ class LibraryBuilder:
     def backend(self) -> Backend:
         return backends.backend_of(self.target)
 
+    @property
+    def machine(self) -> Machine:
+        return backends.machine_for(self.target, self.threads)
+
     def kernel(self, kernel: Kernel, config: Config) -> Built:
         """Raises WorkFailed if the config doesn't compile."""
         return self._build(space.owner(config), candidate.build_candidate, kernel, config)
@@ -88,7 +93,7 @@ class LibraryBuilder:
             ) from None
 
     def case(self, kernel: Kernel, config: Config) -> Case:
-        task, machine = kernel.task, backends.machine_for(self.target, self.threads)
+        task, machine = kernel.task, self.machine
         packed: Mapping[int, Array] = {}
         if space.template_for(task, config, machine).packings(config):
             arguments = task, config, machine
@@ -103,14 +108,9 @@ class LibraryBuilder:
         return self.timeouts.for_pass(program, self.backend.compiles_on_device)
 
     def model(
-        self,
-        program: Program,
-        identity: ModelIdentity,
-        configs: Mapping[str, Config],
-        name: str | None = None,
+        self, program: Program, identity: ModelIdentity, configs: Mapping[str, Config]
     ) -> Path:
-        variant = Variant(program, dict(configs), self.target, self.threads)
-        return self.library([variant], identity, name)
+        return self.library([Variant(program, dict(configs), self.target, self.threads)], identity)
 
     def library(
         self, variants: Sequence[Variant], identity: ModelIdentity, name: str | None = None

@@ -5,23 +5,17 @@ import functools
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
-from farm import backends
-from farm.builds.builder import LibraryBuilder
 from farm.builds.worker import WorkFailed
-from farm.frontend.lowering import lower
-from farm.host import cores
 from farm.ir.program import Program
 from farm.ir.strides import Array
 from farm.measure import watching
-from farm.measure.device_pool import DevicePool
-from farm.measure.disturbance import Patience
 from farm.measure.runner import Fault
 from farm.search import attribution
 from farm.tuning import selecting
 from farm.tuning.searching import Budget
 from farm.tuning.selecting import Configs, Lowering
+from farm.tuning.workshop import Workshop
 
 _SHARE = 1 / 5  # of the budget, after which no further library is built
 _TRIAL_BYTES = 3e6  # A library costs a trial for each task, and one for so many bytes of weights.
@@ -30,12 +24,7 @@ _LAST = ("buffers", "tail")  # They gain least for what they cost.
 
 
 def choose(
-    lowering: Lowering,
-    configs: Callable[[Program], Configs],
-    builder: LibraryBuilder,
-    device_pool: DevicePool,
-    budget: Budget,
-    patience: Patience | None,
+    shop: Workshop, lowering: Lowering, configs: Callable[[Program], Configs], budget: Budget
 ) -> Lowering:
     """Each kind of decision gets a library in which all of that kind go the other way."""
     program, now = lowering.program, time.monotonic()
@@ -48,12 +37,10 @@ def choose(
     if not kinds:
         return lowering
     until = now + _SHARE * ((budget.deadline or math.inf) - now)
-    machine = backends.machine_for(builder.target, builder.threads)
 
     def lowered(flipped: set[str]) -> Lowering:
         choices = {name: program.offers[name] for name in flipped ^ program.choices.keys()}
-        with cores.working(builder.stop):
-            return replace(lowering, program=lower(lowering.model, machine, choices))
+        return selecting.lowered(lowering.model, shop.builder, choices, lowering.mix)
 
     subjects: dict[str, watching.Subject] = {}
     for kind in ("", *kinds):
@@ -65,12 +52,12 @@ def choose(
         rival = lowered({n for n in program.offers if _kind(n) == kind}) if kind else lowering
         # The run's last stage meets a failure of its own plan again, and reports it.
         with contextlib.suppress(WorkFailed):
-            subjects[kind] = selecting.subject(rival, configs(rival.program), builder)
+            subjects[kind] = selecting.subject(rival, configs(rival.program), shop.builder)
     if "" not in subjects or len(subjects) == 1:
         return lowering
     try:
-        job = functools.partial(watching.time_steps, list(subjects.values()), patience)
-        seconds = device_pool.run(job, len(subjects) * subjects[""].limit)
+        job = functools.partial(watching.time_steps, list(subjects.values()), shop.patience())
+        seconds = shop.devices.run(job, len(subjects) * subjects[""].limit)
     except Fault:
         return lowering
     flipped = _winners([subject.program for subject in subjects.values()], seconds)

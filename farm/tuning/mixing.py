@@ -4,22 +4,17 @@ import contextlib
 import functools
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from farm import backends
-from farm.backends import backend_of, space
-from farm.builds.builder import LibraryBuilder
+from farm.backends import space
 from farm.builds.fingerprints import KernelFingerprints
 from farm.builds.worker import WorkFailed
-from farm.frontend.lowering import lower
 from farm.frontend.model import Model
 from farm.host import cores
 from farm.host.background import Stopped
 from farm.ir.program import Kernel
 from farm.measure import comparison
-from farm.measure.device_pool import DevicePool
-from farm.measure.disturbance import Patience
 from farm.measure.runner import Fault
 from farm.precision import choice, mixed, mixing, summarising
 from farm.precision.mixing import Mixer
@@ -27,13 +22,13 @@ from farm.precision.recipe import Form, Recipe
 from farm.precision.reuse import Decision
 from farm.precision.study import BaseStudy
 from farm.precision.survey import Survey
-from farm.records import Mix, Run, Selection
-from farm.store.database import Store
-from farm.tuning import searching, selecting, surveying
+from farm.records import Mix, Selection
+from farm.tuning import selecting, surveying
 from farm.tuning.logbook import Logbook
 from farm.tuning.searching import Budget
 from farm.tuning.selecting import Configs, Lowering
 from farm.tuning.trials import Trials
+from farm.tuning.workshop import Workshop
 
 _SURVEY_SHARE = 1 / 3  # of the time that is left
 _DEVICE_TRIES = 4
@@ -46,20 +41,10 @@ class MixStage:
     A mix `is_shared` if it is the first shape's, of several.
     """
 
-    def __init__(
-        self,
-        mixer: Mixer,
-        run: Run,
-        builder: LibraryBuilder,
-        device_pool: DevicePool,
-        store: Store,
-        is_emulated: bool,
-        patience: Callable[[], Patience | None],
-    ) -> None:
-        self._patience = patience
-        self._mixer, self._run, self._store = mixer, run, store
-        self._builder, self._device_pool, self._is_emulated = builder, device_pool, is_emulated
-        self._machine = backends.machine_for(builder.target, builder.threads)
+    def __init__(self, shop: Workshop, mixer: Mixer, is_emulated: bool) -> None:
+        self._shop, self._mixer, self._is_emulated = shop, mixer, is_emulated
+        self._run, self._store, self._builder = shop.run, shop.store, shop.builder
+        self._machine = shop.builder.machine
         self.rivals: dict[str, tuple[Lowering, Configs]] = {}
         self.notices, self.is_shared = list(mixer.notices), False
 
@@ -121,16 +106,14 @@ class MixStage:
         self, kernels: Mapping[str, Kernel], deadline: float
     ) -> Sequence[Mapping[str, float]]:
         """The tasks' seconds in each round."""
-        store, scope = self._store, self._run.scope
-        builder, devices = self._builder, self._device_pool
+        store, scope, builder = self._store, self._run.scope, self._builder
         store.save_tasks(kernel.task for kernel in kernels.values())
         with cores.working(builder.stop):
             fingerprints = KernelFingerprints(store, scope, builder.target, kernels)
             logbook = Logbook(store, kernels, store.trials(scope, kernels), fingerprints)
-        trials = Trials(self._run, kernels, builder, devices, logbook, self._patience)
+        trials = Trials(self._shop, kernels, logbook)
         until = time.monotonic() + _SURVEY_SHARE * (deadline - time.monotonic())
-        at_once = searching.pipeline_depth(devices.size, builder.pool.width, devices.takes_turns)
-        found = surveying.time_kernels(kernels, self._machine, trials, logbook, at_once, until)
+        found = surveying.time_kernels(trials, self._machine, self._shop.depth, until)
         if late := len(kernels) - len(found.rounds[0]):
             self.notices.append(
                 f"{late} of {len(kernels)} kernels' precisions could not be compared in the time, "
@@ -148,16 +131,16 @@ class MixStage:
     def _noise_on_device(self, mix: Mix, model: Model) -> float:
         """Only float16 arithmetic is noisier than its simulation, whose sums are in float32."""
         has_halves = Form.FLOAT16 in Recipe.from_text(mix.recipe).forms.values()
-        sums_in_half = backend_of(self._machine).sums_in_float16(self._machine)
+        sums_in_half = self._builder.backend.sums_in_float16(self._machine)
         if not (has_halves and mix.noise and sums_in_half):
             return mix.noise
         lowering = self._lower(model, mix, None)
         timeout = self._builder.pass_timeout(lowering.program)
         # The run's last stage meets such a failure again, and reports it.
         with contextlib.suppress(WorkFailed, Fault):
-            library = self._builder.model(lowering.program, mixed.library_identity(model), {})
+            library = lowering.build({}, self._builder)
             job = functools.partial(comparison.check, library, model, timeout)
-            return self._device_pool.run(job, comparison.TRANSFER_LIMIT + 3 * timeout).noise or 0.0
+            return self._shop.devices.run(job, comparison.TRANSFER_LIMIT + 3 * timeout).noise or 0.0
         return mix.noise
 
     def _defend(self, previous: Selection | None, mix: Mix) -> None:
@@ -179,9 +162,9 @@ class MixStage:
             self.rivals[selecting.PREVIOUS] = rival, self._fitting(rival, previous.configs)
 
     def _lower(self, model: Model, mix: Mix, selection: Selection | None) -> Lowering:
-        with cores.working(self._builder.stop):
-            program = lower(model, self._machine, selection.choices if selection else None)
-        return Lowering(model, program, mix)
+        return selecting.lowered(
+            model, self._builder, selection.choices if selection else None, mix
+        )
 
     def _fitting(self, lowering: Lowering, configs: Configs) -> Configs:
         tasks = {task_id: kernel.task for task_id, kernel in lowering.program.kernels.items()}

@@ -1,20 +1,19 @@
 """One run: one model on one device class, from the first trial to the verified selection."""
 
 import contextlib
+import functools
 import math
 import threading
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from farm import backends
 from farm.builds.builder import Built, LibraryBuilder
 from farm.builds.worker import WorkFailed
 from farm.coordinator.client import Farm
 from farm.errors import FarmError
-from farm.frontend import lowering
 from farm.frontend.model import Model
-from farm.host import cores, install
+from farm.host import install
 from farm.host.background import Stopped, spawn
 from farm.ir.config import Config
 from farm.ir.target import DEFAULT_BACKEND, DeviceClass
@@ -26,7 +25,7 @@ from farm.measure.runner import DeviceRunner
 from farm.precision import summarising
 from farm.precision.mixing import Mixer
 from farm.records import Mix, Run, RunStatus, Scope, Selection
-from farm.search.planner import FINALISTS, Planner
+from farm.search.planner import FINALISTS
 from farm.store.database import Store
 from farm.tuning import choosing, finals, searching, selecting
 from farm.tuning.mixing import MixStage
@@ -35,6 +34,7 @@ from farm.tuning.searching import Budget, Search
 from farm.tuning.selecting import Configs, Lowering, SelectionStage
 from farm.tuning.trials import Trials
 from farm.tuning.workload import Workload
+from farm.tuning.workshop import Workshop
 from farm.version import __version__
 
 # For planning: seconds for one task's finals, and for the trials under way to end.
@@ -78,17 +78,14 @@ class ClassRun:
     ) -> None:
         self._spec, self._class, self._started = spec, device_class, time.monotonic()
         self._builder, self._store = builder, store
-        self._machine = backends.machine_for(device_class.target, builder.threads)
-        self._backend = backends.backend_of(self._machine)
+        self._machine, self._backend = builder.machine, builder.backend
         scope = Scope(
             device_class.id, builder.threads, install.check_install(), backend=spec.backend
         )
         selection = store.selection_to_build(spec.model.identity, scope)
-        with cores.working(builder.stop):
-            choices = selection.choices if selection else None
-            program = lowering.lower(spec.model, self._machine, choices)
+        first = selecting.lowered(spec.model, builder, selection.choices if selection else None)
         self.run = Run(spec.model.identity, key, scope, __version__, spec.settings)
-        self._work = Workload(Lowering(spec.model, program), self.run, builder, store)
+        self._work = Workload(first, self.run, builder, store)
         self._mixing: MixStage | None = None
         self._phase = Phase.PREPARING
         self._device_pool: DevicePool | None = None
@@ -112,7 +109,8 @@ class ClassRun:
             self._device_pool = DevicePool(
                 farm, monitor, request, peak_kernel, self._builder.timeouts
             )
-            result = self._tune(self._device_pool, peak_kernel)
+            shop = Workshop(self.run, self._builder, self._device_pool, self._store, self._patience)
+            result = self._tune(shop, peak_kernel)
             self._end(RunStatus.DONE)
         except Stopped:
             result = self._result(RunStatus.INTERRUPTED)
@@ -151,18 +149,10 @@ class ClassRun:
         self._work = Workload(chosen, self.run, self._builder, self._store)
         self._work.save()
 
-    def _mix(self, device_pool: DevicePool) -> None:
+    def _mix(self, shop: Workshop) -> None:
         if mixer := self._spec.mixer:
             self._phase = Phase.MIXING
-            self._mixing = MixStage(
-                mixer,
-                self.run,
-                self._builder,
-                device_pool,
-                self._store,
-                self._class.emulated,
-                self._patience,
-            )
+            self._mixing = MixStage(shop, mixer, self._class.emulated)
             self._take(self._mixing.choose(self._spec.budget))
 
     def _patience(self, is_for_models: bool = False) -> Patience | None:
@@ -174,35 +164,34 @@ class ClassRun:
     def _rivals(self) -> Mapping[str, tuple[Lowering, Configs]]:
         return self._mixing.rivals if self._mixing else {}
 
-    def _tune(self, device_pool: DevicePool, peak_kernel: Built) -> TuneResult:
+    def _tune(self, shop: Workshop, peak_kernel: Built) -> TuneResult:
         spec, store, run = self._spec, self._store, self.run
-        peak = self._measure_peak(device_pool, peak_kernel)
-        self._mix(device_pool)
+        peak = self._measure_peak(shop.devices, peak_kernel)
+        self._mix(shop)
         previous = store.best_selection(run.model, run.scope)
-        self._choose(device_pool, previous)
+        self._choose(shop, previous)
         work = self._work
-        self._selection = selection = SelectionStage(
-            work.lowering, self._builder, device_pool, peak_kernel, store, run
-        )
+        self._selection = selection = SelectionStage(shop, work.lowering, peak_kernel)
         planner = work.start_search(peak, spec.seed, spec.budget.deadline)
-        self._trials = trials = Trials(
-            run, work.kernels, self._builder, device_pool, work.logbook, self._patience
-        )
+        self._trials = trials = Trials(shop, work.kernels, work.logbook)
         plans, only_retime = self._known_plans(previous)
         # The libraries that are known already are built while the search starts.
         early_builds = [
-            spawn(selection.build, configs, plan)
+            spawn(plan.build, configs, self._builder)
             for plan, configs in (*plans.values(), *self._rivals.values())
         ]
-        self._search_configs(planner, trials, device_pool)
+        self._phase = Phase.SEARCHING
+        self._search = Search(shop, planner, trials, spec.budget, self._closing_seconds)
+        self._search.run()
+        searching.require_a_timing(work.logbook)
 
-        self._finishes_at = time.monotonic() + self._finals_seconds() + self._model_seconds()
+        self._finishes_at = time.monotonic() + self._closing_seconds()
         if only_retime:
             configs = plans[selecting.PREVIOUS][1]
-            self._hold(trials, device_pool, work.outdated(configs), [configs])
+            self._hold(shop, trials, work.outdated(configs), [configs])
         else:
             self._phase, known = Phase.FINALS, [configs for _, configs in plans.values()]
-            self._hold(trials, device_pool, work.finalists(planner, known), known)
+            self._hold(shop, trials, work.finalists(planner, known), known)
             searching.require_a_timing(work.logbook)
 
         self._phase, self._finishes_at = Phase.BUILDING, time.monotonic() + self._model_seconds()
@@ -232,21 +221,6 @@ class ClassRun:
         if is_newer and not only_retime:
             plans[selecting.IMPORTED] = work.plan_of(imported)
         return plans, only_retime
-
-    def _search_configs(self, planner: Planner, trials: Trials, device_pool: DevicePool) -> None:
-        self._phase = Phase.SEARCHING
-        self._search = Search(
-            planner,
-            trials,
-            device_pool,
-            self._builder.pool,
-            self._work.logbook,
-            self._spec.budget,
-            lambda: self._finals_seconds() + self._model_seconds(),
-            self._builder.stop,
-        )
-        self._search.run()
-        searching.require_a_timing(self._work.logbook)
 
     def _select(
         self, selection: SelectionStage, previous: Selection | None, only_retime: bool
@@ -279,19 +253,13 @@ class ClassRun:
             + self._backend.notices(won.program, self._machine),
         )
 
-    def _choose(self, device_pool: DevicePool, previous: Selection | None) -> None:
+    def _choose(self, shop: Workshop, previous: Selection | None) -> None:
         """An emulator's timings say nothing about speed."""
         if self._class.emulated:
             return
         self._phase, known = Phase.CHOOSING, previous.configs if previous else {}
-        chosen = choosing.choose(
-            self._work.lowering,
-            lambda program: self._work.completed(program, known),
-            self._builder,
-            device_pool,
-            self._spec.budget,
-            self._patience(),
-        )
+        configs = functools.partial(self._work.completed, selected=known)
+        chosen = choosing.choose(shop, self._work.lowering, configs, self._spec.budget)
         if chosen is not self._work.lowering:
             self._take(chosen)
 
@@ -313,15 +281,12 @@ class ClassRun:
 
     def _hold(
         self,
+        shop: Workshop,
         trials: Trials,
-        device_pool: DevicePool,
         finalists: Mapping[str, list[Config]],
         selections: list[Configs],
     ) -> None:
         deadline = self._spec.budget.deadline
-        at_once = searching.pipeline_depth(
-            device_pool.size, self._builder.pool.width, device_pool.takes_turns
-        )
         until, model = (deadline or math.inf) - self._model_seconds(), None
         # Timing inside the model matters only where caches keep data from one kernel to the next.
         is_cached = self._backend.keeps_caches and not self._class.emulated
@@ -329,7 +294,10 @@ class ClassRun:
             with contextlib.suppress(WorkFailed):  # The last stage reports it.
                 configs = self._work.completed(self._work.lowering.program, {})
                 model = selecting.subject(self._work.lowering, configs, self._builder)
-        finals.hold(trials, finalists, model, selections, at_once, until)
+        finals.hold(trials, finalists, model, selections, shop.depth, until)
+
+    def _closing_seconds(self) -> float:
+        return self._finals_seconds() + self._model_seconds()
 
     def _finals_seconds(self) -> float:
         devices = max(self._device_pool.size, 1) if self._device_pool else 1
@@ -364,7 +332,7 @@ class ClassRun:
         searching_for = self._search.seconds_left if self._search else None
         if searching_for is None:
             return None
-        return searching_for + self._finals_seconds() + self._model_seconds()
+        return searching_for + self._closing_seconds()
 
     def _note(self, waiting: bool) -> str | None:
         device_pool = self._device_pool

@@ -3,25 +3,21 @@
 import collections
 import math
 import queue
-import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 
-from farm.builds.pool import BuildPool
 from farm.errors import FarmError
 from farm.host import cores
 from farm.host.background import Stopped, spawn
-from farm.measure.device_pool import DevicePool
 from farm.records import Trial
 from farm.search.planner import Planner, Proposal
 from farm.tuning.logbook import Logbook
 from farm.tuning.trials import Trials
+from farm.tuning.workshop import Workshop
 
 TICK = 0.5
-# Builds for each core between two turns of a device that shares the cores.
-BATCH = 6
 HOPELESS_AFTER = 32
 # Heat is polled, so timings from this many seconds before it was seen are suspect too.
 HEAT_LAG = 15.0
@@ -47,11 +43,6 @@ class Budget:
         return replace(self, trials=trials, deadline=deadline)
 
 
-def pipeline_depth(devices: int, builders: int, takes_turns: bool) -> int:
-    """Enough trials under way that nobody waits; more would only be chosen with less known."""
-    return 2 * devices + (BATCH * min(builders, 4) if takes_turns else 0) + builders
-
-
 class Search:
     """The loop that keeps trials under way until the budget is spent.
 
@@ -60,22 +51,14 @@ class Search:
 
     def __init__(
         self,
+        shop: Workshop,
         planner: Planner,
         trials: Trials,
-        device_pool: DevicePool,
-        pool: BuildPool,
-        logbook: Logbook,
         budget: Budget,
         reserved_seconds: Callable[[], float],
-        stop: threading.Event,
     ) -> None:
-        self._planner, self._trials, self._device_pool, self._pool = (
-            planner,
-            trials,
-            device_pool,
-            pool,
-        )
-        self._logbook, self._budget, self._stop = logbook, budget, stop
+        self._shop, self._planner, self._trials = shop, planner, trials
+        self._logbook, self._budget, self._stop = trials.logbook, budget, shop.builder.stop
         self._reserved_seconds = reserved_seconds
         self._started = time.monotonic()
         # A finished trial, or None for a finished build.
@@ -89,7 +72,7 @@ class Search:
     def run(self) -> None:
         arrived: list[tuple[Proposal, Trial]] = []
         while True:
-            with cores.working(self._stop), self._device_pool.preparing():
+            with cores.working(self._stop), self._shop.devices.preparing():
                 arrived += self._collect(0)
                 for proposal, trial in arrived:
                     self._planner.observe(proposal, trial)
@@ -122,8 +105,8 @@ class Search:
         return self._budget.deadline - min(self._reserved_seconds(), available * 2 / 3)
 
     def _issue(self) -> None:
-        builders, takes_turns = self._pool.width, self._device_pool.takes_turns
-        depth = pipeline_depth(self._device_pool.size, builders, takes_turns)
+        shop, depth = self._shop, self._shop.depth
+        builders, takes_turns = shop.builder.pool.width, shop.devices.takes_turns
         while self._under_way < depth and (takes_turns or self._building < 2 * builders):
             proposal = self._next()
             if proposal is None:
@@ -165,7 +148,7 @@ class Search:
     def _note_heat(self, arrived: list[tuple[Proposal, Trial]]) -> None:
         """Queues again what a device timed just before it was found to be throttling."""
         self._recent += [(proposal, trial) for proposal, trial in arrived if trial.seconds]
-        for device in self._device_pool.devices:
+        for device in self._shop.devices.devices:
             hot_at = device.throttled_at
             if hot_at is None or hot_at == self._heat_seen.get(device.name):
                 continue

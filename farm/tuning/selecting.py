@@ -11,18 +11,19 @@ from farm.builds.builder import Built, LibraryBuilder
 from farm.builds.worker import WorkFailed
 from farm.errors import FarmError
 from farm.frontend.folded_nodes import with_folded
+from farm.frontend.lowering import lower
 from farm.frontend.model import Model
+from farm.host import cores
 from farm.ir.config import Config
 from farm.ir.program import Program
 from farm.measure import comparison
 from farm.measure.comparison import Comparison, LibraryResult
-from farm.measure.device_pool import DevicePool
 from farm.measure.disturbance import Patience
 from farm.measure.runner import Fault
 from farm.measure.watching import Subject
 from farm.precision import mixed, summarising
-from farm.records import Check, Mix, ModelTiming, Run, Selection
-from farm.store.database import Store
+from farm.records import Check, Mix, ModelTiming, Selection
+from farm.tuning.workshop import Workshop
 
 Configs = Mapping[str, Config]
 DEFAULT, PREVIOUS, IMPORTED, NEW = "default", "previous", "imported", "new"
@@ -47,6 +48,9 @@ class Lowering:
     program: Program
     mix: Mix | None = None
 
+    def build(self, configs: Configs, builder: LibraryBuilder) -> Path:
+        return builder.model(self.program, mixed.library_identity(self.model), configs)
+
 
 @dataclass(frozen=True)
 class Winner:
@@ -59,11 +63,17 @@ class Winner:
     error: float
 
 
+def lowered(
+    model: Model, builder: LibraryBuilder, choices: Mapping[str, str] | None, mix: Mix | None = None
+) -> Lowering:
+    with cores.working(builder.stop):
+        return Lowering(model, lower(model, builder.machine, choices), mix)
+
+
 def subject(lowering: Lowering, configs: Configs, builder: LibraryBuilder) -> Subject:
     """Builds a library whose steps are to be timed."""
-    model, program = lowering.model, lowering.program
-    library = builder.model(program, mixed.library_identity(model), configs)
-    return Subject(library, program, model.sample_inputs, builder.pass_timeout(program))
+    library, program = lowering.build(configs, builder), lowering.program
+    return Subject(library, program, lowering.model.sample_inputs, builder.pass_timeout(program))
 
 
 class SelectionStage:
@@ -73,19 +83,15 @@ class SelectionStage:
     default ones must be among them.
     """
 
-    def __init__(
-        self,
-        lowering: Lowering,
-        builder: LibraryBuilder,
-        device_pool: DevicePool,
-        peak_kernel: Built,
-        store: Store,
-        run: Run,
-    ) -> None:
-        self._store, self._run = store, run
+    def __init__(self, shop: Workshop, lowering: Lowering, peak_kernel: Built) -> None:
+        self._store, self._run = shop.store, shop.run
         self._fingerprint = functools.cache(fingerprints.of_library)
         self._lowering, self._program = lowering, lowering.program
-        self._builder, self._device_pool, self._peak_kernel = builder, device_pool, peak_kernel
+        self._builder, self._device_pool, self._peak_kernel = (
+            shop.builder,
+            shop.devices,
+            peak_kernel,
+        )
         self._weight_bytes = sum(weight.nbytes for weight in lowering.model.weights.values())
         self._configs: dict[str, Configs] = {}
         self._lowerings: dict[str, Lowering] = {}
@@ -100,17 +106,12 @@ class SelectionStage:
         timing = 2 * a_round + max(least * a_round, min(most * a_round, comparison.DURATION))
         return build + variants * self._weight_bytes / UPLOAD_RATE + timing
 
-    def build(self, configs: Configs, lowering: Lowering | None = None) -> Path:
-        lowering = lowering or self._lowering
-        return self._builder.model(
-            lowering.program, mixed.library_identity(lowering.model), configs
-        )
-
     def add_variant(self, name: str, configs: Configs, lowering: Lowering | None = None) -> None:
         """Of two that are equally fast, the one entered first wins."""
+        lowering = lowering or self._lowering
         try:
-            self._libraries[name], self._configs[name] = self.build(configs, lowering), configs
-            self._lowerings[name] = lowering or self._lowering
+            self._libraries[name] = lowering.build(configs, self._builder)
+            self._configs[name], self._lowerings[name] = configs, lowering
         except WorkFailed as failure:
             self._drop(name, f"does not compile: {failure}")
 
@@ -148,7 +149,7 @@ class SelectionStage:
     def block(self, configs: Configs, wrong: ModelWrong) -> None:
         """Holds a wrong model against these configs too, unless they have a check of their own."""
         with contextlib.suppress(WorkFailed):
-            library, run = self.build(configs), self._run
+            library, run = self._lowering.build(configs, self._builder), self._run
             if not self._store.latest_check(run.model, run.scope, self._fingerprint(library)):
                 self._add_check(library, wrong.device, f"with other configs {wrong.problem}")
 

@@ -10,13 +10,11 @@ from farm.backends import space
 from farm.host.background import spawn
 from farm.ir.config import Config
 from farm.ir.machine import Machine
-from farm.ir.program import Kernel
 from farm.measure import sampling
 from farm.precision.choice import Times
 from farm.precision.recipe import Form
 from farm.search import ties
 from farm.search.planner import Proposal
-from farm.tuning.logbook import Logbook
 from farm.tuning.trials import Trials
 
 
@@ -28,25 +26,17 @@ class KernelTimes:
     disturbed: bool
 
 
-def time_kernels(
-    kernels: Mapping[str, Kernel],
-    machine: Machine,
-    trials: Trials,
-    logbook: Logbook,
-    at_once: int,
-    until: float,
-) -> KernelTimes:
+def time_kernels(trials: Trials, machine: Machine, at_once: int, until: float) -> KernelTimes:
     """Each runs with its default config, and no stored timing counts.
 
     Otherwise a form that was never searched, or was timed at a busy moment, would lose to the best
     of another's many timings, and so never be searched.
     """
+    kernels, logbook = trials.kernels, trials.logbook
 
     def prepare(task_id: str) -> Config | None:
-        notes, default = (
-            logbook.tasks[task_id],
-            space.default_config(kernels[task_id].task, machine),
-        )
+        notes = logbook.tasks[task_id]
+        default = space.default_config(kernels[task_id].task, machine)
         if time.monotonic() > until:
             return None
         if not notes.verified and default not in notes.failed:

@@ -9,22 +9,21 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
-from farm.backends import backend_of
-from farm.builds.builder import Built, LibraryBuilder
+from farm.builds.builder import Built
 from farm.builds.timeouts import DRIVER_SECONDS, work_of
 from farm.builds.worker import WorkFailed
 from farm.devices.status import DeviceStatus
 from farm.ir.config import Config
 from farm.ir.program import Kernel
 from farm.measure import disturbance, sampling, watching
-from farm.measure.device_pool import DevicePool
 from farm.measure.disturbance import Patience, Rounds
 from farm.measure.runner import DeviceRunner, Fault, LoadedKernel, Refused
 from farm.measure.watching import Subject
-from farm.records import Outcome, Run, Trial
+from farm.records import Outcome, Trial
 from farm.records.ranking import NEARLY
 from farm.search.planner import Proposal
 from farm.tuning.logbook import Logbook
+from farm.tuning.workshop import Workshop
 from farm.verify.cases import Case
 
 # Seconds that one sample lasts, and that all samples of one config may last.
@@ -55,25 +54,16 @@ class Pace:
 class Trials:
     """A run's maker of trials, for the search and for the finals.
 
-    Each method blocks until its trials are done. Many threads call at once. `patience` gives each
-    stage its time for repeating disturbed timings.
+    Each method blocks until its trials are done. Many threads call at once.
     """
 
-    def __init__(
-        self,
-        run: Run,
-        kernels: Mapping[str, Kernel],
-        builder: LibraryBuilder,
-        device_pool: DevicePool,
-        logbook: Logbook,
-        patience: Callable[[], Patience | None],
-    ) -> None:
-        self._run, self._kernels = run, kernels
-        self._builder, self._device_pool, self._logbook = builder, device_pool, logbook
+    def __init__(self, shop: Workshop, kernels: Mapping[str, Kernel], logbook: Logbook) -> None:
+        self._run, self._builder, self._device_pool = shop.run, shop.builder, shop.devices
+        self.kernels, self.logbook = kernels, logbook
         self._kept: collections.OrderedDict[tuple[str, Config], Built] = collections.OrderedDict()
         self._kept_lock = threading.Lock()
         self._work = {task_id: work_of(kernel.task) for task_id, kernel in kernels.items()}
-        self._search_patience, self._finals_patience = patience(), patience()
+        self._search_patience, self._finals_patience = shop.patience(), shop.patience()
         self.pace = Pace()
 
     def attempt(self, proposal: Proposal, on_built: Callable[[], None]) -> Trial:
@@ -81,13 +71,13 @@ class Trials:
         try:
             with self._device_pool.preparing():
                 if proposal.config is None:
-                    config = self._builder.sample(self._kernels[task_id], proposal.seed)
+                    config = self._builder.sample(self.kernels[task_id], proposal.seed)
                 built = self._build(task_id, config)
                 # A task's first is sure to be checked, and the device shouldn't wait for that.
-                is_first = self._logbook.tasks[task_id].best_seconds is None
+                is_first = self.logbook.tasks[task_id].best_seconds is None
                 case = self._case(task_id, config) if is_first else None
         except WorkFailed as failure:
-            return self._logbook.record(self._unbuilt(task_id, config, failure))
+            return self.logbook.record(self._unbuilt(task_id, config, failure))
         finally:
             on_built()
         try:
@@ -99,7 +89,7 @@ class Trials:
             trial = self._faulted(task_id, config, fault)
         if trial.seconds:
             self._keep(task_id, config, built)
-        return self._logbook.record(replace(trial, fingerprint=built.fingerprint))
+        return self.logbook.record(replace(trial, fingerprint=built.fingerprint))
 
     def time_in_model(self, finalists: Mapping[str, Sequence[Config]], model: Subject) -> Timed:
         """Nothing is committed. If the model fails, the run's last stage reports that."""
@@ -164,7 +154,7 @@ class Trials:
                 )
             if not any(self._has_failed(task_id, config) for config in left):
                 break
-        verified = self._logbook.tasks[task_id].verified
+        verified = self.logbook.tasks[task_id].verified
         for config, built in left.items():
             is_checked = trials[config].checked or config in verified
             self._record_final(replace(trials[config], checked=is_checked), built)
@@ -194,16 +184,16 @@ class Trials:
         return builds
 
     def _has_failed(self, task_id: str, config: Config) -> bool:
-        return config in self._logbook.tasks[task_id].failed
+        return config in self.logbook.tasks[task_id].failed
 
     def _record_final(self, trial: Trial, built: Built | None) -> Trial:
         fingerprint = built.fingerprint if built else None
-        return self._logbook.record(replace(trial, final=True, fingerprint=fingerprint))
+        return self.logbook.record(replace(trial, final=True, fingerprint=fingerprint))
 
     def _measure(
         self, runner: DeviceRunner, task_id: str, config: Config, built: Built, case: Case | None
     ) -> Trial:
-        start, notes = time.monotonic(), self._logbook.tasks[task_id]
+        start, notes = time.monotonic(), self.logbook.tasks[task_id]
         kernel = self._load(runner, task_id, config, built)
         timing = functools.partial(self._search_seconds, kernel, task_id)
         rounds = disturbance.take_rounds(
@@ -218,7 +208,7 @@ class Trials:
         return replace(trial, disturbed=rounds.disturbed and trial.seconds is not None)
 
     def _search_seconds(self, kernel: LoadedKernel, task_id: str) -> float:
-        device_bests = self._logbook.tasks[task_id].device_bests
+        device_bests = self.logbook.tasks[task_id].device_bests
         fastest, _ = device_bests.get(kernel.runner.device.name, (None, None))
         quick = self._quick_samples(kernel, task_id)
         seconds = sampling.typical(quick)
@@ -275,13 +265,13 @@ class Trials:
     def _load(
         self, runner: DeviceRunner, task_id: str, config: Config, built: Built
     ) -> LoadedKernel:
-        kernel = self._kernels[task_id]
+        kernel = self.kernels[task_id]
         # An operator without a template may take divisors or indices, which must make sense.
         inputs = self._builder.case(kernel, config) if kernel.source else None
         return runner.load(built, config, inputs)
 
     def _quick_samples(self, kernel: LoadedKernel, task_id: str) -> list[float]:
-        best = self._logbook.tasks[task_id].best_seconds
+        best = self.logbook.tasks[task_id].best_seconds
         number = sampling.calls_to_fill(QUICK_SAMPLE, best)
         repeat = 2 if best and 2 * best < SEARCH_TIMING else 1
         timeout = self._timeout(task_id, 1 + number * repeat)
@@ -296,8 +286,8 @@ class Trials:
 
     def _case(self, task_id: str, config: Config) -> Case | None:
         """None for a config that has been checked."""
-        is_checked = config in self._logbook.tasks[task_id].verified
-        return None if is_checked else self._builder.case(self._kernels[task_id], config)
+        is_checked = config in self.logbook.tasks[task_id].verified
+        return None if is_checked else self._builder.case(self.kernels[task_id], config)
 
     def _checked(self, kernel: LoadedKernel, trial: Trial, case: Case | None) -> Trial:
         if case:
@@ -309,17 +299,17 @@ class Trials:
         return replace(trial, checked=True)
 
     def _timeout(self, task_id: str, calls: int) -> float:
-        best = self._logbook.tasks[task_id].best_seconds
+        best = self.logbook.tasks[task_id].best_seconds
         return self._builder.timeouts.for_kernel(calls, best, self._work[task_id])
 
     def _limit(self, task_id: str, calls: int, patience: Patience | None = None) -> float:
-        compiling = 2 * DRIVER_SECONDS * backend_of(self._builder.target).compiles_on_device
+        compiling = 2 * DRIVER_SECONDS * self._builder.backend.compiles_on_device
         repeating = patience.left if patience else 0
         return self._builder.timeouts.answer + compiling + repeating + self._timeout(task_id, calls)
 
     def _build(self, task_id: str, config: Config) -> Built:
         built = self._kept.get((task_id, config))
-        return built or self._builder.kernel(self._kernels[task_id], config)
+        return built or self._builder.kernel(self.kernels[task_id], config)
 
     def _keep(self, task_id: str, config: Config, built: Built) -> None:
         """Saves a finalist from being compiled again."""

@@ -5,14 +5,12 @@ import math
 import queue
 import time
 from collections.abc import Callable
-from dataclasses import replace
 
 from farm import backends
 from farm.backends import space
 from farm.builds.builder import LibraryBuilder
 from farm.builds.fingerprints import KernelFingerprints
 from farm.builds.worker import WorkFailed
-from farm.frontend.lowering import lower
 from farm.host import cores
 from farm.host.background import spawn
 from farm.ir.config import Config
@@ -22,7 +20,7 @@ from farm.search.planner import Planner
 from farm.store.database import Store
 from farm.tuning import finals
 from farm.tuning.logbook import Logbook
-from farm.tuning.selecting import Configs, Lowering
+from farm.tuning.selecting import Configs, Lowering, lowered
 
 EXPERIENCE = 5000  # trials of other tasks, from which the search learns
 
@@ -33,7 +31,7 @@ class Workload:
     def __init__(self, lowering: Lowering, run: Run, builder: LibraryBuilder, store: Store) -> None:
         self.lowering, self.kernels = lowering, lowering.program.kernels
         self._run, self._builder, self._store = run, builder, store
-        self._machine = backends.machine_for(builder.target, builder.threads)
+        self._machine = builder.machine
         self._fingerprints = KernelFingerprints(store, run.scope, builder.target, self.kernels)
         self.logbook = Logbook(store, self.kernels, (), self._fingerprints)
 
@@ -61,8 +59,7 @@ class Workload:
         """A selection's alternatives and configs, or the usual ones, at the run's precisions."""
         plan, choices = self.lowering, selection.choices if selection else None
         if plan.program.offers and choices != plan.program.choices:
-            with cores.working(self._builder.stop):
-                plan = replace(plan, program=lower(plan.model, self._machine, choices))
+            plan = lowered(plan.model, self._builder, choices, plan.mix)
         return plan, self.completed(plan.program, selection.configs if selection else {})
 
     def completed(self, program: Program, selected: Configs) -> dict[str, Config]:
@@ -107,7 +104,7 @@ class Workload:
             field = finals.contenders(notes, nominated, self.fits(task_id))
             # A driver would compile a lone finalist again, only to time it as before.
             is_lone = len(field) == 1 and field[0] in notes.verified
-            if field and not (is_lone and backends.backend_of(self._machine).compiles_on_device):
+            if field and not (is_lone and self._builder.backend.compiles_on_device):
                 finalists[task_id] = field
         return finalists
 
