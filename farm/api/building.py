@@ -115,7 +115,7 @@ def build(
         searched = len(store.searched(spec.scope, _tasks(shapes)))
 
     found = [(each.file, *pair) for each in (main, *in_aar) for pair in each.codes]
-    checked |= {c.device_class.id for _, c, f in found if f.is_device and not c.is_baseline}
+    checked |= {c.device_class.id for _, c, f in found if f.is_device and not c.fallback}
     summary = max((each.summary(main.path) for each in shapes), key=lambda each: each.noise or 0)
     facts: dict[str, Any] = {
         "threads": spec.scope.threads,

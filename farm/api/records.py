@@ -1,9 +1,9 @@
 """Moving and merging what farms have measured."""
 
+import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 from typing import Literal
 
@@ -58,14 +58,15 @@ def export_records(
             if export.damaged:
                 raise FarmError(f"No record in {store.db.path} is readable. Restore a backup.")
             raise FarmError(_nothing_to_export(format))
-        counted = _Counted(chain([first], lines))
-        write_whole(Path(output), (f"{line}\n" for line in chain(header, counted)))
+        numbers = itertools.count()
+        counted = (line for line, _ in zip(itertools.chain([first], lines), numbers, strict=False))
+        write_whole(Path(output), (f"{line}\n" for line in itertools.chain(header, counted)))
     if damaged := export.damaged.total():
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in export.damaged.items())
         notices += (f"Left out {plural(damaged, 'damaged record')} ({kinds}).",)
     elif store.db.met_damage:
         notices += (f"{store.db.path} holds damaged text. Run `farm db check`.",)
-    return ExportResult(str(output), counted.count, notices, damaged)
+    return ExportResult(str(output), next(numbers), notices, damaged)
 
 
 def import_records(files: str | Path | Iterable[str | Path]) -> list[FileResult]:
@@ -84,17 +85,6 @@ def check_database() -> list[str]:
     """The database's problems; none if it is sound."""
     with read_store() as store:
         return checking.find_problems(store.db)
-
-
-class _Counted:
-    def __init__(self, lines: Iterable[str]) -> None:
-        self._lines = lines
-        self.count = 0
-
-    def __iter__(self) -> Iterator[str]:
-        for line in self._lines:
-            self.count += 1
-            yield line
 
 
 def _nothing_to_export(format: str) -> str:

@@ -105,8 +105,3 @@ class Computation(TaskOperator, Operator):
     def flops(self, task: Task) -> int:
         """By default its own work is slight: one for each result and step of the epilogue."""
         return math.prod(task.shape) * max(1, len(task.epilogue.steps))
-
-
-def elementwise_flops(task: Task) -> int:
-    """For an operator whose own work is slight: one for each result and step of the epilogue."""
-    return math.prod(task.shape) * max(1, len(task.epilogue.steps))

@@ -15,7 +15,7 @@ MOST_ROWS = 8  # With more, the arithmetic takes longer than fetching float weig
 
 
 @dataclass(frozen=True)
-class CodedMatmul(Computation):
+class WeightOnlyMatmul(Computation):
     """It takes (rows, depth), unsigned weights as (depth, columns), their scales and zero points.
 
     The last two are (blocks, columns), where a block is a multiple of 8 along the depth.

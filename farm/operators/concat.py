@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from farm.host.lazy import np
 from farm.ir.graph import GraphBuilder, Value
-from farm.ir.operator import Arranger, Placed, elementwise_flops
+from farm.ir.operator import Arranger, Placed
 from farm.ir.strides import Array, memory_order, with_axis
 from farm.ir.task import Attribute, Operand, Shape, Task
 from farm.loops.addressing import offset_of
@@ -43,9 +43,6 @@ class Concat(PlainComputation):
 
     def meaning(self, *inputs: Array) -> Array:
         return np.concatenate(inputs, self.axis)
-
-    def flops(self, task: Task) -> int:
-        return elementwise_flops(task)
 
     def emit(self, e: Emitter, task: Task, inputs: Sequence[Pointer], finish: Finish) -> None:
         shape, axis = task.shape, self.axis

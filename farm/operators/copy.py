@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from farm.ir.operator import elementwise_flops
 from farm.ir.strides import Array, ceil_div
-from farm.ir.task import Shape, Task
+from farm.ir.task import Task
 from farm.loops.addressing import offset_of
 from farm.operators.plain import PlainComputation
 from farm.operators.steps import vectors_at_once
@@ -27,14 +26,8 @@ class Copy(PlainComputation):
     name = "elementwise"
     only_moves = True
 
-    def result_shape(self, shapes: Sequence[Shape]) -> Shape:
-        return shapes[0]
-
     def meaning(self, *inputs: Array) -> Array:
         return inputs[0]
-
-    def flops(self, task: Task) -> int:
-        return elementwise_flops(task)
 
     def emit(self, e: Emitter, task: Task, inputs: Sequence[Pointer], finish: Finish) -> None:
         operand = task.inputs[0]

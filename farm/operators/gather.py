@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from farm.errors import InputError
 from farm.host.lazy import np
 from farm.ir.graph import Value
-from farm.ir.operator import Arranger, Placed, elementwise_flops
+from farm.ir.operator import Arranger, Placed
 from farm.ir.strides import Array, with_axis
 from farm.ir.task import Attribute, Shape, Task
 from farm.operators.onnx_node import Invalid, OnnxNode, OpBuilder, Rule, on_any_type
@@ -42,9 +42,6 @@ class Gather(PlainComputation):
         table, indices = inputs
         _check_range(indices, table.shape[1])
         return np.asarray(table[:, indices])
-
-    def flops(self, task: Task) -> int:
-        return elementwise_flops(task)
 
     def bytes_read(self, task: Task) -> int:
         return math.prod(task.shape) * task.inputs[0].itemsize + task.inputs[1].distinct_bytes
@@ -84,15 +81,9 @@ class InRange(PlainComputation):
     def attributes(self) -> dict[str, Attribute]:
         return {"size": self.size, **({"message": self.message} if self.message else {})}
 
-    def result_shape(self, shapes: Sequence[Shape]) -> Shape:
-        return shapes[0]
-
     def meaning(self, *inputs: Array) -> Array:
         _check_range(inputs[0], self.size, self.message)
         return np.asarray(inputs[0] % self.size)
-
-    def flops(self, task: Task) -> int:
-        return elementwise_flops(task)
 
     def test_data(self, task: Task, drawn: list[Array], random: np.random.Generator) -> list[Array]:
         return [random.integers(-self.size, self.size, drawn[0].size)]

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 from farm.host.lazy import np
 from farm.ir.graph import Value
-from farm.ir.operator import Arranger, Placed, elementwise_flops
+from farm.ir.operator import Arranger, Placed
 from farm.ir.strides import Array
-from farm.ir.task import Attribute, Shape, Task
+from farm.ir.task import Attribute, Task
 from farm.loops.addressing import rows
 from farm.loops.sums import fold
 from farm.operators.arithmetic import apply
@@ -34,9 +34,6 @@ class LayerNorm(PlainComputation):
     def attributes(self) -> dict[str, Attribute]:
         return {"epsilon": self.epsilon}
 
-    def result_shape(self, shapes: Sequence[Shape]) -> Shape:
-        return shapes[0]
-
     def arrange(self, layout: Arranger, *inputs: Placed) -> Placed:
         return layout.call(self, [layout.contiguous_rows(inputs[0])])
 
@@ -44,9 +41,6 @@ class LayerNorm(PlainComputation):
         (x,) = inputs
         spread = np.sqrt(x.var(-1, keepdims=True) + self.epsilon)
         return np.asarray((x - x.mean(-1, keepdims=True)) / spread)
-
-    def flops(self, task: Task) -> int:
-        return elementwise_flops(task)
 
     def emit(self, e: Emitter, task: Task, inputs: Sequence[Pointer], finish: Finish) -> None:
         for row, line in rows(e, task.inputs[0], inputs[0]):

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from farm.host.lazy import np
-from farm.ir.operator import Arranger, Placed, elementwise_flops
+from farm.ir.operator import Arranger, Placed
 from farm.ir.strides import Array, ceil_div, memory_order
-from farm.ir.task import Shape, Task
+from farm.ir.task import Task
 from farm.operators.copy import Copy
 from farm.operators.plain import PlainComputation
 
@@ -27,9 +27,6 @@ class Lookup(PlainComputation):
     name = "lookup"
     only_moves = True
 
-    def result_shape(self, shapes: Sequence[Shape]) -> Shape:
-        return shapes[0]
-
     def result_dtype(self, dtypes: Sequence[str]) -> str:
         return dtypes[1]
 
@@ -39,9 +36,6 @@ class Lookup(PlainComputation):
 
     def meaning(self, *inputs: Array) -> Array:
         return np.asarray(inputs[1][inputs[0]])
-
-    def flops(self, task: Task) -> int:
-        return elementwise_flops(task)
 
     def emit(self, e: Emitter, task: Task, inputs: Sequence[Pointer], finish: Finish) -> None:
         table = inputs[1]

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from farm.host.lazy import np
 from farm.ir.graph import Value
-from farm.ir.operator import Arranger, Placed, elementwise_flops
+from farm.ir.operator import Arranger, Placed
 from farm.ir.strides import Array
 from farm.ir.task import Shape, Task
 from farm.loops.addressing import pixel
@@ -46,9 +46,6 @@ class Resize(PlainComputation):
         image, rows, row_weights, columns, column_weights = inputs
         tall = np.einsum("nytwc,yt->nywc", image[:, rows], row_weights)
         return np.asarray(np.einsum("nyxtc,xt->nyxc", tall[:, :, columns], column_weights))
-
-    def flops(self, task: Task) -> int:
-        return elementwise_flops(task)
 
     def test_data(self, task: Task, drawn: list[Array], random: np.random.Generator) -> list[Array]:
         for table, size in zip((1, 3), task.inputs[0].shape[1:3], strict=True):

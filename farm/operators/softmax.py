@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from farm.host.lazy import np
-from farm.ir.operator import Arranger, Placed, elementwise_flops
+from farm.ir.operator import Arranger, Placed
 from farm.ir.strides import Array, memory_order
-from farm.ir.task import Shape, Task
+from farm.ir.task import Task
 from farm.loops import elementary
 from farm.loops.addressing import rows
 from farm.loops.sums import fold
@@ -30,9 +30,6 @@ class Softmax(PlainComputation):
     is_inexact = True
     axis: int = -1
 
-    def result_shape(self, shapes: Sequence[Shape]) -> Shape:
-        return shapes[0]
-
     def arrange(self, layout: Arranger, *inputs: Placed) -> Placed:
         order = [*(axis for axis in memory_order(inputs[0].view) if axis != self.axis), self.axis]
         return layout.call(Softmax(), [layout.contiguous_rows(inputs[0].permute(order))]).unpermute(
@@ -42,9 +39,6 @@ class Softmax(PlainComputation):
     def meaning(self, *inputs: Array) -> Array:
         powers = np.exp(inputs[0] - inputs[0].max(self.axis, keepdims=True))
         return np.asarray(powers / powers.sum(self.axis, keepdims=True))
-
-    def flops(self, task: Task) -> int:
-        return elementwise_flops(task)
 
     def emit(self, e: Emitter, task: Task, inputs: Sequence[Pointer], finish: Finish) -> None:
         for row, line in rows(e, task.inputs[0], inputs[0]):

@@ -213,5 +213,5 @@ class _Rewrite:
         bits = 4 if max(values.max(), zeros.max()) - least < 16 else 8
         arrays = (values - least).astype(np.uint8), scales, (zeros - least).astype(np.uint8)
         operands = reshape(graph, left, (rows, depth)), *map(graph.constant, arrays)
-        result = graph.add(coded_matmul.CodedMatmul(bits), *operands)
+        result = graph.add(coded_matmul.WeightOnlyMatmul(bits), *operands)
         return reshape(graph, result, (*left.shape[:-1], columns))

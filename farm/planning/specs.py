@@ -97,11 +97,9 @@ class BuildSpec:
         return (notice,) if self.imported else ()
 
 
-def build_together(
-    shapes: Sequence[BuildSpec], builder: LibraryBuilder, name: str | None = None
-) -> Path:
-    """What is to be model.so or, given a name, libNAME.so."""
-    return builder.library([spec.variant for spec in shapes], joint_identity(shapes), name)
+def build_together(shapes: Sequence[BuildSpec], builder: LibraryBuilder) -> Path:
+    """What is to be model.so."""
+    return builder.library([spec.variant for spec in shapes], joint_identity(shapes))
 
 
 def joint_identity(specs: Sequence[BuildSpec]) -> ModelIdentity:

@@ -3,11 +3,11 @@
 import csv
 import io
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from farm.records import Outcome
 from farm.report import words
-from farm.report.results import AutoTvmResult, PastRegression, Result
+from farm.report.results import AutoTvmResult, PastRegression, Result, TaskResult
 
 _PLACE = ("model", "shapes", "key", "device_class", "threads")
 _RESULT = (
@@ -39,6 +39,7 @@ _LIBRARY = (
     "peak_memory_bytes",
 )
 _TRUST = ("disturbed", "later_disturbed_ms", "float32_latency_ms", "tolerance")
+_LAYERS = ("allowed_precision", "precision", "peak_share", "nodes", "disturbed")
 _REGRESSION = (
     "date",
     "model",
@@ -55,73 +56,48 @@ _FAILURES = tuple(outcome.value for outcome in Outcome if outcome != Outcome.OK)
 
 
 def results_csv(results: Sequence[Result]) -> str:
-    return _csv(
-        (*_PLACE, *_RESULT, "regression", *_LIBRARY, "open_regression", *_TRUST, "ties"),
-        (
-            [
-                *_fields(row, _PLACE + _RESULT),
-                row.regression and words.regression(row.regression),
-                *_fields(row, _LIBRARY),
-                row.open_regression and _on_one_line(words.past_regression(*row.open_regressions)),
-                *_fields(row, _TRUST),
-                " ".join(row.ties),
-            ]
-            for row in results
-        ),
-    )
+    header = *_PLACE, *_RESULT, "regression", *_LIBRARY, "open_regression", *_TRUST, "ties"
+    return _csv(header, map(_result_row, results))
 
 
 def tasks_csv(results: Sequence[Result]) -> str:
-    return _csv(
-        (
-            *_PLACE,
-            *_TASK,
-            *_FAILURES,
-            "allowed_precision",
-            "precision",
-            "peak_share",
-            "nodes",
-            "disturbed",
-        ),
-        (
-            _fields(result, _PLACE)
-            + _fields(task, _TASK)
-            + [task.failures.get(kind, 0) for kind in _FAILURES]
-            + [result.allowed_precision, task.precision, task.peak_share]
-            + ["; ".join(words.calls(call.nodes for call in task.calls)), task.disturbed]
-            for result in results
-            for task in result.task_results or ()
-        ),
-    )
+    rows = (_task_row(result, task) for result in results for task in result.task_results or ())
+    return _csv((*_PLACE, *_TASK, *_FAILURES, *_LAYERS), rows)
 
 
 def regressions_csv(regressions: Sequence[PastRegression]) -> str:
-    return _csv(
-        (*_REGRESSION, "changes"),
-        ([*_fields(row, _REGRESSION), "; ".join(row.changes)] for row in regressions),
-    )
+    rows = (vars(row) | {"changes": "; ".join(row.changes)} for row in regressions)
+    return _csv((*_REGRESSION, "changes"), rows)
 
 
 def autotvm_csv(results: Sequence[AutoTvmResult]) -> str:
-    return _csv(
-        ("target", "workload", "latency_ms", "config"),
-        ([r.target, json.dumps(r.workload), r.latency_ms, json.dumps(r.config)] for r in results),
+    rows = (
+        vars(r) | {"workload": json.dumps(r.workload), "config": json.dumps(r.config)}
+        for r in results
     )
+    return _csv(("target", "workload", "latency_ms", "config"), rows)
 
 
-def _on_one_line(text: str) -> str:
-    return " ".join(text.split())
+def _result_row(result: Result) -> dict[str, object]:
+    still_open = result.open_regression and words.past_regression(*result.open_regressions)
+    return vars(result) | {
+        "regression": result.regression and words.regression(result.regression),
+        "open_regression": still_open and " ".join(still_open.split()),
+        "ties": " ".join(result.ties),
+    }
 
 
-def _fields(record: object, names: Sequence[str]) -> list[object]:
-    return [getattr(record, name) for name in names]
+def _task_row(result: Result, task: TaskResult) -> dict[str, object]:
+    nodes = "; ".join(words.calls(call.nodes for call in task.calls))
+    failures = dict.fromkeys(_FAILURES, 0) | task.failures
+    return vars(result) | vars(task) | failures | {"nodes": nodes}
 
 
-def _csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+def _csv(header: Sequence[str], rows: Iterable[Mapping[str, object]]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(header)
-    writer.writerows(map(_cell, row) for row in rows)
+    writer.writerows([_cell(row[name]) for name in header] for row in rows)
     return text.getvalue()
 
 

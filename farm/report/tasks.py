@@ -26,7 +26,7 @@ def task_results(
     found = ((task_id, _timing(store, series, task_id, configs.get(task_id))) for task_id in counts)
     timings = {task_id: timing for task_id, timing in found if timing}
     total = sum(timing.seconds * counts[task_id] for task_id, timing in timings.items())
-    tasks = {task_id: history.task(db, task_id) for task_id in counts}
+    tasks = dict.fromkeys(counts) | {task.id: task for task in store.tasks(counts)}
     labels = words.told_apart([task.label() if task else id_ for id_, task in tasks.items()])
     calls = _calls(selection) if selection else {}
     results = []
@@ -64,11 +64,11 @@ def layers_ms(tasks: Sequence[TaskResult]) -> float | None:
 def work_shares(store: Store, counts: Mapping[str, int]) -> dict[str, float]:
     """Each precision's share of the multiply-adds, the largest first."""
     work: Counter[str] = Counter()
-    for task_id, count in counts.items():
-        task = history.task(store.db, task_id)
-        if task and task.operator.name in _PRODUCTS and task.flops():
+    for task in store.tasks(counts):
+        if task.operator.name in _PRODUCTS and task.flops():
             is_unpacked = task.operator.name == "coded_matmul"
-            work["quantised weights" if is_unpacked else task.precision] += count * task.flops()
+            form = "quantised weights" if is_unpacked else task.precision
+            work[form] += counts[task.id] * task.flops()
     return {precision: flops / work.total() for precision, flops in work.most_common()}
 
 

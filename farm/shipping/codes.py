@@ -41,10 +41,6 @@ class Code:
         return self.device_class.target
 
     @property
-    def is_baseline(self) -> bool:
-        return self.fallback is not None
-
-    @property
     def needs_driver(self) -> bool:
         return backends.backend_of(self.target).driver is not None
 

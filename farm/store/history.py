@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from farm.host.waiting import find_process
-from farm.ir.task import Task
 from farm.records import Incident, ModelIdentity, Night, RunStatus, Scope
 from farm.records.ways import WayComparison
 from farm.store import best, reading
@@ -209,11 +208,6 @@ def comparisons(db: Connection, period: Period) -> list[WayComparison]:
 def task_counts(db: Connection, model: int) -> list[tuple[str, int]]:
     rows = db.rows("SELECT tasks FROM lowerings WHERE model = ?", model)
     return next(iter(reading.sound(db, lambda row: reading.task_counts(*row), rows)), [])
-
-
-def task(db: Connection, task_id: str) -> Task | None:
-    rows = db.rows("SELECT id, body FROM tasks WHERE id = ? AND body IS NOT NULL", task_id)
-    return next(iter(reading.sound(db, lambda row: reading.task(*row), rows)), None)
 
 
 def searched(

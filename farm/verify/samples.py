@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from farm.errors import InputError
-from farm.networks import halves, reference
+from farm.networks import reference, shapes
 from farm.networks.network import Array, Network, TensorSpec, network_of
 from farm.verify import exact, inputs, perturbation, products, ties
 from farm.verify.compare import agrees, largest
@@ -173,7 +173,7 @@ class Sample:
 
     def _overflows(self) -> bool:
         """ONNX Runtime passes float16 tensors on in float32, which hides that."""
-        if not (in_half := sorted(halves.half_tensors(self.network) - set(self.network.weights))):
+        if not (in_half := sorted(shapes.half_tensors(self.network) - set(self.network.weights))):
             return False
         tensors = reference.run_tensors(self.network, self.feed, in_half)
         return not all(np.isfinite(array).all() for array in tensors.values())

@@ -11,7 +11,7 @@ from farm.ir.config import Config
 from farm.ir.machine import Machine
 from farm.ir.strides import ceil_div
 from farm.ir.task import Task
-from farm.operators.coded_matmul import CodedMatmul
+from farm.operators.coded_matmul import WeightOnlyMatmul
 
 if TYPE_CHECKING:
     from farm.backends.cpu.finisher import Finisher
@@ -30,7 +30,7 @@ class Coded(CpuTemplate):
 
     def __init__(self, task: Task, machine: Machine) -> None:
         super().__init__(task, machine)
-        assert isinstance(task.operator, CodedMatmul)
+        assert isinstance(task.operator, WeightOnlyMatmul)
         self.bits, (self.rows, self.depth) = task.operator.bits, task.inputs[0].shape
         self.blocks, self.columns = task.inputs[2].shape
         self.in_word = 32 // self.bits
