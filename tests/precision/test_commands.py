@@ -47,7 +47,7 @@ def speeds(monkeypatch):
     make_trial, compare = Trials._trial, comparison.compare
 
     def seconds(trials, task_id):
-        task = trials._kernels[task_id].task
+        task = trials.kernels[task_id].task
         factor = {"float32": 1, "uint8": factors["first" if task.shape[-1] == 32 else "second"]}
         return factor.get(task.inputs[0].dtype, 3) * (1e-3 if task.op == "conv" else 1e-6)
 

@@ -59,7 +59,7 @@ def test_int8_that_lost_once_is_timed_again_and_must_win_by_more_than_the_noise(
     def time_layers(trials, configs):
         rounds = time_in_turn(trials, configs)
         assert rounds.kept[0].keys() == configs.keys() and min(rounds.kept[0].values()) > 0
-        tasks = {task_id: trials._kernels[task_id].task for task_id in configs}
+        tasks = {task_id: trials.kernels[task_id].task for task_id in configs}
         seconds = {
             task_id: factor(task.label()) if task.op == "matmul" else 1e-6
             for task_id, task in tasks.items()
