@@ -102,7 +102,38 @@ def transformer(path):
     return networks.save(path, text, {**weights, "w1": (32, 32), "w2": (32, 32)})
 
 
-MODELS = {"uneven": uneven_cnn, "detector": detector, "transformer": transformer}
+def assorted(path):
+    """The other operators that a target lists."""
+    text = """
+    assorted (float[1,8,8,8] data) => (float[1,8,8,8] out) {
+        stem = Conv (data, w1)
+        active = HardSwish (stem)
+        mean = ReduceMean <axes = [2,3]> (active)
+        squeezed = Conv (mean, w2)
+        gate = HardSigmoid (squeezed)
+        widened = Expand (gate, full)
+        gated = Mul (active, widened)
+        padded = Pad (gated, pads)
+        smooth = AveragePool <kernel_shape = [3,3]> (padded)
+        deep = SpaceToDepth <blocksize = 2> (smooth)
+        mixed = Conv (deep, w3)
+        part = Slice (mixed, start, end, axis)
+        bent = Tanh (part)
+        limited = Clip (bent, least, most)
+        out = DepthToSpace <blocksize = 2> (limited)
+    }"""
+    weights = {"w1": (8, 8, 1, 1), "w2": (8, 8, 1, 1), "w3": (40, 32, 1, 1)}
+    sizes = {"full": [1, 8, 8, 8], "pads": [0, 0, 1, 1] * 2, "start": [4], "end": [36], "axis": [1]}
+    weights |= {name: _number(value, np.int64) for name, value in sizes.items()}
+    return networks.save(path, text, {**weights, "least": _number(-0.2), "most": _number(0.2)})
+
+
+MODELS = {
+    "uneven": uneven_cnn,
+    "detector": detector,
+    "transformer": transformer,
+    "assorted": assorted,
+}
 
 
 def feeds(model, count, seed, shortest=3):
