@@ -274,6 +274,19 @@ class Store:
         )
         return list(filter(None, found))
 
+    def selections_of_others(self, model: ModelIdentity, scope: Scope) -> list[Selection]:
+        """The best of each other model with these shapes, the most recently tuned first."""
+        rows = self.db.rows(
+            """SELECT digest, allowed_precision FROM selections JOIN models ON models.n = model
+            WHERE scope = ? AND shapes = ? AND digest != ?
+            GROUP BY model ORDER BY min(imported), max(created) DESC LIMIT 64""",
+            reading.scope_number(self.db, scope),
+            model.shapes,
+            model.digest,
+        )
+        others = (replace(model, digest=digest, allowed_precision=low) for digest, low in rows)
+        return list(filter(None, (self.selection_to_build(other, scope) for other in others)))
+
     def tasks(self, task_ids: Iterable[str]) -> list[Task]:
         """Those whose description is stored."""
         query = "SELECT id, body FROM tasks WHERE id = ? AND body IS NOT NULL"
