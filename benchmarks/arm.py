@@ -90,10 +90,12 @@ def print_kernels(
 def profile_peers(
     subject: Subject, precision: str, core: Core, names: Sequence[str]
 ) -> dict[str, Profile]:
+    """llvm-mca can misjudge a kernel that is tuned for one core, so the A76's may stand in."""
     found = {}
     for peer in names if core.model else ():  # They have no wheels for 32-bit Arm.
         try:
-            found[peer] = peers.profile(peer, subject, precision, core)
+            both = [peers.profile(peer, subject, precision, each) for each in (core, A76)]
+            found[peer] = min(both, key=lambda profile: cycles.estimate([profile], core.model))
         except NotImplementedError as reason:
             print(f"{peer} is left out of {subject.name}, {precision}: {reason}", file=sys.stderr)
     return found
@@ -170,10 +172,10 @@ def measure(
     for core in map(CORES.__getitem__, options.cores):
         if precision == "float16" and "asimdhp" not in core.flags:
             continue
-        # Nobody's code for floats uses what an A710 has beyond an A76.
+        # farm's code for floats uses nothing that an A710 has beyond an A76.
         ran_on = A76 if core == A710 and precision != "int8" and not options.kernels else core
         found = {"farm": ours(ran_on)} if model else {}
-        found |= profile_peers(subject, precision, ran_on, [] if options.only else options.peers)
+        found |= profile_peers(subject, precision, core, [] if options.only else options.peers)
         for name, profile in found.items() if options.blocks and core.model else ():
             print_blocks(name, profile, core, options.blocks)
         yield core, dict(zip(found, costs(list(found.values()), core), strict=True))

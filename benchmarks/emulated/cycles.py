@@ -9,6 +9,7 @@ import re
 import sqlite3
 import subprocess
 from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
 
 from benchmarks.emulated import tracing
 from benchmarks.emulated.tracing import Block, Profile
@@ -21,6 +22,7 @@ _ANALYSED = 0.995
 # A block is repeated up to this length, and runs for two numbers of turns. The difference between
 # them leaves out the filling of the pipeline.
 _SHORTEST, _TURNS = 48, (2, 5)
+_WHOLE_REGISTERS = r"(ld|st)1\t\{ (.*\.(?:16b|8h|4s|2d)) \}, (.*)"
 
 
 def estimate(profiles: Sequence[Profile], model: str) -> list[float]:
@@ -36,7 +38,7 @@ def estimate(profiles: Sequence[Profile], model: str) -> list[float]:
 
 def of_blocks(blocks: Collection[Block], model: str) -> dict[Block, float]:
     """The cycles of one run of each."""
-    path = tracing.folder() / f"{LLVM_MCA}-{model}.db"
+    path = tracing.made_from(Path(__file__), f"-{LLVM_MCA}-{model}.db")
     keys = {block: array.array("I", block).tobytes() for block in blocks}
     with contextlib.closing(sqlite3.connect(path, timeout=60)) as known:
         known.execute("CREATE TABLE IF NOT EXISTS blocks (code BLOB PRIMARY KEY, cycles REAL)")
@@ -70,7 +72,7 @@ def _hottest(profile: Profile) -> Iterator[tuple[Block, int]]:
 def _analyse(blocks: Sequence[Block], model: str) -> list[float]:
     copies = [-(-_SHORTEST // len(block)) for block in blocks]
     text = "".join(
-        "# LLVM-MCA-BEGIN\n" + "\n".join(lines * count) + "\n# LLVM-MCA-END\n"
+        "# LLVM-MCA-BEGIN\n" + "\n".join(_evened(lines, model) * count) + "\n# LLVM-MCA-END\n"
         for lines, count in zip(disassemble(blocks), copies, strict=True)
     )
     command = [LLVM_MCA, "-mtriple=aarch64", f"-mcpu={model}", "-call-latency=1"]
@@ -82,6 +84,26 @@ def _analyse(blocks: Sequence[Block], model: str) -> list[float]:
     )
     turns = _TURNS[1] - _TURNS[0]
     return [(b - a) / turns / count for a, b, count in zip(few, many, copies, strict=True)]
+
+
+def _evened(lines: Sequence[str], model: str) -> list[str]:
+    """Leaves out two faults of LLVM's models, which would slow the peers' hand-written loops.
+
+    A load that moves its pointer on makes the next one wait for its data. And on an A55, a byte
+    costs up to three times as much if it is loaded along with other registers.
+    """
+    evened = []
+    for line in lines:
+        line = re.sub(r"( \[[^]]+\])(!|, \S+)$", r"\1", line)
+        pair = re.match(r"(ld|st)n?p\tq(\d+), q(\d+), (\[\w+)", line)
+        if model == "cortex-a55" and pair:
+            evened += [f"{pair[1]}r q{number}, {pair[4]}]" for number in pair.group(2, 3)]
+        elif model == "cortex-a55" and (several := re.match(_WHOLE_REGISTERS, line)):
+            numbers = re.findall(r"v(\d+)", several[2])
+            evened += [f"{several[1]}r q{number}, {several[3]}" for number in numbers]
+        else:
+            evened.append(line)
+    return evened
 
 
 def _run(command: Sequence[str], given: str) -> str:

@@ -56,9 +56,10 @@ def run(
 
 
 def _with_same_code(peer: str, precision: str, core: Core) -> Core:
-    """A pass is slow to emulate, so the A76's serves a peer that has nothing for an A55."""
-    has_own_kernels = peer == "ncnn" or (precision == "int8" and peer != "mnn")
-    return A76 if core == A55 and not has_own_kernels else core
+    """A pass is slow to emulate, so the A76's serves where a peer has no other kernels."""
+    if core == A55:
+        return core if peer == "ncnn" or (precision == "int8" and peer != "mnn") else A76
+    return core if precision == "int8" else A76
 
 
 def _converted(peer: str, subject: Subject, precision: str) -> Path:
