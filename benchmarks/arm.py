@@ -49,6 +49,10 @@ def costs(profiles: Sequence[Profile], core: Core) -> list[Cost]:
     ]
 
 
+def least(found: Sequence[Cost]) -> Cost:
+    return Cost(min(cost.instructions for cost in found), min(cost.cycles for cost in found))
+
+
 def profile_farm(model: Model, core: Core, options: argparse.Namespace) -> Profile:
     """The sum of its kernels, each as often as the model calls it."""
     machine = machine_for(core.target, 1)
@@ -89,13 +93,12 @@ def print_kernels(
 
 def profile_peers(
     subject: Subject, precision: str, core: Core, names: Sequence[str]
-) -> dict[str, Profile]:
-    """llvm-mca can misjudge a kernel that is tuned for one core, so the A76's may stand in."""
+) -> dict[str, list[Profile]]:
+    """With its kernels for this core, then for an A76. llvm-mca can misjudge the former."""
     found = {}
     for peer in names if core.model else ():  # They have no wheels for 32-bit Arm.
         try:
-            both = [peers.profile(peer, subject, precision, each) for each in (core, A76)]
-            found[peer] = min(both, key=lambda profile: cycles.estimate([profile], core.model))
+            found[peer] = [peers.profile(peer, subject, precision, each) for each in (core, A76)]
         except NotImplementedError as reason:
             print(f"{peer} is left out of {subject.name}, {precision}: {reason}", file=sys.stderr)
     return found
@@ -174,11 +177,11 @@ def measure(
             continue
         # farm's code for floats uses nothing that an A710 has beyond an A76.
         ran_on = A76 if core == A710 and precision != "int8" and not options.kernels else core
-        found = {"farm": ours(ran_on)} if model else {}
+        found = {"farm": [ours(ran_on)]} if model else {}
         found |= profile_peers(subject, precision, core, [] if options.only else options.peers)
-        for name, profile in found.items() if options.blocks and core.model else ():
+        for name, (profile, *_) in found.items() if options.blocks and core.model else ():
             print_blocks(name, profile, core, options.blocks)
-        yield core, dict(zip(found, costs(list(found.values()), core), strict=True))
+        yield core, {name: least(costs(profiles, core)) for name, profiles in found.items()}
 
 
 def main(argv: Sequence[str]) -> None:
