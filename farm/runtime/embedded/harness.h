@@ -2,6 +2,7 @@
 #ifndef FARM_HARNESS_H_
 #define FARM_HARNESS_H_
 
+#include <dirent.h>
 #include <dlfcn.h>
 #include <string.h>
 
@@ -10,6 +11,7 @@
 #define HEADER_BYTES 320
 #define NAP_NANOSECONDS 1000000
 #define MOST_NAPS 1000
+#define CLOCK_OF_THREAD(id) ((clockid_t)(~(id) << 3 | 6))  // as pthread_getcpuclockid makes it
 
 static inline size_t packet_bytes(const FarmTensor* tensor) {
   return HEADER_BYTES + (tensor->bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
@@ -56,8 +58,17 @@ static inline double seconds_on(clockid_t clock) {
   return now.tv_sec + 1e-9 * now.tv_nsec;
 }
 
+// The process's clock has a running thread's time only up to the last tick, as much as 10 ms ago.
+// Reading that thread's own clock brings it up to date.
 static inline double work_of_other_threads(void) {
-  return seconds_on(CLOCK_PROCESS_CPUTIME_ID) - seconds_on(CLOCK_THREAD_CPUTIME_ID);
+  DIR* threads = opendir("/proc/self/task");
+  for (const struct dirent* each; threads && (each = readdir(threads));) {
+    const unsigned id = strtoul(each->d_name, NULL, 10);
+    if (id) clock_gettime(CLOCK_OF_THREAD(id), &(struct timespec){0, 0});
+  }
+  if (threads) closedir(threads);
+  const double all = seconds_on(CLOCK_PROCESS_CPUTIME_ID);
+  return all - seconds_on(CLOCK_THREAD_CPUTIME_ID);
 }
 
 // TVM's threads and other libraries' spin for a while after their work, on the same cores.
@@ -79,13 +90,15 @@ static inline int time_passes(TVMFFISafeCallType pass, const TVMFFIAny* argument
   if (!seconds) return -1;
   if (has_own_threads) wait_for_other_threads();
   int status = pass(NULL, arguments, 3, NULL);
-  const double cpu_before = seconds_on(CLOCK_PROCESS_CPUTIME_ID);
+  const double others_before = work_of_other_threads();
+  const double own_before = seconds_on(CLOCK_THREAD_CPUTIME_ID);
   for (int i = 0; i < repeat && !status; ++i) {
     const double start = seconds_on(CLOCK_MONOTONIC);
     for (int n = 0; n < number && !status; ++n) status = pass(NULL, arguments, 3, NULL);
     seconds[i] = (seconds_on(CLOCK_MONOTONIC) - start) / number;
   }
-  seconds[repeat] = (seconds_on(CLOCK_PROCESS_CPUTIME_ID) - cpu_before) / (number * repeat);
+  const double own = seconds_on(CLOCK_THREAD_CPUTIME_ID) - own_before;
+  seconds[repeat] = (own + work_of_other_threads() - others_before) / (number * repeat);
   if (has_own_threads) wait_for_other_threads();
   if (!status) status = answer_with_bytes(seconds, (repeat + 1) * sizeof(double), result);
   free(seconds);
