@@ -18,7 +18,7 @@ from farm.settings import Settings
 from farm.sources.locating import ModelSource
 from farm.store.database import Store
 
-_CHOSEN = ("precision", "backend", "calibrate", "tolerance", "keep_float", "max_size_mb")
+_CHOSEN = ("precision", "backend", "calibrate", "tolerance", "keep_float")
 
 
 def refuse_choices(options: ModelOptions, **others: object) -> None:
@@ -46,6 +46,7 @@ def best_specs(
     specs = {}
     for (way, tolerance), ids in alike.items():
         own = options.copy()
+        own["max_size_mb"] = None  # Here it only holds the result, and changes no precision.
         if way.allowed_precision != "float32":
             own["precision"], own["tolerance"] = way.allowed_precision, tolerance
         built_for = [

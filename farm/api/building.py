@@ -11,8 +11,9 @@ from farm.api.best import best_specs, refuse_choices
 from farm.api.classes import classes_to_build, current_settings
 from farm.api.loading import make_specs
 from farm.api.options import ModelOptions, takes_model_options
+from farm.api.precisions import limits_of
 from farm.backends import DRIVERS
-from farm.errors import InputError
+from farm.errors import FarmError, InputError
 from farm.host import cores, files
 from farm.ir.target import PROCESSORS
 from farm.planning.specs import BuildSpec, Progress, off_device_cores
@@ -26,6 +27,14 @@ from farm.shipping.names import DEFAULT_NAME, check_name
 from farm.sources.locating import ModelSource
 from farm.store.database import open_store
 from farm.toolchains.jdk import find_jdk
+
+
+class TooLarge(FarmError):
+    """A library is over `max_size_mb`, and was not written."""
+
+    def __init__(self, message: str, library_bytes: int) -> None:
+        super().__init__(message)
+        self.library_bytes = library_bytes
 
 
 @dataclass(frozen=True)
@@ -82,6 +91,7 @@ def build(
     """Writes model.so and manifest.json into the folder `output`, and nothing if it fails.
 
     Each library is run first, on a device or else on this machine, and a wrong one is refused.
+    So is a model.so that is over `max_size_mb`.
     `target`, such as "android-arm64", stands in for a device class and needs no device.
     `bundle` adds headers, CMake targets and a C++ example.
     `aar` adds an Android archive for all the key's classes. `name` names it and the bundle.
@@ -111,6 +121,9 @@ def build(
         linker = Linker(store, settings, workers, bool(options["inputs"]), on_progress)
         checked = linker.recall(by_class)
         main = linker.bundle(shapes, name) if bundle else linker.plain(shapes)
+        size = main.path.stat().st_size
+        if problem := limits_of(options).size_problem(spec.original, spec.mix, size, not best):
+            raise TooLarge(problem, size)
         in_aar = linker.aar(by_class, name) if aar else []
         searched = len(store.searched(spec.scope, _tasks(shapes)))
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import statistics
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from time import monotonic
@@ -11,9 +11,9 @@ from farm.api import loading
 from farm.api.evaluating import dataset_for, evaluate_spec
 from farm.api.options import ModelOptions
 from farm.api.precisions import mixer_for
+from farm.api.shapes import all_shapes, one_shape
 from farm.coordinator.client import Farm
 from farm.host import cores
-from farm.ir.strides import Array
 from farm.ir.target import DeviceClass
 from farm.measure.disturbance import Patience
 from farm.measure.race import Race, Started
@@ -22,6 +22,8 @@ from farm.networks import reference
 from farm.planning import contenders, specs
 from farm.planning.memory import planned_bytes
 from farm.planning.specs import BuildSpec
+from farm.precision.parts import parts_finder
+from farm.precision.samples import Feed
 from farm.settings import Settings
 from farm.shipping.linking import Linker
 from farm.sources.locating import ModelSource
@@ -56,18 +58,31 @@ class Entrant:
         data: str | Path | None,
         annotations: str | Path | None,
         labels: str | Path | None,
+        only_shape: int | None = None,
     ) -> None:
+        others: Collection[tuple[int, ...]] = ()
+        if only_shape is not None:
+            others, options = all_shapes(options), one_shape(options, only_shape)
         free: ModelOptions = {**options, "tolerance": None, "max_size_mb": None}
         self.model = loading.load(source, free, has_image=data is not None)
         with read_store() as store:
             is_stored = options["calibrate"] is None and store.mixes(self.model.identity)
         # The limits steer a mix that has to be chosen. One that is stored is only judged by them.
-        self._mixer = mixer_for(self.model, free if is_stored else options)
+        self._mixer = mixer_for(self.model, free if is_stored else options, others)
         self.dataset = None
         if data is not None:
-            self.dataset = dataset_for(self.model, data, options, self._mixer, annotations, labels)
+            self.dataset = dataset_for(
+                self.model, data, options, self._mixer, annotations, labels, others
+            )
         self.has_labels = self.dataset is not None and self.dataset.has_labels
         loading.check_import(self.model)
+
+    def real_inputs(self) -> Iterable[Feed]:
+        """Some from all over the data, or else from the calibration's samples."""
+        if data := self.dataset:
+            step = -(-len(data) // _MOST_COMPARED)
+            return (data.example(at).feed for at in range(0, len(data), step))
+        return self._mixer.real_inputs[:_MOST_COMPARED] if self._mixer else ()
 
     def build(
         self,
@@ -171,24 +186,23 @@ def time_entrants(
     return Timed(name, started[_MODEL], sessions, sustained, disturbed, notices)
 
 
-def change_of_answers(ours: Entrant, theirs: Entrant) -> float | None:
-    """Between the two files, as a quantisation error: the median over the data, or on the sample.
+def change_of_answers(ours: Entrant, theirs: Entrant) -> tuple[float | None, int]:
+    """Between the two files, as a quantisation error: the median over real inputs, and their count.
 
-    None if their inputs or outputs differ.
+    With none, it is on the sample. It is None if the files' inputs or outputs differ.
     """
     models = ours.model, theirs.model
     forms = {tuple((p.shape, p.dtype) for p in (*m.inputs, *m.outputs)) for m in models}
     if len(forms) > 1 or len(ours.model.inputs) != len(theirs.model.inputs):
-        return None
-    feeds: Iterable[Mapping[str, Array]] = [ours.model.sample.feed]
-    if data := ours.dataset:
-        step = -(-len(data) // _MOST_COMPARED)
-        feeds = (data.example(at).feed for at in range(0, len(data), step))
-    changes = []
+        return None, 0
+    pairs = list(zip(ours.model.inputs, theirs.model.inputs, strict=True))
     with cores.working():
         new, old = (reference.Session(model.sample.network) for model in models)
-        for feed in feeds:
-            pairs = zip(ours.model.inputs, theirs.model.inputs, strict=True)
-            before = old.run({other.name: feed[own.name] for own, other in pairs})
-            changes.append(quantisation_error([new.run(feed)], [before]))
-    return statistics.median(changes)
+        parts_of = parts_finder(theirs.model)  # or a detector's boxes would drown its scores
+
+        def change(feed: Feed) -> float:
+            renamed = {other.name: feed[own.name] for own, other in pairs}
+            return quantisation_error([new.run(feed)], [old.run(renamed)], parts_of([renamed]))
+
+        changes = list(map(change, ours.real_inputs()))
+        return statistics.median(changes or [change(ours.model.sample.feed)]), len(changes)

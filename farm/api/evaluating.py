@@ -1,6 +1,7 @@
 """Measures a library's accuracy on the user's own data."""
 
 import contextlib
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Unpack
@@ -22,7 +23,6 @@ from farm.measure import leases
 from farm.planning import specs
 from farm.planning.specs import BuildSpec
 from farm.precision import summarising
-from farm.precision.mixed import MixedModel
 from farm.precision.mixing import Mixer
 from farm.precision.summary import Summary
 from farm.settings import Settings
@@ -138,12 +138,13 @@ def dataset_for(
     mixer: Mixer | None = None,
     annotations: str | Path | None = None,
     labels: str | Path | None = None,
+    all_shapes: Collection[tuple[int, ...]] = (),
 ) -> Dataset:
     """Mistakes are found here, before any device is needed."""
-    files = (None if each is None else Path(each).expanduser() for each in (annotations, labels))
+    table, names = (None if f is None else Path(f).expanduser() for f in (annotations, labels))
     given, how = list(options["inputs"] or ()), preprocessing_for(options, mixer)
     with cores.working():
-        return Dataset(Path(data).expanduser(), model, given, how, *files)
+        return Dataset(Path(data).expanduser(), model, given, how, table, names, all_shapes)
 
 
 def evaluate_spec(
@@ -156,7 +157,7 @@ def evaluate_spec(
     on_progress: Progress | None = None,
 ) -> EvalResult:
     """Hold no lease meanwhile. The result's notices are without the spec's."""
-    original = spec.model.original if isinstance(spec.model, MixedModel) else spec.model
+    original = spec.original
     is_lowered = original is not spec.model
     subject = _Subject(original, spec.key, spec.device_class.id, spec.scope.threads, is_lowered)
     place = (

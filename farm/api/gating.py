@@ -24,6 +24,7 @@ from farm.verify import limits
 from farm.verify.limits import Limits, Verdict
 
 _NO_LIMITS = "There were no limits to hold the model to. Give some, or --baseline."
+_ANY_ACCURACY = "No limit holds the accuracy. Give --min-accuracy or --baseline."
 _UNEVEN = (
     "Only the baseline has a tuned plan, which may be why it is faster. `farm tune` with "
     "--trials 0 gives this model its own."
@@ -73,6 +74,8 @@ class CheckResult(Summary):
                 f"A pass takes {words.figure(self.latency_ms)} ms{before}, on {self.checked_on} "
                 f"({self.device_class}) with {words.plural(self.threads, 'thread')}."
             )
+        if self.accuracy is not None:
+            lines.append(f"Its accuracy on the data is {self.accuracy:.2%}.")
         return lines + ([self.sustained.describe()] if self.sustained else [])
 
 
@@ -95,6 +98,7 @@ def check(
     device_class: str | None = None,
     target: str | None = None,
     threads: int | None = None,
+    only_shape: int | None = None,
     priority: int = 1,
     markdown: str | Path | None = None,
     junit: str | Path | None = None,
@@ -106,6 +110,7 @@ def check(
 
     `max_size_mb` and `tolerance` are limits here too. `data`, `annotations` and `labels` are as
     `evaluate` takes them. `sustain` is in seconds. With `target`, no device is needed.
+    Of several shapes it judges the `only_shape`, counted from 0, on the samples that fit it.
     """
     held_to = Limits(
         max_latency_ms=max_latency_ms,
@@ -131,13 +136,15 @@ def check(
     settings = current_settings(config)
     key = target or leases.choose_keys(settings, [key] if key else [])[0]
     with off_device_cores(settings):
-        ours, theirs = Entrant(model, options, data, annotations, labels), None
+        ours, theirs = Entrant(model, options, data, annotations, labels, only_shape), None
         if not ours.has_labels and (min_accuracy, max_accuracy_drop) != (None, None):
             why = ours.dataset.notices if ours.dataset else ()
             raise InputError(" ".join(["A limit on accuracy needs --data with labels.", *why]))
         if baseline is not None:
             with _of_baseline():
-                theirs = Entrant(baseline, options, data, annotations, labels)
+                theirs = Entrant(baseline, options, data, annotations, labels, only_shape)
+                if max_accuracy_drop is not None and not theirs.has_labels:
+                    raise InputError("The labels don't suit it. Leave out --max-accuracy-drop.")
 
     with contextlib.nullcontext() if target else connect(settings, [key]) as farm:
         if farm:
@@ -159,13 +166,17 @@ def check(
             with _of_baseline():
                 before, _ = theirs.figures(old, settings, None, on_progress)
 
-    # Labels say more than a likeness to the old answers does.
-    compares = theirs and (not ours.has_labels or max_change is not None)
-    change = change_of_answers(ours, theirs) if theirs and compares else None
     last_ms = timed.sustained.last_ms if timed.sustained else None
     found = (*limits.judge(held_to, figures, before, timed.sessions, last_ms),)
-    found += (limits.judge_change(change, held_to, has_data=data is not None),) * bool(compares)
-    is_uneven = old and old.spec.selection and not new.spec.selection
+    # Labels say more than a likeness to the old answers does.
+    if theirs and (not (ours.has_labels and theirs.has_labels) or max_change is not None):
+        change, samples = change_of_answers(ours, theirs)
+        if change is None and max_change is not None:
+            raise InputError("--max-change needs a baseline with the same inputs and outputs.")
+        found += (limits.judge_change(change, held_to, samples),)
+    if ours.has_labels and not theirs and min_accuracy is None:
+        notices = (*notices, _ANY_ACCURACY)
+    is_uneven = old and old.spec.selection and not (new.spec.selection or new.spec.inherited)
     if is_uneven and limits.judge_slowdown(timed.sessions, held_to).status == "missed":
         notices = (*notices, _UNEVEN)
     result = CheckResult(

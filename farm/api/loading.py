@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from farm.api import precisions
 from farm.api.options import ModelOptions
-from farm.api.shapes import each_shape, only_shapes, shape_sets
+from farm.api.shapes import all_shapes, each_shape, only_shapes
 from farm.frontend import import_check
 from farm.frontend.loading import load_model, model_file
 from farm.frontend.lowering import lower
@@ -32,14 +32,13 @@ def load(source: ModelSource, options: ModelOptions, has_image: bool = False) ->
 
 def load_each_shape(source: ModelSource, options: ModelOptions) -> list[tuple[Model, Mixer | None]]:
     """Equal weights are held once, however many the shapes."""
-    all_shapes = {shape for shapes in shape_sets(options["shapes"]) for shape in shapes.values()}
     loaded: list[tuple[Model, Mixer | None]] = []
     for one in each_shape(options):
         model, first_mixer = load(source, one), None
         if loaded:
             first, first_mixer = loaded[0]
             share_weights(model, first)
-        loaded.append((model, precisions.mixer_for(model, one, all_shapes, first_mixer)))
+        loaded.append((model, precisions.mixer_for(model, one, all_shapes(options), first_mixer)))
     return loaded
 
 

@@ -47,6 +47,12 @@ def preprocessing_for(options: ModelOptions, mixer: Mixer | None) -> Preprocessi
     return Preprocessing(**stored) if stored and how == Preprocessing() else how
 
 
+def limits_of(options: ModelOptions) -> Limits:
+    patterns = options["keep_float"] or ()
+    patterns = [patterns] if isinstance(patterns, str) else patterns
+    return Limits(tuple(sorted(set(patterns))), options["max_size_mb"])
+
+
 def mixer_for(
     model: Model,
     options: ModelOptions,
@@ -56,9 +62,7 @@ def mixer_for(
     """None in float32. Mistakes are found here, before any device is needed."""
     if model.identity.allowed_precision == "float32":
         return None
-    samples, patterns = None, options["keep_float"] or ()
-    patterns = [patterns] if isinstance(patterns, str) else patterns
-    limits = Limits(tuple(sorted(set(patterns))), options["max_size_mb"])
+    samples, limits = None, limits_of(options)
     limits.check(model)
     if (folder := options["calibrate"]) is not None:
         given, how = list(options["inputs"] or ()), options["preprocessing"] or Preprocessing()

@@ -59,3 +59,15 @@ def only_shapes(options: ModelOptions) -> Shapes:
             "Only `farm tune` and `farm build` take several shapes at once. Give one of them here."
         )
     return shape_sets(chosen[0]["shapes"])[0]
+
+
+def one_shape(options: ModelOptions, number: int) -> ModelOptions:
+    found = each_shape(options)
+    if number not in range(len(found)):
+        raise InputError(f"only_shape must be from 0 to {len(found) - 1}, not {number}.")
+    return found[number]
+
+
+def all_shapes(options: ModelOptions) -> set[tuple[int, ...]]:
+    """Those of any input, in any set."""
+    return {shape for shapes in shape_sets(options["shapes"]) for shape in shapes.values()}

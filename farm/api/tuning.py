@@ -8,7 +8,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Unpack
 
 from farm.api.options import NPUS, ModelOptions, takes_model_options_with_npus
-from farm.api.shapes import each_shape
+from farm.api.shapes import each_shape, one_shape
 from farm.builds.timeouts import Timeouts
 from farm.errors import FarmError, InputError
 from farm.host import waiting
@@ -65,9 +65,7 @@ def tune(
     from farm.store.database import open_store
     from farm.tuning.publishing import Publisher
 
-    shape_count = len(each_shape(options))  # also for its errors, before any device starts
-    if only_shape is not None and only_shape not in range(shape_count):
-        raise InputError(f"only_shape must be from 0 to {shape_count - 1}, not {only_shape}.")
+    one_shape(options, only_shape or 0)  # for its errors, before any device starts
     keys = [keys] if isinstance(keys, str) else keys
     install.check_install()
     settings = load_settings(config)
@@ -110,7 +108,7 @@ def tune(
 
         # What the model refuses at one shape mustn't wait for the tuning of the others.
         shapes = loading.load_each_shape(model, options)
-        whole, results = Budget(trials, time and started + time, skip_converged), []
+        whole, results = Budget(trials, time and started + time, skip_converged), list[TuneResult]()
         stored = {"trials": trials, "time": time, "seed": seed, "priority": priority}
         for number, (loaded, mixer) in enumerate(shapes):
             if only_shape not in (None, number):
@@ -130,11 +128,19 @@ def tune(
                 options["backend"],
             )
             builders = BuilderFactory(pool, local, farm.settings, Timeouts(device=wait))
-            results += RunGroup(spec, keys, farm, store, builders).execute(report)
+            found = RunGroup(spec, keys, farm, store, builders).execute(report)
+            results += (_with_size_notice(each, options["max_size_mb"]) for each in found)
         if len(shapes) == 1 or only_shape is not None:
             return results
         report([Progress(results[0].model, Phase.CHECKING)])
         return _checked_together(results, model, options, config, priority)
+
+
+def _with_size_notice(result: TuneResult, most: float | None) -> TuneResult:
+    if most is None or (size := (result.library_bytes or 0) / 1e6) <= most:
+        return result
+    notice = f"The library is {size:.3f} MB, so `farm build --max-size-mb {most:g}` will refuse it."
+    return replace(result, notices=(*result.notices, notice))
 
 
 def _name_before_loading(model: "ModelSource") -> str:

@@ -39,7 +39,7 @@ def command(
         float | None, _limit("From the baseline's accuracy. Default: 0.01.")
     ] = None,
     max_change: Annotated[
-        float | None, _limit("From the baseline's answers, if there are no labels. Default: 0.5.")
+        float | None, _limit("From the baseline's answers, if there are no labels. Default: 0.9.")
     ] = None,
     sustain: Annotated[
         str | None, typer.Option(metavar="60s", help="Also run this long without pause.")

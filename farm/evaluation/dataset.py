@@ -1,7 +1,7 @@
 """The folder of --data for one model: its samples, their labels, and the metric for those."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,7 +24,8 @@ _NO_TASK = "The model gives no scores, mask or boxes, so farm has no metric for 
 class Dataset:
     """The constructor finds mistakes in the label files. Samples are read when asked for.
 
-    The inputs named in `given` keep their data wherever a sample has none for them.
+    The inputs named in `given` keep their data wherever a sample has none for them. A sample with
+    another of `all_shapes` is skipped, since the model at that shape reads it.
     """
 
     def __init__(
@@ -35,6 +36,7 @@ class Dataset:
         how: Preprocessing,
         annotations: Path | None = None,
         names_file: Path | None = None,
+        all_shapes: Collection[tuple[int, ...]] = (),
     ) -> None:
         self._folder, self._model, self._given = folder, model, given
         data = Listing(folder)
@@ -47,6 +49,7 @@ class Dataset:
         self._samples: Sequence[str] = data.samples
         self.notices = self._photos.notices if self._photos and data.has_photos else []
         self._labels: Labels | None = None
+        self._places = self._fitting(all_shapes)
         has_own = self.example(0).label is not None
         if annotations or not has_own:
             self._labels = self._find_labels(data, annotations, names_file)
@@ -56,10 +59,11 @@ class Dataset:
             self.notices.append(f"{_NO_TASK} In Python, `metric` takes your own.")
         if self._labels:
             self._samples = self._labels.samples
+            self._places = self._fitting(all_shapes)
             self.notices += self._labels.notices
 
     def __len__(self) -> int:
-        return len(self._samples)
+        return len(self._places)
 
     @property
     def has_labels(self) -> bool:
@@ -72,7 +76,8 @@ class Dataset:
     def metric(self) -> Metric | None:
         return self._labels.metric() if self._labels else None
 
-    def example(self, at: int) -> Example:
+    def example(self, number: int) -> Example:
+        at = self._places[number]
         file = self._folder / self._samples[at]
         if folders.is_array(file):
             example = Example(file, *folders.read_arrays(file, self._model, self._given))
@@ -84,6 +89,20 @@ class Dataset:
         if self._labels:
             return replace(example, label=self._labels.label_of(at, example))
         return example
+
+    def _fitting(self, all_shapes: Collection[tuple[int, ...]]) -> Sequence[int]:
+        """The places of the samples that are for this shape."""
+        if not all_shapes:
+            return range(len(self._samples))
+        files = (self._folder / sample for sample in self._samples)
+        places = [
+            at
+            for at, file in enumerate(files)
+            if not folders.is_for_other_shape(file, self._model, self._given, all_shapes)
+        ]
+        if not places:
+            raise InputError(f"{self._folder} has no sample for {self._model.identity.shapes}.")
+        return places
 
     def _find_labels(
         self, data: Listing, annotations: Path | None, names_file: Path | None

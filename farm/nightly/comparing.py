@@ -52,7 +52,7 @@ def _asking_for(job: Job, way: WayResult) -> Job:
         "backend": way.backend,
         "tolerance": way.tolerance,
     }
-    return replace(job, settings=job.settings.model_copy(update=chosen | {"calibrate": None}))
+    return replace(job, settings=job.settings.model_copy(update=chosen))
 
 
 def _result(found: ComparisonResult, way: WayResult) -> JobResult:

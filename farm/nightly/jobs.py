@@ -60,7 +60,7 @@ class Job:
     def build_options(self, threads: int | None) -> dict[str, Any]:
         """The keywords of `farm.build`. After a comparison, each class has its own way."""
         if self.settings.compare:
-            names = ("shapes", "outputs", "random_weights")
+            names = ("shapes", "outputs", "random_weights", "max_size_mb")
             return {"best": True, **{name: getattr(self.settings, name) for name in names}}
         return {"threads": threads, **self.model_options}
 

@@ -11,14 +11,6 @@ from farm.host.files import staged
 from farm.nightly.jobs import PRIORITY, Job
 from farm.records import Run
 from farm.shipping.names import DEFAULT_NAME
-from farm.verify import limits
-
-
-class TooLarge(Exception):
-    """A library that passed its limits at each shape, but not as it was to be published."""
-
-    def __init__(self, verdict: limits.Verdict) -> None:
-        self.verdict = verdict
 
 
 def publish_library(job: Job, run: Run, out: Path, config: Path | None) -> Path:
@@ -41,11 +33,6 @@ def publish_library(job: Job, run: Run, out: Path, config: Path | None) -> Path:
             **job.build_options(run.scope.threads),
         )
         _require_verified(built, run, built.checked)
-        if (most := job.settings.max_size_mb) is not None:
-            size = built.library.stat().st_size / 1e6
-            verdict = limits.at_most("published size", size, most, "MB", "with all its variants")
-            if verdict.status == "missed":
-                raise TooLarge(verdict)
     return place / built.library.name
 
 

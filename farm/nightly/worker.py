@@ -10,14 +10,15 @@ from collections.abc import Iterator
 from dataclasses import fields, replace
 from pathlib import Path
 
-from farm.api.gating import check
+from farm.api.building import TooLarge
+from farm.api.gating import CheckResult, check
 from farm.api.tuning import Progress, TuneResult, tune
 from farm.errors import FarmError
 from farm.host import memory
 from farm.nightly.comparing import best_ways
 from farm.nightly.jobs import PRIORITY, Job
 from farm.nightly.judging import judge
-from farm.nightly.libraries import TooLarge, publish_aar, publish_library
+from farm.nightly.libraries import publish_aar, publish_library
 from farm.nightly.process import ANSWER, JobSpec
 from farm.nightly.regression import SECONDS_BETWEEN_TIMINGS
 from farm.nightly.results import JobResult
@@ -25,6 +26,7 @@ from farm.records import Run, RunStatus
 from farm.report.results import Regression
 from farm.store.database import Store, open_store
 from farm.tuning.searching import Budget
+from farm.verify.limits import at_most
 
 
 class Work:
@@ -74,8 +76,10 @@ class Work:
             return results
         try:
             path = publish_library(self._job, run, self._spec.out, self._spec.config)
-        except TooLarge as large:
-            return [replace(r, verdicts=(*r.verdicts, large.verdict)) for r in results]
+        except TooLarge as large:  # It passed at each shape, but not as it was to be published.
+            size, most = large.library_bytes / 1e6, self._job.settings.max_size_mb or 0
+            miss = at_most("published size", size, most, "MB", "with all its shapes and variants")
+            return [replace(r, verdicts=(*r.verdicts, miss)) for r in results]
         except (FarmError, OSError) as error:
             return [_failed(result, error) for result in results]
         return [replace(result, library=str(path)) for result in results]
@@ -132,6 +136,8 @@ class Work:
     def _held_to_limits(self, job: Job, run: Run, result: JobResult) -> JobResult:
         if (options := job.check_options) is None:
             return result
+        if len(shapes := self._job.by_shape()) > 1 and job in shapes:
+            options |= {"shapes": self._job.settings.shapes, "only_shape": shapes.index(job)}
         checked = check(
             job.settings.model,
             key=run.key,
@@ -142,7 +148,10 @@ class Work:
             **options,
         )
         print(*checked.figures, *checked.notices, sep="\n", flush=True)
-        return replace(result, verdicts=checked.verdicts, accuracy=checked.accuracy)
+        result = replace(result, verdicts=checked.verdicts, accuracy=checked.accuracy)
+        if not result.misses and (why := _unjudged(job, checked)):
+            return _failed(result, FarmError(f"{why} Nothing was published."))
+        return result
 
     def _more_timings(self, job: Job, first: TuneResult) -> Iterator[str]:
         """Times the model again at least once, and then while there is time left to publish."""
@@ -168,6 +177,18 @@ class Work:
             self._phases[progress.device_class] = progress.phase
             place = progress.device_class or progress.model
             print(f"{place}: {progress.phase}, {progress.trials} trials", flush=True)
+
+
+def _unjudged(job: Job, checked: CheckResult) -> str | None:
+    """Whoever gives `data` means it to stop bad weights, which takes a limit or a baseline."""
+    entry = job.settings
+    if entry.data is None or entry.baseline or entry.min_accuracy is not None:
+        return None
+    if checked.accuracy is not None:
+        return "The job doesn't say what accuracy is enough. Give it `min_accuracy` or `baseline`."
+    if checked.tolerance is None:
+        return "The job's `data` has no labels, so it can't judge the weights without a `baseline`."
+    return None
 
 
 def _failed(result: JobResult, error: Exception) -> JobResult:

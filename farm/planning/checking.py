@@ -20,12 +20,13 @@ _TOO_LARGE = "With such inputs in --calibrate, the layers that they overflow sta
 
 
 @contextlib.contextmanager
-def device_errors(device: str) -> Iterator[None]:
+def device_errors(device: str, has_given_input: bool = False) -> Iterator[None]:
     try:
         yield
     except (RpcError, Fault) as error:
         if OVERFLOWED in str(error):
-            raise FarmError(f"On {device}, the model {OVERFLOWED}. {_TOO_LARGE}") from None
+            problem = OVERFLOWED + " on the given input" * has_given_input
+            raise FarmError(f"On {device}, the model {problem}. {_TOO_LARGE}") from None
         raise FarmError(
             f"The model failed on {device}: {error}. Run `farm doctor`, then try again."
         ) from None

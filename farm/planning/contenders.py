@@ -20,6 +20,7 @@ from farm.rpc.session import RpcError, RpcSession, SessionLost
 from farm.rpc.vm import RemoteModel
 from farm.verify.accuracy import check_model
 from farm.verify.compare import Agreement
+from farm.verify.samples import GIVEN
 from farm.verify.tolerance import Tolerance
 
 DATA_SUFFIX = ".farm-data"  # of the external data of a file that farm has written
@@ -41,7 +42,7 @@ def of_library(spec: BuildSpec, library: Path) -> Contender:
         spec.model.sample_inputs,
         upload,
         lambda remote, device: checking.verify(remote, library, spec, device),
-        checking.device_errors,
+        functools.partial(checking.device_errors, has_given_input=spec.model.sample.kind == GIVEN),
         notices=(*spec.notices, *spec.import_notices),
     )
 

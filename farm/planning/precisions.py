@@ -9,6 +9,7 @@ from farm.frontend.model import Model
 from farm.host import cores
 from farm.ir.machine import Machine
 from farm.ir.program import Kernel
+from farm.planning import inheriting
 from farm.precision import mixing, summarising
 from farm.precision.mixing import Mixer
 from farm.precision.survey import Survey
@@ -27,7 +28,11 @@ def mix_for(
     decision = mixer.decision(store, scope, machine, is_tuning=False)
     notices = [*mixer.notices, *decision.notices]
     with cores.working():
-        if ready := mixer.ready(decision, is_lent=False):
+        ready = mixer.ready(decision, is_lent=False)
+        if not ready and not store.selection_to_build(mixer.model.identity, scope):
+            others = store.selections_of_others(mixer.model.identity, scope)
+            ready = inheriting.mix(mixer, machine, decision.tolerance, others)
+        if ready:
             mix, model = ready
         else:
             survey = Survey(mixer.study(), machine)

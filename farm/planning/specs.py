@@ -22,7 +22,7 @@ from farm.ir.program import Program
 from farm.ir.target import DEFAULT_BACKEND, DeviceClass
 from farm.ir.task import Task
 from farm.link.variant import Variant
-from farm.planning import precisions
+from farm.planning import inheriting, precisions
 from farm.precision import mixed, summarising
 from farm.precision.mixing import Mixer
 from farm.precision.summary import Summary
@@ -41,6 +41,7 @@ class BuildSpec:
 
     `configs` has the tasks that are tuned. They and the program's choices come from `selection`.
     `imported` counts the configs that only another farm has checked. `model` is in `mix`.
+    New weights take them from the selection of a model with the same tasks, which is `inherited`.
     `borrowed` has configs for other tasks, from the model at another shape or thread count.
     """
 
@@ -55,10 +56,16 @@ class BuildSpec:
     imported: int = 0
     mix: Mix | None = None
     borrowed: Mapping[str, Config] = field(default_factory=dict)
+    inherited: Selection | None = None
 
     def summary(self, library: Path | None) -> Summary:
         size = library.stat().st_size if library else None
         return summarising.summarise(self.model, self.mix, self.scope.backend, size)
+
+    @property
+    def original(self) -> Model:
+        """The user's own model, without the mix."""
+        return self.model.original if isinstance(self.model, mixed.MixedModel) else self.model
 
     def build(self, builder: LibraryBuilder) -> Path:
         return build_together([self], builder)
@@ -142,6 +149,13 @@ def make_spec(
             identity = replace(identity, allowed_precision="float32")
             selection = store.selection_to_build(identity, scope)
     program = _lower(model, machine, None if untuned else selection)
+    inherited = None
+    if not untuned and not inheriting.covers(selection, program):
+        # This model's own choices stand, unless they were made for other precisions.
+        is_own = selection is not None and (mix is None or selection.mix is not None)
+        tuned = [] if is_own else store.selections_of_others(identity, scope)
+        with cores.working():
+            program, inherited = inheriting.plan(model, machine, program, tuned) or (program, None)
     notices += backends.backend_of(machine).notices(program, machine)
     # Where a shape depends on the data, an app must make room for the largest.
     ports = zip(model.outputs, program.outputs, strict=True)
@@ -150,6 +164,9 @@ def make_spec(
         return BuildSpec(model, program, key, device_class, scope, {}, tuple(notices), mix=mix)
 
     best = store.best_configs(identity, scope, program.kernels)
+    if inherited:
+        unchecked = frozenset(() if inherited.checked else inherited.configs)
+        best = replace(best, configs=inherited.configs, unchecked=unchecked)
     configs = {
         task_id: config
         for task_id, config in best.configs.items()
@@ -178,6 +195,7 @@ def make_spec(
         imported,
         mix,
         borrowed,
+        inherited,
     )
 
 

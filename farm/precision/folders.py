@@ -31,6 +31,9 @@ _ENOUGH_PHOTOS = 32  # with fewer photos, random crops of them make up this numb
 class _WrongShape(InputError):
     shape: tuple[int, ...]
 
+    def is_among(self, shapes: Collection[tuple[int, ...]]) -> bool:
+        return self.shape in shapes or (1, *self.shape) in shapes
+
 
 def read_samples(
     folder: Path,
@@ -51,7 +54,7 @@ def read_samples(
         try:
             feed = reader.feed(file)
         except _WrongShape as wrong:
-            if wrong.shape in all_shapes or (1, *wrong.shape) in all_shapes:
+            if wrong.is_among(all_shapes):
                 continue
             raise
         # Duplicates are dropped, or the error would be measured on samples that were calibrated on.
@@ -122,6 +125,18 @@ def read_arrays(file: Path, model: Model, given: Sequence[str]) -> tuple[Feed, A
         )
     found = {name: _fitted(arrays[name], specs[name], file) for name in specs if name in arrays}
     return model.sample.feed | found, label
+
+
+def is_for_other_shape(
+    file: Path, model: Model, given: Sequence[str], all_shapes: Collection[tuple[int, ...]]
+) -> bool:
+    """Whether the sample doesn't fit the model, but has another of `all_shapes`."""
+    try:
+        if is_array(file):
+            read_arrays(file, model, given)
+    except _WrongShape as wrong:
+        return wrong.is_among(all_shapes)
+    return False
 
 
 class _Reader:

@@ -11,13 +11,14 @@ from farm.frontend.model import Model
 from farm.precision.choice import Sizes
 from farm.precision.layers import BLOCK, Layer, find_layers, output_axis
 from farm.precision.names import framework_names
-from farm.precision.recipe import Form, Forms
+from farm.precision.recipe import Form, Forms, Recipe
+from farm.records import Mix
 
 # Generous guesses at a library's code: its runtime, and each distinct layer with its neighbours.
-_RUNTIME_BYTES, _KERNEL_BYTES = 80_000, 20_000
+_RUNTIME_BYTES, _KERNEL_BYTES = 56_000, 8_000
 # Those in the file for each weight. 4-bit weights are paired only when the library is loaded.
 _BYTES = {Form.FLOAT32: 4, Form.FLOAT16: 2, Form.WEIGHTS4: 1 + 5 / BLOCK}
-_CHANNEL_BYTES = 12  # a scale, a bias and a zero point
+_SCALE_BYTES, _CHANNEL_BYTES = 4, 12  # The latter is a scale, a bias and a zero point.
 
 
 @dataclass(frozen=True)
@@ -59,8 +60,33 @@ class Limits:
         rest += _RUNTIME_BYTES + _KERNEL_BYTES * len(kinds)
         return Sizes(own, rest, 1e6 * (self.max_size_mb or math.inf))
 
-    def allow(self, model: Model, forms: Forms) -> bool:
-        return self.pinned(model).isdisjoint(forms) and not self.sizes(model).excess(forms)
+    def allow(self, model: Model, forms: Forms, library_bytes: int | None = None) -> bool:
+        """Without the size of the library that they gave, it goes by the estimate."""
+        sizes = self.sizes(model)
+        is_small = (library_bytes or sizes.of(forms)) <= sizes.most
+        return is_small and self.pinned(model).isdisjoint(forms)
+
+    def size_problem(
+        self, model: Model, mix: Mix | None, library_bytes: int, is_steered: bool = True
+    ) -> str | None:
+        """Of a library of the user's `model`. Its mix `is_steered` if chosen under these limits."""
+        if self.max_size_mb is None or library_bytes <= 1e6 * self.max_size_mb:
+            return None
+        size = f"{math.ceil(library_bytes / 1e3) / 1e3:g} MB"
+        over = f"{size}, which is over --max-size-mb {self.max_size_mb:g}."
+        if mix is None:
+            return f"The library is {over} --precision int8 can make float weights smaller."
+        forms = Recipe.from_text(mix.recipe).forms
+        if not (is_steered and self.sizes(model).excess(forms)):
+            return (
+                f"The library is {over} `farm tune` with a lower --max-size-mb chooses smaller "
+                "precisions. That limit is for one shape and one variant, so leave room."
+            )
+        return (
+            f"The smallest library in {model.identity.allowed_precision} within the tolerance of "
+            f"{mix.tolerance:g} is {over} Raise the limit or --tolerance"
+            f"{', or pin fewer layers' * bool(self.keep_float)}."
+        )
 
 
 def _layer_bytes(model: Model, layer: Layer) -> dict[Form, float]:
@@ -69,7 +95,8 @@ def _layer_bytes(model: Model, layer: Layer) -> dict[Form, float]:
         return dict.fromkeys(forms, 0)
     sizes = {form: weights.size * _BYTES.get(form, 1) for form in forms}
     for form in set(forms) - {Form.FLOAT32, Form.FLOAT16}:
-        sizes[form] += _CHANNEL_BYTES * weights.shape[0 if layer.is_table else output_axis(layer)]
+        channels = weights.shape[0 if layer.is_table else output_axis(layer)]
+        sizes[form] += channels * (_SCALE_BYTES if form is Form.STORED8 else _CHANNEL_BYTES)
     return sizes
 
 

@@ -17,7 +17,7 @@ from farm.precision.limits import Limits
 from farm.precision.mixed import mixed_model, recipe_of
 from farm.precision.recipe import Form, Forms, Recipe
 from farm.precision.reuse import Decision, Request
-from farm.precision.samples import Samples
+from farm.precision.samples import Feed, Samples
 from farm.precision.stored_calibration import calibration_of
 from farm.precision.study import BaseStudy, Study
 from farm.records import Mix, Scope, layer_choices
@@ -72,11 +72,16 @@ class Mixer:
         inherits = self._stored and not (self._limits or self._given)
         return calibration_of(self._stored[0]).limits if inherits else self._limits
 
-    def allows(self, mix: Mix) -> bool:
+    @property
+    def real_inputs(self) -> list[Feed]:
+        """Some of the samples that were given, if any were."""
+        return list(self._given.judging.values()) if self._given else []
+
+    def allows(self, mix: Mix, library_bytes: int | None = None) -> bool:
         """Whether it is within the limits that were given, or was the best that they allowed."""
         if not self._limits or calibration_of(mix).limits == self._limits:
             return True
-        return self._limits.allow(self.model, recipe_of(self.model, mix).forms)
+        return self._limits.allow(self.model, recipe_of(self.model, mix).forms, library_bytes)
 
     def decision(self, store: Store, scope: Scope, machine: Machine, is_tuning: bool) -> Decision:
         """Raises InputError if samples are needed, and none were given."""
@@ -89,9 +94,10 @@ class Mixer:
             and backends.machine_for(target, machine.threads) == machine
             and (mix := self._selected(store, other))
         ]
-        own = self._selected(store, scope)
-        decision = reuse.decide(self._request, own, alike, stored, is_tuning)
-        if decision.kept and not self.allows(decision.kept):
+        own = store.selection_to_build(self.model.identity, scope)
+        decision = reuse.decide(self._request, own.mix if own else None, alike, stored, is_tuning)
+        size = own.library_bytes if own and own.mix == decision.kept else None
+        if decision.kept and not self.allows(decision.kept, size):
             decision = Decision(decision.tolerance, notices=(_OUTSIDE_LIMITS,))
         if first := self._first:
             return replace(
@@ -151,11 +157,6 @@ def choose_mix(
     forms = study.choose(offered, tolerance / excess, sizes)
     mix, model = judged_mix(study, study.recipe(forms), tolerance, is_lent)
     why = "" if forms else _why_float32(study, offered, tolerance, excess, pinned)
-    if sizes.excess(forms):
-        why += (
-            f" The smallest library within the tolerance is about {sizes.of(forms) / 1e6:.3g} MB, "
-            f"which is over --max-size-mb {limits.max_size_mb:g}."
-        )
     layers = layer_choices.to_text(explaining.explained(study, times, forms, pinned))
     remark = f"{why} {mix.remark}".strip()
     return _under(replace(mix, remark=remark, layers=layers), limits), model
@@ -171,9 +172,14 @@ def choose_blind(
     study: BaseStudy, times: Times, tolerance: float, machine: Machine, limits: Limits = NO_LIMITS
 ) -> tuple[Mix, Model]:
     """Chooses with no device to measure the error of sums in float16. The mix isn't stored."""
-    has_half_sums = backends.backend_of(machine).sums_in_float16(machine)
-    excess = FLOAT16_EXCESS if study.precision == "float16" and has_half_sums else 1.0
+    excess = blind_excess(study, machine)
     return choose_mix(study, times, tolerance, excess, is_lent=False, limits=limits)
+
+
+def blind_excess(study: BaseStudy, machine: Machine) -> float:
+    """How many times the simulated error a device may give."""
+    has_half_sums = backends.backend_of(machine).sums_in_float16(machine)
+    return FLOAT16_EXCESS if study.precision == "float16" and has_half_sums else 1.0
 
 
 def can_be_lowered(model: Model) -> bool:

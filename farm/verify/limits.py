@@ -9,7 +9,9 @@ from typing import Literal
 from farm.errors import InputError
 from farm.search import ties
 
-MAX_GROWTH, MAX_ACCURACY_DROP, MAX_CHANGE = 0.1, 0.01, 0.5
+MAX_GROWTH, MAX_ACCURACY_DROP = 0.1, 0.01
+# A model that gives one value for everything has a change of 1 or more, and an unrelated one 1.4.
+MAX_CHANGE = 0.9
 # Size and memory may always grow by this many megabytes, so that a small model may change configs.
 FREE_MEGABYTES = 1.0
 # Where a library's memory lies can slow it for a whole session, so a miss is timed in several.
@@ -132,11 +134,15 @@ def judge(
             yield _at_least(subject, ours.accuracy, least, note)
 
 
-def judge_change(change: float | None, limits: Limits, has_data: bool) -> Verdict:
+def judge_change(change: float | None, limits: Limits, samples: int) -> Verdict:
+    """`samples` counts the real inputs that it was found on."""
     if change is None:
         return Verdict(_CHANGE, "skipped", note="the baseline has other inputs or outputs")
-    note = f"on {'the data' if has_data else 'one input'}; labelled --data is a better test"
-    return at_most(_CHANGE, change, _or_else(limits.max_change, MAX_CHANGE), note=note)
+    limit = _or_else(limits.max_change, MAX_CHANGE)
+    note = f"on {samples:,} samples" if samples else "on one input"
+    if change > limit and limits.max_change is None:
+        note += ". If the new weights are good, show it with labelled --data, or raise --max-change"
+    return at_most(_CHANGE, change, limit, note=note)
 
 
 def judge_slowdown(sessions: Sequence[Turns], limits: Limits) -> Verdict:

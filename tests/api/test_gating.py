@@ -8,6 +8,9 @@ import numpy as np
 import pytest
 
 import farm
+from farm.api.entrants import Entrant, change_of_answers
+from farm.api.options import DEFAULTS
+from farm.verify import limits
 from tests.support import farms, networks
 from tests.support.gating import labelled_samples, linear_classifier
 
@@ -71,6 +74,36 @@ def test_a_target_needs_no_device():
         "accuracy beside baseline": "missed",
     }
     assert result.latency_ms is None and result.checked_on == "the host"
+
+
+def test_without_labels_retrained_weights_pass_and_wrecked_or_dead_ones_miss():
+    def verdict(file, **options):
+        ours, theirs = (
+            Entrant(f, DEFAULTS | options, None, None, None) for f in (file, "net.onnx")
+        )
+        change, samples = change_of_answers(ours, theirs)
+        return limits.judge_change(change, limits.Limits(), samples)
+
+    assert verdict(linear_classifier("retrained.onnx", drift=0.6)).status == "passed"
+    text = "net (float[1,256] x) => (float[1,64] y) { y = MatMul (x, w) }"
+    dead = networks.save("dead.onnx", text, {"w": np.zeros((256, 64), "f")})
+    assert verdict(dead).status == "missed"
+    wrecked = verdict("wrecked.onnx", precision="int8", calibrate="data")
+    assert wrecked.status == "missed"
+    assert wrecked.note.startswith("on 8 samples") and "labelled --data" in wrecked.note
+
+
+def test_large_values_in_an_output_hide_no_wrecked_part():
+    text = "net (float[1,64] x) => (y) { s = MatMul (x, w)  y = Concat <axis = 1> (boxes, s) }"
+    entrants = []
+    for seed in (0, 1):
+        scores = np.random.default_rng(seed).standard_normal((64, 64), "f")
+        weights = {"w": scores, "grid": 1e3 * np.eye(64, dtype="f")}
+        file = networks.save(
+            f"{seed}.onnx", text.replace("{", "{ boxes = MatMul (x, grid)"), weights
+        )
+        entrants.append(Entrant(file, DEFAULTS, None, None, None))
+    assert change_of_answers(*entrants)[0] > 1
 
 
 @pytest.mark.slow

@@ -9,6 +9,7 @@ import threading
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from farm.api.results import results
@@ -108,6 +109,40 @@ def test_a_library_that_misses_a_limit_is_not_published(cli):
     assert (wrecked["status"], wrecked["library"]) == ("done", None)
     assert "1 missed a limit" in summary and "MISSED: accuracy is " in summary
     assert library.read_bytes() == published
+
+    del gated["min_accuracy"]
+    farms.write_settings(ONE, nightly=[job("net", "a", trials=1) | gated])
+    unjudged, summary = night(status=1)
+    assert unjudged["library"] is None and "Give it `min_accuracy` or `baseline`" in summary
+    assert library.read_bytes() == published
+    farms.assert_nothing_left()
+
+
+def test_each_shape_is_held_to_the_baseline_and_the_limits(cli):
+    def night(seed, status):
+        weights = np.random.default_rng(seed).normal(0, 0.1, (256, 256)).astype("f")
+        networks.save("net.onnx", text, {"w": weights})
+        if not Path("old.onnx").exists():
+            networks.save("old.onnx", text, {"w": 1.1 * weights})
+        done = cli("nightly", "--out", "out", "--json", status=status, timeout=600)
+        return json.loads(done.stdout)["results"]
+
+    text = "net (float[n,256] x) => (float[n,256] y) { y = MatMul (x, w) }"
+    Path("data").mkdir()
+    for number, rows in enumerate([4, 48] * 8):
+        np.save(f"data/{number}.npy", np.random.default_rng(number).random((rows, 256), "f"))
+    gated = {"baseline": "old.onnx", "data": "data", "max_growth": 99, "max_size_mb": 1}
+    gated |= {"shapes": {"x": ["4x256", "48x256"]}, "precision": "int8", "calibrate": "data"}
+    farms.write_settings(ONE, nightly=[job("net", "a", trials=1) | gated])
+    first, second = night(seed=0, status=0)
+    assert first["library"] == second["library"] and first["shapes"] != second["shapes"]
+    for result in (first, second):
+        (change,) = (each for each in result["verdicts"] if each["subject"] == "change of answers")
+        assert change["value"] == pytest.approx(0.1, abs=0.02) and change["note"] == "on 8 samples"
+    published = Path("out", first["library"]).read_bytes()
+
+    assert [result["library"] for result in night(seed=1, status=3)] == [None, None]
+    assert Path("out", first["library"]).read_bytes() == published
     farms.assert_nothing_left()
 
 

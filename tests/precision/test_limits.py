@@ -1,6 +1,8 @@
 """--keep-float, --max-size-mb, 8-bit storage, and what is said of each layer."""
 
+import re
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -89,7 +91,13 @@ def test_a_size_is_met_where_nothing_is_faster_even_without_samples(text_study):
     for study in (text_study, BorrowedStudy(text_study.model, mix)):
         _, layers = chosen(study, up=2.0, max_size_mb=1.1)
         assert {form for form, _ in layers.values()} == {Form.STORED8}
-    assert "over --max-size-mb 0.1" in chosen(text_study, max_size_mb=0.1)[0].remark
+
+
+def test_a_library_that_was_built_counts_with_its_own_size(text_study):
+    limits, model = Limits(max_size_mb=0.1), text_study.model
+    assert limits.allow(model, {}, 100_000) and not limits.allow(model, {})
+    assert limits.size_problem(model, None, 100_000) is None
+    assert limits.size_problem(model, None, 100_001).startswith("The library is 0.101 MB, which")
 
 
 def test_size_takes_the_error_that_speed_would_have_had():
@@ -137,8 +145,15 @@ def test_a_library_is_within_the_size_and_gives_the_simulated_answers(
         np.savez(tmp_path / f"{number}.npz", **feed)
     # With no dot product of bytes, int8 is no faster.
     options = {"precision": "int8", "calibrate": tmp_path, "target": "linux-x86_64", "threads": 1}
-    built = farm.build(encoder, "out", max_size_mb=0.7, **options)
-    assert built.library_bytes <= 0.7e6 < sum(4 * a * b for a, b in SHAPES.values()) / 2
+    with pytest.raises(farm.FarmError, match="The smallest library in int8 within") as refusal:
+        farm.build(encoder, "out", max_size_mb=0.1, **options)
+    assert not Path("out").exists()
+    smallest = float(re.search(r"is ([\d.]+) MB", str(refusal.value))[1])
+    built = farm.build(encoder, "out", max_size_mb=smallest, **options)
+    assert not any("--max-size-mb" in notice for notice in built.notices)
+    estimate = Limits().sizes(text_study.model).of(dict.fromkeys("aby", Form.STORED8))
+    assert built.library_bytes <= estimate <= 1.1 * built.library_bytes
+    assert built.library_bytes <= 1e6 * smallest < sum(4 * a * b for a, b in SHAPES.values()) / 2
     assert {layer.form for layer in built.layer_choices} == {Form.STORED8}
     recipe = text_study.recipe(dict.fromkeys("aby", Form.STORED8))
     ((right,),) = simulation.answers(text_study.model, recipe, FEEDS[:1])
@@ -159,7 +174,7 @@ def test_each_kind_of_convolution_packs_weights_from_8_bits(target, monkeypatch,
     save_samples(tmp_path / "samples", (1, 64, 12, 12), 4)
     floats = Times({name: {Form.FLOAT32: 1} for name in "abcy"})
     monkeypatch.setattr(Survey, "times", lambda *_: floats)
-    options = {"precision": "int8", "calibrate": "samples", "max_size_mb": 0.01}
+    options = {"precision": "int8", "calibrate": "samples", "max_size_mb": 0.22}
     built = farm.build("m.onnx", "out", target=target, threads=1, **options)  # It runs the library.
     assert built.work_shares == {Form.STORED8: pytest.approx(1)}
     assert built.library_bytes < 2 * sum(map(np.prod, shapes))

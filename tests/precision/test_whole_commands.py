@@ -152,5 +152,5 @@ def test_faint_samples_give_a_library_that_refuses_only_the_users_loud_input(mon
     monkeypatch.setattr(mixing, "mixed_model", lambda *given: mixed.mixed_model(*given[:2]))
     options = {"precision": "float16", "calibrate": "samples", "threads": 1}
     assert farm.run("m.onnx", **options).precision == "float16"
-    with pytest.raises(farm.FarmError, match=r"overflowed float16.*such inputs in --calibrate"):
+    with pytest.raises(farm.FarmError, match=r"overflowed float16 on the given input.*--calibrate"):
         farm.run("m.onnx", inputs={"x": np.ones((8, 64), np.float32)}, **options)
