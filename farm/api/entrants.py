@@ -13,6 +13,7 @@ from farm.api.options import ModelOptions
 from farm.api.precisions import mixer_for
 from farm.api.shapes import all_shapes, one_shape
 from farm.coordinator.client import Farm
+from farm.errors import InputError
 from farm.host import cores
 from farm.ir.target import DeviceClass
 from farm.measure.disturbance import Patience
@@ -31,6 +32,7 @@ from farm.store.database import open_store, read_store
 from farm.verify import limits
 from farm.verify.limits import Figures, Limits, Turns
 from farm.verify.quantisation_error import quantisation_error
+from farm.vision.images import HOW_TO_SAY
 
 # A session has this many timings of this many seconds, each of up to ten rounds.
 _TIMINGS, _SECONDS = 3, 2.0
@@ -74,6 +76,11 @@ class Entrant:
             self.dataset = dataset_for(
                 self.model, data, options, self._mixer, annotations, labels, others
             )
+            if self.dataset.guesses_pixels:
+                raise InputError(
+                    f"{self.model.identity.name} doesn't say how its pixels are prepared, and a "
+                    f"wrong guess would spoil the verdicts. Give {HOW_TO_SAY}."
+                )
         self.has_labels = self.dataset is not None and self.dataset.has_labels
         loading.check_import(self.model)
 

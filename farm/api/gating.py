@@ -23,6 +23,7 @@ from farm.store.files import write_whole
 from farm.verify import limits
 from farm.verify.limits import Limits, Verdict
 
+_MEANT_AS_PERCENT = 5
 _NO_LIMITS = "There were no limits to hold the model to. Give some, or --baseline."
 _ANY_ACCURACY = "No limit holds the accuracy. Give --min-accuracy or --baseline."
 _UNEVEN = (
@@ -176,6 +177,11 @@ def check(
         found += (limits.judge_change(change, held_to, samples),)
     if ours.has_labels and not theirs and min_accuracy is None:
         notices = (*notices, _ANY_ACCURACY)
+    if max_growth is not None and max_growth >= _MEANT_AS_PERCENT:
+        said = (
+            f"--max-growth {max_growth:g} allows {held_to.factor:g} times the baseline's figures."
+        )
+        notices = (*notices, f"{said} For {max_growth:g}%, give {max_growth / 100:g}.")
     is_uneven = old and old.spec.selection and not (new.spec.selection or new.spec.inherited)
     if is_uneven and limits.judge_slowdown(timed.sessions, held_to).status == "missed":
         notices = (*notices, _UNEVEN)

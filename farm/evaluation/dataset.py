@@ -42,6 +42,7 @@ class Dataset:
         data = Listing(folder)
         if not data.samples:
             raise InputError(f"{folder} has no photos, .npy or .npz files. Check --data.")
+        self._has_photos = data.has_photos
         self._photos: PhotoInput | None = None
         with contextlib.nullcontext() if data.has_photos else contextlib.suppress(InputError):
             self._photos = PhotoInput(model, given, how, "A photo of --data")
@@ -68,6 +69,10 @@ class Dataset:
     @property
     def has_labels(self) -> bool:
         return self._labels is not None
+
+    @property
+    def guesses_pixels(self) -> bool:
+        return self._has_photos and self._photos is not None and self._photos.is_guess
 
     @property
     def label_source(self) -> str | None:

@@ -43,6 +43,8 @@ class Limits:
                 raise InputError(f"{flag} must be a number of 0 or more, not {value}.")
             if name in _SHARES and value is not None and value > 1:
                 raise InputError(f"{flag} is a share from 0 to 1, like 0.75, not {value:g}.")
+        if self.max_accuracy_drop == 1:
+            raise InputError("--max-accuracy-drop 1 would allow any accuracy. One point is 0.01.")
 
     @property
     def factor(self) -> float:

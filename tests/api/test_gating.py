@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import farm
 from farm.api.entrants import Entrant, change_of_answers
@@ -65,7 +66,7 @@ def test_a_model_is_held_to_its_baseline(cli):
 @pytest.mark.slow
 def test_a_target_needs_no_device():
     options = {"target": "linux-x86_64", "baseline": "net.onnx", "max_memory_mb": 1e-3}
-    result = farm.check("wrecked.onnx", data="data", **options)
+    result = farm.check("wrecked.onnx", data="data", max_growth=10, **options)
     assert statuses(result) == {
         "memory": "missed",
         "latency over baseline": "skipped",
@@ -73,6 +74,7 @@ def test_a_target_needs_no_device():
         "estimated memory beside baseline": "passed",
         "accuracy beside baseline": "missed",
     }
+    assert "For 10%, give 0.1." in " ".join(result.notices)
     assert result.latency_ms is None and result.checked_on == "the host"
 
 
@@ -91,6 +93,13 @@ def test_without_labels_retrained_weights_pass_and_wrecked_or_dead_ones_miss():
     wrecked = verdict("wrecked.onnx", precision="int8", calibrate="data")
     assert wrecked.status == "missed"
     assert wrecked.note.startswith("on 8 samples") and "labelled --data" in wrecked.note
+
+
+def test_pixels_are_not_guessed():
+    Path("photos").mkdir()
+    Image.new("RGB", (24, 24)).save("photos/black.png")
+    with pytest.raises(farm.InputError, match=r"would spoil the verdicts\. Give --pixels"):
+        farm.check(networks.small_cnn("cnn.onnx"), data="photos")
 
 
 def test_large_values_in_an_output_hide_no_wrecked_part():
@@ -132,6 +141,7 @@ def test_int8_is_held_to_its_tolerance_on_other_data():
         ({"target": "android-arm64", "max_latency_ms": 5}, "Latency takes a device"),
         ({"min_accuracy": 0.5}, "needs --data with labels"),
         ({"max_growth": 0.5}, "need --baseline"),
+        ({"baseline": "net.onnx", "max_accuracy_drop": 1}, "One point is 0.01"),
         ({"sustain": 7200}, "at most an hour"),
         ({"baseline": "absent.onnx"}, "The baseline: .*absent.onnx"),
     ],

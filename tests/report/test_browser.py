@@ -12,7 +12,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from farm.host import paths
-from farm.records import Night
+from farm.records import Night, layer_choices
+from farm.records.layer_choices import LayerChoice
 from farm.store.database import open_store
 from tests.support import farms, firefox, networks
 from tests.support.dashboard import live_state, serving
@@ -26,6 +27,7 @@ from tests.support.records import (
     add_int8_run,
     add_night,
     add_run,
+    comparison,
     name_layers,
     selection,
 )
@@ -206,6 +208,19 @@ def test_layers_are_named_in_order_and_can_be_found(cli, visit, store):
     expect(names).to_have_text(["block"])
     detail.locator(".bar").nth(1).click()
     expect(detail.locator(".pointed b")).to_have_text("head")
+
+
+@in_one_browser
+def test_a_phone_shows_a_comparison_and_which_layers_hurt(cli, visit, store):
+    layers = [LayerChoice("stem", "n0", "int8", "int8", 0.01, 0.5, True)]
+    layers.append(LayerChoice(HOSTILE, "n1", "float32", "int8", 0.2, 0.1, False, "no faster"))
+    add_int8_run(store, 4.0, layers=layer_choices.to_text(layers))
+    store.add(comparison(notices=(HOSTILE,)))
+    page = visit(report(cli), 380)
+    expect(page.get_by_text("Ship farm cpu int8, 2 threads")).to_be_visible()
+    expect(page.locator(".detail:visible tr", has_text="no faster")).to_contain_text(VISIBLE)
+    assert page.evaluate("() => document.documentElement.scrollWidth") <= 380
+    assert page.locator("img").count() == 0
 
 
 def test_the_choice_is_in_the_address(cli, visit, history):

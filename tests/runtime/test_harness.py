@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import threading
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +18,8 @@ from farm.frontend.loading import load_model
 from farm.frontend.lowering import lower
 from farm.ir.program import Control
 from farm.measure import host_model
+from farm.runtime import embedded
+from farm.toolchains.zig import zig_toolchain
 from tests.support import networks
 from tests.support.libraries import build_program
 from tests.support.tools import require
@@ -29,6 +32,35 @@ HIDDEN = """g (float[256,256] x) => (float[256,256] y) {
     wide = Cast <to = 1> (product)
     y = Tanh (wide)
 }"""
+# Prints how far the harness's count of a spinning thread's time is behind that thread's own clock.
+LAGS = """#include "harness.h"
+#include <stdio.h>
+static void* spin(void* unused) {
+  for (volatile int forever = 1; forever;) {}
+  return unused;
+}
+int main(void) {
+  pthread_t spinner;
+  clockid_t its_clock;
+  pthread_create(&spinner, NULL, spin, NULL);
+  pthread_getcpuclockid(spinner, &its_clock);
+  for (int i = 0; i < 41; ++i) {
+    nanosleep(&(struct timespec){0, 1300000}, NULL);
+    const double counted = work_of_other_threads();
+    printf("%f\\n", seconds_on(its_clock) - counted);
+  }
+}
+"""
+
+
+def test_the_cpu_time_of_a_running_thread_is_up_to_date():
+    Path("lags.c").write_text(LAGS)
+    toolchain, flags = zig_toolchain(local_class().target), embedded.ffi_headers()
+    toolchain.compile_c(Path("lags.c"), Path("lags.o"), f"-I{embedded.FOLDER}", *flags)
+    driver = [toolchain.cxx[0], "cc", *toolchain.cxx[2:], *toolchain.program_flags]
+    toolchain.run([*driver, "lags.o", "-lpthread", "-o", "lags"], 600)
+    lags = subprocess.run(["./lags"], capture_output=True, check=True, timeout=60).stdout.split()
+    assert abs(np.median(list(map(float, lags)))) < 2e-4
 
 
 @pytest.mark.parametrize("lost", [0, 1], ids=["in the arena", "in an output"])

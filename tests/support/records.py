@@ -114,9 +114,10 @@ def name_layers(store, day=0):
     store.save_peak(SCOPE, 1.024e9)
 
 
-def add_int8_run(store, latency_ms, **timing):
+def add_int8_run(store, latency_ms, layers="", **timing):
     """Its selection has a noise of 0.031, within a tolerance of 0.05."""
     model, mix = replace(NET, allowed_precision="int8"), Mix("{}", 0.05, 0.031, None, None, 8)
+    mix = replace(mix, layers=layers)
     store.save_model(model, [(BIG, 2), (SMALL, 1)])
     store.add(selection(4, latency_ms, model=model, precision="int8", mix=mix))
     return add_run(store, latency_ms, model=model, **timing)
