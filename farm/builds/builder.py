@@ -1,7 +1,5 @@
 """Turns configs into libraries for one device class, compiling in a pool and linking here."""
 
-import collections
-import contextlib
 import functools
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -18,7 +16,7 @@ from farm.builds.timeouts import Timeouts
 from farm.builds.worker import WorkFailed
 from farm.errors import FarmError
 from farm.host import cores, disk, memory
-from farm.host.background import spawn
+from farm.host.background import for_each
 from farm.ir.config import Config
 from farm.ir.machine import Machine
 from farm.ir.program import Kernel, Program
@@ -130,17 +128,13 @@ class LibraryBuilder:
 
     def _compile(self, parts: Sequence[Part]) -> dict[str, bytes]:
         """A run's libraries have most of their kernels in common."""
-        waiting = collections.deque({p.name: p for p in parts if p.name not in self.parts}.values())
+        missing = {part.name: part for part in parts if part.name not in self.parts}
 
-        def work() -> None:
-            with contextlib.suppress(IndexError):
-                while part := waiting.popleft():
-                    self.parts[part.name] = self.pool.call(
-                        candidate.build_part, part, timeout=self.timeouts.build
-                    )
+        def build(name: str) -> None:
+            timeout = self.timeouts.build
+            self.parts[name] = self.pool.call(candidate.build_part, missing[name], timeout=timeout)
 
-        for worker in [spawn(work) for _ in range(self.pool.width)]:
-            worker.result()
+        for_each(build, missing, self.pool.width)
         return {part.name: self.parts[part.name] for part in parts}
 
     def link(self, object_code: bytes) -> bytes:
@@ -165,12 +159,12 @@ class LibraryBuilder:
         arguments = *subject, self.target, self.threads
         if backend.compiles_on_device:  # Writing its text takes less than asking a worker would.
             made = function(*arguments)
-            fingerprint = fingerprints.of_kernel(made.code)
+            fingerprint = fingerprints.of_bytes(made.code)
             return Built(self._launcher, made.arguments, 0.0, fingerprint, made.code.decode())
         made, seconds = self.pool.call(
             compiling.timed, function, *arguments, timeout=self.timeouts.build
         )
-        fingerprint = fingerprints.of_kernel(made.code)
+        fingerprint = fingerprints.of_bytes(made.code)
         return Built(self.link(made.code), made.arguments, seconds, fingerprint)
 
 

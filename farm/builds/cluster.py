@@ -1,16 +1,18 @@
 """Build workers on a Dask cluster. Only arguments and results travel: no files are shared."""
 
 import contextlib
+import functools
 import importlib.metadata
 import logging
 import time
 from collections.abc import Callable
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from farm.builds.pool import BuildPool
 from farm.builds.worker import WorkFailed, describe
 from farm.errors import FarmError, InputError
-from farm.host import cores, disk
+from farm.host import cores, disk, faults
+from farm.host.closing import Closing
 
 T = TypeVar("T")
 
@@ -19,7 +21,7 @@ CONNECT_TIMEOUT = 20.0
 CENSUS_INTERVAL = 2.0
 
 
-class ClusterPool:
+class ClusterPool(Closing):
     """A build pool on a Dask cluster.
 
     What the cluster fails to deliver is built by `fallback`, which settles who is to blame.
@@ -51,12 +53,6 @@ class ClusterPool:
             self.close()
             raise
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
     def close(self) -> None:
         with contextlib.suppress(Exception):
             self._client.close(timeout=1)
@@ -78,7 +74,9 @@ class ClusterPool:
         deadline = time.monotonic() + timeout
         if not self._cluster_threads():
             raise TimeoutError
-        future = self._client.submit(_Work(self._versions, function, arguments), pure=False)
+        # One opaque callable, so that Dask doesn't take the arguments apart.
+        work = functools.partial(_work, self._versions, function, arguments)
+        future = self._client.submit(work, pure=False)
         try:
             while time.monotonic() < deadline and self._cluster_threads():
                 with contextlib.suppress(TimeoutError):
@@ -107,25 +105,17 @@ class ClusterPool:
                     raise _mismatch(f"build worker {worker}", package, found, ours)
 
 
-class _Work:
-    """One opaque callable, so that Dask doesn't take the arguments apart."""
-
-    def __init__(
-        self, versions: dict[str, str], function: Callable[..., Any], arguments: Any
-    ) -> None:
-        self.versions, self.function, self.arguments = versions, function, arguments
-
-    def __call__(self) -> Any:
-        for package, found in _versions().items():  # The worker may have joined later.
-            if found != self.versions[package]:
-                return _mismatch("a build worker", package, found, self.versions[package])
-        try:
-            with disk.writing_to(disk.temporary_folder()), cores.working():
-                return self.function(*self.arguments)
-        except (FarmError, OSError, MemoryError, ImportError):
-            raise
-        except Exception as error:
-            return WorkFailed(describe(error))
+def _work(versions: dict[str, str], function: Callable[..., Any], arguments: Any) -> Any:
+    for package, found in _versions().items():  # The worker may have joined later.
+        if found != versions[package]:
+            return _mismatch("a build worker", package, found, versions[package])
+    try:
+        with disk.writing_to(disk.temporary_folder()), cores.working():
+            return function(*arguments)
+    except faults.HOST_ERRORS:
+        raise
+    except Exception as error:
+        return WorkFailed(describe(error))
 
 
 def _versions() -> dict[str, str]:

@@ -16,8 +16,8 @@ from farm.store.database import Store
 _DIGITS = 16
 
 
-def of_kernel(object_code: bytes) -> str:
-    return _digest(object_code)
+def of_bytes(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:_DIGITS]
 
 
 def of_library(library: Path) -> str:
@@ -27,7 +27,7 @@ def of_library(library: Path) -> str:
 
 def of_code(library: str, number: int) -> str:
     """Of one of the several codes in the library that has this fingerprint."""
-    return _digest(f"{library} {number}".encode())
+    return of_bytes(f"{library} {number}".encode())
 
 
 class KernelFingerprints:
@@ -39,7 +39,7 @@ class KernelFingerprints:
 
     def __init__(self, store: Store, scope: Scope, target: Target, task_ids: Iterable[str]) -> None:
         self._store, self._scope = store, scope
-        self._compiler = _digest(f"{source_digest.of_compiler()} {target!r}".encode())
+        self._compiler = of_bytes(f"{source_digest.of_compiler()} {target!r}".encode())
         self._known = {task: store.compiled(scope, task, self._compiler) for task in task_ids}
 
     def knows(self, task_id: str, config: Config) -> bool:
@@ -68,7 +68,3 @@ class KernelFingerprints:
                 and not self.knows(trial.task_id, trial.config)
             )
         )
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:_DIGITS]

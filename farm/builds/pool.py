@@ -13,12 +13,13 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from farm.builds.worker import WorkFailed
 from farm.errors import FarmError
 from farm.host import cores, disk
 from farm.host.background import Stopped
+from farm.host.closing import Closing
 
 T = TypeVar("T")
 
@@ -43,7 +44,7 @@ class BuildPool(Protocol):
         """Raises WorkFailed when the call is to blame, and FarmError when the host is."""
 
 
-class LocalPool:
+class LocalPool(Closing):
     """A build pool on this machine, whose workers are forked with TVM already imported."""
 
     def __init__(self, width: int | None = None, preload: Sequence[str] = COMPILER_MODULES) -> None:
@@ -54,12 +55,6 @@ class LocalPool:
         self._closed = threading.Event()
         self._idle: list[_Worker] = []
         self._start_parent()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def call(
         self,

@@ -3,19 +3,18 @@
 import contextlib
 import logging
 import threading
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from pydantic import TypeAdapter
 
 from farm.coordinator import link
 from farm.devices.adb_server import is_server_unguarded
-from farm.devices.status import DeviceStatus, State
+from farm.devices.status import DeviceStatus
 from farm.errors import FarmError
 from farm.host import waiting
+from farm.host.closing import Closing
 from farm.settings import Address, Settings
-
-__all__ = ["DeviceStatus", "Farm", "State", "connect"]
 
 _STATUSES = TypeAdapter(list[DeviceStatus])
 _ATTEMPTS = 3
@@ -25,18 +24,13 @@ _SILENT_SECONDS = 1.0
 _log = logging.getLogger(__name__)
 
 
-@contextlib.contextmanager
-def connect(settings: Settings, keys: Collection[str] | None = None) -> Iterator["Farm"]:
+def connect(settings: Settings, keys: Collection[str] | None = None) -> "Farm":
     """Uses the running coordinator, or starts one that lasts as long as it has clients.
 
     Devices may still be starting when this returns. With `keys`, only their devices are brought
     up, so that building another's agent doesn't disturb timings on this machine.
     """
-    farm = Farm(settings, keys)
-    try:
-        yield farm
-    finally:
-        farm.close()
+    return Farm(settings, keys)
 
 
 def list_devices(connection: link.Link) -> list[DeviceStatus]:
@@ -65,7 +59,7 @@ def exposure_warnings(
     return warnings
 
 
-class Farm:
+class Farm(Closing):
     """A command's connection to the coordinator.
 
     It is safe to use from many threads. If its coordinator dies, it finds or starts another.

@@ -129,6 +129,12 @@ class Program:
     def calls(self) -> tuple[Call, ...]:
         return tuple(step for step in self.steps if isinstance(step, Call))
 
+    @property
+    def labels(self) -> dict[int, int]:
+        """The step at which each lies."""
+        controls = ((at, step) for at, step in enumerate(self.steps) if isinstance(step, Control))
+        return {step.label: at for at, step in controls if step.action == "label"}
+
 
 def buffer_bytes(program: Program) -> dict[int, int]:
     """The size of each buffer that is written."""

@@ -105,11 +105,7 @@ class TargetCode:
 
         if self.offload:
             self.offload.add(program, offloaded, constant, raw)
-        labels = {
-            step.label: number
-            for number, step in enumerate(program.steps)
-            if isinstance(step, Control) and step.action == "label"
-        }
+        labels = program.labels
         steps, packings, in_half = [], {}, _in_half(program)
         for at, call in enumerate(program.steps):
             if isinstance(call, Control):

@@ -16,7 +16,6 @@ from farm.measure.disturbance import Patience, Rounds
 from farm.measure.runner import DeviceRunner
 from farm.rpc import vm
 from farm.rpc.session import RpcSession
-from farm.rpc.vm import RemoteModel
 from farm.search import ties
 from farm.verify.accuracy import check_model
 from farm.verify.compare import Agreement
@@ -100,12 +99,9 @@ def take_rounds(
 
 
 def check(library: Path, model: Model, pass_timeout: float, runner: DeviceRunner) -> Agreement:
-    session = runner.session
-    runner.needs_new_session = True
-    name = session.upload_library(library)
+    load = runner.upload_model(library)
     with runner.running(library):
-        remote = RemoteModel(session, session.load_library(name, library.stat().st_size))
-        return check_model(model, functools.partial(remote.run, timeout=pass_timeout))
+        return check_model(model, functools.partial(load().run, timeout=pass_timeout))
 
 
 def compare(
@@ -119,20 +115,15 @@ def compare(
 ) -> Comparison:
     """`first_peaks` has, by device, the peak kernel's seconds at the run's start."""
     session = runner.session
-    runner.needs_new_session = True  # Only the session's end frees the weights.
-    names = {library: session.upload_library(library) for library in libraries}
+    loaders = {library: runner.upload_model(library) for library in libraries}
     remote, footprints, checks, guesses = {}, {}, {}, {}
-    for library, name in names.items():
+    for library, model in libraries.items():
         with runner.running(library):
-            remote[library], footprints[library] = vm.start(
-                session,
-                name,
-                library.stat().st_size,
-                libraries[library].sample_inputs,
-                pass_timeout,
+            remote[library], footprints[library] = vm.first_answer(
+                session, loaders[library], model.sample_inputs, pass_timeout
             )
             run = functools.partial(remote[library].run, timeout=pass_timeout)
-            checks[library] = check_model(libraries[library], run)
+            checks[library] = check_model(model, run)
             (guesses[library],) = remote[library].time(timeout=2 * pass_timeout)
     peak = runner.load(peak_kernel)
 

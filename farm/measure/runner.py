@@ -2,8 +2,9 @@
 
 import contextlib
 import functools
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,9 @@ from farm.builds.timeouts import DRIVER_SECONDS
 from farm.devices.status import DeviceStatus
 from farm.errors import FarmError
 from farm.records import Outcome
-from farm.rpc.session import Module, RemoteError, RpcError, RpcSession, SessionTimeout, Tensor
+from farm.rpc import vm
+from farm.rpc.session import Module, RemoteError, RpcError, RpcSession, SessionTimeout
+from farm.rpc.wire import Tensor
 from farm.verify.cases import Case
 from farm.verify.compare import Agreement
 
@@ -52,9 +55,19 @@ class DeviceRunner:
         self._buffers: dict[tuple[str, int, str, bool], Tensor] = {}
         self._launcher: Module | None = None
 
-    def running(self, subject: Hashable) -> contextlib.AbstractContextManager[None]:
+    @contextlib.contextmanager
+    def running(self, subject: Hashable) -> Iterator[None]:
         """Marks calls that run the code of `subject`. Any other failure is the device's."""
-        return _suspecting(subject, self.device) if subject else contextlib.nullcontext()
+        try:
+            yield
+        except RpcError as error:
+            if not subject:
+                raise
+            raise Fault(subject, error, self.device) from None
+
+    def upload_model(self, library: Path) -> Callable[[], vm.RemoteModel]:
+        self.needs_new_session = True  # Only the session's end frees the weights.
+        return vm.upload(self.session, library)
 
     def load(
         self, built: Built, subject: Hashable = None, inputs: Case | None = None
@@ -117,10 +130,8 @@ class LoadedKernel:
             return self.module.time(ENTRY, buffers, number=number, repeat=repeat, timeout=timeout)
 
     def prepare(self, case: Case) -> list[Tensor]:
-        session, buffers = (
-            self.runner.session,
-            self.runner.buffers(self.arguments, self.has_own_inputs),
-        )
+        session = self.runner.session
+        buffers = self.runner.buffers(self.arguments, self.has_own_inputs)
         for buffer, content, expected in zip(buffers, case.contents, case.expected, strict=True):
             if content is not None:
                 session.write(buffer, content)
@@ -197,14 +208,6 @@ class LaunchedKernel(LoadedKernel):
                 if reason := str(error).partition("The driver refused: ")[2]:
                     raise Refused(self.subject, reason, self.runner.device) from None
                 raise
-
-
-@contextlib.contextmanager
-def _suspecting(subject: Hashable, device: DeviceStatus) -> Iterator[None]:
-    try:
-        yield
-    except RpcError as error:
-        raise Fault(subject, error, device) from None
 
 
 @functools.cache

@@ -148,11 +148,9 @@ def _call_seconds(entries: Array) -> float:
 
 def _start(subject: Subject, runner: DeviceRunner) -> tuple[RemoteModel, float]:
     """With the seconds of a pass."""
-    session = runner.session
-    runner.needs_new_session = True  # Only the session's end frees the weights.
-    name = session.upload_library(subject.library)
+    load = runner.upload_model(subject.library)
     with runner.running(subject.library):
-        remote = RemoteModel(session, session.load_library(name, subject.library.stat().st_size))
+        remote = load()
         remote.set_inputs(subject.inputs)
         return remote, remote.time(timeout=2 * subject.pass_timeout)[0]
 

@@ -60,18 +60,6 @@ def _mod(write: Writer) -> None:
         write("Where", opposed, write("Add", rest, divisor), rest)
 
 
-def _dynamic_quantize(write: Writer) -> None:
-    """For a tensor of zeros, TVM's form divides by a scale of 0."""
-    low = write("Min", write("ReduceMin", write.x, keepdims=0), 0)
-    span = write("Sub", write("Max", write("ReduceMax", write.x, keepdims=0), 0), low)
-    scale = write("Where", write("Equal", span, 0), 1, write("Div", span, 255))
-    zero = write("Round", write("Neg", write("Div", low, scale)))
-    steps = write("Add", write("Round", write("Div", write.x, scale)), zero)
-    write("Cast", write("Min", write("Max", steps, 0), 255), to=TensorProto.UINT8)
-    write("Identity", scale)
-    write("Cast", zero, to=TensorProto.UINT8)
-
-
 def _log_sum_exp(write: Writer) -> None:
     """TVM's form subtracts the largest value, also an infinite one."""
     top = write.itself("ReduceMax")
@@ -85,7 +73,6 @@ BEFORE_IMPORT: Decompositions = {
 }
 BEFORE_TVM: Decompositions = {
     **dict.fromkeys(("Sign", "Max", "Min", "Clip"), _keeping_nan),
-    "DynamicQuantizeLinear": _dynamic_quantize,
     "Mod": _mod,
     "ReduceLogSumExp": _log_sum_exp,
 }

@@ -111,11 +111,11 @@ def _unary(op: str) -> Callable[[Writer], None]:
     return rule
 
 
-def _binary(op: str) -> Callable[[Writer], None]:
+def _binary(op: str, conditions: int = 0) -> Callable[[Writer], None]:
     def rule(write: Writer) -> None:
-        a, a_scale, a_zero, b, b_scale, b_zero, *result = write.inputs(8)
-        y = write(op, _floats(write, a, a_scale, a_zero), _floats(write, b, b_scale, b_zero))
-        _quantise(write, y, *result)
+        *flags, a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = write.inputs(conditions + 8)
+        floats = _floats(write, a, a_scale, a_zero), _floats(write, b, b_scale, b_zero)
+        _quantise(write, write(op, *flags, *floats), scale, zero)
 
     return rule
 
@@ -138,16 +138,6 @@ def _concat(write: Writer) -> None:
     _quantise(write, write("Concat", *parts, **write.attributes), scale, zero)
 
 
-def _where(write: Writer) -> None:
-    condition, a, a_scale, a_zero, b, b_scale, b_zero, *result = write.inputs(9)
-    branches = _floats(write, a, a_scale, a_zero), _floats(write, b, b_scale, b_zero)
-    _quantise(write, write("Where", condition, *branches), *result)
-
-
-def _standard(write: Writer) -> None:
-    write.itself()
-
-
 def _scaled_product(write: Writer, *inputs: str) -> None:
     a, b, a_scale, b_scale, a_zero, b_zero, bias = inputs
     sums = write("MatMulInteger", a, b, a_zero, b_zero)
@@ -166,7 +156,7 @@ def _dynamic_matmul(write: Writer) -> None:
 
 
 _MICROSOFT: Decompositions = {
-    "DequantizeLinear": _standard,
+    "DequantizeLinear": Writer.itself,
     "DynamicQuantizeMatMul": _dynamic_matmul,
     "GatherBlockQuantized": packed.gather,
     "MatMulIntegerToFloat": lambda write: _scaled_product(write, *write.inputs(7)),
@@ -181,8 +171,8 @@ _MICROSOFT: Decompositions = {
     "QLinearMul": _binary("Mul"),
     "QLinearSigmoid": _unary("Sigmoid"),
     "QLinearSoftmax": _softmax,
-    "QLinearWhere": _where,
-    "QuantizeLinear": _standard,
+    "QLinearWhere": _binary("Where", conditions=1),
+    "QuantizeLinear": Writer.itself,
 }
 DECOMPOSITIONS: Decompositions = {
     "QLinearConv": _conv,

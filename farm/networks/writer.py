@@ -107,7 +107,7 @@ class UnknownType(Exception):
 
 
 # By operator. One outside the standard is named with its domain: "com.microsoft.QGemm".
-Decompositions = Mapping[str, Callable[[Writer], None]]
+Decompositions = Mapping[str, Callable[[Writer], object]]
 
 
 def operator_name(node: onnx.NodeProto) -> str:
@@ -134,7 +134,7 @@ def decompose(network: Network, decompositions: Decompositions) -> Network:
     return Network(proto, weights) if proto != network.proto else network
 
 
-def _written(rule: Callable[[Writer], None], write: Writer) -> Writer | None:
+def _written(rule: Callable[[Writer], object], write: Writer) -> Writer | None:
     try:
         rule(write)
     except UnknownType:

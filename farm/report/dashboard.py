@@ -26,16 +26,7 @@ _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "[::1]")
 
 def routes(live: Live, host: str | None = None) -> list[URLSpec]:
     """`live` gives the tracker, devices and jobs; `host` is a further name to answer to."""
-    arguments = {"live": live, "host": host, "stored": _Stored()}
-    handlers = {
-        "/": _Page,
-        "/parts/live": _LivePart,
-        "/parts/results": _ResultsPart,
-        "/api/status": _Status,
-        "/api/report": _ReportJson,
-        "/metrics": _Metrics,
-    }
-    return [URLSpec(path, handler, arguments) for path, handler in handlers.items()]
+    return [URLSpec("(.*)", _Handler, {"live": live, "host": host, "stored": _Stored()})]
 
 
 class _Stored:
@@ -94,38 +85,25 @@ class _Handler(RequestHandler):
         self.set_header("Content-Type", "application/json")
         self.write(json.dumps(document))
 
-
-class _Page(_Handler):
-    async def get(self) -> None:
-        try:
-            results, problem = await self.stored.view(_results_html), ""
-        except FarmError as error:  # The devices and jobs are still worth showing.
-            results, problem = Markup(), str(error)
-        self.write(render_page(results, render_live(self.live()), problem))
-
-
-class _LivePart(_Handler):
-    def get(self) -> None:
-        self.write(render_live(self.live()))
-
-
-class _ResultsPart(_Handler):
-    async def get(self) -> None:
-        self.write(await self.stored.view(_results_html))
-
-
-class _Status(_Handler):
-    def get(self) -> None:
-        self.write_json(self.live())
-
-
-class _ReportJson(_Handler):
-    async def get(self) -> None:
-        self.write_json((await self.stored.view(_report)).to_json())
-
-
-class _Metrics(_Handler):
-    async def get(self) -> None:
-        report = await self.stored.view(_report)
-        self.set_header("Content-Type", metrics.CONTENT_TYPE)
-        self.write(metrics.render(self.live(), report))
+    async def get(self, path: str) -> None:
+        match path:
+            case "/":
+                try:
+                    results, problem = await self.stored.view(_results_html), ""
+                except FarmError as error:  # The devices and jobs are still worth showing.
+                    results, problem = Markup(), str(error)
+                self.write(render_page(results, render_live(self.live()), problem))
+            case "/parts/live":
+                self.write(render_live(self.live()))
+            case "/parts/results":
+                self.write(await self.stored.view(_results_html))
+            case "/api/status":
+                self.write_json(self.live())
+            case "/api/report":
+                self.write_json((await self.stored.view(_report)).to_json())
+            case "/metrics":
+                report = await self.stored.view(_report)
+                self.set_header("Content-Type", metrics.CONTENT_TYPE)
+                self.write(metrics.render(self.live(), report))
+            case _:
+                raise HTTPError(404)

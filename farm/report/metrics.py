@@ -9,7 +9,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from farm.report.results import SUSPENDED, Report, Result
+from farm.report.results import SUSPENDED, Report
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _STATES = ("starting", "ready", "busy", "cooling", "offline", "quarantined")
@@ -76,7 +76,7 @@ def _results(report: Report) -> Iterator[Metric]:
     disturbed = gauge("disturbed", "1 if other work on the device slowed those latencies.")
     updated = gauge("updated_timestamp_seconds", "When the model was last tuned or timed.")
     for result in report.results:
-        labels = _labels(result)
+        labels = [str(getattr(result, name)) for name in _RESULT]
         if result.latency_ms and result.default_latency_ms:
             tuned.add_metric(labels, result.latency_ms / 1e3)
             default.add_metric(labels, result.default_latency_ms / 1e3)
@@ -85,7 +85,3 @@ def _results(report: Report) -> Iterator[Metric]:
         disturbed.add_metric(labels, result.disturbed)
         updated.add_metric(labels, datetime.fromisoformat(result.updated).timestamp())
     yield from (tuned, default, regressed, still_slow, disturbed, updated)
-
-
-def _labels(result: Result) -> list[str]:
-    return [str(getattr(result, name)) for name in _RESULT]

@@ -23,7 +23,8 @@ def task_results(
 ) -> tuple[TaskResult, ...]:
     """The costliest first, each with the config that a build would use."""
     db, scope, peak = store.db, series.scope_number, store.peak(series.scope)
-    found = ((task_id, _timing(store, series, task_id, configs.get(task_id))) for task_id in counts)
+    before = series.period[1]
+    found = ((t, history.kernel_timing(db, scope, t, configs.get(t), before)) for t in counts)
     timings = {task_id: timing for task_id, timing in found if timing}
     total = sum(timing.seconds * counts[task_id] for task_id, timing in timings.items())
     tasks = dict.fromkeys(counts) | {task.id: task for task in store.tasks(counts)}
@@ -81,12 +82,3 @@ def _calls(selection: Selection) -> dict[str, tuple[CallResult, ...]]:
         for task_id, calls in selection.nodes.items()
         for places in [iter(positions[task_id])]
     }
-
-
-def _timing(
-    store: Store, series: Series, task_id: str, config: Config | None
-) -> history.KernelTiming | None:
-    place, before = (store.db, series.scope_number, task_id), series.period[1]
-    if config:
-        return history.config_timing(*place, config.text, before)
-    return history.first_timing(*place, before)

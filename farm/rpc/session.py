@@ -12,30 +12,21 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from farm.errors import FarmError
 from farm.host import disk
+from farm.host.closing import Closing
 from farm.rpc import wire
-from farm.rpc.channel import CHUNK, Channel, RemoteError, RpcError, SessionLost, SessionTimeout
+from farm.rpc.channel import CHUNK, Channel
+from farm.rpc.channel import RemoteError as RemoteError
+from farm.rpc.channel import RpcError as RpcError
+from farm.rpc.channel import SessionLost as SessionLost
+from farm.rpc.channel import SessionTimeout as SessionTimeout
 from farm.rpc.wire import Code, Handle, Kind, Tensor, Value
-
-__all__ = [
-    "Disturbed",
-    "Function",
-    "Module",
-    "RemoteError",
-    "RpcError",
-    "RpcSession",
-    "SessionLost",
-    "SessionTimeout",
-    "Tensor",
-    "ThreadMismatch",
-    "connect",
-]
 
 TIMEOUT = 20.0
 ALIGNMENT = 64
@@ -70,7 +61,7 @@ def connect(
     return RpcSession(connection, key, threads=threads, lifetime=lifetime, timeout=timeout)
 
 
-class RpcSession:
+class RpcSession(Closing):
     """A session on an RPC server, which takes over a connected socket.
 
     `key` is the tracker's match key, or the server's own. `threads` is asked of the server, which
@@ -103,12 +94,6 @@ class RpcSession:
         except BaseException:
             self.close()
             raise
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def close(self) -> None:
         self._channel.close()

@@ -6,8 +6,9 @@ import socket
 import struct
 from dataclasses import asdict, dataclass
 from enum import IntEnum
-from typing import Any, Self
+from typing import Any
 
+from farm.host.closing import Closing
 from farm.rpc.tracker_queue import Selector
 
 _MAGIC = struct.pack("<i", 0x2F271)
@@ -34,7 +35,7 @@ class Grant:
     device: str
 
 
-class TrackerConnection:
+class TrackerConnection(Closing):
     """A connection to a tracker. It raises OSError when the tracker is gone or silent."""
 
     def __init__(self, address: tuple[str, int]) -> None:
@@ -51,10 +52,7 @@ class TrackerConnection:
             self._socket.close()
             raise
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._socket.close()
 
     def call(self, *message: object, timeout: float = _REPLY_SECONDS) -> Any:

@@ -27,13 +27,12 @@ class Footprint:
     peak_memory_bytes: int | None
 
 
-def start(
-    session: RpcSession, name: str, size: int, inputs: Sequence[NDArray[Any]], timeout: float
-) -> tuple["RemoteModel", Footprint]:
-    """Loads an uploaded library, and runs it once."""
-    return first_answer(
-        session, lambda: RemoteModel(session, session.load_library(name, size)), inputs, timeout
-    )
+def upload(
+    session: RpcSession, library: Path, threads: int | None = None
+) -> Callable[[], "RemoteModel"]:
+    """Gives what loads it, so that sending is neither timed nor held against its code."""
+    name, size = session.upload_library(library), library.stat().st_size
+    return lambda: RemoteModel(session, session.load_library(name, size), threads=threads)
 
 
 def first_answer(

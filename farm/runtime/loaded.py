@@ -9,12 +9,13 @@ import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from farm.errors import InputError
+from farm.host.closing import Closing
 from farm.ir.program import MAX_RANK, MAX_THREADS
 from farm.networks.network import Array, TensorSpec
 from farm.runtime import c_interface
@@ -29,7 +30,7 @@ class Signature:
     outputs: tuple[TensorSpec, ...]
 
 
-class LoadedModel:
+class LoadedModel(Closing):
     """A library with its own working memory and threads, until it is closed or collected.
 
     Any thread may call it; calls take turns. `inputs` and `outputs` are the first signature's.
@@ -71,12 +72,6 @@ class LoadedModel:
     def close(self) -> None:
         with self._lock:
             self._release()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     @property
     def _lock(self) -> threading.Lock:

@@ -15,8 +15,6 @@ from farm.search.cost_model import CostModel, TaskTimings
 from farm.search.spaces import Spaces
 from farm.search.task_search import Proposal, TaskSearch
 
-__all__ = ["Planner", "Proposal"]
-
 FINALISTS = 4
 FINALIST_MARGIN = 0.08
 # The cost model is refitted when its data has grown by this share, within these bounds.

@@ -31,8 +31,10 @@ def find_problems(db: Connection) -> list[str]:
             if count := db.value(f"SELECT count(*) FROM ({query})"):
                 problems.append(f"{description}: {count}")
         tasks = db.stream("SELECT id, body FROM tasks WHERE body IS NOT NULL")
-        problems += [f"task {row[0]!r} doesn't match its id" for row in tasks if not _is_task(*row)]
-        if count := sum(not _is_allowed(body) for (body,) in db.stream("SELECT body FROM configs")):
+        wrong = (row[0] for row in tasks if not reading.is_sound(reading.task, *row))
+        problems += [f"task {task_id!r} doesn't match its id" for task_id in wrong]
+        configs = db.stream("SELECT body FROM configs")
+        if count := sum(not reading.is_sound(_allowed_config, *row) for row in configs):
             problems.append(f"configs that are malformed or unknown to this farm: {count}")
         export = Export(db)
         collections.deque(export.all_lines(), maxlen=0)
@@ -42,17 +44,5 @@ def find_problems(db: Connection) -> list[str]:
     return problems
 
 
-def _is_task(task_id: str, body: str) -> bool:
-    try:
-        reading.task(task_id, body)
-    except reading.DAMAGE:
-        return False
-    return True
-
-
-def _is_allowed(config_body: str) -> bool:
-    try:
-        ConfigFields.model_validate(json.loads(config_body)).checked()
-    except reading.DAMAGE:
-        return False
-    return True
+def _allowed_config(body: str) -> None:
+    ConfigFields.model_validate(json.loads(body)).checked()

@@ -4,7 +4,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -70,17 +70,13 @@ class Connection:
         """Whether the statement changed a row. Call it inside `writing`."""
         return self._sqlite.execute(sql, parameters).rowcount > 0
 
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        with self._transaction("BEGIN IMMEDIATE", self._sqlite.commit):
-            yield
+    def writing(self) -> AbstractContextManager[None]:
+        return self._transaction("BEGIN IMMEDIATE", self._sqlite.commit)
 
-    @contextmanager
-    def reading(self) -> Iterator[None]:
+    def reading(self) -> AbstractContextManager[None]:
         """Every query inside sees the same moment."""
         # A commit would fail if a query had met a damaged page.
-        with self._transaction("BEGIN", self._sqlite.rollback):
-            yield
+        return self._transaction("BEGIN", self._sqlite.rollback)
 
     @contextmanager
     def _transaction(self, begin: str, end: Callable[[], None]) -> Iterator[None]:

@@ -5,10 +5,10 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
 
 from farm.errors import FarmError
 from farm.host import disk, paths
+from farm.host.closing import Closing
 from farm.ir.config import Config
 from farm.ir.target import DeviceClass
 from farm.ir.task import Task
@@ -60,7 +60,7 @@ def read_store() -> Iterator["Store"]:
         yield stack.enter_context(Store(Connection(path, copy)))
 
 
-class Store:
+class Store(Closing):
     """The database, as records.
 
     Every write is committed before it returns. Reads pass over damaged records.
@@ -70,12 +70,6 @@ class Store:
         self.db = db
         with contextlib.suppress(FarmError):  # A full or damaged database can still be read.
             killed_runs.mark_interrupted(db)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def close(self) -> None:
         self.db.close()

@@ -142,8 +142,4 @@ def _trial(row: Any) -> Line:
 
 @lru_cache(maxsize=4096)
 def _is_allowed(config: Config) -> bool:
-    try:
-        ConfigFields.model_validate(config.to_json()).checked()
-    except reading.DAMAGE:
-        return False
-    return True
+    return reading.is_sound(lambda: ConfigFields.model_validate(config.to_json()).checked())

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from farm.host.waiting import find_process
+from farm.ir.config import Config
 from farm.records import Incident, ModelIdentity, Night, RunStatus, Scope
 from farm.records.ways import WayComparison
 from farm.store import best, reading
@@ -231,31 +232,17 @@ def failures(db: Connection, scope: int, task_id: str, period: Period) -> dict[s
     return dict(db.rows(query, scope, task_id, *period))
 
 
-def config_timing(
-    db: Connection, scope: int, task_id: str, config_text: str, before: float
+def kernel_timing(
+    db: Connection, scope: int, task_id: str, config: Config | None, before: float
 ) -> KernelTiming | None:
-    """A config's most trustworthy timing: a quiet one, our own, a finalist's, the latest."""
-    rows = db.rows(
-        f"""SELECT seconds, disturbed FROM trials t INDEXED BY trials_by_task WHERE {OF_TASK}
-            AND config = (SELECT n FROM configs WHERE body = ?3) AND seconds IS NOT NULL
-            AND created < ?4
-        ORDER BY disturbed, imported, final DESC, created DESC LIMIT 1""",
-        scope,
-        task_id,
-        config_text,
-        before,
-    )
-    return next(map(KernelTiming._make, rows), None)
+    """A config's most trustworthy timing: a quiet one, our own, a finalist's, the latest.
 
-
-def first_timing(db: Connection, scope: int, task_id: str, before: float) -> KernelTiming | None:
-    """The task's first timing, which is its default's."""
-    rows = db.rows(
-        f"""SELECT seconds, disturbed FROM trials t INDEXED BY trials_by_task
-        WHERE {OF_TASK} AND created < ?3 AND seconds IS NOT NULL AND {reading.NEVER_WRONG}
-        ORDER BY created LIMIT 1""",
-        scope,
-        task_id,
-        before,
-    )
-    return next(map(KernelTiming._make, rows), None)
+    With no config it is the task's first timing, which is its default's.
+    """
+    of_config = """config = (SELECT n FROM configs WHERE body = ?4)
+        ORDER BY disturbed, imported, final DESC, created DESC"""
+    first = f"{reading.NEVER_WRONG} ORDER BY created"
+    wanted, given = (of_config, [config.text]) if config else (first, [])
+    query = f"""SELECT seconds, disturbed FROM trials t INDEXED BY trials_by_task
+        WHERE {OF_TASK} AND created < ?3 AND seconds IS NOT NULL AND {wanted} LIMIT 1"""
+    return next(map(KernelTiming._make, db.rows(query, scope, task_id, before, *given)), None)

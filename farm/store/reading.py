@@ -3,10 +3,12 @@
 A function that reads a row raises one of DAMAGE if the row is damaged; `sound` skips such rows.
 """
 
+import inspect
 import json
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import islice
 from typing import Any, TypeVar
 
 from farm.ir.config import Config
@@ -56,7 +58,7 @@ CHECKS = f"""SELECT c.name, digest, shapes, c.random_weights, allowed_precision,
     FROM checks c JOIN models ON models.n = c.model JOIN scopes ON scopes.n = c.scope"""
 
 RUNS = f"""SELECT r.name, digest, shapes, r.random_weights, allowed_precision,
-        {SCOPE}, r.key, r.farm_version,
+        r.key, {SCOPE}, r.farm_version,
         r.settings, r.status, r.error, r.finished, r.id, r.started
     FROM runs r JOIN models ON models.n = r.model JOIN scopes ON scopes.n = r.scope"""
 
@@ -96,6 +98,14 @@ def sound(db: Connection, read: Callable[[Any], T], rows: Iterable[Any]) -> list
     return records
 
 
+def is_sound(read: Callable[..., object], *stored: object) -> bool:
+    try:
+        read(*stored)
+    except DAMAGE:
+        return False
+    return True
+
+
 def scope_number(db: Connection, scope: Scope) -> int | None:
     query = f"SELECT n FROM scopes WHERE ({SCOPE}) = (?, ?, ?, ?, ?)"
     number: int | None = db.value(query, *vars(scope).values())
@@ -114,6 +124,7 @@ def model_number(db: Connection, model: ModelIdentity) -> int | None:
 
 def trial(row: Any, as_claimed: bool = False) -> Trial:
     """With `as_claimed`, an imported trial keeps the `checked` that its own farm gave it."""
+    # Not through `_record`, which takes over twice as long: trials are read by the thousand.
     outcome, seconds, device, cpus, checked, imported, final, *rest = row[7:]
     error, temperature, run_id, id_, created, fingerprint, disturbed = rest
     _require(type(seconds) is float if outcome == Outcome.OK else seconds is None)
@@ -172,40 +183,6 @@ def selection(db: Connection, row: Any, as_claimed: bool = False) -> Selection:
         next(iter(sound(db, call_order, [order])), ()),
         bool(disturbed),
     )
-
-
-def check(row: Any) -> Check:
-    return Check(identity(*row[:5]), _scope(*row[5:10]), *row[10:])
-
-
-def run(row: Any) -> Run:
-    key, version, settings, status, *rest = row[10:]
-    model, scope = identity(*row[:5]), _scope(*row[5:10])
-    return Run(model, key, scope, version, json.loads(settings), RunStatus(status), *rest)
-
-
-def model_timing(row: Any) -> ModelTiming:
-    run_id, selection_id, device, samples, *rest, ties, disturbed = row
-    timing = ModelTiming(run_id, selection_id, device, listed(samples, float), *rest)
-    return replace(timing, ties=listed(ties, str), disturbed=bool(disturbed))
-
-
-def night(row: Any) -> Night:
-    run_id, job, latency, baseline, second, regressed, changes, created, *rest = row
-    later, accepted, disturbed = rest
-    verdict = bool(regressed), listed(changes, str), created, listed(later, str)
-    return Night(run_id, job, latency, baseline, second, *verdict, accepted, bool(disturbed))
-
-
-def incident(row: Any) -> Incident:
-    kind, subject, key, reason, created, imported = row
-    return Incident(IncidentKind(kind), subject, key, reason, created, bool(imported))
-
-
-def comparison(row: Any) -> WayComparison:
-    key, class_id, device, ways, notices, disturbed, *rest = row[5:]
-    found = tuple(map(_way_timing, listed(ways, dict))), listed(notices, str), bool(disturbed)
-    return WayComparison(identity(*row[:5]), key, class_id, device, *found, *rest)
 
 
 def _way_timing(fields: dict[str, Any]) -> WayTiming:
@@ -304,4 +281,31 @@ def identity(
     return ModelIdentity(name, digest, shapes, bool(random_weights), allowed)
 
 
+def _record(kind: type[T], row: Any) -> T:
+    """The row has its fields in order: a column for each, but five for a model or a scope."""
+    columns, values = iter(row), []
+    for name in inspect.get_annotations(kind):
+        stored = islice(columns, 5 if name in ("model", "scope") else 1)
+        values.append(_FIELDS[name](*stored) if name in _FIELDS else next(stored))
+    return kind(*values)
+
+
 _scope = lru_cache(maxsize=256)(Scope)
+# The fields that are not stored as they are.
+_FIELDS: dict[str, Callable[..., object]] = {
+    "model": identity,
+    "scope": _scope,
+    "settings": json.loads,
+    "status": RunStatus,
+    "kind": IncidentKind,
+    **dict.fromkeys(("disturbed", "regressed", "imported"), bool),
+    **dict.fromkeys(("ties", "changes", "later_run_ids", "notices"), partial(listed, kind=str)),
+    "samples_ms": lambda text: listed(text, float),
+    "ways": lambda text: tuple(map(_way_timing, listed(text, dict))),
+}
+check = partial(_record, Check)
+run = partial(_record, Run)
+model_timing = partial(_record, ModelTiming)
+night = partial(_record, Night)
+incident = partial(_record, Incident)
+comparison = partial(_record, WayComparison)

@@ -1,12 +1,10 @@
 """Finals: the best few configs of a task, timed on one device so that all have the same one."""
 
 import math
-import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import Future
 
-from farm.host.background import spawn
+from farm.host.background import for_each
 from farm.ir.config import Config
 from farm.measure.watching import Subject
 from farm.tuning.logbook import TaskNotes
@@ -49,15 +47,10 @@ def hold(
     What the `selections` have is checked whether or not it wins, since libraries are built of it.
     """
     timed = trials.time_in_model(finalists, model) if model else {}
-    places, started = threading.Semaphore(at_once), list[Future[None]]()
-    for task_id, configs in finalists.items():
-        places.acquire()
-        if any(each.done() and each.exception() for each in started):
-            break
-        if not timed and time.monotonic() > deadline:
-            break
-        wanted = [each[task_id] for each in selections if task_id in each]
-        started.append(spawn(trials.hold_final, task_id, configs, timed, wanted))
-        started[-1].add_done_callback(lambda _: places.release())
-    for final in started:
-        final.result()
+
+    def hold_one(task_id: str) -> None:
+        if timed or time.monotonic() <= deadline:
+            wanted = [each[task_id] for each in selections if task_id in each]
+            trials.hold_final(task_id, finalists[task_id], timed, wanted)
+
+    for_each(hold_one, finalists, at_once)

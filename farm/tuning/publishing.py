@@ -5,29 +5,26 @@ import os
 import threading
 from collections.abc import Iterable
 from dataclasses import asdict
-from typing import Self
 
 from farm.coordinator.client import Farm
 from farm.errors import FarmError
 from farm.host import background
+from farm.host.closing import Closing
 from farm.tuning.progress import Phase, Progress
 
 INTERVAL = 1.0
 
 
-class Publisher:
+class Publisher(Closing):
     """A thread that repeats the latest progress, so that its silence means a stuck command."""
 
     def __init__(self, farm: Farm) -> None:
         self._farm = farm
         self._jobs: list[dict[str, object]] = []
         self._stop = threading.Event()
-
-    def __enter__(self) -> Self:
         background.start(self._repeat, name="publisher")
-        return self
 
-    def __exit__(self, *exception: object) -> None:
+    def close(self) -> None:
         self._stop.set()
 
     def show(self, jobs: Iterable[Progress]) -> None:

@@ -52,14 +52,13 @@ class RunGroup:
 
     def execute(self, on_progress: Callable[[Sequence[Progress]], None]) -> list[TuneResult]:
         """`on_progress` gets that of every run, and of every key that is still awaited."""
-        with waiting.limited_to(self._wait):
+        # After NumPy has worked out a kernel's expected output, idle BLAS threads would spin on
+        # a local device's cores through its next timings.
+        with waiting.limited_to(self._wait), threadpool_limits(1, "blas"):
             return self._follow_runs(on_progress)
 
     def _follow_runs(self, on_progress: Callable[[Sequence[Progress]], None]) -> list[TuneResult]:
         usual_interval = sys.getswitchinterval()
-        # After NumPy has worked out a kernel's expected output, idle BLAS threads would spin on
-        # a local device's cores through its next timings.
-        blas_limit = threadpool_limits(1, "blas")
         try:
             sys.setswitchinterval(SWITCH_INTERVAL)
             monitor = DeviceMonitor(self._farm, self._stop)
@@ -85,7 +84,6 @@ class RunGroup:
         finally:
             self._stop.set()
             sys.setswitchinterval(usual_interval)
-            blas_limit.restore_original_limits()
             for run, _ in self._runs.values():
                 run.interrupt()
 

@@ -12,7 +12,8 @@ from farm.errors import FarmError
 from farm.host import cores
 from farm.host.background import Stopped, spawn
 from farm.records import Trial
-from farm.search.planner import Planner, Proposal
+from farm.search.planner import Planner
+from farm.search.task_search import Proposal
 from farm.tuning.logbook import Logbook
 from farm.tuning.trials import Trials
 from farm.tuning.workshop import Workshop

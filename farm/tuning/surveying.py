@@ -1,20 +1,19 @@
 """Times a model's layers in each form, all in turn, for the choice of a mix."""
 
-import concurrent.futures
 import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from farm.backends import space
-from farm.host.background import spawn
+from farm.host.background import for_each
 from farm.ir.config import Config
 from farm.ir.machine import Machine
 from farm.measure import sampling
 from farm.precision.choice import Times
 from farm.precision.recipe import Form
 from farm.search import ties
-from farm.search.planner import Proposal
+from farm.search.task_search import Proposal
 from farm.tuning.trials import Trials
 
 
@@ -44,14 +43,7 @@ def time_kernels(trials: Trials, machine: Machine, at_once: int, until: float) -
         config = notes.winner if default in notes.failed else default
         return config if config and trials.build_ahead(task_id, config) else None
 
-    prepared: dict[str, concurrent.futures.Future[Config | None]] = {}
-    for task_id in kernels:
-        if len(under_way := [each for each in prepared.values() if not each.done()]) >= at_once:
-            done, _ = concurrent.futures.wait(under_way, return_when="FIRST_COMPLETED")
-            done.pop().result()  # A lost farm ends the survey at once.
-        prepared[task_id] = spawn(prepare, task_id)
-    configs = {task_id: config for task_id, each in prepared.items() if (config := each.result())}
-
+    configs = {t: config for t, config in for_each(prepare, kernels, at_once).items() if config}
     notes = logbook.tasks
     fixed = {t: math.inf for t in kernels if notes[t].failed and not notes[t].verified}
     # An operator with no template needs inputs of its own, which a device holds for one at a time.

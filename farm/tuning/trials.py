@@ -6,13 +6,13 @@ import functools
 import threading
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 from farm.builds.builder import Built
 from farm.builds.timeouts import DRIVER_SECONDS, work_of
 from farm.builds.worker import WorkFailed
 from farm.devices.status import DeviceStatus
+from farm.host.background import for_each
 from farm.ir.config import Config
 from farm.ir.program import Kernel
 from farm.measure import disturbance, sampling, watching
@@ -21,7 +21,7 @@ from farm.measure.runner import DeviceRunner, Fault, LoadedKernel, Refused
 from farm.measure.watching import Subject
 from farm.records import Outcome, Trial
 from farm.records.ranking import NEARLY
-from farm.search.planner import Proposal
+from farm.search.task_search import Proposal
 from farm.tuning.logbook import Logbook
 from farm.tuning.workshop import Workshop
 from farm.verify.cases import Case
@@ -93,19 +93,16 @@ class Trials:
 
     def time_in_model(self, finalists: Mapping[str, Sequence[Config]], model: Subject) -> Timed:
         """Nothing is committed. If the model fails, the run's last stage reports that."""
-        with self._device_pool.preparing(), ThreadPoolExecutor(self._builder.pool.width) as threads:
-            rivals = dict(
-                zip(
-                    finalists, threads.map(self._builds, finalists, finalists.values()), strict=True
-                )
-            )
+        with self._device_pool.preparing():
+            width = self._builder.pool.width
+            rivals = for_each(lambda task: self._builds(task, finalists[task]), finalists, width)
         try:
             job = functools.partial(watching.time_rivals, model, rivals, self._finals_patience)
             seconds, device, disturbed = self._device_pool.run(job, model.limit)
         except Fault:
             return {}
         return {
-            rival: replace(self._trial(*rival, Outcome.OK, each, device), disturbed=disturbed)
+            rival: replace(self._trial(*rival, each, device), disturbed=disturbed)
             for rival, each in seconds.items()
         }
 
@@ -200,7 +197,7 @@ class Trials:
             timing, lambda seconds: [seconds], 1, runner.session, self._search_patience
         )
         seconds = min(rounds.kept)
-        trial = self._trial(task_id, config, Outcome.OK, seconds, runner.device)
+        trial = self._trial(task_id, config, seconds, runner.device)
         if sampling.is_clear_leader(seconds, notes.best_seconds):
             trial = self._checked(kernel, trial, case or self._case(task_id, config))
         kernel.release()
@@ -228,8 +225,7 @@ class Trials:
         rounds, device = self._device_pool.run(job, limit)
         return {
             config: replace(
-                self._trial(task_id, config, Outcome.OK, seconds, device),
-                disturbed=rounds.disturbed,
+                self._trial(task_id, config, seconds, device), disturbed=rounds.disturbed
             )
             for config, seconds in zip(builds, sampling.typical_of_each(rounds.kept), strict=True)
         }
@@ -319,26 +315,19 @@ class Trials:
                 self._kept.popitem(last=False)
 
     def _unbuilt(self, task_id: str, config: Config, failure: WorkFailed) -> Trial:
-        trial = self._trial(task_id, config, Outcome.BUILD_FAILED, None, None)
-        return replace(trial, error=f"does not compile: {failure}")
+        outcome, error = Outcome.BUILD_FAILED, f"does not compile: {failure}"
+        trial = Trial(task_id, config, self._run.scope, outcome, None, "")
+        return replace(trial, error=error, run_id=self._run.id)
 
     def _faulted(self, task_id: str, config: Config, fault: Fault | Refused) -> Trial:
-        trial = self._trial(task_id, config, fault.outcome, None, fault.device)
-        return replace(trial, error=str(fault))
+        trial = self._trial(task_id, config, None, fault.device)
+        return replace(trial, outcome=fault.outcome, error=str(fault))
 
     def _trial(
-        self,
-        task_id: str,
-        config: Config,
-        outcome: Outcome,
-        seconds: float | None,
-        device: DeviceStatus | None,
+        self, task_id: str, config: Config, seconds: float | None, device: DeviceStatus
     ) -> Trial:
-        trial = Trial(task_id, config, self._run.scope, outcome, seconds, "", run_id=self._run.id)
-        if device is None:
-            return trial
-        cpus, temperature = device.cpus, device.temperature
-        return replace(trial, device=device.name, cpus=cpus, temperature=temperature)
+        trial = Trial(task_id, config, self._run.scope, Outcome.OK, seconds, device.name)
+        return replace(trial, cpus=device.cpus, temperature=device.temperature, run_id=self._run.id)
 
 
 def _final_rounds(guesses: Sequence[float]) -> int:

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import queue
 import time
 from collections.abc import Callable
 
@@ -12,7 +11,7 @@ from farm.builds.builder import LibraryBuilder
 from farm.builds.fingerprints import KernelFingerprints
 from farm.builds.worker import WorkFailed
 from farm.host import cores
-from farm.host.background import spawn
+from farm.host.background import for_each
 from farm.ir.config import Config
 from farm.ir.program import Program
 from farm.records import Run, Selection, Trial
@@ -126,18 +125,12 @@ class Workload:
         now = time.monotonic()
         # Those that are left count as other code, which only costs their finals.
         until = now + ((deadline or math.inf) - now) / 4
-        doubts = queue.SimpleQueue[tuple[str, Config]]()
-        for task_id, config in self._fingerprints.in_doubt(history):
-            if self.fits(task_id)(config):
-                doubts.put((task_id, config))
 
-        def learn() -> None:
-            with contextlib.suppress(queue.Empty):
-                while time.monotonic() < until:
-                    task_id, config = doubts.get_nowait()
-                    with contextlib.suppress(WorkFailed):
-                        built = self._builder.kernel(self.kernels[task_id], config)
-                        self._fingerprints.note(task_id, config, built.fingerprint)
+        def learn(doubt: tuple[str, Config]) -> None:
+            task_id, config = doubt
+            if time.monotonic() < until and self.fits(task_id)(config):
+                with contextlib.suppress(WorkFailed):
+                    built = self._builder.kernel(self.kernels[task_id], config)
+                    self._fingerprints.note(task_id, config, built.fingerprint)
 
-        for learner in [spawn(learn) for _ in range(self._builder.pool.width)]:
-            learner.result()
+        for_each(learn, self._fingerprints.in_doubt(history), self._builder.pool.width)

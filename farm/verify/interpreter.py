@@ -13,7 +13,7 @@ from farm.errors import InputError
 from farm.host import faults
 from farm.host.quiet import quietly
 from farm.ir import arena, strides
-from farm.ir.program import Call, Control, Port, Program, buffer_bytes, lifetimes, shifted
+from farm.ir.program import Call, Port, Program, buffer_bytes, lifetimes, shifted
 from farm.ir.source import ImportedFunction
 from farm.ir.strides import Array
 from farm.operators.evaluation import evaluate
@@ -50,11 +50,7 @@ def run_program(program: Program, inputs: Sequence[Array]) -> list[Array]:
     kept = {buffer for port in program.outputs for buffer in (port.buffer, port.true_shape)}
     for buffer in lives.keys() - kept:
         dead[lives[buffer][1] + 1].append(buffer)
-    labels = {
-        step.label: number
-        for number, step in enumerate(program.steps)
-        if isinstance(step, Control) and step.action == "label"
-    }
+    labels = program.labels
     now, deadline = 0, time.monotonic() + LONGEST_SECONDS
     while now < len(program.steps):
         for buffer in buffers.keys() & dead[now]:

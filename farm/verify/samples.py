@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -33,6 +33,9 @@ class Sample:
     inputs: tuple[Array, ...]
     kept: tuple[Array, ...] | None
     first: "Sample | None" = None
+    # The variation whose outputs were last computed again, with those.
+    _latest: dict["Sample", tuple[Array, ...]] = field(default_factory=dict, init=False)
+    _quantiser_runs: list[tuple[Array, ...]] = field(default_factory=list, init=False)
 
     @property
     def outputs(self) -> tuple[Array, ...]:
@@ -47,11 +50,6 @@ class Sample:
     def forget_outputs(self) -> None:
         """Those that were computed again."""
         (self.first or self)._latest.clear()
-
-    @cached_property
-    def _latest(self) -> dict["Sample", tuple[Array, ...]]:
-        """The variation whose outputs were last computed again, with those."""
-        return {}
 
     @property
     def feed(self) -> dict[str, Array]:
@@ -93,10 +91,6 @@ class Sample:
         if missing := range(len(runs), count):
             runs += perturbation.quantiser_runs(self.network, self.feed, self.is_made_up, missing)
         return runs[:count]
-
-    @cached_property
-    def _quantiser_runs(self) -> list[tuple[Array, ...]]:
-        return []
 
     @cached_property
     def variations(self) -> list["Sample"]:

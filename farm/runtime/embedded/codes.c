@@ -3,7 +3,6 @@
 #include <limits.h>
 #include <string.h>
 
-#include "cpu.h"
 #include "internal.h"
 
 static Lock lock;

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cpu.h"
 #include "internal.h"
 
 // features.py says which bit of which word stands for a feature.

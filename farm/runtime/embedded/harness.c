@@ -24,8 +24,7 @@ static void pin_workers(void) {
 }
 
 // Takes a code's number or ANY_CODE, and the thread count. Gives the bytes that an answer needs.
-int __tvm_ffi_farm_start(void* self, const TVMFFIAny* arguments, int32_t count, TVMFFIAny* result) {
-  (void)self, (void)count;
+FOR_TVM(start) {
   close_model();
   int code = ANY_CODE;
   for (int i = 0; i < library.code_count; ++i) {
@@ -58,8 +57,7 @@ static void place_outputs(char* packet, const FarmTensor* inputs, FarmTensor* ou
 
 // Takes a packet of inputs, room for the answer, and whether this is a check. A check starts with
 // NaN in all working memory, so that a value that the model reads before it writes it shows.
-int __tvm_ffi_farm_pass(void* self, const TVMFFIAny* arguments, int32_t count, TVMFFIAny* result) {
-  (void)self, (void)count, (void)result;
+FOR_TVM(pass) {
   const int input_count = library.info.input_count, output_count = library.info.output_count;
   FarmTensor inputs[input_count + 1], outputs[output_count];
   read_packet(tensor_of(&arguments[0])->data, inputs, input_count);
@@ -75,8 +73,7 @@ int __tvm_ffi_farm_pass(void* self, const TVMFFIAny* arguments, int32_t count, T
   return 0;
 }
 
-int __tvm_ffi_farm_time(void* self, const TVMFFIAny* arguments, int32_t count, TVMFFIAny* result) {
-  (void)self, (void)count;
+FOR_TVM(time) {
   pin_workers();
   return time_passes(__tvm_ffi_farm_pass, arguments, !model->tvm_launcher, result);
 }

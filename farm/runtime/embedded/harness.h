@@ -52,12 +52,6 @@ static inline const cpu_set_t* cores_of_tvm_threads(Launcher* launcher) {
   return cores;
 }
 
-static inline double seconds_on(clockid_t clock) {
-  struct timespec now;
-  clock_gettime(clock, &now);
-  return now.tv_sec + 1e-9 * now.tv_nsec;
-}
-
 // The process's clock has a running thread's time only up to the last tick, as much as 10 ms ago.
 // Reading that thread's own clock brings it up to date.
 static inline double work_of_other_threads(void) {

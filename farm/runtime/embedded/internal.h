@@ -68,9 +68,21 @@ struct FarmModel {
   char error[ERROR_BYTES];
 };
 
+// Starts a function that TVM can call as "farm_NAME". Few need all of its parameters.
+#define UNUSED __attribute__((unused))
+#define FOR_TVM(name)                                                             \
+  int __tvm_ffi_farm_##name(UNUSED void* self, UNUSED const TVMFFIAny* arguments, \
+                            UNUSED int32_t count, UNUSED TVMFFIAny* result)
+
 static inline const DLTensor* tensor_of(const TVMFFIAny* argument) {
   if (argument->type_index == kTVMFFITensor) return (const DLTensor*)(argument->v_obj + 1);
   return argument->type_index == kTVMFFIDLTensorPtr ? argument->v_ptr : NULL;
+}
+
+static inline double seconds_on(clockid_t clock) {
+  struct timespec now;
+  clock_gettime(clock, &now);
+  return now.tv_sec + 1e-9 * now.tv_nsec;
 }
 
 // errors.c. `fail` sets the text of farm_error(), and `extend_message` continues it.
@@ -85,6 +97,12 @@ void let_go(Lock* lock);
 FarmStatus open_code(int code, int threads, FarmModel** model);
 FarmStatus hold_code(FarmModel* model, int code);
 void release_code(void);
+
+// cpu.c. `merit_of` tells how well the code suits this device, or is -1 if its CPU can't run it.
+// Code for a driver may only be asked about while that driver is held. `refuse_cpu` fails with the
+// features that this CPU lacks for the library's plainest code.
+int merit_of(const Code* code);
+FarmStatus refuse_cpu(void);
 
 // relax.c. Where TVM is loaded, `raise_in_tvm` passes farm_error() on to it. It always gives -1.
 Launcher* find_tvm_launcher(void);
@@ -115,8 +133,6 @@ void note_step(int entry, double seconds);
 int call_watched(const Call* call, char* const* ports, int entry);
 
 // pool.c
-int64_t nanoseconds_on(clockid_t clock);
-int64_t nanoseconds(void);
 Pool* start_pool(int threads);
 void run_in_pool(Pool* pool, Task* task, void* closure);
 pid_t thread_of(const Pool* pool, int worker);

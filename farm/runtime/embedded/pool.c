@@ -9,8 +9,8 @@
 
 #include "internal.h"
 
-#define SPINS 1000                 // before a waiting thread starts to yield its core
-#define AWAKE_NANOSECONDS 2000000  // bridges the serial kernels between two parallel ones
+#define SPINS 1000           // before a waiting thread starts to yield its core
+#define AWAKE_SECONDS 0.002  // bridges the serial kernels between two parallel ones
 #define STACK_BYTES (8 << 20)
 
 enum { IDLE, ASLEEP, OFFERED, QUIT };
@@ -44,14 +44,6 @@ static void wait_a_moment(unsigned round) {
 #endif
 }
 
-int64_t nanoseconds_on(clockid_t clock) {
-  struct timespec now;
-  clock_gettime(clock, &now);
-  return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
-}
-
-int64_t nanoseconds(void) { return nanoseconds_on(CLOCK_MONOTONIC); }
-
 static void tell(Worker* worker, int state) {
   if (atomic_exchange(&worker->state, state) == ASLEEP) {
     syscall(SYS_futex, &worker->state, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
@@ -67,11 +59,11 @@ static void run_if_unclaimed(Worker* worker) {
 }
 
 static void wait_for_news(Worker* worker) {
-  int64_t bedtime = 0;
+  double bedtime = 0;
   for (unsigned round = 0; atomic_load(&worker->state) == IDLE; ++round) {
     wait_a_moment(round);
-    if (round == SPINS) bedtime = nanoseconds() + AWAKE_NANOSECONDS;
-    if (round > SPINS && nanoseconds() > bedtime) {
+    if (round == SPINS) bedtime = seconds_on(CLOCK_MONOTONIC) + AWAKE_SECONDS;
+    if (round > SPINS && seconds_on(CLOCK_MONOTONIC) > bedtime) {
       int idle = IDLE;
       atomic_compare_exchange_strong(&worker->state, &idle, ASLEEP);
     }

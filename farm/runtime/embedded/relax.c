@@ -65,8 +65,7 @@ static FarmStatus read_tensors(const TVMFFIAny* arguments, int count, FarmTensor
 }
 
 // Takes a signature's number, then the inputs. Gives whether they fit it.
-int __tvm_ffi_farm_fits(void* self, const TVMFFIAny* arguments, int32_t count, TVMFFIAny* result) {
-  (void)self;
+FOR_TVM(fits) {
   FarmTensor inputs[count];
   if (read_tensors(arguments + 1, count - 1, inputs)) return raise_in_tvm("TypeError");
   result->type_index = kTVMFFIInt;
@@ -75,8 +74,7 @@ int __tvm_ffi_farm_fits(void* self, const TVMFFIAny* arguments, int32_t count, T
 }
 
 // Takes the inputs, then the outputs, then perhaps a vector for each output to receive its shape.
-int __tvm_ffi_farm_run(void* self, const TVMFFIAny* arguments, int32_t count, TVMFFIAny* result) {
-  (void)self, (void)result;
+FOR_TVM(run) {
   FarmTensor tensors[count];
   if (read_tensors(arguments, count, tensors)) return raise_in_tvm("TypeError");
   FarmModel* model = take_idle();

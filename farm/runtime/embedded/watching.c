@@ -21,8 +21,7 @@ static struct {
 } watch;
 
 // Takes a float64 tensor of (rows, steps, 2), or nothing to stop.
-int __tvm_ffi_farm_watch(void* self, const TVMFFIAny* arguments, int32_t count, TVMFFIAny* result) {
-  (void)self, (void)result;
+FOR_TVM(watch) {
   free(watch.rivals);
   memset(&watch, 0, sizeof(watch));
   use_tvm_threads(false);
@@ -36,8 +35,7 @@ int __tvm_ffi_farm_watch(void* self, const TVMFFIAny* arguments, int32_t count, 
 }
 
 // Takes a row, a step, a function that outlives the watch, and its ring and cursor if it has them.
-int __tvm_ffi_farm_rival(void* self, const TVMFFIAny* arguments, int32_t count, TVMFFIAny* result) {
-  (void)self, (void)result;
+FOR_TVM(rival) {
   const int64_t row = arguments[0].v_int64, step = arguments[1].v_int64;
   if (!watch.rivals || row >= watch.rows || step >= watch.steps) return 0;
   Rival* rival = &watch.rivals[row * watch.steps + step];
@@ -85,9 +83,9 @@ void note_step(int entry, double seconds) {
 int call_watched(const Call* call, char* const* ports, int entry) {
   Rival* rival = &watch.rivals[entry];
   const bool is_first = watch.entries[entry][1] == 0;
-  const int64_t start = nanoseconds();
+  const double start = seconds_on(CLOCK_MONOTONIC);
   const int status =
       rival->function ? call_rival(rival, call, ports, is_first) : call_kernel(call, ports, NULL);
-  note_step(entry, 1e-9 * (nanoseconds() - start));
+  note_step(entry, seconds_on(CLOCK_MONOTONIC) - start);
   return status || (rival->function && call_kernel(call, ports, NULL));
 }

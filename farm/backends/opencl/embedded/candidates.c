@@ -19,15 +19,12 @@ static int refuse(void) {
   return -1;
 }
 
-int __tvm_ffi_farm_start(void* self, const TVMFFIAny* arguments, int32_t count, TVMFFIAny* result) {
-  (void)self, (void)arguments, (void)count, (void)result;
+FOR_TVM(start) {
   return open_gpu() ? 0 : refuse();
 }
 
 // Takes a program's text as a tensor of bytes, and gives a number that stands for it.
-int __tvm_ffi_farm_compile(void* self, const TVMFFIAny* arguments, int32_t count,
-                           TVMFFIAny* result) {
-  (void)self, (void)count;
+FOR_TVM(compile) {
   Program* program = calloc(1, sizeof(Program));
   if (!compile(tensor_of(arguments)->data, NULL, program)) {
     release_program(program);
@@ -39,9 +36,7 @@ int __tvm_ffi_farm_compile(void* self, const TVMFFIAny* arguments, int32_t count
   return 0;
 }
 
-int __tvm_ffi_farm_release(void* self, const TVMFFIAny* arguments, int32_t count,
-                           TVMFFIAny* result) {
-  (void)self, (void)count, (void)result;
+FOR_TVM(release) {
   Program* program = (Program*)(intptr_t)arguments[0].v_int64;
   release_program(program);
   free(program);
@@ -63,8 +58,7 @@ static bool take_sample(const Binding* binding, int* calls, double* seconds) {
 
 // Takes a program, a number of calls, a vector for samples, then the inputs and outputs. After one
 // call, which sets the outputs, each sample gets the mean seconds of at least that many.
-int __tvm_ffi_farm_call(void* self, const TVMFFIAny* arguments, int32_t count, TVMFFIAny* result) {
-  (void)self, (void)result;
+FOR_TVM(call) {
   const Program* program = (const Program*)(intptr_t)arguments[0].v_int64;
   int calls = arguments[1].v_int64;
   const DLTensor* samples = tensor_of(&arguments[2]);

@@ -203,12 +203,12 @@ static bool take_steps(const Plan* plan, const GpuPlan* own, char* const* ports)
       if (++launched % LAUNCHES_BETWEEN_FLUSHES == 0) cl.Flush(gpu.queue);
       ++next;
     } else {
-      const int64_t start = nanoseconds();
+      const double start = seconds_on(CLOCK_MONOTONIC);
       if (!copy(&step->downloads, ports, false) || take_step(plan, &next, ports, -1) ||
           !copy(&step->uploads, ports, true)) {
         return false;
       }
-      seconds = 1e-9 * (nanoseconds() - start);
+      seconds = seconds_on(CLOCK_MONOTONIC) - start;
     }
     if (row >= 0) note_step(row + now, seconds);
   }

@@ -129,21 +129,15 @@ static bool enqueue_calls(const Binding* binding, Handle queue, int calls, Handl
 
 bool enqueue(const Binding* binding) { return enqueue_calls(binding, gpu.queue, 1, NULL); }
 
-static double host_seconds(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec + 1e-9 * now.tv_nsec;
-}
-
 // By the GPU's own clock. On a phone, a wait for it takes longer than most kernels.
 bool time_calls(const Binding* binding, int calls, double* seconds) {
   Handle ends[2] = {NULL, NULL};
   uint64_t start = 0, end = 0;
   bool is_done = succeeded(cl.Finish(gpu.queue), "run a kernel");
-  const double began = host_seconds();
+  const double began = seconds_on(CLOCK_MONOTONIC);
   is_done = is_done && enqueue_calls(binding, gpu.timed_queue, calls, ends);
   int error = cl.Finish(gpu.timed_queue);
-  const double waited = host_seconds() - began;
+  const double waited = seconds_on(CLOCK_MONOTONIC) - began;
   if (is_done) {
     Handle first = *ends, last = ends[1] ? ends[1] : first;
     error = error ?: cl.GetEventProfilingInfo(first, CL_PROFILING_COMMAND_START, 8, &start, NULL);
