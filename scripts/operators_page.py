@@ -4,9 +4,10 @@ import importlib
 import re
 
 import onnx
+from tvm.relax.frontend.onnx import onnx_frontend
 
 from farm import operators
-from farm.frontend import control_flow, importer, open_rules, open_selections, sequences, tvm_nodes
+from farm.frontend import control_flow, importer, open_rules, open_selections, sequences
 from farm.networks import decompositions, qdq
 
 TUNED, PLAIN, EPILOGUE, VIEW = (
@@ -65,7 +66,7 @@ def page() -> str:
         for name in getattr(importlib.import_module(f"farm.operators.{file}"), "RULES", ())
     }
     kinds = {
-        **{s.name: IMPORTED for s in schemas if tvm_nodes.knows(onnx.NodeProto(op_type=s.name))},
+        **{s.name: IMPORTED for s in schemas if s.name in onnx_frontend._get_convert_map()},
         **{
             name: KINDS.get(name.rpartition(".")[2]) or KINDS.get(files.get(name, ""), PLAIN)
             for table in (
