@@ -1,10 +1,14 @@
 import math
 from datetime import datetime
+from types import SimpleNamespace
 
 import pytest
 
+from farm.api.building import TooLarge
 from farm.errors import InputError
-from farm.nightly import jobs
+from farm.nightly import comparing, jobs, worker
+from farm.nightly.process import JobSpec
+from farm.nightly.results import JobResult
 from farm.records import Night
 from farm.settings import Settings
 from farm.store import history
@@ -106,3 +110,23 @@ def test_limits_go_to_the_check_and_need_what_they_are_judged_on():
             plan({**job, field: "1"})
     with pytest.raises(ValueError, match="'max_latency_ms' is empty"):
         plan({**job, "max_latency_ms": None})
+
+
+def test_the_best_way_of_a_comparison_keeps_the_samples_that_its_baseline_needs():
+    entry = {"model": "net.onnx", "time": "1m", "compare": True, "calibrate": "photos"}
+    (job,) = plan(entry | {"baseline": "old.onnx"})
+    way = SimpleNamespace(allowed_precision="int8", backend="cpu", tolerance=0.05)
+    options = comparing._asking_for(job, way).check_options
+    assert (options["precision"], options["calibrate"].name) == ("int8", "photos")
+
+
+def test_a_library_that_is_too_large_to_publish_is_a_miss(monkeypatch, tmp_path):
+    def refuse(*_):
+        raise TooLarge("", 1_500_000)
+
+    monkeypatch.setattr(worker, "publish_library", refuse)
+    (job,) = plan({"model": "net.onnx", "time": "1m", "compare": True, "max_size_mb": 1})
+    assert job.build_options(None)["max_size_mb"] == 1
+    work = worker.Work(JobSpec(job, None, None, tmp_path, math.inf))
+    (result,) = work._publish([JobResult("net", "local")], run=object())
+    assert [(miss.subject, miss.value) for miss in result.misses] == [("published size", 1.5)]
