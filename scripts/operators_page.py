@@ -8,7 +8,7 @@ from tvm.relax.frontend.onnx import onnx_frontend
 
 from farm import operators
 from farm.frontend import control_flow, importer, open_rules, open_selections, sequences
-from farm.networks import decompositions, qdq
+from farm.networks import qdq
 
 TUNED, PLAIN, EPILOGUE, VIEW = (
     "Tuned kernels",
@@ -73,7 +73,6 @@ def page() -> str:
                 files,
                 importer.DEFINED,
                 qdq.DECOMPOSITIONS,
-                decompositions.BEFORE_IMPORT,
                 open_selections.RULES,
             )
             for name in table

@@ -10,11 +10,10 @@ import onnx
 
 from farm.exporting.preparing import Prepared, sole_readers
 from farm.exporting.targets import Target
-from farm.networks.network import Array, reads
+from farm.networks.network import Array, attribute, reads
 from farm.networks.writer import Builder, value_info
 from farm.precision import calibration, simulation
 from farm.precision.calibration import Spread
-from farm.precision.layers import attribute
 from farm.precision.samples import Feed
 from farm.precision.simulation import Piece, Stage
 

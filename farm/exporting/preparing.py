@@ -15,9 +15,9 @@ from farm.exporting.targets import MOVING, Target
 from farm.frontend.model import Model
 from farm.networks import opsets, shapes
 from farm.networks.cutting import needed_nodes
-from farm.networks.network import Array, Network, TensorSpec, copy_of, reads
+from farm.networks.network import Array, Network, TensorSpec, attribute, copy_of, reads
 from farm.networks.writer import Builder, value_info
-from farm.precision.layers import Layer, attribute, find_layers, output_axis
+from farm.precision.layers import Layer, find_layers, output_axis
 from farm.precision.recipe import Form
 
 # Added to a score, it hides that from a softmax. The usual -1e4 to -inf would take a whole grid.

@@ -12,37 +12,23 @@ from farm.networks.origins import node_label
 _READ_THROUGH = ("Pad", "DequantizeLinear")
 
 
-def folded_nodes(prepared: onnx.GraphProto, original: onnx.GraphProto) -> dict[str, str]:
-    """The original nodes that are gone, such as batch norms, and the node that took each over."""
-    kept = {node.name for node in prepared.node}
-    hosts = {name: node.name for node in prepared.node for name in node.output}
-    folded = {}
-    for node in reversed(_on_the_data_path(original)):
-        label = node_label(node)
-        host = label if label in kept else _first(hosts, node.output)
-        if host:
-            hosts.update({name: host for name in node.input if name not in hosts})
-            folded[label] = host
-    return {label: host for label, host in reversed(folded.items()) if label != host}
-
-
 def with_folded(model: Model, calls: Sequence[Sequence[str]]) -> list[list[str]]:
     """Each call's nodes, and then its neighbours that have no call of their own."""
-    nodes = _on_the_data_path(model.graph.graph)
+    nodes = _on_the_data_path(model.own_nodes)
     called = {name for call in calls for name in call}
     hosts = {name: name for name in called}
     before: dict[str, str] = {}
     for node in nodes:
-        if host := hosts.get(node.name) or _first(before, node.input):
+        if host := hosts.get(node_label(node)) or _first(before, node.input):
             before.update(dict.fromkeys(node.output, host))
             if node.op_type not in _READ_THROUGH:
-                hosts[node.name] = host
+                hosts[node_label(node)] = host
     after: dict[str, str] = {}
     for node in reversed(nodes):
-        if host := hosts.get(node.name) or _first(after, node.output) or _first(before, node.input):
+        label = node_label(node)
+        if host := hosts.get(label) or _first(after, node.output) or _first(before, node.input):
             after.update(dict.fromkeys(node.input, host))
-            hosts[node.name] = host
-    hosts |= {name: hosts[host] for name, host in model.folded.items() if host in hosts}
+            hosts[label] = host
     guests = defaultdict(list)
     for name, host in hosts.items():
         if name not in called:

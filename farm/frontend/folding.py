@@ -4,11 +4,11 @@ import collections
 import math
 
 import numpy as np
-from onnx import helper
 
-from farm.frontend.typed_model import Editor, Source, TypedModel
+from farm.frontend.typed_model import Editor, TypedModel
 from farm.ir.graph import Value
 from farm.ir.strides import Array
+from farm.networks.network import attribute
 
 # A shift that shrinks a bias by more than this undoes an addition that was there to round the sums.
 _MOST_CANCELLED = 1e3
@@ -66,9 +66,9 @@ def _affine(model: TypedModel, value: Value) -> tuple[Array, Array | None] | Non
     one_each = (x.shape[1], *[1] * (len(x.shape) - 2))
     is_by_channel = arrays[0].shape in (one_each, (1, *one_each))
     match source.node.op_type:
-        case "BatchNormalization" if not _attribute(source, "training_mode", 0):
+        case "BatchNormalization" if not attribute(source.node, "training_mode", 0):
             scale, bias, mean, variance = arrays
-            factor = scale / np.sqrt(variance + _attribute(source, "epsilon", 1e-5))
+            factor = scale / np.sqrt(variance + attribute(source.node, "epsilon", 1e-5))
             return factor, bias - mean * factor
         case "Mul" if is_by_channel or not arrays[0].ndim:
             return arrays[0].ravel(), None
@@ -113,8 +113,3 @@ def _layer_norm(model: TypedModel, value: Value) -> tuple[Value, Array, Array, f
 def _array(model: TypedModel, value: Value) -> Array | None:
     """A constant's, unless it is stored quantised."""
     return None if value in model.sources else model.graph.constants.get(value)
-
-
-def _attribute(source: Source, name: str, default: float) -> float:
-    values = (helper.get_attribute_value(a) for a in source.node.attribute if a.name == name)
-    return float(next(values, default))

@@ -9,16 +9,14 @@ import numpy as np
 from farm.errors import InputError
 from farm.frontend import folding
 from farm.frontend.exporter import to_onnx
-from farm.frontend.folded_nodes import folded_nodes
 from farm.frontend.importer import Importer, Refused
 from farm.frontend.model import Model
 from farm.frontend.refusal import refusal
 from farm.frontend.typed_model import TypedModel
-from farm.networks import cutting, decompositions, opsets, origins, qdq
+from farm.networks import cutting, opsets, origins, qdq
 from farm.networks import shapes as shaping
 from farm.networks.network import Array, Network, TensorSpec, nested_nodes, with_nodes
 from farm.networks.shapes import DeclaredInput, Shape
-from farm.networks.writer import decompose
 from farm.records import ModelIdentity
 from farm.sources import locating
 from farm.sources.locating import ModelSource
@@ -78,14 +76,13 @@ def load_model(
         sample=sample,
         pixels="imagenet" if found.resizable else None,  # the built-in models of images
         notices=tuple(notices),
-        folded=folded_nodes(network.proto.graph, written.proto.graph),
+        own_nodes=written.proto.graph,
     )
 
 
 def _imported(name: str, sample: samples.Sample, written: Network) -> tuple[Network, TypedModel]:
     """The typed graph after the passes that hold for every target, also as ONNX."""
-    converted = opsets.at_least(sample.network, opsets.COMPILER_OPSET)
-    network = decompose(converted, decompositions.BEFORE_IMPORT)
+    network = opsets.at_least(sample.network, opsets.COMPILER_OPSET)
     outputs = [value.name for value in network.proto.graph.output]
     nodes = cutting.depth_first(network.proto.graph.node, outputs)
     network = Network(with_nodes(network.proto, nodes), network.weights)

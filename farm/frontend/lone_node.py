@@ -24,6 +24,8 @@ _LARGEST_READ = 4096  # elements of a constant whose values shape inference may 
 # Shape inference can be one off for these. It rounds a Resize's size in double precision, and
 # before opset 22 counts a pool's last window even if it starts in the padding.
 _MISJUDGED = ("Resize", "MaxPool", "AveragePool", "LpPool")
+# ONNX infers no shape for these, or not in every opset.
+_LIKE_INPUT = ("GroupNormalization", "MeanVarianceNormalization")
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,8 @@ class LoneNode:
             return None
         node = self._renamed(arguments)
         named = {name: a for name, a in zip(node.input, arguments, strict=True) if a is not None}
+        if self.operator in _LIKE_INPUT:
+            return [TensorSpec("", named["i0"].shape, np.dtype(named["i0"].dtype).name)]
         data = {
             name: numpy_helper.from_array(a)
             for name, a in named.items()

@@ -1,6 +1,6 @@
 """A model that is ready to compile."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -24,7 +24,7 @@ class Model:
     `graph` and `weights` are the same computation as ONNX, at opset 17 or later and in topological
     order. All constants are among the weights, and every node has the name of one in the user's
     file. The inputs and outputs keep the original's order.
-    `folded` has the user's nodes that are gone, each with the node that took it over.
+    `own_nodes` is the user's graph, with the nodes that are folded here.
     """
 
     identity: ModelIdentity
@@ -34,8 +34,8 @@ class Model:
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     sample: Sample
+    own_nodes: onnx.GraphProto
     notices: tuple[str, ...] = ()
-    folded: dict[str, str] = field(default_factory=dict)
     pixels: str | None = None  # the name of how it wants photos prepared, where farm knows that
 
     @property

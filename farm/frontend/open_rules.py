@@ -23,7 +23,7 @@ _ELEMENTWISE = """Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseA
     Sinh Softplus Softsign Sqrt Sub Sum Tan Tanh ThresholdedRelu Where Xor""".split()  # noqa: SIM905
 # Each entry of their first input's first axis is computed alone.
 _BY_BATCH = """AveragePool BatchNormalization Conv ConvTranspose DepthToSpace GlobalAveragePool
-    GlobalMaxPool InstanceNormalization MaxPool""".split()  # noqa: SIM905
+    GlobalMaxPool GroupNormalization InstanceNormalization MaxPool""".split()  # noqa: SIM905
 # The identity of each reduction, with which the padding is filled.
 _NEUTRAL = {
     **dict.fromkeys(("ReduceSum", "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceMean"), 0),

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from farm.networks.network import Network, copy_of, with_nodes
+from farm.networks.network import Network, attribute, copy_of, with_nodes
 from farm.networks.writer import Builder
 
 
@@ -12,8 +12,8 @@ def before_conversion(network: Network) -> Network:
     """tf_half_pixel_for_nn left ONNX in opset 13. Its floor is half_pixel's rounding up."""
     proto = copy_of(network.proto)
     for node in proto.graph.node:
-        old = _text(node, "coordinate_transformation_mode") == "tf_half_pixel_for_nn"
-        if old and _text(node, "nearest_mode") == "floor":
+        old = attribute(node, "coordinate_transformation_mode", b"") == b"tf_half_pixel_for_nn"
+        if old and attribute(node, "nearest_mode", b"") == b"floor":
             _set_text(node, "coordinate_transformation_mode", "half_pixel")
             _set_text(node, "nearest_mode", "round_prefer_ceil")
     return Network(proto, network.weights)
@@ -28,7 +28,7 @@ def after_conversion_from_opset_10(network: Network) -> Network:
     for node in network.proto.graph.node:
         if node.op_type == "Constant" and node.attribute[0].name == "value":
             constants[node.output[0]] = numpy_helper.to_array(node.attribute[0].t)
-        if node.op_type == "Resize" and _text(node, "mode") in ("", "nearest"):
+        if node.op_type == "Resize" and attribute(node, "mode", b"nearest") == b"nearest":
             scales = constants.get(node.input[2])
             if scales is not None and scales.max() <= 1:
                 _set_text(node, "nearest_mode", "ceil")
@@ -46,10 +46,6 @@ def _take_over_shrinking(resize: onnx.NodeProto) -> list[onnx.NodeProto]:
     modes = {"nearest_mode": "ceil", "coordinate_transformation_mode": "asymmetric"}
     resize.input[0] = new.add("Resize", image, region, down, output=f"{name}/shrunk", **modes)
     return new.nodes
-
-
-def _text(node: onnx.NodeProto, name: str) -> str:
-    return next((entry.s.decode() for entry in node.attribute if entry.name == name), "")
 
 
 def _set_text(node: onnx.NodeProto, name: str, text: str) -> None:

@@ -17,7 +17,7 @@ from farm.loops.sums import fold
 from farm.operators.arithmetic import apply
 from farm.operators.onnx_node import OnnxNode, Rule
 from farm.operators.plain import PlainComputation
-from farm.operators.views import reshape
+from farm.operators.views import per_channel, reshape
 
 if TYPE_CHECKING:
     from farm.loops.emitter import Emitter, Expr, Finish, Index, Pointer
@@ -105,8 +105,30 @@ def _lp_norm(node: OnnxNode) -> Value:
     return op("Where", op("Equal", norm, 0), 0, op("Div", x, norm))
 
 
+def _group_norm(node: OnnxNode) -> Value:
+    """ONNX's definition takes the variance as E[x²] - E[x]², which cancels if x has an offset."""
+    op, groups, given = node.op, node.get("num_groups"), (node[1], node[2])
+    is_by_group = node[1].shape == (groups,)  # as before opset 21
+    by_group = given if is_by_group else (np.full(groups, n, node.dtype) for n in (1, 0))
+    rows = op("Reshape", node[0], [0, groups, -1])
+    normal = op("InstanceNormalization", rows, *by_group, epsilon=node.get("epsilon", 1e-5))
+    normal = reshape(node.graph, normal, node.shape)
+    scale, bias = (per_channel(node.graph, each, len(node.shape)) for each in given)
+    return normal if is_by_group else op("Add", op("Mul", normal, scale), bias)
+
+
+def _mean_variance_norm(node: OnnxNode) -> Value:
+    """The same holds for this one."""
+    op, axes = node.op, node.get("axes", [0, 2, 3])
+    centred = op("Sub", node[0], op("ReduceMean", node[0], axes))
+    variance = op("ReduceMean", op("Mul", centred, centred), axes)
+    return op("Div", centred, op("Add", op("Sqrt", variance), 1e-9))
+
+
 RULES: dict[str, Rule] = {
     "LayerNormalization": _layer_norm,
     **dict.fromkeys(("RMSNormalization", "SimplifiedLayerNormalization"), _rms_norm),
     "LpNormalization": _lp_norm,
+    "GroupNormalization": _group_norm,
+    "MeanVarianceNormalization": _mean_variance_norm,
 }

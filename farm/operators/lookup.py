@@ -55,7 +55,8 @@ class Lookup(PlainComputation):
 
 def _in_registers(e: Emitter, table: Pointer, value: Expr, lanes: int) -> Expr:
     """Each instruction fills in the lanes whose index is within its quarter of the table."""
-    index, found = e.let(e.pick(e.join([value] * ceil_div(_LANES, lanes)), range(_LANES))), []
+    index = e.let(e.pick(e.join([value] * ceil_div(_LANES, lanes)), range(_LANES)))
+    found: list[Expr] = []
     for start in range(0, ENTRIES, _REACH):
         quarter = [(table + at).load(_LANES) for at in range(start, start + _REACH, _LANES)]
         name, own = "tbx4" if found else "tbl4", index ^ e.constant_like(start, index)

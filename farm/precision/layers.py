@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import onnx
 
 from farm.frontend.model import Model
-from farm.networks.network import Array, reads
+from farm.networks.network import Array, attribute, reads
 from farm.precision.recipe import Form, Forms
 
 # A product with no more rows than this spends its time on fetching weights.
@@ -98,11 +98,6 @@ def weights_by_channel(layer: Layer, weights: Array) -> Array:
 def output_axis(layer: Layer) -> int:
     """The axis of its weights along which the output channels lie."""
     return 0 if layer.node.op_type == "Conv" or attribute(layer.node, "transB", 0) else 1
-
-
-def attribute(node: onnx.NodeProto, name: str, default: float) -> float:
-    values = (onnx.helper.get_attribute_value(a) for a in node.attribute if a.name == name)
-    return float(next(values, default))
 
 
 def shape_of(name: str, model: Model) -> tuple[int, ...]:

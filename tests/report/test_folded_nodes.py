@@ -28,5 +28,5 @@ def test_a_folded_node_is_named_with_the_call_that_does_its_work():
     model = load_model("net.onnx")
     layer, _, _, head = (node.name for node in model.graph.graph.node)
     first, second = with_folded(model, [(layer, "relu", head), (head,)])
-    assert sorted(first) == ["flatten", "head", "norm", "relu", "stem"]
-    assert second == ["head", "dropout"]
+    assert sorted(first) == ["dropout", "flatten", "head", "norm", "relu", "stem"]
+    assert second == ["head"]

@@ -81,7 +81,7 @@ def interleaved(e: Emitter, rows: Sequence[Expr]) -> Expr:
         order = zip(range(CHANNELS), range(CHANNELS, 2 * CHANNELS), strict=True)
         return e.pick(e.join([first, second]), list(itertools.chain(*order)))
 
-    a, b, c, d = [*rows, *rows[-1:] * _ROWS][:_ROWS]
+    a, b, c, d = [*rows, *[rows[-1]] * _ROWS][:_ROWS]
     pairs = (e.reinterpret(signed(e, zipped(*pair)), "int16") for pair in ((a, b), (c, d)))
     return e.let(e.reinterpret(zipped(*pairs), "int8"))
 
