@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from farm.api.building import build as build
     from farm.api.comparing import CompareResult as CompareResult
     from farm.api.comparing import compare as compare
-    from farm.api.evaluating import EvalResult as EvalResult
     from farm.api.evaluating import evaluate as evaluate
     from farm.api.exporting import QuantisedFile as QuantisedFile
     from farm.api.exporting import export as export
@@ -33,6 +32,7 @@ if TYPE_CHECKING:
     from farm.api.tuning import tune as tune
     from farm.api.tvm_device import TvmDevice as TvmDevice
     from farm.api.tvm_device import tvm_device as tvm_device
+    from farm.evaluation.evaluator import EvalResult as EvalResult
     from farm.report.results import Report as Report
     from farm.runtime.loaded import LoadedModel as LoadedModel
     from farm.runtime.loaded import load as load
@@ -49,7 +49,8 @@ _NAMES = {
     "farm.api.benching": "BenchResult bench",
     "farm.api.building": "BuildResult build",
     "farm.api.comparing": "CompareResult compare",
-    "farm.api.evaluating": "EvalResult evaluate",
+    "farm.api.evaluating": "evaluate",
+    "farm.evaluation.evaluator": "EvalResult",
     "farm.api.exporting": "QuantisedFile export",
     "farm.api.gating": "CheckResult check",
     "farm.api.records": "ExportResult export_records import_records",

@@ -9,10 +9,6 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from farm.api import contending, loading, npus
-from farm.api.classes import attached_class, current_settings
-from farm.api.onnx_files import onnx_file
-from farm.api.options import NPUS, ModelOptions, takes_model_options_with_npus
 from farm.coordinator.client import Farm, connect
 from farm.errors import InputError
 from farm.frontend.model import Model
@@ -23,7 +19,10 @@ from farm.measure.disturbance import Patience
 from farm.measure.race import Contender, Race
 from farm.measure.timing import Latency, Timings
 from farm.measure.watching import DURATION, ROUNDS, Watch
-from farm.planning import checking, contenders, specs
+from farm.planning import checking, contenders, contending, loading, npus, specs
+from farm.planning.classes import attached_class, current_settings
+from farm.planning.onnx_files import onnx_file
+from farm.planning.options import NPUS, ModelOptions, takes_model_options_with_npus
 from farm.planning.specs import BuildSpec
 from farm.precision import mixed, summarising
 from farm.precision.mixing import Mixer

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
-from farm.api.best import best_specs, refuse_choices
-from farm.api.classes import classes_to_build, current_settings
-from farm.api.loading import make_specs
-from farm.api.options import ModelOptions, takes_model_options
-from farm.api.precisions import limits_of
 from farm.backends import DRIVERS
+from farm.comparing.best import best_specs, refuse_choices
 from farm.errors import FarmError, InputError
 from farm.host import cores, files
 from farm.ir.target import PROCESSORS
+from farm.planning.classes import classes_to_build, current_settings
+from farm.planning.loading import make_specs
+from farm.planning.options import ModelOptions, takes_model_options
+from farm.planning.precision_options import limits_of
 from farm.planning.specs import BuildSpec, Progress, off_device_cores
 from farm.precision.summary import Summary
 from farm.shipping import clearance, codes

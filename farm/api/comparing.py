@@ -7,19 +7,19 @@ from pathlib import Path
 from time import monotonic
 from typing import Unpack
 
-from farm.api.classes import SeveralClasses, attached_class, current_settings
-from farm.api.contest import ClassContest, Means, Site
-from farm.api.entries import Entries
-from farm.api.options import NPUS, ModelOptions, takes_model_options_with_npus
 from farm.builds.builder import BuilderFactory
 from farm.builds.pool import BuildPool, LocalPool
 from farm.builds.timeouts import Timeouts
+from farm.comparing.contest import ClassContest, Means, Site
+from farm.comparing.entries import Entries
 from farm.coordinator.client import Farm, connect
 from farm.devices.status import State
 from farm.errors import DiskFull, FarmError, InputError
 from farm.ir.target import BACKEND_NAMES, DEFAULT_BACKEND, PROCESSORS, DeviceClass
 from farm.measure import leases
 from farm.planning import specs
+from farm.planning.classes import SeveralClasses, attached_class, current_settings
+from farm.planning.options import NPUS, ModelOptions, takes_model_options_with_npus
 from farm.providers.installation import CPU, XNNPACK, Unavailable, installation
 from farm.report.results import ComparisonResult, WayResult
 from farm.report.ways import comparison_result

@@ -1,75 +1,24 @@
 """Measures a library's accuracy on the user's own data."""
 
 import contextlib
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
-from farm.api import answering, contending, npus
-from farm.api.classes import attached_class, current_settings
-from farm.api.options import NPUS, ModelOptions, takes_model_options_with_npus
-from farm.api.precisions import preprocessing_for
 from farm.coordinator.client import connect
 from farm.devices.named_targets import named_class
 from farm.errors import InputError
-from farm.evaluation.dataset import Dataset
-from farm.evaluation.differences import Change
-from farm.evaluation.scores import Interval, MeanOf, Score, UserMetric
-from farm.evaluation.streaming import Progress, Stream
-from farm.frontend.model import Model
-from farm.host import cores
+from farm.evaluation import answering
+from farm.evaluation.evaluator import EvalResult, Subject, dataset_for, evaluate_spec, evaluated
+from farm.evaluation.scores import UserMetric
+from farm.evaluation.streaming import Progress
 from farm.measure import leases
-from farm.planning import specs
+from farm.planning import contending, npus, specs
+from farm.planning.classes import attached_class, current_settings
+from farm.planning.options import NPUS, ModelOptions, takes_model_options_with_npus
 from farm.planning.specs import BuildSpec
-from farm.precision import summarising
-from farm.precision.mixing import Mixer
-from farm.precision.summary import Summary
-from farm.settings import Settings
 from farm.sources.locating import ModelSource
 from farm.store.database import Store, open_store
-
-
-@dataclass(frozen=True)
-class EvalResult(Summary):
-    """How a library did on a folder of samples, on the `devices` that are named.
-
-    `accuracy` is the first of `scores`, from 0 to 1, and `metric` is its name. They are None
-    without `labels`, which says where those came from. `noise`, `agreement` and `cosine` compare
-    the answers with float32's on `compared_samples` of them. `calibration_noise` is the error on
-    the samples by which the mix was chosen, and None where farm lowered nothing.
-    """
-
-    model: str
-    key: str
-    device_class: str
-    devices: tuple[str, ...]
-    emulated: bool
-    threads: int
-    samples: int
-    labels: str | None
-    metric: str | None
-    accuracy: float | None
-    float32_accuracy: float | None
-    difference_interval: Interval | None
-    scores: tuple[Score, ...]
-    compared_samples: int
-    calibration_noise: float | None
-    agreement: float | None
-    cosine: float | None
-    most_changed: tuple[Change, ...]
-    notices: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class _Subject:
-    """`model` is the user's own. What runs `is_lowered` if it computes in another precision."""
-
-    model: Model
-    key: str
-    device_class: str
-    threads: int
-    is_lowered: bool
 
 
 @takes_model_options_with_npus
@@ -120,102 +69,15 @@ def evaluate(
                 _refuse_new_mix(store, spec)
         if backend in NPUS:
             file = npus.contender(settings, model, loaded, options, key, chosen, threads)
-            subject, notices = _Subject(loaded, key, chosen.id, file.threads, True), file.notices
+            subject, notices = Subject(loaded, key, chosen.id, file.threads, True), file.notices
             with answering.file_on_devices(file, loaded, key, chosen, settings) as answerer:
-                result = _evaluated(subject, answerer, dataset, metric, on_progress)
+                result = evaluated(subject, answerer, dataset, metric, on_progress)
         else:
             notices = spec.notices
             result = evaluate_spec(
                 spec, dataset, settings, on_host=not farm, metric=metric, on_progress=on_progress
             )
     return replace(result, notices=(*notices, *result.notices))
-
-
-def dataset_for(
-    model: Model,
-    data: str | Path,
-    options: ModelOptions,
-    mixer: Mixer | None = None,
-    annotations: str | Path | None = None,
-    labels: str | Path | None = None,
-    all_shapes: Collection[tuple[int, ...]] = (),
-) -> Dataset:
-    """Mistakes are found here, before any device is needed."""
-    table, names = (None if f is None else Path(f).expanduser() for f in (annotations, labels))
-    given, how = list(options["inputs"] or ()), preprocessing_for(options, mixer)
-    with cores.working():
-        return Dataset(Path(data).expanduser(), model, given, how, table, names, all_shapes)
-
-
-def evaluate_spec(
-    spec: BuildSpec,
-    dataset: Dataset,
-    settings: Settings,
-    *,
-    on_host: bool = False,
-    metric: UserMetric | None = None,
-    on_progress: Progress | None = None,
-) -> EvalResult:
-    """Hold no lease meanwhile. The result's notices are without the spec's."""
-    original = spec.original
-    is_lowered = original is not spec.model
-    subject = _Subject(original, spec.key, spec.device_class.id, spec.scope.threads, is_lowered)
-    place = (
-        answering.on_host(spec, settings, len(dataset))
-        if on_host
-        else answering.library_on_devices(spec, settings)
-    )
-    with specs.off_device_cores(settings), place as answerer:
-        return _evaluated(subject, answerer, dataset, metric, on_progress)
-
-
-def _evaluated(
-    subject: _Subject,
-    answerer: answering.OnDevices | answering.OnHost,
-    dataset: Dataset,
-    metric: UserMetric | None,
-    on_progress: Progress | None,
-) -> EvalResult:
-    model, summary = subject.model, answerer.summary
-    scorer = MeanOf(metric, [each.name for each in model.outputs]) if metric else dataset.metric()
-    stream = Stream(dataset, model, subject.is_lowered)
-    found = stream.run(answerer, scorer, on_progress or (lambda done, total: None))
-    notices = [*sorted(answerer.notices), *dataset.notices]
-    with cores.working():
-        scores = scorer.scores() if scorer else []
-    is_float32 = summarising.lowest_precision(model) == "float32"
-    if not is_float32:
-        scores = [replace(score, float32=None, interval=None) for score in scores]
-    elif not subject.is_lowered:
-        scores = [replace(score, interval=(0.0, 0.0)) for score in scores]
-    if subject.is_lowered and summary.tolerance and found.noise > summary.tolerance:
-        notices.append(
-            f"The quantisation error on these samples is over the tolerance of "
-            f"{summary.tolerance:g}. Calibrate on samples like them, or lower --tolerance."
-        )
-    first = scores[0] if scores else None
-    return EvalResult(
-        model=model.identity.name,
-        key=subject.key,
-        device_class=subject.device_class,
-        devices=tuple(sorted(answerer.places)),
-        emulated=answerer.is_emulated,
-        threads=subject.threads,
-        samples=len(dataset),
-        labels=dataset.label_source,
-        metric=first.metric if first else None,
-        accuracy=first.value if first else None,
-        float32_accuracy=first.float32 if first else None,
-        difference_interval=first.interval if first else None,
-        scores=tuple(scores),
-        compared_samples=found.count,
-        calibration_noise=summary.noise if subject.is_lowered and is_float32 else None,
-        agreement=found.agreement,
-        cosine=found.cosine,
-        most_changed=tuple(found.most_changed),
-        notices=(*notices, *(scorer.notices if scorer else ())),
-        **vars(replace(summary, noise=found.noise)),
-    )
 
 
 def _refuse_new_mix(store: Store, spec: BuildSpec) -> None:

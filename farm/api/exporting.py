@@ -4,20 +4,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
-from farm.api import precisions
-from farm.api.loading import load
-from farm.api.options import DEFAULTS, ModelOptions, takes_model_options
 from farm.errors import InputError
-from farm.exporting.exporter import Exporter
 from farm.exporting.targets import target_named
 from farm.frontend.loading import model_file
-from farm.frontend.model import Model
 from farm.host import cores, files
-from farm.precision.folders import read_samples
+from farm.planning import precision_options
+from farm.planning.exports import calibration_folder, exporter_for
+from farm.planning.loading import load
+from farm.planning.options import DEFAULTS, ModelOptions, takes_model_options
 from farm.precision.summary import Summary
 from farm.report.words import plural
 from farm.sources.locating import ModelSource
-from farm.vision.images import Preprocessing
 
 
 @dataclass(frozen=True)
@@ -50,29 +47,13 @@ def export(
     )
 
 
-def exporter_for(model: Model, target: str, options: ModelOptions) -> Exporter:
-    """Calibrated on the folder that the options name."""
-    given, how = list(options["inputs"] or ()), options["preprocessing"] or Preprocessing()
-    with cores.working():
-        return Exporter(model, target, read_samples(_folder(target, options), model, given, how))
-
-
-def _folder(target: str, options: ModelOptions) -> Path:
-    if options["calibrate"] is None:
-        raise InputError(
-            f"A file for {target} is calibrated on real inputs. Add --calibrate DIR, a folder of "
-            "photos, or of .npy or .npz files."
-        )
-    return Path(options["calibrate"]).expanduser()
-
-
 def _check(model: ModelSource, path: Path, target: str, options: ModelOptions) -> None:
     """Finds mistakes before any work is done."""
     target_named(target)
-    _folder(target, options)
+    calibration_folder(target, options)
     if options["precision"] not in (None, "int8") or options["backend"] != DEFAULTS["backend"]:
         raise InputError("--for decides the file's form. Leave out --precision and --backend.")
-    precisions.check_options(options | {"precision": "int8"})
+    precision_options.check_options(options | {"precision": "int8"})
     if path.is_dir():
         raise InputError(f"--output is a file, like model.onnx, and {path} is a folder.")
     files.check_folder(path.parent)

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Unpack
 
-from farm.api.classes import attached_class, current_settings
-from farm.api.entrants import Entrant, Timed, change_of_answers, time_entrants
-from farm.api.options import ModelOptions, takes_model_options
 from farm.coordinator.client import connect
 from farm.devices.named_targets import named_class
 from farm.errors import FarmError, InputError
+from farm.gate.entrants import Entrant, Timed, change_of_answers, time_entrants
 from farm.measure import leases, sustaining
 from farm.measure.sustaining import Sustained
+from farm.planning.classes import attached_class, current_settings
+from farm.planning.options import ModelOptions, takes_model_options
 from farm.planning.specs import off_device_cores
 from farm.precision.summary import Summary
 from farm.report import verdicts, words

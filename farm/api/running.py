@@ -5,10 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
-from farm.api import contending
-from farm.api.classes import current_settings
-from farm.api.options import NPUS, ModelOptions, takes_model_options_with_npus
-from farm.api.precisions import preprocessing_for
 from farm.coordinator.client import connect
 from farm.errors import InputError
 from farm.frontend.model import Model
@@ -16,7 +12,10 @@ from farm.host import files
 from farm.measure import leases
 from farm.measure.race import Race
 from farm.networks.network import Array
-from farm.planning import specs
+from farm.planning import contending, specs
+from farm.planning.classes import current_settings
+from farm.planning.options import NPUS, ModelOptions, takes_model_options_with_npus
+from farm.planning.precision_options import preprocessing_for
 from farm.precision.summary import Summary
 from farm.sources.locating import ModelSource
 from farm.vision.images import Preprocessing

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
-from farm.api.classes import current_settings, known_class
-from farm.api.loading import load
-from farm.api.options import ModelOptions, takes_model_options
-from farm.api.precisions import mixer_for
 from farm.builds.fingerprints import KernelFingerprints
 from farm.ir.program import Kernel
+from farm.planning.classes import current_settings, known_class
+from farm.planning.loading import load
+from farm.planning.options import ModelOptions, takes_model_options
+from farm.planning.precision_options import mixer_for
 from farm.planning.specs import BuildSpec, make_spec, off_device_cores
 from farm.precision.summary import Summary
 from farm.records import Trial

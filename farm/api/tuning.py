@@ -7,11 +7,11 @@ from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, Unpack
 
-from farm.api.options import NPUS, ModelOptions, takes_model_options_with_npus
-from farm.api.shapes import each_shape, one_shape
 from farm.builds.timeouts import Timeouts
 from farm.errors import FarmError, InputError
 from farm.host import waiting
+from farm.planning.options import NPUS, ModelOptions, takes_model_options_with_npus
+from farm.planning.shapes import each_shape, one_shape
 from farm.records import RunStatus
 from farm.tuning.progress import Phase, Progress, TuneResult
 
@@ -70,7 +70,7 @@ def tune(
     install.check_install()
     settings = load_settings(config)
     if options["backend"] in NPUS:
-        from farm.api.npu_tuning import tune_npu
+        from farm.tuning.npu_tuning import tune_npu
 
         with waiting.limited_to(wait):
             return tune_npu(settings, model, options, keys, threads, time, on_progress)
@@ -100,8 +100,8 @@ def tune(
 
             pool = stack.enter_context(ClusterPool(address, local))
 
-        from farm.api import loading
         from farm.builds.builder import BuilderFactory
+        from farm.planning import loading
         from farm.tuning.run import RunSpec
         from farm.tuning.run_group import RunGroup
         from farm.tuning.searching import Budget
@@ -157,7 +157,7 @@ def _checked_together(
     priority: int,
 ) -> list[TuneResult]:
     """All of a class's shapes fail if the library that holds them does."""
-    from farm.api.joint_check import check_shapes_together
+    from farm.tuning.joint_check import check_shapes_together
 
     errors = {}
     for (key, class_id), last in {(r.key, r.device_class): r for r in results}.items():

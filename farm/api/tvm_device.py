@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from farm.api.classes import SeveralClasses, attached_class, current_settings
 from farm.coordinator import state
 from farm.coordinator.client import connect
 from farm.errors import FarmError, InputError
 from farm.measure import leases
+from farm.planning.classes import SeveralClasses, attached_class, current_settings
 from farm.store.database import open_store
 from farm.toolchains import Toolchain, toolchain_for
 

@@ -2,9 +2,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from farm.api.options import DEFAULTS, NPUS, ModelOptions
 from farm.cli import options
 from farm.cli.output import plain, print_notices, print_table, printable
+from farm.planning.options import DEFAULTS, NPUS, ModelOptions
 
 if TYPE_CHECKING:
     from farm.api.benching import BenchResult

@@ -3,10 +3,10 @@ from typing import Annotated
 
 import typer
 
-from farm.api.options import DEFAULTS, ModelOptions
 from farm.cli import options
 from farm.cli.output import plain, print_notices, printable
 from farm.cli.precision_view import print_precision
+from farm.planning.options import DEFAULTS, ModelOptions
 
 
 @options.with_model_flags

@@ -3,10 +3,10 @@ from typing import Annotated
 
 import typer
 
-from farm.api.options import DEFAULTS, ModelOptions
 from farm.cli import options
 from farm.cli.eval import progress_bar
 from farm.cli.output import plain, print_notices, print_table, printable
+from farm.planning.options import DEFAULTS, ModelOptions
 
 
 def _limit(help_text: str) -> typer.models.OptionInfo:

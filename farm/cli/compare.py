@@ -2,9 +2,9 @@ from typing import Annotated
 
 import typer
 
-from farm.api.options import DEFAULTS, ModelOptions
 from farm.cli import options
 from farm.cli.output import plain
+from farm.planning.options import DEFAULTS, ModelOptions
 
 
 @options.with_model_flags

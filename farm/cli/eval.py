@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from farm.api.options import DEFAULTS, ModelOptions
 from farm.cli import options
 from farm.cli.output import plain, print_notices, print_table, printable
+from farm.planning.options import DEFAULTS, ModelOptions
 
 if TYPE_CHECKING:
-    from farm.api.evaluating import EvalResult
+    from farm.evaluation.evaluator import EvalResult
     from farm.evaluation.scores import Score
 
 

@@ -10,8 +10,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from farm.api.options import ModelOptions, NpuName
 from farm.ir.target import DEFAULT_BACKEND, BackendName
+from farm.planning.options import ModelOptions, NpuName
 
 ModelArgument = Annotated[
     str,

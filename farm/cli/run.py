@@ -3,11 +3,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from farm.api.options import DEFAULTS, ModelOptions
 from farm.cli import options
 from farm.cli.output import plain, print_notices, printable
 from farm.cli.precision_view import print_precision
 from farm.errors import InputError
+from farm.planning.options import DEFAULTS, ModelOptions
 
 if TYPE_CHECKING:
     from farm.api.running import RunResult

@@ -1,9 +1,9 @@
 from typing import TYPE_CHECKING
 
-from farm.api.options import DEFAULTS, ModelOptions
 from farm.cli import options
 from farm.cli.output import plain, print_notices, print_table, printable
 from farm.cli.precision_view import print_precision
+from farm.planning.options import DEFAULTS, ModelOptions
 
 if TYPE_CHECKING:
     from farm.api.tasks import TaskList

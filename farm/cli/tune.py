@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from farm.api.options import DEFAULTS, ModelOptions
 from farm.cli import options
+from farm.planning.options import DEFAULTS, ModelOptions
 
 
 @options.with_model_flags

@@ -12,8 +12,8 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from farm.api.options import NPUS
 from farm.cli.precision_view import layer_lines, precision_lines
+from farm.planning.options import NPUS
 from farm.report.words import DISTURBED, megabytes
 from farm.tuning.progress import Phase, Progress, TuneResult
 

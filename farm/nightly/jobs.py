@@ -11,9 +11,9 @@ from pathlib import PurePosixPath
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, cast
 
-from farm.api.options import DEFAULTS, ModelOptions
-from farm.api.shapes import shape_sets
 from farm.errors import InputError
+from farm.planning.options import DEFAULTS, ModelOptions
+from farm.planning.shapes import shape_sets
 from farm.report import words
 from farm.settings import NightlyJob, Settings
 from farm.shipping.names import check_name

@@ -4,13 +4,13 @@ import json
 from pathlib import Path
 
 from farm.api.building import BuildResult, build
-from farm.api.joint_check import check_shapes_together
 from farm.errors import FarmError
 from farm.host import disk
 from farm.host.files import staged
 from farm.nightly.jobs import PRIORITY, Job
 from farm.records import Run
 from farm.shipping.names import DEFAULT_NAME
+from farm.tuning.joint_check import check_shapes_together
 
 
 def publish_library(job: Job, run: Run, out: Path, config: Path | None) -> Path:

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 import farm
-from farm.api import contest
-from farm.api.commands import Commands
-from farm.api.options import DEFAULTS
+from farm.comparing import contest
+from farm.comparing.commands import Commands
 from farm.devices.local import local_class
 from farm.frontend.loading import load_model
 from farm.ir.target import Target
+from farm.planning.options import DEFAULTS
 from farm.store.database import open_store
 from farm.toolchains.ndk import ndk_toolchain
 from tests.support import farms, networks, onnxruntimes, shipped

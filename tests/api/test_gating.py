@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 import farm
-from farm.api.entrants import Entrant, change_of_answers
-from farm.api.options import DEFAULTS
+from farm.gate.entrants import Entrant, change_of_answers
+from farm.planning.options import DEFAULTS
 from farm.verify import limits
 from tests.support import farms, networks
 from tests.support.gating import labelled_samples, linear_classifier

@@ -6,9 +6,9 @@ import pytest
 import typer
 
 import farm
-from farm.api.options import DEFAULTS, ModelOptions
 from farm.cli import create_app
 from farm.nightly.jobs import Job
+from farm.planning.options import DEFAULTS, ModelOptions
 from farm.settings import NightlyJob
 
 NAMES = ["tune", "tasks", "build", "run", "bench"]

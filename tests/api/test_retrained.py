@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from farm.api import loading
-from farm.api.options import DEFAULTS
 from farm.backends import space
 from farm.devices.local import local_class
 from farm.frontend.lowering import lower
+from farm.planning import loading
+from farm.planning.options import DEFAULTS
 from farm.precision import mixing
 from farm.precision.recipe import Form, Recipe
 from farm.records import Selection

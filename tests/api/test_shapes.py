@@ -7,9 +7,6 @@ import numpy as np
 import pytest
 
 import farm
-from farm.api import joint_check, loading
-from farm.api.options import DEFAULTS
-from farm.api.shapes import each_shape, only_shapes, shape_sets
 from farm.backends import space
 from farm.devices.local import local_class
 from farm.errors import InputError
@@ -20,11 +17,15 @@ from farm.ir.config import Config
 from farm.ir.machine import AVX2
 from farm.ir.task import Operand, Task
 from farm.operators.matmul import Matmul
+from farm.planning import loading
+from farm.planning.options import DEFAULTS
+from farm.planning.shapes import each_shape, only_shapes, shape_sets
 from farm.precision.recipe import Form
 from farm.records import Scope, Selection
 from farm.rpc.vm import RemoteModel
 from farm.search.neighbours import Winner, borrow
 from farm.store.database import open_store
+from farm.tuning import joint_check
 from farm.tuning.searching import Budget
 from tests.support import networks
 from tests.support.kernels import host_machine

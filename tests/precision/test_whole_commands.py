@@ -8,10 +8,10 @@ import pytest
 from PIL import Image
 
 import farm
-from farm.api import loading
-from farm.api.options import DEFAULTS
 from farm.cli.precision_view import precision_lines
 from farm.devices.local import local_class
+from farm.planning import loading
+from farm.planning.options import DEFAULTS
 from farm.precision import mixed, mixing, summarising
 from farm.precision.choice import Times
 from farm.precision.recipe import Form

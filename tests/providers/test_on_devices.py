@@ -10,11 +10,11 @@ import pytest
 
 import farm
 from benchmarks.ssh_server import SshServer
-from farm.api import contending, onnx_files
-from farm.api.options import DEFAULTS
 from farm.coordinator.client import connect
 from farm.measure.race import Race
+from farm.planning import contending, onnx_files
 from farm.planning.contenders import of_onnxruntime
+from farm.planning.options import DEFAULTS
 from farm.providers.installation import installation
 from farm.settings import Settings, load_settings
 from tests.support import farms, ndk, networks, onnxruntimes, web

@@ -7,16 +7,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from farm import backends
-from farm.api import loading, npus, onnx_files
-from farm.api.commands import Commands
-from farm.api.options import NPUS, ModelOptions
-from farm.api.precisions import mixer_for
 from farm.builds.builder import LibraryBuilder
 from farm.builds.worker import WorkFailed
+from farm.comparing.commands import Commands
 from farm.errors import DiskFull, FarmError, InputError
 from farm.ir.target import DEFAULT_BACKEND, DeviceClass
 from farm.measure.race import Contender
-from farm.planning import contenders
+from farm.planning import contenders, loading, npus, onnx_files
+from farm.planning.options import NPUS, ModelOptions
+from farm.planning.precision_options import mixer_for
 from farm.planning.specs import BuildSpec, make_spec
 from farm.precision import mixing, reuse
 from farm.precision.mixing import Mixer

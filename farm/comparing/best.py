@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from farm.api import loading
-from farm.api.classes import known_class
-from farm.api.options import DEFAULTS, ModelOptions
-from farm.api.shapes import each_shape
 from farm.errors import InputError
 from farm.ir.target import DEFAULT_BACKEND, DeviceClass
+from farm.planning import loading
+from farm.planning.classes import known_class
+from farm.planning.options import DEFAULTS, ModelOptions
+from farm.planning.shapes import each_shape
 from farm.planning.specs import BuildSpec
 from farm.records import ModelIdentity
 from farm.records.ways import FARM, Way, WayComparison, WayTiming

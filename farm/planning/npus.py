@@ -8,15 +8,14 @@ from typing import TYPE_CHECKING
 
 from pydantic import TypeAdapter, ValidationError
 
-from farm.api import onnx_files
-from farm.api.options import ModelOptions
 from farm.errors import InputError
 from farm.frontend.model import Model
 from farm.host import cores, files, paths
 from farm.ir.target import DeviceClass
 from farm.measure.race import Contender
 from farm.networks import reference
-from farm.planning import contenders
+from farm.planning import contenders, onnx_files
+from farm.planning.options import ModelOptions
 from farm.precision import summarising
 from farm.precision.reuse import DEFAULT_TOLERANCES
 from farm.precision.summary import Summary
@@ -64,7 +63,7 @@ def exports(
     model: Model, options: ModelOptions, provider: str, has_rivals: bool = True
 ) -> list["Exported"]:
     """The first is the likeliest to be the fastest."""
-    from farm.api.exporting import exporter_for  # Only --calibrate needs the quantiser.
+    from farm.planning.exports import exporter_for  # Only --calibrate needs the quantiser.
 
     with cores.working():
         exporter = exporter_for(model, "onnxruntime" if provider == CPU else provider, options)

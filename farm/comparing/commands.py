@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from farm.api.options import ModelOptions
-from farm.api.shapes import only_shapes
 from farm.frontend.model import Model
 from farm.ir.target import DEFAULT_BACKEND
 from farm.networks.shapes import format_shape
+from farm.planning.options import ModelOptions
+from farm.planning.shapes import only_shapes
 from farm.planning.specs import BuildSpec
 from farm.sources.locating import ModelSource
 from farm.vision.images import Preprocessing

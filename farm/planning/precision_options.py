@@ -4,11 +4,11 @@ import math
 from collections.abc import Collection
 from pathlib import Path
 
-from farm.api.options import ModelOptions
 from farm.backends import BACKENDS
 from farm.errors import InputError
 from farm.frontend.model import Model
 from farm.host import cores
+from farm.planning.options import ModelOptions
 from farm.precision import mixing
 from farm.precision.folders import read_samples
 from farm.precision.limits import Limits

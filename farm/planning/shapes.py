@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from farm.api.options import ModelOptions
 from farm.errors import InputError
+from farm.planning.options import ModelOptions
 
 MOST_SHAPES = 64
 Shapes = dict[str, tuple[int, ...]]

@@ -1,7 +1,7 @@
 """The keywords that say how to read a model, which every function that takes one shares.
 
 A new option goes into `ModelOptions` and `DEFAULTS`, gets its flag in `farm.cli.options`, and is
-used in `farm.api.loading`. A field of the same name in `NightlyJob` gives it to nightly jobs.
+used in `farm.planning.loading`. A field of the same name in `NightlyJob` gives it to nightly jobs.
 """
 
 import functools

@@ -4,9 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from time import monotonic
 
-from farm.api import loading, npus
-from farm.api.classes import SeveralClasses, attached_class
-from farm.api.options import ModelOptions
 from farm.coordinator.client import Farm, connect
 from farm.errors import FarmError
 from farm.exporting.exporter import Exported
@@ -15,7 +12,9 @@ from farm.ir.target import DeviceClass
 from farm.measure import leases, timing
 from farm.measure.disturbance import Patience
 from farm.measure.race import Contender, Race
-from farm.planning import specs
+from farm.planning import loading, npus, specs
+from farm.planning.classes import SeveralClasses, attached_class
+from farm.planning.options import ModelOptions
 from farm.providers.installation import installation
 from farm.records import RunStatus
 from farm.settings import Settings

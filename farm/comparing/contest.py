@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from time import monotonic
 
-from farm.api.entries import Entries, Entry
-from farm.api.options import NPUS
 from farm.builds.builder import BuilderFactory, LibraryBuilder
+from farm.comparing.entries import Entries, Entry
 from farm.coordinator.client import Farm
 from farm.ir.target import DEFAULT_BACKEND, DeviceClass
 from farm.measure.disturbance import Patience
 from farm.measure.race import Race, Started
 from farm.measure.timing import BUDGET_SECONDS, Timings
+from farm.planning.options import NPUS
 from farm.precision.summarising import notices_of
 from farm.providers.installation import Installation
 from farm.records.ways import Way, WayComparison

@@ -1,14 +1,13 @@
 """From a command's options to the contender that it runs, on any processor."""
 
-from farm.api import loading, npus
-from farm.api.classes import attached_class
-from farm.api.options import NPUS, ModelOptions
-from farm.api.precisions import mixer_for
 from farm.coordinator.client import Farm
 from farm.frontend.model import Model
 from farm.ir.target import DEFAULT_BACKEND, DeviceClass
 from farm.measure.race import Contender
-from farm.planning import contenders, specs
+from farm.planning import contenders, loading, npus, specs
+from farm.planning.classes import attached_class
+from farm.planning.options import NPUS, ModelOptions
+from farm.planning.precision_options import mixer_for
 from farm.precision.mixing import Mixer
 from farm.sources.locating import ModelSource
 from farm.store.database import open_store

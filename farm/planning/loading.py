@@ -3,9 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from farm.api import precisions
-from farm.api.options import ModelOptions
-from farm.api.shapes import all_shapes, each_shape, only_shapes
 from farm.frontend import import_check
 from farm.frontend.loading import load_model, model_file
 from farm.frontend.lowering import lower
@@ -13,6 +10,9 @@ from farm.frontend.model import Model, share_weights
 from farm.host import cores, install
 from farm.ir.program import Program
 from farm.ir.target import DeviceClass
+from farm.planning import precision_options
+from farm.planning.options import ModelOptions
+from farm.planning.shapes import all_shapes, each_shape, only_shapes
 from farm.planning.specs import BuildSpec, make_spec
 from farm.precision.mixing import Mixer
 from farm.sources.locating import ModelSource
@@ -21,7 +21,7 @@ from farm.store.database import Store
 
 def load(source: ModelSource, options: ModelOptions, has_image: bool = False) -> Model:
     """In float32, whatever precision its identity allows."""
-    precisions.check_options(options, has_image)
+    precision_options.check_options(options, has_image)
     install.check_install()
     shapes, random_weights = only_shapes(options), options["random_weights"]
     model_file(source, random_weights)  # A download needn't keep a local device waiting.
@@ -38,7 +38,9 @@ def load_each_shape(source: ModelSource, options: ModelOptions) -> list[tuple[Mo
         if loaded:
             first, first_mixer = loaded[0]
             share_weights(model, first)
-        loaded.append((model, precisions.mixer_for(model, one, all_shapes(options), first_mixer)))
+        loaded.append(
+            (model, precision_options.mixer_for(model, one, all_shapes(options), first_mixer))
+        )
     return loaded
 
 

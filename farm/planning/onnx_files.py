@@ -5,11 +5,11 @@ from pathlib import Path
 
 import onnx
 
-from farm.api.options import ModelOptions
 from farm.frontend.model import Model
 from farm.host import cache, paths
 from farm.networks import cutting, shapes
 from farm.planning.contenders import DATA_SUFFIX
+from farm.planning.options import ModelOptions
 from farm.sources import locating, reading
 from farm.sources.locating import ModelSource
 

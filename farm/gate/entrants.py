@@ -7,21 +7,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from time import monotonic
 
-from farm.api import loading
-from farm.api.evaluating import dataset_for, evaluate_spec
-from farm.api.options import ModelOptions
-from farm.api.precisions import mixer_for
-from farm.api.shapes import all_shapes, one_shape
 from farm.coordinator.client import Farm
 from farm.errors import InputError
+from farm.evaluation.evaluator import dataset_for, evaluate_spec
 from farm.host import cores
 from farm.ir.target import DeviceClass
 from farm.measure.disturbance import Patience
 from farm.measure.race import Race, Started
 from farm.measure.sustaining import Sustained
 from farm.networks import reference
-from farm.planning import contenders, specs
+from farm.planning import contenders, loading, specs
 from farm.planning.memory import planned_bytes
+from farm.planning.options import ModelOptions
+from farm.planning.precision_options import mixer_for
+from farm.planning.shapes import all_shapes, one_shape
 from farm.planning.specs import BuildSpec
 from farm.precision.parts import parts_finder
 from farm.precision.samples import Feed

@@ -2,12 +2,11 @@
 
 from pathlib import Path
 
-from farm.api import loading
-from farm.api.classes import known_class
-from farm.api.options import ModelOptions
 from farm.coordinator.client import connect
 from farm.measure import leases
-from farm.planning import checking, specs
+from farm.planning import checking, loading, specs
+from farm.planning.classes import known_class
+from farm.planning.options import ModelOptions
 from farm.rpc.vm import RemoteModel
 from farm.settings import load_settings
 from farm.sources.locating import ModelSource

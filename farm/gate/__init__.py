@@ -1,0 +1,1 @@
+"""What `farm check` measures of a model and of its baseline."""

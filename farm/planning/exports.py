@@ -1,0 +1,29 @@
+"""From a command's options to the quantiser of an ONNX file."""
+
+from pathlib import Path
+
+from farm.errors import InputError
+from farm.exporting.exporter import Exporter
+from farm.frontend.model import Model
+from farm.host import cores
+from farm.planning.options import ModelOptions
+from farm.precision.folders import read_samples
+from farm.vision.images import Preprocessing
+
+
+def exporter_for(model: Model, target: str, options: ModelOptions) -> Exporter:
+    """Calibrated on the folder that the options name."""
+    given, how = list(options["inputs"] or ()), options["preprocessing"] or Preprocessing()
+    with cores.working():
+        return Exporter(
+            model, target, read_samples(calibration_folder(target, options), model, given, how)
+        )
+
+
+def calibration_folder(target: str, options: ModelOptions) -> Path:
+    if options["calibrate"] is None:
+        raise InputError(
+            f"A file for {target} is calibrated on real inputs. Add --calibrate DIR, a folder of "
+            "photos, or of .npy or .npz files."
+        )
+    return Path(options["calibrate"]).expanduser()
