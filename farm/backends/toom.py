@@ -24,6 +24,7 @@ _POINTS = {
     6: (1, -1, 0.5, -0.5, 2, -2),
 }
 SIZES = range(min(_POINTS), max(_POINTS) + 1)
+LONGEST_SIDE = SIZES[-1] + 2
 _WHOLE_POINTS = {2: (1, -1), 4: (1, -1, 2, -2)}
 WHOLE_SIZES = tuple(_WHOLE_POINTS)
 _STRIDED_POINTS = {2: (1,), 3: (1, -1)}
@@ -50,6 +51,10 @@ class Transforms:
         """Of the inputs, and of the positions."""
         return len(self.data)
 
+    def needed(self, outputs: int) -> int:
+        """How many of the positions it takes to give only the first so many outputs."""
+        return int(np.flatnonzero(self.result[:outputs].any(axis=0))[-1]) + 1
+
     def of_weights(self, e: Emitter, taps: Sequence[Expr]) -> list[Expr]:
         """From a 3x3 window to each position of a patch, in float64.
 
@@ -63,10 +68,17 @@ class Transforms:
         factors = 1 / np.outer(self.divisors, self.divisors).ravel()
         return [a * e.constant_like(b, a) for a, b in zip(sums, factors.tolist(), strict=True)]
 
+    def of_column(self, e: Emitter, taps: Sequence[Expr]) -> list[Expr]:
+        """The same for one column of a window."""
+        taps = [e.let(e.cast(tap, "float64")) for tap in taps]
+        sums = [_combine(e, factors, taps) for factors in self.weights]
+        factors = (1 / self.divisors).tolist()
+        return [a * e.constant_like(b, a) for a, b in zip(sums, factors, strict=True)]
+
     def of_data(self, e: Emitter, values: Sequence[Expr]) -> list[Expr]:
         results = {}
         # A point without an opposite spoils the symmetry of every row.
-        for row in self.pairs if self.size % 2 == 0 else ():
+        for row in self.pairs if self.side % 2 == 0 else ():
             even = e.let(_combine(e, self.data[row, ::2], values[::2]))
             odd = e.let(_combine(e, self.data[row, 1::2], values[1::2]))
             results[row], results[row + 1] = even + odd, even - odd
@@ -87,8 +99,8 @@ class Transforms:
 
 
 @cache
-def transforms(size: int) -> Transforms:
-    return _from_points(size, _POINTS[size])
+def transforms(size: int, taps: int = 3) -> Transforms:
+    return _from_points(size, _POINTS[size + taps - 3], taps)
 
 
 @cache
@@ -102,7 +114,9 @@ def strided_transforms(size: int) -> Transforms:
     data[: size + 1, ::2], data[size + 1 :, 1::2] = outer.data, np.eye(size)
     weights[: size + 1, ::2], weights[size + 1 :, 1] = outer.weights, 1
     divisors = np.append(outer.divisors, np.ones(size))
-    return Transforms(data, weights, divisors, np.hstack([outer.result, np.eye(size)]))
+    result = np.hstack([outer.result, np.eye(size)])
+    order = np.argsort((result != 0).argmax(axis=0), kind="stable")  # by their first output
+    return Transforms(data[order], weights[order], divisors[order], result[:, order])
 
 
 @cache

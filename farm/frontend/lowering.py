@@ -8,6 +8,7 @@ from farm.ir.machine import NARROW, Machine
 from farm.ir.program import Program
 from farm.networks.shapes import half_tensors
 from farm.passes import make_program
+from farm.passes.halves import guard_products
 
 
 def lower(
@@ -15,8 +16,10 @@ def lower(
 ) -> Program:
     """With no machine it is the program for any CPU, on which the import is checked."""
     names = tuple(spec.name for spec in model.outputs)
-    program = make_program(model.typed.graph, machine, choices)
-    return replace(program, output_names=names, fails_on_overflow=_is_lowered(model))
+    is_guarded = _is_lowered(model)
+    graph = guard_products(model.typed.graph, machine) if is_guarded else model.typed.graph
+    program = make_program(graph, machine, choices)
+    return replace(program, output_names=names, fails_on_overflow=is_guarded)
 
 
 def _is_lowered(model: Model) -> bool:

@@ -22,15 +22,19 @@ class Product(Computation):
     An integer input is uint8, less a zero point: a third input with one element, if it isn't 0.
     Weights are int8 or int16. With `small_pairs`, no two of them that a kernel takes together add
     up to more than `SMALL_PAIR`. With `small_sums`, no input can take a sum to `SMALL_SUM`.
+
+    One of float16 that is `guarded` runs in a library that reports an overflow. Only then may a
+    kernel hold more in float16 than a short run of a sum.
     """
 
     is_inexact = True
     small_pairs: int = field(default=0, kw_only=True)
     small_sums: int = field(default=0, kw_only=True)
+    guarded: int = field(default=0, kw_only=True)
 
     def attributes(self) -> dict[str, Attribute]:
-        known = {"small_pairs": self.small_pairs, "small_sums": self.small_sums}
-        return {**super().attributes(), **{name: 1 for name, holds in known.items() if holds}}
+        facts = "small_pairs", "small_sums", "guarded"
+        return {**super().attributes(), **{name: 1 for name in facts if getattr(self, name)}}
 
     def result_dtype(self, dtypes: Sequence[str]) -> str:
         return "int32" if dtypes[0] == "uint8" else "float32"

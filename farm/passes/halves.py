@@ -12,9 +12,12 @@ from dataclasses import replace
 import numpy as np
 
 from farm.ir.graph import Graph, GraphBuilder, Node, Value
+from farm.ir.machine import Machine
 from farm.operators.arithmetic import Pointwise, convert
 from farm.operators.concat import Concat
 from farm.operators.control import Statement
+from farm.operators.conv import Conv
+from farm.operators.matmul import Matmul
 from farm.operators.pool import MaxPool
 from farm.operators.product import Product
 from farm.operators.reduce import Sum
@@ -28,9 +31,19 @@ _MILD_NUMBERS = (1 / 8, 8)  # to add or multiply by, as activations do
 _LARGEST_BIAS = 1024
 
 
+def guard_products(graph: Graph, machine: Machine) -> Graph:
+    """Tells the float16 products that their library fails on an overflow."""
+
+    def guarded(node: Node) -> Node:
+        if isinstance(node.operator, Conv | Matmul) and _is_half_product(node):
+            return replace(node, operator=replace(node.operator, guarded=1))
+        return node
+
+    return replace(graph, nodes=tuple(map(guarded, graph.nodes))) if _has_halves(machine) else graph
+
+
 def keep_halves(graph: Graph, context: Context) -> Graph:
-    has_arithmetic = "fullfp16" in context.machine.features and not context.machine.gpu
-    if not (has_arithmetic and any(map(_is_half_product, graph.nodes))):
+    if not (_has_halves(context.machine) and any(map(_is_half_product, graph.nodes))):
         return graph
     if any(isinstance(node.operator, Statement) for node in graph.nodes):
         return graph  # A variable may change between a value's cast and its use.
@@ -62,6 +75,10 @@ def keep_halves(graph: Graph, context: Context) -> Graph:
             builder.nodes.append(replace(node, inputs=tuple(inputs)))
             halves[result] = convert(builder, result, "float16")
     return replace(graph, nodes=tuple(builder.nodes), constants=builder.constants)
+
+
+def _has_halves(machine: Machine) -> bool:
+    return "fullfp16" in machine.features and not machine.gpu
 
 
 def _from_halves(graph: Graph) -> set[Value]:

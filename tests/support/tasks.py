@@ -338,6 +338,8 @@ def narrow(draw, name, dtype):
         inputs[1] = replace(inputs[1], dtype="int8" if bits < 9 else "int16")
         inputs += [Operand.dense((1,), dtype)] * draw.randrange(2)
         operator = replace(operator, small_pairs=int(bits == 7), small_sums=int("winograd" in name))
+    elif name in ("conv", "matmul", "winograd"):
+        operator = replace(operator, guarded=wide.shape[-1] % 2)
     elif name in ("gather", "resize"):
         inputs = [replace(first, dtype=dtype), *rest]
     return Task(operator, tuple(inputs), wide.shape, narrow_epilogue(draw, wide.shape, dtype))

@@ -12,6 +12,7 @@ from farm.backends.cpu.templates import (
     plain,
     sme,
     strassen,
+    tall,
     transposed,
     window,
     winograd,
@@ -26,6 +27,7 @@ from farm.ir.target import Target
 _TEMPLATES: Sequence[type[Template]] = (
     direct.Direct,
     winograd.Winograd,
+    tall.TallWinograd,
     strassen.Strassen,
     transposed.Transposed,
     matmul.MatmulTemplate,

@@ -19,7 +19,7 @@ from farm.ir.strides import ceil_div
 from farm.operators.steps import instructions
 
 if TYPE_CHECKING:
-    from farm.loops.emitter import Emitter, Index, Pointer
+    from farm.loops.emitter import Emitter, Expr, Index, Pointer
 
 KNOBS = {**TILE_KNOBS, "passes": range(1, 2**20)}
 _LARGEST_WORKSPACE = 16 * 2**20  # bytes, for each thread
@@ -45,6 +45,9 @@ class Planes:
         offset: int = position * self.plane + patch * self.channels
         return self.start + offset
 
+    def write(self, position: Index, patch: Index, column: Index, value: Expr, lanes: int) -> None:
+        (self.at(position, patch) + column).store(value, lanes)
+
 
 def multiply(
     e: Emitter,
@@ -61,9 +64,7 @@ def multiply(
         tiling,
         lambda position, patch: lambda tap: data.at(position, patch),
         weights,
-        lambda position, patch, column, value, lanes: (sums.at(position, patch) + column).store(
-            value, lanes
-        ),
+        sums.write,
         announce,
         following,
     )
@@ -91,6 +92,10 @@ class PlanarTemplate(TiledTemplate):
         """For each vector of the planes."""
         raise NotImplementedError
 
+    def skipped_cycles(self, config: Config) -> float:
+        """Of a pass's products that aren't computed."""
+        return 0
+
     def workspace(self, tiling: Tiling) -> int:
         return planes_bytes(tiling.problem, tiling.problem.columns)
 
@@ -117,6 +122,7 @@ class PlanarTemplate(TiledTemplate):
         size = planes_bytes(tiling.problem, tiling.problem.columns)
         transforms = size * self.transform_cycles(config) / self.machine.vector_bytes / rate
         one_pass = features["estimate"] - cold + transforms + spilled / choices.L3_RATE
+        one_pass -= self.skipped_cycles(config)
         again = weights / choices.L3_RATE * min(1, weights / (16 * choices.L2_SIZE))
         if config["passes"] == 1:
             estimate = (one_pass + cold) / threads + 0.3 / 4 * workspace * (threads > 1)

@@ -8,11 +8,12 @@ from typing import ClassVar
 from farm.backends.cpu.product import choices
 from farm.backends.cpu.product.inner import InnerProduct, inner_product
 from farm.backends.cpu.product.staging import has_offset
-from farm.backends.cpu.product.tiling import KNOBS, Problem, Tiling
+from farm.backends.cpu.product.tiling import KNOBS, MOST_HALF_RUNS, Problem, Tiling
 from farm.backends.cpu.template import CpuTemplate
 from farm.ir.config import Config
 from farm.ir.strides import ceil_div
 from farm.ir.task import BYTES
+from farm.operators.product import Product
 from farm.operators.steps import instructions
 
 
@@ -22,6 +23,11 @@ class TiledTemplate(CpuTemplate):
     @cached_property
     def inner(self) -> InnerProduct:
         return inner_product(self.task, self.machine)
+
+    @property
+    def is_guarded(self) -> bool:
+        """A part of a float16 sum can overflow where the whole doesn't, which must be noticed."""
+        return isinstance(self.task.operator, Product) and bool(self.task.operator.guarded)
 
     def problem(self, knobs: Mapping[str, int]) -> Problem:
         """The product, given the values of the template's own knobs."""
@@ -43,6 +49,7 @@ class TiledTemplate(CpuTemplate):
             inner,
             has_offset(inner, len(task.inputs) - 2),
             gives_bytes=not set(task.output_dtypes).isdisjoint(BYTES),
+            half_runs=MOST_HALF_RUNS if self.is_guarded else 1,
         )
 
     def variants(self) -> Iterable[Mapping[str, int]]:

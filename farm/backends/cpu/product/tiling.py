@@ -22,7 +22,7 @@ _MOST_PARTIAL_SUMS = 64 * 1024  # bytes; they live on a thread's stack
 # A float32 sum of more steps than the first is cut into runs of the second.
 _LONGEST_SUM, _RUN = 5120, 256
 # Float16 sums are cut into shorter runs, and only so many of those are added in float16.
-_HALF_RUN, _MOST_HALF_RUNS = 64, 36
+_HALF_RUN, MOST_HALF_RUNS = 64, 36
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,8 @@ class Problem:
     The depth is counted in steps of the `inner` product. If the left matrix `has_offset`, that is
     taken from each of its elements, and the columns' sums lie behind the packed weights. If it
     `flips`, its unsigned bytes are made signed as they are loaded. A `line` is how many rows are
-    evenly spaced, if not all are: the pixels in a row of an image.
+    evenly spaced, if not all are: the pixels in a row of an image. A float16 sum is cut into runs
+    of `half_run` steps, which are added in float32 if there are more than `half_runs`.
     """
 
     batches: int
@@ -47,6 +48,8 @@ class Problem:
     gives_bytes: bool = False
     flips: bool = False
     line: int = 0
+    half_run: int = _HALF_RUN
+    half_runs: int = 0
 
     @property
     def is_half(self) -> bool:
@@ -55,11 +58,13 @@ class Problem:
     @property
     def run(self) -> int:
         """The steps in each part of a long sum. Rounding errors grow with a sum's length."""
-        return _HALF_RUN if self.is_half else _RUN
+        return self.half_run if self.is_half else _RUN
 
     @property
     def runs(self) -> int:
-        longest = {"float32": _LONGEST_SUM, "float16": _HALF_RUN}.get(self.inner.total, math.inf)
+        longest = {"float32": _LONGEST_SUM, "float16": self.half_run}.get(
+            self.inner.total, math.inf
+        )
         if self.taps * self.depth <= longest:
             return 1
         if self.depth <= self.run:
@@ -69,7 +74,7 @@ class Problem:
     @property
     def result(self) -> str:
         """The type of a finished sum."""
-        return "float32" if self.is_half and self.runs > _MOST_HALF_RUNS else self.inner.total
+        return "float32" if self.is_half and self.runs > self.half_runs else self.inner.total
 
 
 @dataclass(frozen=True)

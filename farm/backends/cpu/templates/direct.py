@@ -141,7 +141,7 @@ class Direct(TiledTemplate):
         """The input as the product's left matrix."""
         image, pads, padded = self.image, self.pads, self.is_padded
         if staging:
-            source, image = self._stage(e, staging, source)
+            source, image = self.stage(e, staging, source, self.reach[0])
             pads, padded = (0, 0), False
         taps_in_row = self.problem({"staged": bool(staging)}).taps // self.window[0]
         pointwise = self.window == [1, 1] and self.strides == (1, 1) and not padded
@@ -168,12 +168,15 @@ class Direct(TiledTemplate):
 
         return left
 
-    def _stage(self, e: Emitter, staging: Staging, source: Pointer) -> tuple[Pointer, Operand]:
+    def stage(
+        self, e: Emitter, staging: Staging, source: Pointer, rows: int
+    ) -> tuple[Pointer, Operand]:
+        """Copies so many rows of the padded input."""
         batches, height, width, channels = self.image.shape
-        staged = Operand.dense((batches, self.reach[0], self.reach[1], channels))
+        staged = Operand.dense((batches, rows, self.reach[1], channels))
         copy, (top, edge) = staging.workspace(staged.size), self.pads
         copied = max(0, min(width, self.reach[1] - edge))
-        for batch, y in e.grid(batches, self.reach[0]):
+        for batch, y in e.grid(batches, rows):
             line = pixel(copy, staged, batch, y, 0)
             for is_inside in e.branch(e.within((y - top, height)) if copied else False):
                 if not is_inside:

@@ -17,10 +17,10 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from farm.backends import toom
-from farm.backends.cpu.product import planes, tiles
+from farm.backends.cpu.product import choices, edges, planes, tiles
 from farm.backends.cpu.product.inner import FLOAT16, FLOAT32, InnerProduct, inner_product, on_words
 from farm.backends.cpu.product.planes import PlanarTemplate, Planes
-from farm.backends.cpu.product.tiling import Problem
+from farm.backends.cpu.product.tiling import MOST_HALF_RUNS, Problem
 from farm.backends.signature import Packing
 from farm.ir.config import Config
 from farm.ir.machine import Machine
@@ -40,7 +40,9 @@ _FEWEST_CHANNELS = 8
 _LARGEST_PRECISE_SIZE = 4
 _MOST_CHANNELS_FOR_LARGE_SIZES = 256
 # With fewer, a stride of 2 saves less time than its larger weights take to fetch.
-_FEWEST_STRIDED_PATCHES = 32
+_FEWEST_STRIDED_PATCHES = 16
+# Skipping products at the edges takes more code, and more launches of threads.
+_LEAST_SKIPPED_SHARE = 0.05
 
 
 class Winograd(PlanarTemplate):
@@ -79,7 +81,8 @@ class Winograd(PlanarTemplate):
     def applies(self) -> bool:
         image, weights, *_ = self.task.inputs
         # A stride of 2 saves less, which is known to pay only where vectors are short.
-        strides = [(1, 1), (2, 2)] if self.machine.by_lane and not self.is_whole else [(1, 1)]
+        is_safe = not self.is_whole and (self.inner is FLOAT32 or self.is_guarded)
+        strides = [(1, 1), (2, 2)] if self.machine.by_lane and is_safe else [(1, 1)]
         plain = self.conv.strides in strides and self.conv.dilations == (1, 1)
         plain &= self.conv.groups == 1
         wide = min(weights.shape[:2]) >= _FEWEST_CHANNELS and image.strides[3] == 1
@@ -102,10 +105,9 @@ class Winograd(PlanarTemplate):
     def problem(self, knobs: Mapping[str, int]) -> Problem:
         filters, channels, _, _ = self.task.inputs[1].shape
         rows = ceil_div(math.prod(self.patch_grid(knobs["size"])), knobs["passes"])
-        depth = channels // self.inner.depth
-        return Problem(
-            self.transforms(knobs["size"]).side ** 2, rows, filters, 1, depth, inner=self.inner
-        )
+        positions, depth = self.transforms(knobs["size"]).side ** 2, channels // self.inner.depth
+        half_runs = MOST_HALF_RUNS * self.is_guarded
+        return Problem(positions, rows, filters, 1, depth, inner=self.inner, half_runs=half_runs)
 
     def accepts(self, config: Config) -> bool:
         return self.applies() and config["size"] in self.sizes() and super().accepts(config)
@@ -118,10 +120,25 @@ class Winograd(PlanarTemplate):
             return 3.5 if self.stride == 1 else 2.5
         return (3 + 0.5 * config["size"]) * (1.6 if self.machine.by_lane else 1)
 
+    def parts(self, config: Config) -> list[edges.Part]:
+        """None unless it pays to skip products at the edges."""
+        if config["passes"] > 1 or not self.machine.by_lane:
+            return []
+        found = edges.parts(self.transforms(config["size"]), self.task.shape)
+        done = sum(len(part.positions) * math.prod(part.patches) for part in found)
+        whole = found[0].side ** 2 * math.prod(found[0].grid)
+        return found if done <= (1 - _LEAST_SKIPPED_SHARE) * whole else []
+
+    def skipped_cycles(self, config: Config) -> float:
+        whole = self.tiling(config)
+        done = [choices.arithmetic_cycles(part.tiling(whole)) for part in self.parts(config)]
+        return choices.arithmetic_cycles(whole) - sum(done) if done else 0
+
     def packings(self, config: Config) -> Mapping[int, Packing]:
         """Pixels in the padding read zeros from behind the packed weights."""
         tiling, size = self.tiling(config), config["size"]
         channels = self.task.inputs[0].shape[3]
+        order = [position for part in self.parts(config) for position in part.positions]
 
         def emit(e: Emitter, weights: Pointer, packed: Pointer) -> None:
             for column, lanes, put in tiles.pack(e, tiling, packed):
@@ -129,7 +146,7 @@ class Winograd(PlanarTemplate):
                     window = weights + (column * channels + k) * 9
                     taps = [(window + tap).load(lanes, channels * 9) for tap in range(9)]
                     for position, value in enumerate(self.transforms(size).of_weights(e, taps)):
-                        put(position, 0, k, value)
+                        put(order.index(position) if order else position, 0, k, value)
 
         return {1: Packing(tiling.packed_size + channels, tiling.problem.inner.right, emit)}
 
@@ -143,7 +160,10 @@ class Winograd(PlanarTemplate):
             sums = Planes.allocate(e, problem, problem.columns, problem.result)
             for (patch,) in e.grid(problem.rows):
                 self._load_patch(e, size, source, zeros, zero, data, first, patch)
-            planes.multiply(e, tiling, data, weights, sums)
+            if parts := self.parts(config):
+                edges.multiply(e, tiling, parts, data, weights, sums)
+            else:
+                planes.multiply(e, tiling, data, weights, sums)
             for (patch,) in e.grid(problem.rows):
                 self._store_patch(e, size, sums, finish, first, patch)
 
