@@ -52,7 +52,7 @@ def mix(
         if recipe.forms == forms and is_allowed:
             ours, model = mixing.judged_mix(study, recipe, tolerance, is_lent=False)
             if covers(other, lower(model, machine, other.choices)):
-                is_within = ours.noise * mixing.blind_excess(study, machine) <= tolerance
+                is_within = mixing.blind_error(study, ours, machine) <= tolerance
                 return (
                     (mixing.like(ours, theirs, limits, ours.remark), model) if is_within else None
                 )

@@ -28,6 +28,8 @@ _OUTSIDE_LIMITS = (
     "The stored precisions don't meet --keep-float or --max-size-mb, so they were chosen anew."
 )
 _OFFERED_HARMS = (1 / 16, 1 / 4, 1)  # shares of the fastest forms' harm, for suggesting tolerances
+_COARSE_EXCESS = 1.4  # Winograd's sums round this much more than the coarse simulation's.
+_LEAST_RAISE = 1.25  # of the excess, from one blind choice to the next
 
 
 class Mixer:
@@ -172,14 +174,24 @@ def choose_blind(
     study: BaseStudy, times: Times, tolerance: float, machine: Machine, limits: Limits = NO_LIMITS
 ) -> tuple[Mix, Model]:
     """Chooses with no device to measure the error of sums in float16. The mix isn't stored."""
-    excess = blind_excess(study, machine)
-    return choose_mix(study, times, tolerance, excess, is_lent=False, limits=limits)
+    excess = FLOAT16_EXCESS if _has_half_sums(study, machine) else 1.0
+    while True:
+        mix, model = choose_mix(study, times, tolerance, excess, is_lent=False, limits=limits)
+        if excess == 1 or not mix.noise or (error := blind_error(study, mix, machine)) <= tolerance:
+            return mix, model
+        excess = max(_LEAST_RAISE * excess, error / mix.noise)
 
 
-def blind_excess(study: BaseStudy, machine: Machine) -> float:
-    """How many times the simulated error a device may give."""
-    has_half_sums = backends.backend_of(machine).sums_in_float16(machine)
-    return FLOAT16_EXCESS if study.precision == "float16" and has_half_sums else 1.0
+def blind_error(study: BaseStudy, mix: Mix, machine: Machine) -> float:
+    """The quantisation error that a device may give."""
+    if not _has_half_sums(study, machine):
+        return mix.noise
+    coarse = study.coarse_error(Recipe.from_text(mix.recipe).forms)
+    return max(FLOAT16_EXCESS * mix.noise, _COARSE_EXCESS * coarse)
+
+
+def _has_half_sums(study: BaseStudy, machine: Machine) -> bool:
+    return study.precision == "float16" and backends.backend_of(machine).sums_in_float16(machine)
 
 
 def can_be_lowered(model: Model) -> bool:

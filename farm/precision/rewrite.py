@@ -18,22 +18,30 @@ from farm.precision.recipe import ActivationGrid, Form, Recipe
 from farm.precision.weights import round_weights
 
 _BLOCKS_OPSET = 21  # the first with a scale for each block
+_COARSELY_LOST_BITS = 16  # of float32's 24
 
 
-def rewritten(model: Model, recipe: Recipe) -> Model:
-    """The model in the recipe's forms. It keeps the float model's identity and samples."""
+def rewritten(model: Model, recipe: Recipe, is_coarse: bool = False) -> Model:
+    """The model in the recipe's forms. It keeps the float model's identity and samples.
+
+    If it `is_coarse`, a float16 layer's input keeps three bits fewer. That adds as much error to
+    each sum as 64 roundings would, so it stands in for a device that sums in float16.
+    """
     pools = [node for node in model.graph.graph.node if node.op_type == "MaxPool"]
     layers = [*find_layers(model), *(Layer(node, (), node.input[0], 1) for node in pools)]
     order = {name: at for at, node in enumerate(model.graph.graph.node) for name in node.output}
-    lowered = in_forms(model, sorted(layers, key=lambda layer: order[layer.output]), recipe)
+    layers.sort(key=lambda layer: order[layer.output])
+    lowered = in_forms(model, layers, recipe, is_coarse)
     network, typed = to_onnx(lowered, model.network)
     network = with_opset_for(recipe, network)
     return replace(model, graph=network.proto, weights=network.weights, typed=typed)
 
 
-def in_forms(model: Model, layers: Iterable[Layer], recipe: Recipe) -> TypedModel:
+def in_forms(
+    model: Model, layers: Iterable[Layer], recipe: Recipe, is_coarse: bool = False
+) -> TypedModel:
     """`layers` are in the graph's order."""
-    rewrite = _Rewrite(model, recipe)
+    rewrite = _Rewrite(model, recipe, is_coarse)
     for layer in layers:
         if (form := recipe.forms.get(layer.output, Form.FLOAT32)) is not Form.FLOAT32:
             rewrite.op.replace(model.typed.names[layer.output], rewrite.in_form(layer, form))
@@ -54,7 +62,8 @@ def has_blocks(model: Model) -> bool:
 
 
 class _Rewrite:
-    def __init__(self, model: Model, recipe: Recipe) -> None:
+    def __init__(self, model: Model, recipe: Recipe, is_coarse: bool) -> None:
+        self._is_coarse = is_coarse
         self.op, self._grids = Editor(model.typed), recipe.grids
         self._names, self._weights = model.typed.names, model.weights
         self._conversions: dict[tuple[str, ...], Value] = {}
@@ -74,7 +83,11 @@ class _Rewrite:
     def _halved(self, name: str) -> Value | Array:
         if name in self._weights:
             return self._weights[name].astype(np.float16)
-        return self._shared(("float16", name), "Cast", self._names[name], to=TensorProto.FLOAT16)
+        value = self._names[name]
+        if self._is_coarse:  # Veltkamp's splitting
+            large = self.op("Mul", value, np.array(2**_COARSELY_LOST_BITS + 1, np.float32))
+            value = self.op("Sub", large, self.op("Sub", large, value))
+        return self._shared(("float16", name), "Cast", value, to=TensorProto.FLOAT16)
 
     def _with_integer_weights(self, layer: Layer, form: Form) -> Value:
         op, result = self.op, self._names[layer.output]

@@ -53,6 +53,10 @@ class BaseStudy(ABC):
     def own_error(self, forms: Forms) -> float:
         """The quantisation error at this study's shape."""
 
+    def own_coarse_error(self, forms: Forms) -> float:
+        """The same with a stand-in for sums in float16, if the study can run one."""
+        return self.own_error(forms)
+
     @abstractmethod
     def judged(
         self, recipe: Recipe, tolerance: float, is_lent: bool
@@ -74,6 +78,10 @@ class BaseStudy(ABC):
     def error(self, forms: Forms) -> float:
         """The quantisation error at the worst of the shapes that it serves."""
         return max(each.own_error(each.possible(forms)) for each in (self, *self._other_shapes))
+
+    def coarse_error(self, forms: Forms) -> float:
+        shapes = self, *self._other_shapes
+        return max(each.own_coarse_error(each.possible(forms)) for each in shapes)
 
     def choose(self, times: Times, tolerance: float, sizes: Sizes) -> Forms:
         given = times, lambda: self.harms, self.error, tolerance, sizes
@@ -163,6 +171,11 @@ class Study(BaseStudy):
 
     def own_error(self, forms: Forms) -> float:
         return quantisation_error(self.answers(self.recipe(forms)), self.expected, self._parts)
+
+    def own_coarse_error(self, forms: Forms) -> float:
+        coarse = rewrite.rewritten(self.model, self.recipe(forms), is_coarse=True)
+        answers = simulation.answers_of(coarse, self._judging)
+        return quantisation_error(answers, self.expected, self._parts)
 
     def judged(self, recipe: Recipe, tolerance: float, is_lent: bool) -> tuple[Mix, Evidence]:
         evidence = Evidence(self._judging, self.expected, self.answers(recipe), self._parts)

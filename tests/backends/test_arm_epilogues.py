@@ -22,8 +22,14 @@ from farm.ir.task import Epilogue, Operand, Step, Task
 from farm.link.library import build_library
 from farm.link.variant import Variant
 from farm.measure import host_model
+from farm.operators import task_from_json
 from farm.operators.conv import Depthwise
 from farm.operators.evaluation import evaluate, seeded_buffers
+from farm.precision import mixing
+from farm.precision.choice import Times
+from farm.precision.recipe import Form, Recipe
+from farm.precision.samples import made_up
+from farm.precision.study import Study
 from farm.toolchains.zig import zig_toolchain
 from farm.verify import accuracy
 from farm.verify.cases import expected_outputs
@@ -152,6 +158,33 @@ def test_values_stay_in_float16_between_float16_layers(blocks):
     *calls, last, _transpose = lower(in_float16(blocks), MACHINE).calls
     assert {dtype for call in calls for dtype in call.task.output_dtypes} == {"float16"}
     assert last.task.output_dtypes == ["float32"]
+
+
+def test_products_are_guarded_only_where_the_library_fails_on_an_overflow(blocks):
+    text = "m (float16[1,16,4,4] x) => (float16[1,16,4,4] y) { y = Conv (x, w) }"
+    own = load_model(networks.save("own.onnx", text, {"w": np.ones((16, 16, 1, 1), np.float16)}))
+    lowered = in_float16(blocks)
+    for model, machine, guarded in (own, MACHINE, 0), (lowered, MACHINE, 1), (lowered, NEON, 0):
+        tasks = [call.task for call in lower(model, machine).calls if call.task.op == "conv"]
+        assert {task.operator.guarded for task in tasks} == {guarded}
+        assert [task_from_json(task.to_json()).id for task in tasks] == [t.id for t in tasks]
+
+
+@pytest.mark.slow
+def test_float16_that_is_chosen_with_no_device_keeps_its_tolerance():
+    """All six layers would seem to fit, going by the simulation's sums in float32."""
+    layers = " ".join(f"x{n + 1} = Conv <pads = [1,1,1,1]> (x{n}, w{n})" for n in range(6))
+    text = f"m (float[1,64,12,12] x0) => (float[1,64,12,12] x6) {{ {layers} }}"
+    model = load_model(networks.save("m.onnx", text, {f"w{n}": (64, 64, 3, 3) for n in range(6)}))
+    study, tolerance = Study(model, "float16", made_up(model)), 0.004
+    every = {layer.output: Form.FLOAT16 for layer in study.layers}
+    assert mixing.FLOAT16_EXCESS * study.error(every) < 0.9 * tolerance
+    times = Times({name: {Form.FLOAT32: 2, Form.FLOAT16: 1} for name in every})
+    mix, chosen = mixing.choose_blind(study, times, tolerance, MACHINE)
+    assert 0 < len(Recipe.from_text(mix.recipe).forms) < len(every)
+    for each, is_within in (chosen, True), (in_float16(model), False):
+        with emulating(lower(each, MACHINE)) as run:
+            assert (chosen.tolerance.check(run).problem is None) == is_within
 
 
 def test_without_float16_arithmetic_a_residual_stays_in_float32(blocks):
