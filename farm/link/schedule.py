@@ -13,7 +13,7 @@ from farm.ir.placed import Argument, Place, PlacedCall, bytes_of
 from farm.ir.program import Call, Control, Port, Program, shifted
 from farm.ir.strides import Array
 from farm.ir.task import Shape
-from farm.link.coded_weights import find_codes
+from farm.link.quantised_weights import as_quantised
 from farm.link.variant import Part, Variant
 from farm.link.weights import WeightFile
 
@@ -124,8 +124,10 @@ class TargetCode:
                     continue
                 packer, packing = packers[call.task.id][position]
                 shape = call.task.inputs[position].shape
-                coded = self._in_8_bits(packing, program.constants[buffer], shape)
-                number, packed = self._packing(*coded or (packer, packing, weights(call, position)))
+                quantised = self._in_8_bits(packing, program.constants[buffer], shape)
+                number, packed = self._packing(
+                    *quantised or (packer, packing, weights(call, position))
+                )
                 packings[number] = packed
                 arguments.append(packed.arguments[1])
             placed = c.call(PlacedCall(names[call.task.id], tuple(arguments)))
@@ -144,15 +146,15 @@ class TargetCode:
     def _in_8_bits(
         self, packing: Packing, weights: Array, shape: Shape
     ) -> tuple[str, Packing, Argument, Argument] | None:
-        """A packer with the codes and scales that it reads, for weights that are made of such."""
-        if not (coded := find_codes(weights, shape)):
+        """A packer with the 8-bit values and scales that it reads, for weights that are made of such."""
+        if not (quantised := as_quantised(weights, shape)):
             return None
-        codes, scales = (
+        values, scales = (
             Argument("IN_FILE", self._weights.offset_of(array), array.dtype.name, array.shape)
-            for array in (coded.codes, coded.scales)
+            for array in (quantised.values, quantised.scales)
         )
-        packer = self._packer_name(coded.packing(packing), weights.size, codes.dtype)
-        return packer, packing, codes, scales
+        packer = self._packer_name(quantised.packing(packing), weights.size, values.dtype)
+        return packer, packing, values, scales
 
     def _packing(
         self, packer: str, packing: Packing, source: Argument, *scales: Argument

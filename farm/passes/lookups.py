@@ -25,7 +25,7 @@ class _Function:
 
 def tabulate_activations(graph: Graph, context: Context) -> Graph:
     has_variables = any(isinstance(node.operator, Statement) for node in graph.nodes)
-    if not context.machine.by_lane or context.machine.gpu or has_variables:
+    if not context.machine.by_lane or context.backend.driver or has_variables:
         return graph
     builder, functions = GraphBuilder.rewriting(graph), dict[Value, _Function]()
     for node in graph.nodes:
@@ -36,12 +36,7 @@ def tabulate_activations(graph: Graph, context: Context) -> Graph:
                 table = builder.constant(function.results.astype(result.dtype))
                 node = replace(node, operator=Lookup(), inputs=(function.source, table))
         builder.nodes.append(node)
-    read, nodes = {*graph.outputs, *graph.true_shapes.values()}, []
-    for node in reversed(builder.nodes):
-        if not (functions.keys() & node.outputs) or read.issuperset(node.outputs):
-            read.update(node.inputs)
-            nodes.append(node)
-    return replace(graph, nodes=tuple(reversed(nodes)), constants=builder.constants)
+    return replace(graph, nodes=tuple(builder.nodes), constants=builder.constants).pruned()
 
 
 def _function_of(node: Node, functions: dict[Value, _Function], graph: Graph) -> _Function | None:

@@ -11,7 +11,7 @@ import pytest
 import farm
 from farm.errors import InputError
 from farm.frontend.loading import load_model
-from farm.link.coded_weights import find_codes
+from farm.link.quantised_weights import as_quantised
 from farm.precision import choice, mixing, simulation
 from farm.precision.borrowing import BorrowedStudy
 from farm.precision.choice import Sizes, Times
@@ -131,11 +131,11 @@ def test_only_weights_that_are_exactly_codes_are_stored_as_such(axis):
     np.fill_diagonal(codes, -127)
     scales = np.expand_dims(random.uniform(1e-5, 1, 300).astype("f"), 1 - axis)
     weights = (codes.astype("f") * scales).ravel()
-    found = find_codes(weights, (300, 300))
+    found = as_quantised(weights, (300, 300))
     decoded = found.codes * found.scales[np.arange(weights.size) // found.run % 300]
     np.testing.assert_array_equal(decoded, weights)
     weights[-2] *= 1 + 1e-6
-    assert find_codes(weights, (300, 300)) is None
+    assert as_quantised(weights, (300, 300)) is None
 
 
 def test_a_library_is_within_the_size_and_gives_the_simulated_answers(
