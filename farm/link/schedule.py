@@ -146,7 +146,7 @@ class TargetCode:
     def _in_8_bits(
         self, packing: Packing, weights: Array, shape: Shape
     ) -> tuple[str, Packing, Argument, Argument] | None:
-        """A packer with the 8-bit values and scales that it reads, for weights that are made of such."""
+        """For weights that are 8-bit integers times scales: a packer, and what it reads."""
         if not (quantised := as_quantised(weights, shape)):
             return None
         values, scales = (

@@ -11,6 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from farm.backends import backend_of
 from farm.ir.graph import Graph, GraphBuilder, Node, Value
 from farm.ir.machine import Machine
 from farm.operators.arithmetic import Pointwise, convert
@@ -78,7 +79,7 @@ def keep_halves(graph: Graph, context: Context) -> Graph:
 
 
 def _has_halves(machine: Machine) -> bool:
-    return "fullfp16" in machine.features and not machine.gpu
+    return "fullfp16" in machine.features and not backend_of(machine).driver
 
 
 def _from_halves(graph: Graph) -> set[Value]:

@@ -5,19 +5,18 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import onnx
-from onnx import TensorProto, numpy_helper, version_converter
+from onnx import TensorProto
 
 from farm.frontend.exporter import to_onnx
 from farm.frontend.model import Model
 from farm.frontend.typed_model import Editor, TypedModel
 from farm.ir.graph import Value
-from farm.networks.network import Array, Network, copy_of
+from farm.ir.task import Shape
+from farm.networks.network import Array
 from farm.precision.layers import BLOCK, Layer, find_layers, output_axis, weights_by_channel
 from farm.precision.recipe import ActivationGrid, Form, Recipe
-from farm.precision.weights import round_weights
+from farm.precision.weights import Rounded, round_weights
 
-_BLOCKS_OPSET = 21  # the first with a scale for each block
 _COARSELY_LOST_BITS = 16  # of float32's 24
 
 
@@ -33,7 +32,6 @@ def rewritten(model: Model, recipe: Recipe, is_coarse: bool = False) -> Model:
     layers.sort(key=lambda layer: order[layer.output])
     lowered = in_forms(model, layers, recipe, is_coarse)
     network, typed = to_onnx(lowered, model.network)
-    network = with_opset_for(recipe, network)
     return replace(model, graph=network.proto, weights=network.weights, typed=typed)
 
 
@@ -46,19 +44,6 @@ def in_forms(
         if (form := recipe.forms.get(layer.output, Form.FLOAT32)) is not Form.FLOAT32:
             rewrite.op.replace(model.typed.names[layer.output], rewrite.in_form(layer, form))
     return rewrite.op.result()
-
-
-def with_opset_for(recipe: Recipe, network: Network) -> Network:
-    return _with_blocks(network) if Form.WEIGHTS4 in recipe.forms.values() else network
-
-
-def has_blocks(model: Model) -> bool:
-    """Whether the model can be brought to an opset with a scale for each block of weights."""
-    try:
-        _with_blocks(model.network)
-    except (RuntimeError, version_converter.ConvertError):
-        return False
-    return True
 
 
 class _Rewrite:
@@ -95,29 +80,32 @@ class _Rewrite:
         weights, axis = self._weights[weights_name], output_axis(layer)
         rounding = Form.WEIGHTS8 if form is Form.STORED8 else form
         rounded = round_weights(weights_by_channel(layer, weights), rounding, self._grids[source])
-        quantised, scales = (a.T if axis else a for a in (rounded.quantised, rounded.scales))
-        layout: dict[str, Any]
-        if form is Form.WEIGHTS4:
-            layout = {"axis": 1 - axis, "block_size": BLOCK}
-        else:
-            layout, scales = {"axis": axis}, scales.ravel()
-        stored = map(np.ascontiguousarray, (quantised.reshape(weights.shape), scales))
         inputs = (
             self._unscaled(layer) if form.is_integer else self._names[source],
-            op("DequantizeLinear", *stored, **layout),
+            self._dequantised(rounded, weights.shape, axis),
         )
         shift = rounded.shift + self._weights[bias[0]] if bias else rounded.shift
         if layer.node.op_type == "MatMul":
             return op("Add", op.again(result, *inputs), shift)
         return op.again(result, *inputs, shift)
 
+    def _dequantised(self, rounded: Rounded, shape: Shape, axis: int) -> Value:
+        """The output channels lie along `axis`. Blocks become rows, which every opset can scale."""
+        op, quantised, scales = self.op, rounded.quantised, rounded.scales.ravel()
+        if len(scales) == len(quantised):
+            stored = (quantised.T if axis else quantised).reshape(shape)
+            return op("DequantizeLinear", np.ascontiguousarray(stored), scales, axis=axis)
+        blocks = op("DequantizeLinear", quantised.reshape(-1, BLOCK), scales, axis=0)
+        weights = op("Reshape", blocks, np.array(quantised.shape))
+        return op("Transpose", weights) if axis else weights
+
     def _with_integer_rows(self, layer: Layer) -> Value:
         """Each row of the table has its own scale, so that a rare one is as exact as the others."""
         op, table, rows = self.op, self._weights[layer.weights], self._names[layer.source]
         scales = np.abs(table).max(axis=1, keepdims=True) / np.float32(127)
         scales[scales < np.finfo(np.float32).tiny] = 1
-        codes = op("Gather", np.rint(table / scales).astype(np.int8), rows)
-        steps = op("DequantizeLinear", codes, np.array(1, np.float32))
+        picked = op("Gather", np.rint(table / scales).astype(np.int8), rows)
+        steps = op("DequantizeLinear", picked, np.array(1, np.float32))
         return op("Mul", steps, op("Gather", scales, rows))
 
     def _unscaled(self, layer: Layer) -> Value:
@@ -150,28 +138,3 @@ class _Rewrite:
 
 def _scales_and_zeros(grid: ActivationGrid) -> tuple[Array, Array]:
     return grid.scales, np.full(grid.scales.shape, grid.zero_point, np.uint8)
-
-
-def _with_blocks(network: Network) -> Network:
-    """Converts to an opset with blocked scales, hiding them from ONNX's converter meanwhile."""
-    if network.opset >= _BLOCKS_OPSET:
-        return network
-    outline = network.outline()
-    blocked = {}
-    for node in outline.graph.node:
-        if node.op_type == "DequantizeLinear" and any(
-            a.name == "block_size" for a in node.attribute
-        ):
-            blocked[node.output[0]] = onnx.NodeProto.FromString(node.SerializeToString())
-            del node.attribute[:]
-    converted = version_converter.convert_version(outline, _BLOCKS_OPSET)
-    nodes = [blocked.get(node.output[0], node) for node in copy_of(converted).graph.node]
-    del converted.graph.node[:], converted.graph.value_info[:]
-    for node in nodes:
-        if node.op_type == "Constant":  # An attribute that has become an input.
-            value = numpy_helper.to_array(node.attribute[0].t)
-            converted.graph.initializer.append(numpy_helper.from_array(value, node.output[0]))
-        else:
-            converted.graph.node.append(node)
-    converted.ir_version = max(converted.ir_version, 10)
-    return network.with_outline(converted)

@@ -14,7 +14,7 @@ from farm.networks.network import Array, Network, copy_of, reads
 from farm.networks.writer import value_info
 from farm.precision.layers import Layer
 from farm.precision.recipe import Recipe
-from farm.precision.rewrite import in_forms, rewritten, with_opset_for
+from farm.precision.rewrite import in_forms, rewritten
 from farm.precision.samples import Feed
 
 _MOST_THREADS = 8  # each holds a sample's tensors
@@ -39,9 +39,7 @@ class Stage:
         typed = in_forms(model, [piece.layer], recipe) if piece.layer and recipe else model.typed
         new = Exporter(typed, model.network, piece.nodes, piece.inputs, piece.outputs).new
         ports = ([_port(model, name) for name in names] for names in (piece.inputs, piece.outputs))
-        self._session = session(
-            with_opset_for(recipe or Recipe(), new.network(model.graph, *ports))
-        )
+        self._session = session(new.network(model.graph, *ports))
 
     def run(self, before: Feed) -> Feed:
         """Takes the tensors that are alive before the piece, and gives those alive after it."""

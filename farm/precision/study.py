@@ -137,8 +137,6 @@ class Study(BaseStudy):
         is_size_known = samples.digest or model.pixels
         self._overflowing = set() if is_size_known else overflow.at_any_level(model, stages)
         allowed = {Form.FLOAT16} if precision == "float16" else set(Form)
-        if any(Form.WEIGHTS4 in layer.forms for layer in found) and not rewrite.has_blocks(model):
-            allowed.discard(Form.WEIGHTS4)
         layers = []
         for layer in found:
             spread = spreads.get(layer.output)

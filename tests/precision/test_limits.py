@@ -125,14 +125,14 @@ def test_layers_go_by_pytorchs_names():
 
 
 @pytest.mark.parametrize("axis", [0, 1])
-def test_only_weights_that_are_exactly_codes_are_stored_as_such(axis):
+def test_only_weights_that_are_exactly_quantised_are_stored_as_such(axis):
     random = np.random.default_rng(0)
     codes = random.integers(-127, 128, (300, 300))
     np.fill_diagonal(codes, -127)
     scales = np.expand_dims(random.uniform(1e-5, 1, 300).astype("f"), 1 - axis)
     weights = (codes.astype("f") * scales).ravel()
     found = as_quantised(weights, (300, 300))
-    decoded = found.codes * found.scales[np.arange(weights.size) // found.run % 300]
+    decoded = found.values * found.scales[np.arange(weights.size) // found.run % 300]
     np.testing.assert_array_equal(decoded, weights)
     weights[-2] *= 1 + 1e-6
     assert as_quantised(weights, (300, 300)) is None

@@ -86,8 +86,8 @@ def test_a_bundle_takes_the_unit_where_there_is_one(store, model, tmp_path, monk
 
 @pytest.mark.slow
 def test_streaming_mode_is_not_taken_for_an_overflow_of_float16(store):
-    text = """g (float[40,8] x) => (float[40,8] y) {
-        narrow = Cast <to = 10> (x)  product = MatMul (narrow, w)  y = Cast <to = 1> (product)
+    text = """g (float[40,8] x) => (float16[40,8] y) {
+        narrow = Cast <to = 10> (x)  y = MatMul (narrow, w)
     }"""
     model = load_model(networks.save("m.onnx", text, {"w": 4 * np.eye(8, dtype="f2")}))
     spec, ones = spec_on_the_unit(store, model, sme.target()), np.ones((40, 8), "f")
