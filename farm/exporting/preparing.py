@@ -81,7 +81,7 @@ def prepared(model: Model, target: Target) -> Prepared:
     new = rewrite.new
     new.nodes = needed_nodes(new.nodes, (value.name for value in outputs))
     network = new.network(network.proto, inputs, outputs)
-    # The model's own shapes come from a run, and so are surer than inferred ones.
+    # The importer's shapes are surer than those that ONNX infers.
     tensors = {**shapes.infer_tensors(network), **model.tensors}
     masked = set(rewrite.masks)
     for node in new.nodes:
