@@ -95,7 +95,8 @@ def full(folder: Path) -> DiskFull:
             folder, advice = root, f"{advice}, or set {variable} to a folder on another disk"
             break
     else:
-        if folder == temporary_folder():
+        if (folder.parent if folder.name.startswith("farm-") else folder) == temporary_folder():
+            folder = temporary_folder()
             advice += ", or set TMPDIR to a folder on another disk"
     return DiskFull(f"No space left in {folder}: its disk is full. {advice}.")
 

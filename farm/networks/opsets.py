@@ -119,6 +119,9 @@ def _without_new_operators(network: Network) -> Network:
 
 def _convert(network: Network, opset: int) -> Network:
     try:
+        operators = {node.op_type for node in nested_nodes(network.proto.graph)}
+        if network.opset < 9 and "Scan" in operators:
+            raise RuntimeError("ONNX's converter would drop the batch axis of its Scan.")
         converted = version_converter.convert_version(network.outline(), opset)
     except (RuntimeError, version_converter.ConvertError, onnx.shape_inference.InferenceError) as e:
         refuse_unknown_operators(network.proto)

@@ -117,8 +117,8 @@ def test_large_values_in_an_output_hide_no_wrecked_part():
 
 @pytest.mark.slow
 def test_int8_is_held_to_its_tolerance_on_other_data():
-    text = "net (float[1,32,8,8] x) => (y) { y = Conv <pads = [1,1,1,1]> (x, w) }"
-    networks.save("net.onnx", text, {"w": (64, 32, 3, 3)})
+    text = "net (float[1,32,8,8] x) => (y) { y = Conv <pads = [2,2,2,2]> (x, w) }"
+    networks.save("net.onnx", text, {"w": (64, 32, 5, 5)})  # too wide for Winograd, so int8 wins
     for folder, scale in (("usual", 1), ("bright", 50)):
         Path(folder).mkdir()
         for seed in range(16):
@@ -126,10 +126,9 @@ def test_int8_is_held_to_its_tolerance_on_other_data():
                 f"{folder}/{seed}.npy",
                 scale * np.random.default_rng(seed).random((1, 32, 8, 8), "f"),
             )
-    int8 = {"target": "linux-aarch64", "precision": "int8", "calibrate": "usual"}
-    assert statuses(farm.check("net.onnx", data="usual", **int8)) == {
-        "quantisation error": "passed"
-    }
+    int8 = {"target": "linux-aarch64-dotprod", "precision": "int8", "calibrate": "usual"}
+    usual = farm.check("net.onnx", data="usual", **int8)
+    assert (statuses(usual), usual.work_shares) == ({"quantisation error": "passed"}, {"int8": 1})
     assert statuses(farm.check("net.onnx", data="bright", **int8)) == {
         "quantisation error": "missed"
     }

@@ -31,7 +31,7 @@ def test_a_frozen_coordinator_is_named_and_can_be_used_once_it_is_resumed(caplog
         coordinator = state.read().process()
         coordinator.suspend()
         with waiting.limited_to(1):
-            for ask in (lambda: farm.tracker, fleet.status, connect(load_settings()).__enter__):
+            for ask in (lambda: farm.tracker, fleet.status, lambda: connect(load_settings())):
                 caplog.clear()
                 with pytest.raises(FarmError, match=f"doesn't answer.*-CONT {coordinator.pid}"):
                     ask()

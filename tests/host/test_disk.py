@@ -105,12 +105,13 @@ def test_a_cache_that_fills_while_the_agent_is_built(tmp_path, kilobytes):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kilobytes", [4, 2 * MEGABYTE])
-def test_a_temporary_folder_that_fills_while_the_model_is_prepared(tmp_path, model, kilobytes):
+def test_a_small_temporary_folder_is_named_by_a_command_that_needs_it(tmp_path, model):
     small = tmp_path / "small"
-    command = "-m", "farm", "tasks", model
-    done = on_small_disk(small, kilobytes, *command, environment={"TMPDIR": str(small)})
-    assert_names(done, small)
+    environment = {"TMPDIR": str(small)}
+    done = on_small_disk(small, 4, "-m", "farm", "tasks", model, environment=environment)
+    assert done.returncode == 0, done.stderr
+    command = "-m", "farm", "tune", model, "--trials", "1"
+    assert_names(on_small_disk(small, 4, *command, environment=environment), small)
 
 
 @pytest.mark.slow
