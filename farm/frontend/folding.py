@@ -1,7 +1,6 @@
 """Passes that hold for every target: batch norms are folded, and layer norms are put together."""
 
 import collections
-import math
 
 import numpy as np
 
@@ -105,7 +104,7 @@ def _layer_norm(model: TypedModel, value: Value) -> tuple[Value, Array, Array, f
         return None
     is_square = np.array_equal(np.ravel(model.graph.constants.get(exponent, 0)), [2])
     fits = x.shape == value.shape and scale.shape == bias.shape == x.shape[-1:]
-    if is_square and fits and math.prod(epsilon.shape) == 1:
+    if is_square and fits and epsilon.size == 1:
         return x, scale, bias, float(epsilon.item())
     return None
 

@@ -101,16 +101,14 @@ def output_axis(layer: Layer) -> int:
 
 
 def shape_of(name: str, model: Model) -> tuple[int, ...]:
-    return model.weights[name].shape if name in model.weights else model.tensors[name].shape
+    return model.tensors[name].shape
 
 
 def _is_float(node: onnx.NodeProto, model: Model) -> bool:
     """Whether it has one float32 result, and static shapes with something in them."""
-    names = [name for name in (*node.input, *node.output) if name]
-    if not all(name in model.tensors or name in model.weights for name in names):
-        return False
-    is_filled = all(math.prod(shape_of(name, model)) for name in names)
-    return is_filled and len(node.output) == 1 and model.tensors[names[-1]].dtype == "float32"
+    specs = [model.tensors.get(name) for name in (*node.input, *node.output) if name]
+    is_filled = all(spec and math.prod(spec.shape) for spec in specs)
+    return is_filled and len(node.output) == 1 and model.tensors[node.output[0]].dtype == "float32"
 
 
 def _product(node: onnx.NodeProto, model: Model, axes: dict[str, int]) -> Layer:

@@ -57,10 +57,10 @@ REFUSED = {
         "loop11 maxunpool_export_with_output_shape",
         # Opsets before 7.
         "not_2d not_3d not_4d",
-        # ONNX Runtime fails on them as farm has prepared them.
+        # A Scan of opset 8, and settings that ONNX's shape inference rejects.
         "affine_grid_2d_align_corners_expanded affine_grid_2d_expanded",
         "affine_grid_3d_align_corners_expanded affine_grid_3d_expanded",
-        "linear_attention_fp16 negative_pad_axes scan_sum",
+        "negative_pad_axes scan_sum",
     )
     for name in names.split()
 }
