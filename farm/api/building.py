@@ -9,10 +9,10 @@ from typing import Any, Unpack
 
 from farm.backends import DRIVERS
 from farm.comparing.best import best_specs, refuse_choices
-from farm.errors import FarmError, InputError
+from farm.errors import FarmError
 from farm.host import cores, files
 from farm.ir.target import PROCESSORS
-from farm.planning.classes import classes_to_build, current_settings
+from farm.planning.classes import check_target_is_alone, classes_to_build, current_settings
 from farm.planning.loading import make_specs
 from farm.planning.options import ModelOptions, takes_model_options
 from farm.planning.precision_options import limits_of
@@ -98,8 +98,7 @@ def build(
     `best` takes each class's threads, precision and back end from its stored comparison.
     """
     check_name(name)
-    if target is not None and (key, device_class) != (None, None):
-        raise InputError("--target is in place of --key and --class. Give it or them.")
+    check_target_is_alone(target, key, device_class)
     if best:
         refuse_choices(options, target=target, threads=threads, untuned=untuned)
     settings, folder = current_settings(config), Path(output)

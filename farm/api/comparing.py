@@ -18,7 +18,7 @@ from farm.errors import DiskFull, FarmError, InputError
 from farm.ir.target import BACKEND_NAMES, DEFAULT_BACKEND, PROCESSORS, DeviceClass
 from farm.measure import leases
 from farm.planning import specs
-from farm.planning.classes import SeveralClasses, attached_class, current_settings
+from farm.planning.classes import attached_class, attached_classes, current_settings
 from farm.planning.options import NPUS, ModelOptions, takes_model_options_with_npus
 from farm.providers.installation import CPU, XNNPACK, Unavailable, installation
 from farm.report.results import ComparisonResult, WayResult
@@ -93,7 +93,7 @@ def compare(
                     on_progress(progress)
 
         report([Progress(entries.model.identity.name, Phase.PREPARING, key)])
-        classes = _classes(farm, store, key, device_class)
+        classes = attached_classes(farm, store, key, device_class)
         sites = [_site(farm, store, key, known, threads, only) for known in classes]
         means = Means(farm, store, builders, entries, priority, report)
         end = began + (time or halving.USUAL_SECONDS * len(sites))
@@ -130,13 +130,6 @@ def _builders(settings: Settings) -> Iterator[BuilderFactory]:
 
             pool = stack.enter_context(ClusterPool(settings.build_cluster, local))
         yield BuilderFactory(pool, local, settings, Timeouts())
-
-
-def _classes(farm: Farm, store: Store, key: str, class_id: str | None) -> list[DeviceClass]:
-    try:
-        return [attached_class(farm, store, key, class_id)]
-    except SeveralClasses as several:
-        return several.classes
 
 
 def _site(

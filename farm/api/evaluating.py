@@ -14,7 +14,7 @@ from farm.evaluation.scores import UserMetric
 from farm.evaluation.streaming import Progress
 from farm.measure import leases
 from farm.planning import contending, npus, specs
-from farm.planning.classes import attached_class, current_settings
+from farm.planning.classes import attached_class, check_target_is_alone, current_settings
 from farm.planning.options import NPUS, ModelOptions, takes_model_options_with_npus
 from farm.planning.specs import BuildSpec
 from farm.sources.locating import ModelSource
@@ -44,8 +44,7 @@ def evaluate(
     class names. `metric` takes one sample's outputs by name and the sample, which has a `file` and
     a `label`. Its mean is then the accuracy. With `target`, this machine stands in for a device.
     """
-    if target is not None and (key, device_class) != (None, None):
-        raise InputError("--target is in place of --key and --class. Give it or them.")
+    check_target_is_alone(target, key, device_class)
     settings = current_settings(config)
     key = target or leases.choose_keys(settings, [key] if key else [])[0]
     backend = options["backend"]

@@ -12,7 +12,7 @@ from farm.errors import FarmError, InputError
 from farm.gate.entrants import Entrant, Timed, change_of_answers, time_entrants
 from farm.measure import leases, sustaining
 from farm.measure.sustaining import Sustained
-from farm.planning.classes import attached_class, current_settings
+from farm.planning.classes import attached_class, check_target_is_alone, current_settings
 from farm.planning.options import ModelOptions, takes_model_options
 from farm.planning.specs import off_device_cores
 from farm.precision.summary import Summary
@@ -125,8 +125,7 @@ def check(
     )
     sustaining.check_duration(sustain)
     needs_clock = max_latency_ms is not None or sustain is not None
-    if target is not None and (key, device_class) != (None, None):
-        raise InputError("--target is in place of --key and --class. Give it or them.")
+    check_target_is_alone(target, key, device_class)
     if target is not None and needs_clock:
         raise InputError("Latency takes a device. Give its --key in place of --target.")
     if baseline is None and (max_growth, max_accuracy_drop, max_change) != (None, None, None):

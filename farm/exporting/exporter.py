@@ -54,10 +54,7 @@ class Exporter:
         self._name, self._target, self.samples = target, target_named(target), samples
         self._original, self._judging = model, list(samples.judging.values())
         plain = prepared(_checked(model), self._target)
-        self._expected = simulation.answers_of(model, self._judging)
-        for name, outputs in zip(samples.judging, self._expected, strict=True):
-            if any(np.isnan(output).any() for output in outputs):
-                raise InputError(f"The model gives NaN for {name}, even in float32. Remove it.")
+        self._expected = simulation.float_answers(model, samples)
         self._parts = find_parts(model, self._judging)
 
         pieces = groups.pieces(plain)

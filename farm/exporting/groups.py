@@ -11,7 +11,7 @@ import onnx
 from farm.exporting.preparing import Prepared, sole_readers
 from farm.exporting.targets import Target
 from farm.networks.network import Array, attribute, reads
-from farm.networks.writer import Builder, value_info
+from farm.networks.writer import Builder
 from farm.precision import calibration, simulation
 from farm.precision.calibration import Spread
 from farm.precision.samples import Feed
@@ -38,14 +38,9 @@ class Group(Stage):
     """A piece that is ready to run. `new` has its nodes in other widths."""
 
     def __init__(self, model: Prepared, piece: Piece, new: Builder | None = None) -> None:
-        def described(name: str) -> onnx.ValueInfoProto:
-            if spec := model.tensors.get(name):
-                return value_info(name, spec.dtype, spec.shape)
-            dtype = model.dtypes.get(name)  # The data decides its shape.
-            return value_info(name, dtype) if dtype else onnx.ValueInfoProto(name=name)
-
         new = new or Builder(piece.nodes, model.weights)
-        inputs, outputs = ([*map(described, names)] for names in (piece.inputs, piece.outputs))
+        inputs = [simulation.port(name, model) for name in piece.inputs]
+        outputs = [simulation.port(name, model) for name in piece.outputs]
         self.piece = piece
         self._session = simulation.session(new.network(model.network.proto, inputs, outputs))
 

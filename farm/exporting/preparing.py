@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import onnx
@@ -15,7 +14,7 @@ from farm.exporting.targets import MOVING, Target
 from farm.frontend.model import Model
 from farm.networks import opsets, shapes
 from farm.networks.cutting import needed_nodes
-from farm.networks.network import Array, Network, TensorSpec, attribute, copy_of, reads
+from farm.networks.network import Array, Network, TensorSpec, attribute, attributes, copy_of, reads
 from farm.networks.writer import Builder, value_info
 from farm.precision.layers import Layer, find_layers, output_axis
 from farm.precision.recipe import Form
@@ -95,10 +94,6 @@ def sole_readers(graph: onnx.GraphProto) -> dict[str, onnx.NodeProto]:
     counts = Counter(name for node in graph.node for name in reads(node))
     counts.update(value.name for value in graph.output)
     return {name: node for node in graph.node for name in node.input if counts[name] == 1}
-
-
-def attributes(node: onnx.NodeProto) -> dict[str, Any]:
-    return {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
 
 
 class _Rewrite:

@@ -11,9 +11,9 @@ import numpy as np
 import onnx
 
 from farm.exporting.groups import Lowerable, operands
-from farm.exporting.preparing import Prepared, attributes
+from farm.exporting.preparing import Prepared
 from farm.exporting.targets import AVERAGES, MOVING
-from farm.networks.network import Array
+from farm.networks.network import Array, attributes
 
 _ADD_SHIFT, _RESULT_SHIFT, _BIAS_SHIFT = 7, 16, 15  # the longest of each
 _MOST_ROUNDS = 32

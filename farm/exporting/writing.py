@@ -9,9 +9,9 @@ from onnx import TensorProto
 from farm.exporting import shifts
 from farm.exporting.grids import Grid, make_grids
 from farm.exporting.groups import Lowerable, Observed, ceiling, operands
-from farm.exporting.preparing import Prepared, attributes
+from farm.exporting.preparing import Prepared
 from farm.exporting.targets import Target
-from farm.networks.network import Array
+from farm.networks.network import Array, attributes
 from farm.networks.writer import Builder
 from farm.precision.layers import Layer, weights_by_channel
 from farm.precision.recipe import ActivationGrid, Form, Forms

@@ -17,7 +17,7 @@ def to_onnx(model: TypedModel, like: Network) -> tuple[Network, TypedModel]:
     graph = like.proto.graph
     inputs, outputs = ([value.name for value in values] for values in (graph.input, graph.output))
     exporter = Exporter(model, like, graph.node, inputs, outputs)
-    results = [described(model, each.name) or each for each in graph.output]
+    results = [_described(model, each.name) or each for each in graph.output]
     network = exporter.new.network(like.proto, graph.input, results)
     used = {name for node in network.proto.graph.node for name in (*reads(node), *node.output)}
     known = {**model.names, **{name: value for value, name in exporter.written.items()}}
@@ -27,7 +27,7 @@ def to_onnx(model: TypedModel, like: Network) -> tuple[Network, TypedModel]:
     return network, replace(model, graph=model.graph.pruned(values), names=names, sources=sources)
 
 
-def described(model: TypedModel, name: str) -> onnx.ValueInfoProto | None:
+def _described(model: TypedModel, name: str) -> onnx.ValueInfoProto | None:
     """None unless the tensor's shape is fixed."""
     value = model.names.get(name)
     return value_info(name, value.dtype, value.shape) if value else None

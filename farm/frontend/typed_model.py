@@ -9,6 +9,7 @@ from onnx import helper
 
 from farm.frontend.fixed import FixedImporter
 from farm.ir.graph import Graph, GraphBuilder, Node, Value
+from farm.networks import network
 
 
 @dataclass(frozen=True)
@@ -52,8 +53,7 @@ class Editor:
     def again(self, value: Value, *inputs: Any) -> Value:
         """Adds the operator that computes the value, on other inputs."""
         node = self._sources[value].node
-        attributes = {a.name: helper.get_attribute_value(a) for a in node.attribute}
-        return self(node.op_type, *inputs, **attributes)
+        return self(node.op_type, *inputs, **network.attributes(node))
 
     def replace(self, old: Value, new: Value, named_after: Value | None = None) -> None:
         """All that was added since the last replacement goes where `old` was computed."""

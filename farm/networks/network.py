@@ -112,6 +112,10 @@ def with_nodes(proto: onnx.ModelProto, nodes: Iterable[onnx.NodeProto]) -> onnx.
     return changed
 
 
+def attributes(node: onnx.NodeProto) -> dict[str, Any]:
+    return {each.name: helper.get_attribute_value(each) for each in node.attribute}
+
+
 def attribute(node: onnx.NodeProto, name: str, default: Any) -> Any:
     return next((helper.get_attribute_value(a) for a in node.attribute if a.name == name), default)
 

@@ -134,6 +134,21 @@ def attached_class(
         time.sleep(_POLL_SECONDS)
 
 
+def attached_classes(
+    farm: Farm, store: Store, key: str, class_id: str | None = None
+) -> list[DeviceClass]:
+    """The one that is named, or else all that the key's devices have."""
+    try:
+        return [attached_class(farm, store, key, class_id)]
+    except SeveralClasses as several:
+        return several.classes
+
+
+def check_target_is_alone(target: str | None, key: str | None, class_id: str | None) -> None:
+    if target is not None and (key, class_id) != (None, None):
+        raise InputError("--target is in place of --key and --class. Give it or them.")
+
+
 def pick_class(classes: Sequence[DeviceClass], class_id: str | None) -> DeviceClass:
     by_id = {known.id: known for known in classes}
     if len(named := [known for known in by_id.values() if _is_named(known, class_id)]) == 1:

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +16,8 @@ from farm.precision.summary import Summary
 from farm.providers.installation import CPU, Installation
 from farm.providers.remote import OnnxProgram, Refused
 from farm.records.ways import FARM, ONNXRUNTIME
-from farm.rpc.session import RpcError, RpcSession, SessionLost
+from farm.rpc import vm
+from farm.rpc.session import RpcError, SessionLost
 from farm.rpc.vm import RemoteModel
 from farm.verify.accuracy import check_model
 from farm.verify.compare import Agreement
@@ -30,17 +31,12 @@ _EMULATED = "The Hexagon is emulated, so its answers are checked and it is not t
 def of_library(spec: BuildSpec, library: Path) -> Contender:
     """What its check finds is stored, for builds to go by."""
     threads = spec.scope.threads
-
-    def upload(session: RpcSession) -> Callable[[], RemoteModel]:
-        name, size = session.upload_library(library), library.stat().st_size
-        return lambda: RemoteModel(session, session.load_library(name, size), threads=threads)
-
     return Contender(
         FARM,
         threads,
         spec.summary(library),
         spec.model.sample_inputs,
-        upload,
+        functools.partial(vm.upload, library=library, threads=threads),
         lambda remote, device: checking.verify(remote, library, spec, device),
         functools.partial(checking.device_errors, has_given_input=spec.model.sample.kind == GIVEN),
         notices=(*spec.notices, *spec.import_notices),

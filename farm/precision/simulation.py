@@ -1,21 +1,24 @@
 """Runs a model, or a part of one, in ONNX Runtime on many samples."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Protocol
 
+import numpy as np
 import onnx
 
-from farm.frontend.exporter import Exporter, described
+from farm.errors import InputError
+from farm.frontend.exporter import Exporter
 from farm.frontend.model import Model
 from farm.host import cores
 from farm.networks import opsets, reference
-from farm.networks.network import Array, Network, copy_of, reads
+from farm.networks.network import Array, Network, TensorSpec, copy_of, reads
 from farm.networks.writer import value_info
 from farm.precision.layers import Layer
 from farm.precision.recipe import Recipe
 from farm.precision.rewrite import in_forms, rewritten
-from farm.precision.samples import Feed
+from farm.precision.samples import Feed, Samples
 
 _MOST_THREADS = 8  # each holds a sample's tensors
 
@@ -31,6 +34,16 @@ class Piece:
     alive: frozenset[str]
 
 
+class Described(Protocol):
+    """A network's tensors of fixed shape, and the types of all of them."""
+
+    @property
+    def tensors(self) -> Mapping[str, TensorSpec]: ...
+
+    @property
+    def dtypes(self) -> Mapping[str, np.dtype]: ...
+
+
 class Stage:
     """A piece that is ready to run, with its layer in the recipe's form."""
 
@@ -38,7 +51,7 @@ class Stage:
         self.piece = piece
         typed = in_forms(model, [piece.layer], recipe) if piece.layer and recipe else model.typed
         new = Exporter(typed, model.network, piece.nodes, piece.inputs, piece.outputs).new
-        ports = ([_port(model, name) for name in names] for names in (piece.inputs, piece.outputs))
+        ports = ([port(name, model) for name in names] for names in (piece.inputs, piece.outputs))
         self._session = session(new.network(model.graph, *ports))
 
     def run(self, before: Feed) -> Feed:
@@ -49,10 +62,10 @@ class Stage:
         return kept | dict(zip(piece.outputs, results, strict=True))
 
 
-def _port(model: Model, name: str) -> onnx.ValueInfoProto:
+def port(name: str, model: Described) -> onnx.ValueInfoProto:
     """Where the data decides a tensor's shape only its type is known, and a sequence has none."""
-    if fixed := described(model.typed, name):
-        return fixed
+    if spec := model.tensors.get(name):
+        return value_info(name, spec.dtype, spec.shape)
     dtype = model.dtypes.get(name)
     return onnx.ValueInfoProto(name=name) if dtype is None else value_info(name, dtype)
 
@@ -82,6 +95,15 @@ def stages(model: Model, layers: Sequence[Layer]) -> list[Stage]:
 def answers(model: Model, recipe: Recipe, feeds: Sequence[Feed]) -> list[tuple[Array, ...]]:
     """The whole model's outputs for each feed."""
     return answers_of(rewritten(model, recipe), feeds)
+
+
+def float_answers(model: Model, samples: Samples) -> list[tuple[Array, ...]]:
+    """For the judging samples. A real one on which the model gives NaN is refused."""
+    found = answers_of(model, list(samples.judging.values()))
+    for name, outputs in zip(samples.judging, found, strict=True):
+        if samples.digest and any(np.isnan(output).any() for output in outputs):
+            raise InputError(f"The model gives NaN for {name}, even in float32. Remove it.")
+    return found
 
 
 def answers_of(model: Model, feeds: Sequence[Feed]) -> list[tuple[Array, ...]]:

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from farm.errors import InputError
 from farm.frontend.model import Model
 from farm.precision import calibration, choice, harm, overflow, rewrite, simulation
 from farm.precision.choice import ByForm, Sizes, Times
@@ -122,10 +121,7 @@ class Study(BaseStudy):
     ) -> None:
         self.samples = samples
         self._judging, self._checkpoint = list(samples.judging.values()), checkpoint
-        self.expected = simulation.answers(model, Recipe(), self._judging)
-        for name, outputs in zip(samples.judging, self.expected, strict=True):
-            if samples.digest and any(np.isnan(output).any() for output in outputs):
-                raise InputError(f"The model gives NaN for {name}, even in float32. Remove it.")
+        self.expected = simulation.float_answers(model, samples)
         self._parts = find_parts(model, self._judging)
         self._answers: dict[str, Answers] = {Recipe().to_text(): self.expected}
 

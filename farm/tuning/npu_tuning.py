@@ -13,7 +13,7 @@ from farm.measure import leases, timing
 from farm.measure.disturbance import Patience
 from farm.measure.race import Contender, Race
 from farm.planning import loading, npus, specs
-from farm.planning.classes import SeveralClasses, attached_class
+from farm.planning.classes import attached_classes
 from farm.planning.options import ModelOptions
 from farm.providers.installation import installation
 from farm.records import RunStatus
@@ -63,14 +63,8 @@ def tune_npu(
 
 
 def _classes(farm: Farm, keys: Sequence[str]) -> list[tuple[str, DeviceClass]]:
-    found = []
     with open_store() as store:
-        for key in keys:
-            try:
-                found.append((key, attached_class(farm, store, key, None)))
-            except SeveralClasses as several:
-                found += [(key, known) for known in several.classes]
-    return found
+        return [(key, known) for key in keys for known in attached_classes(farm, store, key)]
 
 
 def _choose(
